@@ -1,0 +1,77 @@
+#include "base/files.h"
+
+#include <sys/un.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+#include "base/error.h"
+
+namespace ugtune {
+
+namespace fs = std::filesystem;
+
+std::string ReadFile(const fs::path& path) {
+  if (fs::is_directory(path)) Refuse("{}: is a folder, not a file", path.string());
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) Refuse("{}: {}", path.string(), std::strerror(errno));
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return std::move(bytes).str();
+}
+
+void WriteFile(const fs::path& path, std::string_view bytes) {
+  std::ofstream file(path, std::ios::binary);
+  file.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  file.close();
+  if (!file) Broken("cannot write {}: {}", path.string(), std::strerror(errno));
+}
+
+std::string_view WithoutBom(std::string_view text) {
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+fs::path ProgramFolder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+TempFolder::TempFolder() {
+  std::string pattern = fs::temp_directory_path() / "ug-tune-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) {
+    Broken("cannot create {}: {}", pattern, std::strerror(errno));
+  }
+  path_ = pattern;
+}
+
+TempFolder::~TempFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+Home Home::FromEnvironment() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return fs::path(value == nullptr ? "" : value);
+  };
+  if (const fs::path own = variable("UG_TUNE_HOME"); !own.empty()) return {fs::absolute(own)};
+  if (const fs::path xdg = variable("XDG_STATE_HOME"); !xdg.empty()) return {xdg / "ug-tune"};
+  if (const fs::path home = variable("HOME"); !home.empty()) return {home / ".local/state/ug-tune"};
+  Refuse("no folder for the cache: set UG_TUNE_HOME or HOME");
+}
+
+void Home::Create() const {
+  std::error_code error;
+  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all);
+  if (error) Refuse("cannot create {}: {}; set UG_TUNE_HOME", folder.string(), error.message());
+}
+
+fs::path Home::socket() const {
+  fs::path path = folder / "ug-tuned.sock";
+  if (path.string().size() >= sizeof(sockaddr_un::sun_path)) {
+    Refuse("{} is too long for a Unix socket; set UG_TUNE_HOME to a shorter path", path.string());
+  }
+  return path;
+}
+
+}  // namespace ugtune

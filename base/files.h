@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace ugtune {
+
+// Both name the path and the system's reason when they fail.
+std::string ReadFile(const std::filesystem::path& path);
+void WriteFile(const std::filesystem::path& path, std::string_view bytes);
+
+// `text` without a leading UTF-8 byte order mark.
+std::string_view WithoutBom(std::string_view text);
+
+// The folder of the running executable, where its sibling programs lie.
+std::filesystem::path ProgramFolder();
+
+// A private folder that is removed with its owner.
+class TempFolder {
+ public:
+  TempFolder();
+  ~TempFolder();
+  TempFolder(const TempFolder&) = delete;
+  TempFolder& operator=(const TempFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+// Where the daemon keeps its state: $UG_TUNE_HOME, else ug-tune under the XDG state folder.
+struct Home {
+  std::filesystem::path folder;
+
+  static Home FromEnvironment();
+  // Makes the folder, for its owner alone, if it is missing.
+  void Create() const;
+
+  std::filesystem::path socket() const;
+  std::filesystem::path cache() const { return folder / "cache.db"; }
+  std::filesystem::path log() const { return folder / "ug-tuned.log"; }
+  std::filesystem::path lock() const { return folder / "ug-tuned.lock"; }
+};
+
+}  // namespace ugtune

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace ugtune {
+
+// Numbered as in the API's DType.
+enum class DType { kF32 = 1, kI32, kF16, kBF16, kF64, kI8, kU8, kU32, kI64, kBool };
+
+// A closed range of integers.
+struct Interval {
+  int64_t min = INT64_MIN;
+  int64_t max = INT64_MAX;
+
+  bool Within(const Interval& outer) const { return min >= outer.min && max <= outer.max; }
+  bool operator==(const Interval&) const = default;
+};
+
+std::string_view Name(DType type);
+std::optional<DType> DTypeNamed(std::string_view name);
+int SizeOf(DType type);
+bool IsFloat(DType type);
+bool IsInteger(DType type);  // A bool is neither.
+bool IsSigned(DType type);
+Interval LimitsOf(DType type);  // For a float, everything.
+
+// The type in which values of a storage type are computed: f32 for 16 bits, i32 for 8.
+DType ComputeType(DType type);
+
+int64_t Wrap(int64_t value, DType type);
+// Truncates and saturates; NaN gives 0.
+int64_t Saturate(double value, DType type);
+// To the nearest value of a float type, ties to even.
+double RoundTo(double value, DType type);
+double LargestFinite(DType type);
+
+// Element `index` of an array of `type`. The Real forms take floats, the Int forms the rest.
+double LoadReal(const void* array, int64_t index, DType type);
+int64_t LoadInt(const void* array, int64_t index, DType type);
+void StoreReal(void* array, int64_t index, DType type, double value);
+void StoreInt(void* array, int64_t index, DType type, int64_t value);
+
+}  // namespace ugtune

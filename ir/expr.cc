@@ -1,0 +1,97 @@
+#include "ir/expr.h"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+#include <numeric>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+// Enough for any alignment question, and safe when i64 arithmetic wraps.
+constexpr int64_t kLargestMultiple = 1 << 16;
+
+void Unite(std::vector<int>& into, const std::vector<int>& more) {
+  if (std::ranges::includes(into, more)) return;
+  std::vector<int> both;
+  std::ranges::set_union(into, more, std::back_inserter(both));
+  into = std::move(both);
+}
+
+int64_t MultipleOf(const Node& node) {
+  if (node.op != Op::kAffine && node.op != Op::kConst) return 1;
+  int64_t multiple = std::gcd(node.integer % kLargestMultiple, kLargestMultiple);
+  for (size_t i = 0; i < node.args.size(); ++i) {
+    multiple = std::gcd(multiple, node.ints[i] % kLargestMultiple * node.args[i]->multiple);
+  }
+  return multiple;
+}
+
+}  // namespace
+
+bool Node::Uses(int var) const { return std::ranges::binary_search(vars, var); }
+
+bool Node::IsConst(int64_t value) const {
+  return IsConst() && (IsFloat(type) ? real == static_cast<double>(value) : integer == value);
+}
+
+size_t ExprPool::Hash::operator()(Expr node) const {
+  uint64_t hash = Mix(static_cast<int>(node->op) * 64 + static_cast<int>(node->type), node->id);
+  hash = Mix(hash, node->integer ^ std::bit_cast<int64_t>(node->real));
+  for (const Expr arg : node->args) hash = Mix(hash, arg->serial);
+  for (const int64_t value : node->ints) hash = Mix(hash, value);
+  return hash;
+}
+
+bool ExprPool::Equal::operator()(Expr a, Expr b) const {
+  return a->op == b->op && a->type == b->type && a->lanes == b->lanes && a->id == b->id &&
+         a->integer == b->integer &&
+         std::bit_cast<int64_t>(a->real) == std::bit_cast<int64_t>(b->real) && a->args == b->args &&
+         a->ints == b->ints;
+}
+
+Expr ExprPool::Intern(Node node, Expr definition) {
+  if (const auto found = index_.find(&node); found != index_.end()) return *found;
+  node.vars = node.op == Op::kVar ? std::vector{node.id} : std::vector<int>{};
+  node.buffers = node.op == Op::kLoad ? std::vector{node.id} : std::vector<int>{};
+  node.reads_memory = node.op == Op::kLoad || node.op == Op::kRead;
+  node.depth = definition == nullptr ? 1 : definition->depth + 1;
+  for (const Expr arg : node.args) {
+    Unite(node.vars, arg->vars);
+    Unite(node.buffers, arg->buffers);
+    node.reads_memory |= arg->reads_memory;
+    node.depth = std::max(node.depth, arg->depth + 1);
+  }
+  if (node.op == Op::kReduce) {
+    for (size_t i = 1; i < node.args.size(); ++i) std::erase(node.vars, node.args[i]->id);
+  }
+  node.range = definition == nullptr ? RangeOf(node) : definition->range;
+  if (definition != nullptr && node.integer == 1) {
+    const Interval fill = node.args.back()->range;
+    node.range = {std::min(node.range.min, fill.min), std::max(node.range.max, fill.max)};
+  }
+  node.multiple = MultipleOf(node);
+  node.serial = size();
+  const Expr stored = &nodes_.emplace_back(std::move(node));
+  index_.insert(stored);
+  return stored;
+}
+
+std::vector<Expr> Reachable(const std::vector<Expr>& roots,
+                            const std::function<bool(Expr)>& enter) {
+  std::vector<Expr> order;
+  std::unordered_set<Expr> seen;
+  const auto visit = [&](const auto& self, Expr node) -> void {
+    if (!seen.insert(node).second) return;
+    if (!enter || enter(node)) {
+      for (const Expr arg : node->args) self(self, arg);
+    }
+    order.push_back(node);
+  };
+  for (const Expr root : roots) visit(visit, root);
+  return order;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,44 @@
+#include "ir/front_end.h"
+
+#include "base/error.h"
+#include "ir/notation.h"
+
+namespace ugtune {
+
+std::vector<Kernel> ReadKernels(const v1::Kernel& message) {
+  if (message.has_op()) return {ReadOpAst(message.op())};
+  if (!message.has_notation()) Refuse("the kernel is empty: set its `notation` or its `op`");
+  const v1::Notation& notation = message.notation();
+  NotationOptions options = {.only = notation.kernel_name(),
+                             .sizes = {notation.sizes().begin(), notation.sizes().end()}};
+  if (!notation.file_name().empty()) options.file_name = notation.file_name();
+  return ParseNotation(notation.text(), options);
+}
+
+Kernel ReadKernel(const v1::Kernel& message) {
+  std::vector<Kernel> kernels = ReadKernels(message);
+  if (kernels.size() > 1) {
+    Refuse("the text has {} kernels: choose one with `kernel_name`", kernels.size());
+  }
+  return std::move(kernels[0]);
+}
+
+v1::Signature SignatureOf(const Kernel& kernel) {
+  v1::Signature signature;
+  signature.set_name(kernel.name);
+  signature.set_open_ended(kernel.open_ended);
+  for (const Param& param : kernel.params) {
+    v1::Parameter& entry = *signature.add_parameters();
+    entry.set_name(param.name);
+    entry.set_dtype(static_cast<v1::DType>(param.type));
+    entry.mutable_shape()->Add(param.shape.begin(), param.shape.end());
+    entry.set_scalar(param.scalar);
+    entry.set_input(param.input);
+    entry.set_output(param.output);
+    entry.set_low(param.low);
+    entry.set_high(param.high);
+  }
+  return signature;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/kernel.h"
+#include "ugtune/v1/kernel.pb.h"
+
+namespace ugtune {
+
+// Every kernel in a request's `kernel` field, whatever its language.
+std::vector<Kernel> ReadKernels(const v1::Kernel& message);
+// Refuses a file of several kernels that does not name one.
+Kernel ReadKernel(const v1::Kernel& message);
+
+Kernel ReadOpAst(const v1::OpKernel& message);
+
+v1::Signature SignatureOf(const Kernel& kernel);
+
+}  // namespace ugtune

@@ -1,0 +1,278 @@
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "ir/canonical_steps.h"
+
+namespace ugtune {
+namespace {
+
+// Inlining can multiply a kernel's size when temporaries read each other at computed indices.
+constexpr int kMostNodes = 1'000'000;
+
+// The values of the source's axes at some place, and the condition under which that place is
+// really read: inside `pad`, an inlined temporary's loads may be out of range.
+struct Binding {
+  std::map<int, Expr> axes;
+  Expr mask = nullptr;
+  auto operator<=>(const Binding&) const = default;
+};
+
+// A reduction that became a stage: which of the stage's axes stands for each free source axis.
+struct Lifted {
+  int stage = 0;
+  std::map<int, int> source_of;
+};
+
+class StageLifter {
+ public:
+  explicit StageLifter(const Kernel& kernel) : kernel_(kernel), b_(*program_.builder) {}
+
+  Program Run() {
+    program_.name = kernel_.name;
+    program_.params = kernel_.params;
+    std::vector<const Statement*> outputs;
+    for (const Statement& statement : kernel_.statements) {
+      if (statement.output >= 0 && statement.written.count() > 0) outputs.push_back(&statement);
+    }
+    std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
+      return std::tuple(output->written.count(), output->written.offset, Shape(output->value));
+    });
+    for (const Statement* output : outputs) AddOutput(*output);
+    return std::move(program_);
+  }
+
+ private:
+  // A hash that ignores names and ids, to order what the source may write in any order.
+  uint64_t Shape(Expr node) {
+    if (const auto known = shapes_.find(node); known != shapes_.end()) return known->second;
+    uint64_t hash = Mix(static_cast<int>(node->op), static_cast<int>(node->type));
+    hash = Mix(hash, node->integer ^ std::bit_cast<int64_t>(node->real));
+    if (node->op == Op::kReduce) hash = Mix(hash, node->id);
+    if (node->op == Op::kLoad) hash = Mix(hash, kernel_.params[node->id].elements());
+    uint64_t operands = 0;
+    for (const Expr arg : node->args) {
+      operands = TraitsOf(node->op).commutative ? operands + Shape(arg) : Mix(operands, Shape(arg));
+    }
+    hash = node->op == Op::kRead ? Shape(kernel_.statements[node->id].value) : Mix(hash, operands);
+    return shapes_[node] = hash;
+  }
+
+  // The first axis of this extent that is not `taken`. Reusing axes makes equal values equal nodes.
+  int TakeAxis(const Axis& source, std::vector<int>& taken) {
+    int axis = 0;
+    while (axis < Count(program_.axes) &&
+           (program_.axes[axis].extent != source.extent || Contains(taken, axis))) {
+      ++axis;
+    }
+    if (axis == Count(program_.axes)) program_.axes.push_back(source);
+    taken.push_back(axis);
+    return axis;
+  }
+
+  Expr AxisValue(int axis) { return b_.Var(axis, program_.axes[axis].extent); }
+
+  void AddOutput(const Statement& statement) {
+    Binding binding = {.mask = b_.Bool(true)};
+    for (const int axis : statement.axes) binding.axes[axis] = b_.Int(0);
+    std::vector<int> axes;
+    Expr index = b_.Int(statement.written.offset);
+    for (const int i : statement.written.Significance()) {
+      const Expr value = AxisValue(TakeAxis(kernel_.axes[statement.axes[i]], axes));
+      binding.axes[statement.axes[i]] = value;
+      index = b_.Add(index, b_.Mul(value, statement.written.strides[i]));
+    }
+    name_ = statement.name;
+    const DType type = kernel_.params[statement.output].type;
+    const Expr value = b_.Cast(type, Convert(statement.value, binding));
+    std::ranges::sort(axes);
+    auto group = std::ranges::find_if(program_.stages, [&](const Stage& stage) {
+      return !stage.IsTemporary() && stage.axes == axes;
+    });
+    if (group == program_.stages.end()) {
+      group = program_.stages.insert(group, {.name = statement.name, .axes = axes});
+    }
+    group->stores.push_back({statement.output, index, value, b_.Bool(true)});
+  }
+
+  // The result has the compute type of `node`'s type.
+  Expr Convert(Expr node, const Binding& binding) {
+    if (b_.size() > kMostNodes) {
+      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name, kMostNodes);
+    }
+    Binding used = {.mask = node->reads_memory ? binding.mask : nullptr};
+    for (const int axis : node->vars) used.axes[axis] = binding.axes.at(axis);
+    Expr& result = converted_[{node, used}];
+    if (result == nullptr) result = ConvertAnew(node, binding);
+    return result;
+  }
+
+  Expr ConvertAnew(Expr node, const Binding& binding) {
+    const DType type = ComputeType(node->type);
+    switch (node->op) {
+      case Op::kConst: return IsFloat(type) ? b_.Real(node->real, type) : b_.Int(node->integer, type);
+      case Op::kVar: return binding.axes.at(node->id);
+      case Op::kScalar: return FromStorage(b_.Intern({.op = Op::kScalar, .type = StorageType(node), .id = node->id}), type);
+      case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
+      case Op::kLoad:
+      case Op::kRead: return Access(node, binding);
+      case Op::kReduce: return Wrapped(node, Reduce(node, binding));
+      default: return Wrapped(node, Operation(node, binding));
+    }
+  }
+
+  static DType StorageType(Expr node) { return node->type == DType::kBool ? DType::kU8 : node->type; }
+  Expr FromStorage(Expr value, DType type) {
+    return b_.Cast(type, b_.Cast(ComputeType(value->type), value));
+  }
+
+  // 8-bit integers are computed in 32 bits, and then wrap.
+  Expr Wrapped(Expr node, Expr value) {
+    return IsInteger(node->type) ? b_.Cast(value->type, b_.Cast(node->type, value)) : value;
+  }
+
+  // Fusing and reciprocals are decided here, from the source alone, and the compilers' own are
+  // turned off: so each use of an inlined temporary gives the same bits.
+  Expr Operation(Expr node, const Binding& binding) {
+    const auto convert = [&](Expr operand) { return Convert(operand, binding); };
+    const auto ordered = [&](Expr parent) {
+      std::vector<Expr> operands = parent->args;
+      if (TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0])) {
+        std::swap(operands[0], operands[1]);
+      }
+      return operands;
+    };
+    const std::vector<Expr> operands = ordered(node);
+    const Op op = node->op;
+    for (int i = 0; i < 2 && IsFloat(node->type) && (op == Op::kAdd || op == Op::kSub); ++i) {
+      if (operands[i]->op != Op::kMul) continue;
+      const std::vector<Expr> factors = ordered(operands[i]);
+      std::vector<Expr> args = {convert(factors[0]), convert(factors[1]), convert(operands[1 - i])};
+      Expr& negated = args[i == 0 ? 2 : (args[1]->IsConst() ? 1 : 0)];
+      if (op == Op::kSub) negated = b_.Apply(Op::kNeg, {negated});
+      return b_.Apply(Op::kFma, args);
+    }
+    std::vector<Expr> args;
+    args.reserve(operands.size());
+    for (const Expr operand : operands) args.push_back(convert(operand));
+    if (op == Op::kDiv && IsFloat(node->type) && operands[1]->vars != node->vars) {
+      return b_.Mul(args[0], b_.Apply(Op::kDiv, {b_.Number(1, args[1]->type), args[1]}));
+    }
+    if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) == 1) {
+      args[1] = b_.And(args[1], b_.Int(7, args[1]->type));
+    }
+    return b_.Apply(op, args);
+  }
+
+  Expr Access(Expr node, const Binding& binding) {
+    const std::vector<int64_t> shape = kernel_.ShapeOf(node);
+    const bool padded = node->integer == 1;
+    const DType type = ComputeType(node->type);
+    std::vector<Expr> indices;
+    Expr inside = b_.Bool(Product(shape) > 0);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      indices.push_back(Convert(node->args[i], binding));
+      if (!padded) continue;
+      inside = b_.And(inside, b_.Apply(Op::kLe, {b_.Int(0), indices[i]}));
+      inside = b_.And(inside, b_.Less(indices[i], shape[i]));
+    }
+    const Expr mask = b_.And(binding.mask, inside);
+    Expr value = b_.Number(0, type);
+    if (node->op == Op::kLoad) {
+      Expr flat = b_.Int(0);
+      for (size_t i = 0; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
+      value = FromStorage(b_.Load(node->id, StorageType(node), flat, mask), type);
+    } else if (!mask->IsConst(0)) {
+      const Statement& temporary = kernel_.statements[node->id];
+      Binding inner = {.mask = mask};
+      for (size_t i = 0; i < shape.size(); ++i) inner.axes[temporary.axes[i]] = indices[i];
+      const std::string outer = std::exchange(name_, temporary.name);
+      value = Convert(temporary.value, inner);
+      name_ = outer;
+    }
+    return padded ? b_.Select(inside, value, Convert(node->args.back(), binding)) : value;
+  }
+
+  Expr Reduce(Expr node, const Binding& binding) {
+    const DType type = ComputeType(node->type);
+    std::vector<int> over;
+    for (size_t i = 1; i < node->args.size(); ++i) over.push_back(node->args[i]->id);
+    const int64_t terms = Product(kernel_.Extents(over));
+    if (terms == 0) {
+      return IsFloat(type) ? b_.Identity(node->reduction(), type)
+                           : b_.Int(IntIdentity(node->reduction(), node->type), type);
+    }
+    if (terms == 1) {
+      Binding inner = binding;
+      for (const int axis : over) inner.axes[axis] = b_.Int(0);
+      // Through the fold, as a lone NaN is ignored like any other.
+      return b_.Apply(node->reduction(), {Convert(node->args[0], inner), b_.Identity(node->reduction(), type)});
+    }
+    if (!lifted_.contains(node)) lifted_[node] = Lift(node, over, binding);
+    const Lifted& lifted = lifted_[node];
+    const Stage& stage = program_.stages[lifted.stage];
+    std::vector<Expr> indices;
+    indices.reserve(stage.axes.size());
+    for (const int axis : stage.axes) indices.push_back(binding.axes.at(lifted.source_of.at(axis)));
+    return b_.Cast(type, b_.Read(lifted.stage, stage.value->type, indices, binding.mask));
+  }
+
+  Lifted Lift(Expr node, const std::vector<int>& over, const Binding& binding) {
+    Lifted lifted;
+    Binding inner = {.mask = b_.Bool(true)};
+    std::vector<int> taken;
+    // Where the first reader passes a plain axis, the stage takes that axis as its own.
+    for (const int source : node->vars) {
+      const Expr given = binding.axes.at(source);
+      if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent && !Contains(taken, given->id)) {
+        taken.push_back(given->id);
+        inner.axes[source] = given;
+      }
+    }
+    Stage stage = {.name = name_, .reduction = node->reduction()};
+    std::vector<int> sources = node->vars;
+    Append(sources, over);
+    for (const int source : sources) {
+      const Axis& axis = kernel_.axes[source];
+      if (!inner.axes.contains(source)) {
+        inner.axes[source] = axis.extent == 1 ? b_.Int(0) : AxisValue(TakeAxis(axis, taken));
+      }
+      if (axis.extent == 1) continue;
+      const int id = inner.axes[source]->id;
+      if (Contains(over, source)) stage.reduced.push_back(id);
+      lifted.source_of[id] = source;
+    }
+    const bool whole = std::ranges::any_of(kernel_.statements, [&](const Statement& statement) {
+      return statement.output < 0 && statement.value == node;
+    });
+    if (!whole) stage.name += fmt::format("_{}", ReductionName(stage.reduction));
+    stage.value = Convert(node->args[0], inner);
+    if (stage.value->type == DType::kBool) stage.value = b_.Cast(DType::kI32, stage.value);
+    std::ranges::sort(stage.reduced);
+    std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(stage.axes));
+
+    const auto same = std::ranges::find_if(program_.stages, [&](const Stage& other) {
+      return other.value == stage.value && other.reduced == stage.reduced && other.reduction == stage.reduction;
+    });
+    lifted.stage = static_cast<int>(same - program_.stages.begin());
+    if (same == program_.stages.end()) program_.stages.push_back(std::move(stage));
+    return lifted;
+  }
+
+  const Kernel& kernel_;
+  Program program_;
+  Builder& b_;
+  std::string name_;  // Of the statement being expanded.
+  std::map<Expr, uint64_t> shapes_;
+  std::map<std::pair<Expr, Binding>, Expr> converted_;
+  std::map<Expr, Lifted> lifted_;
+};
+
+}  // namespace
+
+Program LiftStages(const Kernel& kernel) { return StageLifter(kernel).Run(); }
+
+}  // namespace ugtune

@@ -1,0 +1,161 @@
+#include "ir/reference.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+constexpr int64_t kBatchPoints = 1024;
+// What a lone evaluation costs in walking and allocating, counted in node evaluations.
+constexpr int64_t kOverheadPerNode = 8;
+
+template <typename T>
+const T& Row(const std::vector<T>& column, size_t row) {
+  return column[column.size() == 1 ? 0 : row];
+}
+
+Bounded Stored(const void* array, int64_t index, DType type) {
+  if (IsFloat(type)) return {.real = LoadReal(array, index, type)};
+  return {.integer = LoadInt(array, index, type)};
+}
+
+}  // namespace
+
+Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs)
+    : kernel_(kernel), inputs_(std::move(inputs)) {}
+
+Bounded Reference::Evaluate(const Statement& statement, const std::vector<int64_t>& point) {
+  const DType type = statement.value->type;
+  const Bounded value = At(statement.value, statement.axes, point);
+  return IsFloat(type) && SizeOf(type) == 2 ? CastBounded(type, DType::kF32, value) : value;
+}
+
+Bounded Reference::At(Expr node, const std::vector<int>& axes, const std::vector<int64_t>& point) {
+  Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
+  for (size_t i = 0; i < axes.size(); ++i) batch.axes[axes[i]] = {point[i]};
+  return Values(node, batch)[0];
+}
+
+const Reference::Column& Reference::Values(Expr node, Batch& batch) {
+  if (const auto found = batch.known.find(node); found != batch.known.end()) return found->second;
+  Column column = Compute(node, batch);
+  work_ += Count(column) + kOverheadPerNode;
+  return batch.known[node] = std::move(column);
+}
+
+Reference::Column Reference::Compute(Expr node, Batch& batch) {
+  size_t rows = 1;
+  for (const int axis : node->vars) rows = std::max(rows, batch.axes[axis].size());
+  const auto each_row = [rows](const auto& value_at) {
+    Column column;
+    column.reserve(rows);
+    for (size_t row = 0; row < rows; ++row) column.push_back(value_at(row));
+    return column;
+  };
+  switch (node->op) {
+    case Op::kConst: return {{.real = node->real, .integer = node->integer}};
+    case Op::kScalar: return {Stored(inputs_[node->id], 0, node->type)};
+    case Op::kVar: return each_row([&](size_t row) { return Bounded{.integer = batch.axes[node->id][row]}; });
+    case Op::kLoad:
+    case Op::kRead: return Access(node, batch);
+    case Op::kReduce: {
+      std::vector<int64_t> point(node->vars.size());
+      return each_row([&](size_t row) {
+        for (size_t i = 0; i < point.size(); ++i) point[i] = Row(batch.axes[node->vars[i]], row);
+        return Fold(node, point);
+      });
+    }
+    default: break;
+  }
+  const Column& a = Values(node->args[0], batch);
+  const Column& b = Values(node->args.back(), batch);
+  const DType type = node->args.back()->type;
+  if (node->op == Op::kCast) return each_row([&](size_t row) { return CastBounded(node->type, type, Row(a, row)); });
+  if (node->op == Op::kSelect) {
+    const Column& chosen = Values(node->args[1], batch);
+    return each_row([&](size_t row) { return SelectBounded(type, Row(a, row), Row(chosen, row), Row(b, row)); });
+  }
+  return each_row([&](size_t row) { return ApplyBounded(node->op, type, Row(a, row), Row(b, row)); });
+}
+
+Reference::Column Reference::Access(Expr node, Batch& batch) {
+  if (node->op == Op::kRead) {
+    // Read at its own axes, a temporary is just part of this expression.
+    const Statement& temporary = kernel_.statements[node->id];
+    const auto is_axis = [](Expr index, int axis) { return index->op == Op::kVar && index->id == axis; };
+    if (std::ranges::equal(node->args, temporary.axes, is_axis)) return Values(temporary.value, batch);
+  }
+  const std::vector<int64_t> shape = kernel_.ShapeOf(node);
+  std::vector<const Column*> columns;
+  size_t rows = 1;
+  for (const Expr arg : node->args) {
+    columns.push_back(&Values(arg, batch));
+    rows = std::max(rows, columns.back()->size());
+  }
+  Column result(rows);
+  std::vector<int64_t> indices(shape.size());
+  for (size_t row = 0; row < rows; ++row) {
+    bool inside = true;
+    bool known = true;
+    int64_t flat = 0;
+    for (size_t i = 0; i < shape.size(); ++i) {
+      const Bounded& index = Row(*columns[i], row);
+      indices[i] = index.integer;
+      known &= index.error == 0;
+      inside &= index.integer >= 0 && index.integer < shape[i];
+      if (inside) flat = flat * shape[i] + index.integer;
+    }
+    if (!known) {
+      result[row].error = std::numeric_limits<double>::infinity();
+    } else if (inside) {
+      result[row] = Element(node, indices, flat);
+    } else if (node->integer == 1) {
+      result[row] = Row(*columns.back(), row);
+    } else {
+      Broken("a read that was proven in range is not");
+    }
+  }
+  return result;
+}
+
+Bounded Reference::Element(Expr access, const std::vector<int64_t>& indices, int64_t flat) {
+  if (access->op == Op::kLoad) return Stored(inputs_[access->id], flat, access->type);
+  std::unordered_map<int64_t, Bounded>& memory = temporaries_[access->id];
+  if (const auto found = memory.find(flat); found != memory.end()) return found->second;
+  const Statement& temporary = kernel_.statements[access->id];
+  return memory[flat] = At(temporary.value, temporary.axes, indices);
+}
+
+Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
+  int64_t flat = 0;
+  for (size_t i = 0; i < point.size(); ++i) flat = flat * kernel_.axes[node->vars[i]].extent + point[i];
+  std::unordered_map<int64_t, Bounded>& memory = folds_[node];
+  if (const auto found = memory.find(flat); found != memory.end()) return found->second;
+
+  std::vector<int> over;
+  for (size_t i = 1; i < node->args.size(); ++i) over.push_back(node->args[i]->id);
+  const std::vector<int64_t> extents = kernel_.Extents(over);
+  const int64_t terms = Product(extents);
+  std::vector<int64_t> next(over.size());
+  BoundedFold fold(node->reduction(), node->type);
+  for (int64_t start = 0; start < terms; start += kBatchPoints) {
+    const int64_t rows = std::min(kBatchPoints, terms - start);
+    Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
+    for (size_t i = 0; i < point.size(); ++i) batch.axes[node->vars[i]] = {point[i]};
+    for (const int axis : over) batch.axes[axis].resize(rows);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (size_t i = 0; i < over.size(); ++i) batch.axes[over[i]][row] = next[i];
+      for (int i = Count(over) - 1; i >= 0 && ++next[i] == extents[i]; --i) next[i] = 0;
+    }
+    const Column& column = Values(node->args[0], batch);
+    for (int64_t row = 0; row < rows; ++row) fold.Add(Row(column, row));
+    work_ += rows;
+  }
+  return memory[flat] = fold.Result();
+}
+
+}  // namespace ugtune

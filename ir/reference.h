@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/error_bound.h"
+#include "ir/kernel.h"
+
+namespace ugtune {
+
+// Evaluates single output elements of a Kernel as received, with an error bound for each. It uses
+// nothing of the canonical form or the lowering, so it can judge both.
+class Reference {
+ public:
+  // `inputs` has a pointer for each parameter, null for a pure output. They and the kernel must
+  // outlive this object.
+  Reference(const Kernel& kernel, std::vector<const void*> inputs);
+
+  // What an output statement stores at `point`, which has a value for each of its axes.
+  Bounded Evaluate(const Statement& statement, const std::vector<int64_t>& point);
+
+  // The node evaluations so far: a measure of time that is the same on every machine.
+  int64_t work() const { return work_; }
+
+ private:
+  // An expression is evaluated at many points at once, to spread the cost of walking it.
+  // A column has one value for each point, or a single one that holds for all.
+  using Column = std::vector<Bounded>;
+  struct Batch {
+    std::vector<std::vector<int64_t>> axes;  // Columns, by axis.
+    std::unordered_map<Expr, Column> known;
+  };
+
+  const Column& Values(Expr node, Batch& batch);
+  Column Compute(Expr node, Batch& batch);
+  Column Access(Expr node, Batch& batch);
+  Bounded Element(Expr access, const std::vector<int64_t>& indices, int64_t flat);
+  Bounded At(Expr node, const std::vector<int>& axes, const std::vector<int64_t>& point);
+  Bounded Fold(Expr node, const std::vector<int64_t>& point);
+
+  const Kernel& kernel_;
+  std::vector<const void*> inputs_;
+  // Reductions and temporaries, by the flat position of their point.
+  std::unordered_map<Expr, std::unordered_map<int64_t, Bounded>> folds_;
+  std::map<int, std::unordered_map<int64_t, Bounded>> temporaries_;
+  int64_t work_ = 0;
+};
+
+}  // namespace ugtune
