@@ -16,6 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_link_options(-Wl,--as-needed)
+add_compile_definitions(UG_TUNE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Protobuf REQUIRED)
@@ -35,9 +36,7 @@ endif()
 
 # One target for each folder: what it links is what it may use.
 foreach(folder base proto ir codegen search device db server client)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
   add_subdirectory(${folder})
-  endif()
 endforeach()
 if(UG_TUNE_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
   enable_testing()

@@ -32,6 +32,9 @@ class TempFolder {
 
 // Where the daemon keeps its state: $UG_TUNE_HOME, else ug-tune under the XDG state folder.
 struct Home {
+  // The exit status of a daemon that finds another one serving its folder.
+  static constexpr int kExitAlreadyServed = 3;
+
   std::filesystem::path folder;
 
   static Home FromEnvironment();
@@ -39,6 +42,7 @@ struct Home {
   void Create() const;
 
   std::filesystem::path socket() const;
+  std::string address() const { return "unix:" + socket().string(); }
   std::filesystem::path cache() const { return folder / "cache.db"; }
   std::filesystem::path log() const { return folder / "ug-tuned.log"; }
   std::filesystem::path lock() const { return folder / "ug-tuned.lock"; }

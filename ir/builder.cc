@@ -165,9 +165,8 @@ Expr Builder::Cast(DType type, Expr value) {
   }
   if (value->op == Op::kCast && value->args[0]->type == type) {
     const Expr original = value->args[0];
-    const bool lossless = IsFloat(from)
-                              ? IsFloat(type) && SizeOf(from) > SizeOf(type)
-                              : IsInteger(type) && original->range.Within(LimitsOf(from));
+    const bool lossless = IsFloat(from) ? IsFloat(type) && SizeOf(from) > SizeOf(type)
+                                        : IsInteger(type) && original->range.Within(LimitsOf(from));
     if (lossless) return original;
   }
   return Intern({.op = Op::kCast, .type = type, .lanes = value->lanes, .args = {value}});
@@ -182,7 +181,8 @@ Expr Builder::Bitcast(DType type, Expr value) {
 Expr Builder::Load(int buffer, DType type, Expr index, Expr mask, int lanes) {
   if (mask->op == Op::kSplat) mask = mask->args[0];
   if (mask->IsConst(0)) return Splat(Number(0, type), lanes);
-  return Intern({.op = Op::kLoad, .type = type, .lanes = lanes, .id = buffer, .args = {index, mask}});
+  return Intern(
+      {.op = Op::kLoad, .type = type, .lanes = lanes, .id = buffer, .args = {index, mask}});
 }
 
 Expr Builder::Read(int stage, DType type, std::vector<Expr> indices, Expr mask) {

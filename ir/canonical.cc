@@ -18,14 +18,16 @@ constexpr int kCostWorthKeeping = 8;
 Expr ReadInPlace(Program& program, int stage) {
   Builder& b = *program.builder;
   std::vector<Expr> indices;
-  for (const int axis : program.stages[stage].axes) indices.push_back(b.Var(axis, program.axes[axis].extent));
+  for (const int axis : program.stages[stage].axes)
+    indices.push_back(b.Var(axis, program.axes[axis].extent));
   return b.Read(stage, program.stages[stage].value->type, indices, b.Bool(true));
 }
 
 bool IsWorthKeeping(Expr value) {
   if (!IsFloat(value->type) || SizeOf(value->type) < 4 || value->vars.empty()) return false;
   return std::ranges::any_of(Reachable({value}), [&](Expr node) {
-    return IsFloat(node->type) && node->vars == value->vars && TraitsOf(node->op).cost >= kCostWorthKeeping;
+    return IsFloat(node->type) && node->vars == value->vars &&
+           TraitsOf(node->op).cost >= kCostWorthKeeping;
   });
 }
 
@@ -89,7 +91,8 @@ void Renumber(Program& program) {
     std::set<std::string> names;
     for (auto& item : items) {
       const std::string base = item.name;
-      for (int n = 2; !names.insert(item.name).second; ++n) item.name = fmt::format("{}{}", base, n);
+      for (int n = 2; !names.insert(item.name).second; ++n)
+        item.name = fmt::format("{}{}", base, n);
     }
   };
   make_distinct(fresh.axes);
@@ -116,8 +119,8 @@ std::string Describe(const Program& program) {
     numbers.emplace(node, numbers.size());
   }
   for (const Stage& stage : program.stages) {
-    fmt::format_to(out, "stage {} {} {} {}:", fmt::join(stage.axes, ","), fmt::join(stage.reduced, ","),
-                   ReductionName(stage.reduction), stage.snapshot);
+    fmt::format_to(out, "stage {} {} {} {}:", fmt::join(stage.axes, ","),
+                   fmt::join(stage.reduced, ","), ReductionName(stage.reduction), stage.snapshot);
     for (const Expr root : stage.Roots()) fmt::format_to(out, " {}", numbers.at(root));
     for (const Store& store : stage.stores) fmt::format_to(out, " >{}", store.param);
     text += '\n';
@@ -132,7 +135,8 @@ void ShareCostlyValues(Program& program) {
     const int id = Count(program.stages);
     program.stages.push_back({.name = "kept", .axes = shared->vars, .value = shared});
     const Expr read = ReadInPlace(program, id);
-    Rewriter rewriter(*program.builder, [&](Expr node, Rewriter&) { return node == shared ? read : nullptr; });
+    Rewriter rewriter(*program.builder,
+                      [&](Expr node, Rewriter&) { return node == shared ? read : nullptr; });
     program.Rewrite(rewriter);
     program.stages[id].value = shared;
   }
@@ -146,9 +150,8 @@ void OrderStages(Program& program) {
     for (const Expr node : Reachable(program.stages[id].Roots())) {
       if (node->op == Op::kRead) AddUnique(needs, node->id);
     }
-    std::ranges::stable_partition(needs, [&](int need) {
-      return program.stages[need].axes != program.stages[id].axes;
-    });
+    std::ranges::stable_partition(
+        needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
     for (const int need : needs) self(self, need);
     order.push_back(id);
   };
@@ -179,14 +182,16 @@ void SnapshotInPlaceReads(Program& program) {
   std::map<int, int> first_store;
   for (int id = 0; id < Count(program.stages); ++id) {
     for (const Store& store : program.stages[id].stores) {
-      if (first_store.try_emplace(store.param, id).first->second == id) stored_at[store.param].insert(store.index);
+      if (first_store.try_emplace(store.param, id).first->second == id)
+        stored_at[store.param].insert(store.index);
     }
   }
   std::map<int, int> snapshots;
   for (int id = 0; id < Count(program.stages); ++id) {
     for (const Expr load : LoadsOf(program, program.stages[id])) {
       if (!stored_at.contains(load->id)) continue;
-      if (id > first_store[load->id] || !stored_at[load->id].contains(load->args[0])) snapshots[load->id] = 0;
+      if (id > first_store[load->id] || !stored_at[load->id].contains(load->args[0]))
+        snapshots[load->id] = 0;
     }
   }
   if (snapshots.empty()) return;

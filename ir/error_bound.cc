@@ -15,7 +15,9 @@ constexpr double kFunctionRoundings = 8;
 // The relative error of one rounding. For f64 it covers this evaluator's own rounding too.
 double Roundoff(DType type) { return type == DType::kF64 ? 0x1p-52 : 0x1p-24; }
 double SmallestNormal(DType type) { return type == DType::kF64 ? DBL_MIN : FLT_MIN; }
-Bounded Integer(int64_t value, bool known) { return {.integer = value, .error = known ? 0 : kUnknown}; }
+Bounded Integer(int64_t value, bool known) {
+  return {.integer = value, .error = known ? 0 : kUnknown};
+}
 
 // Adds the error of `roundings` roundings, and accounts for the type's range.
 Bounded Rounded(double value, double error, double roundings, DType type) {
@@ -50,7 +52,8 @@ Bounded ApplyReal(Op op, DType type, const Bounded& a, const Bounded& b) {
   const double value = EvaluateReal(op, a.real, b.real);
   const double both = a.error + b.error;
   if (IsComparison(op)) {
-    return Integer(value != 0 ? 1 : 0, both == 0 || (both != kUnknown && !(std::fabs(a.real - b.real) <= both)));
+    return Integer(value != 0 ? 1 : 0,
+                   both == 0 || (both != kUnknown && !(std::fabs(a.real - b.real) <= both)));
   }
   if (both == kUnknown) return {.real = value, .error = kUnknown};
   // Exact operands with a result that f32 holds leave nothing to round: small integers stay exact.
@@ -76,12 +79,15 @@ Bounded ApplyReal(Op op, DType type, const Bounded& a, const Bounded& b) {
       // The sign of a zero is unspecified, and so is that of the infinity that it gives.
       if (MayBeZero(b)) return {.real = value, .error = kUnknown};
       // A reciprocal of a huge divisor is subnormal.
-      const double flushed = std::isfinite(b.real) && std::fabs(b.real) > 1 / SmallestNormal(type) ? std::fabs(value) : 0;
+      const double flushed = std::isfinite(b.real) && std::fabs(b.real) > 1 / SmallestNormal(type)
+                                 ? std::fabs(value)
+                                 : 0;
       return Rounded(value, CornerError(op, value, a, b) + flushed, 3, type);
     }
     case Op::kRsqrt:
     case Op::kPow:
-      if (MayBeZero(a) && (op == Op::kRsqrt || both != 0 || b.real < 0)) return {.real = value, .error = kUnknown};
+      if (MayBeZero(a) && (op == Op::kRsqrt || both != 0 || b.real < 0))
+        return {.real = value, .error = kUnknown};
       [[fallthrough]];
     default: return Rounded(value, CornerError(op, value, a, b), kFunctionRoundings, type);
   }
@@ -93,7 +99,9 @@ Bounded ApplyBounded(Op op, DType type, const Bounded& a, const Bounded& b) {
   if (IsFloat(type)) return ApplyReal(op, type, a, TraitsOf(op).arity == 1 ? Bounded{} : b);
   // `false & unknown` and `true | unknown` are known.
   for (const Bounded& operand : {a, b}) {
-    if (type == DType::kBool && operand.error == 0 && op == (operand.integer == 0 ? Op::kAnd : Op::kOr)) return operand;
+    if (type == DType::kBool && operand.error == 0 &&
+        op == (operand.integer == 0 ? Op::kAnd : Op::kOr))
+      return operand;
   }
   return Integer(EvaluateInt(op, type, a.integer, b.integer), a.error + b.error == 0);
 }
@@ -101,7 +109,8 @@ Bounded ApplyBounded(Op op, DType type, const Bounded& a, const Bounded& b) {
 Bounded SelectBounded(DType type, const Bounded& test, const Bounded& a, const Bounded& b) {
   Bounded result = test.integer != 0 ? a : b;
   if (test.error == 0) return result;
-  const double gap = IsFloat(type) ? std::fabs(a.real - b.real) : (a.integer == b.integer ? 0 : kUnknown);
+  const double gap =
+      IsFloat(type) ? std::fabs(a.real - b.real) : (a.integer == b.integer ? 0 : kUnknown);
   result.error = std::isfinite(gap) ? gap + a.error + b.error : kUnknown;
   return result;
 }
@@ -110,8 +119,8 @@ Bounded CastBounded(DType to, DType from, const Bounded& value) {
   if (to == DType::kBool) return ApplyBounded(Op::kNe, from, value, {});
   if (!IsFloat(to)) {
     if (!IsFloat(from)) return Integer(Wrap(value.integer, to), value.error == 0);
-    const bool known = value.error != kUnknown &&
-                       Saturate(value.real - value.error, to) == Saturate(value.real + value.error, to);
+    const bool known = value.error != kUnknown && Saturate(value.real - value.error, to) ==
+                                                      Saturate(value.real + value.error, to);
     return Integer(Saturate(value.real, to), known);
   }
   const double real = IsFloat(from) ? value.real : static_cast<double>(value.integer);
@@ -119,10 +128,12 @@ Bounded CastBounded(DType to, DType from, const Bounded& value) {
   if (value.error == kUnknown) return {.real = rounded, .error = kUnknown};
   if (std::isnan(real)) return {.real = real};
   // Rounding is monotone. An i64 beyond 2^53 was already rounded once on its way to `real`.
-  const double error = !IsFloat(from) && std::fabs(real) > 0x1p53 ? std::fabs(real) * 0x1p-52 : value.error;
+  const double error =
+      !IsFloat(from) && std::fabs(real) > 0x1p53 ? std::fabs(real) * 0x1p-52 : value.error;
   const double low = RoundTo(real - error, to);
   const double high = RoundTo(real + error, to);
-  Bounded result = {.real = rounded, .error = low == high ? 0 : std::max(rounded - low, high - rounded)};
+  Bounded result = {.real = rounded,
+                    .error = low == high ? 0 : std::max(rounded - low, high - rounded)};
   if (!std::isfinite(result.error)) result.error = kUnknown;
   if (real != 0 && std::fabs(real) < SmallestNormal(to)) result.error += SmallestNormal(to);
   return result;
@@ -166,7 +177,8 @@ Bounded BoundedFold::Result() const {
   // Small integers sum exactly in every order. That is what makes a dropped term show.
   if (all_integers_ && magnitude_ <= 0x1p24) return {.real = sum};
   const double reordering = std::isfinite(sum) ? nonzero_terms_ * Roundoff(type_) * magnitude_ : 0;
-  if (std::isfinite(sum) && magnitude_ > LargestFinite(ComputeType(type_))) return {.real = sum, .error = kUnknown};
+  if (std::isfinite(sum) && magnitude_ > LargestFinite(ComputeType(type_)))
+    return {.real = sum, .error = kUnknown};
   return Rounded(sum, folded_.error + reordering, 0, type_);
 }
 

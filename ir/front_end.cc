@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/notation.h"
+#include "ir/syntax.h"
 
 namespace ugtune {
 
@@ -21,6 +22,19 @@ Kernel ReadKernel(const v1::Kernel& message) {
     Refuse("the text has {} kernels: choose one with `kernel_name`", kernels.size());
   }
   return std::move(kernels[0]);
+}
+
+Outline ReadOutline(const v1::Kernel& message) {
+  if (!message.has_notation()) return {.kernels = {ReadKernel(message).name}};
+  const v1::Notation& notation = message.notation();
+  const std::string file_name =
+      notation.file_name().empty() ? NotationOptions().file_name : notation.file_name();
+  const syntax::File file = syntax::Parse(notation.text(), file_name);
+  Outline outline;
+  for (const syntax::KernelText& kernel : file.kernels)
+    outline.kernels.emplace_back(kernel.name.text);
+  for (const syntax::Binding& size : file.sizes) outline.sizes.emplace_back(size.name.text);
+  return outline;
 }
 
 v1::Signature SignatureOf(const Kernel& kernel) {

@@ -12,6 +12,13 @@ std::vector<Kernel> ReadKernels(const v1::Kernel& message);
 // Refuses a file of several kernels that does not name one.
 Kernel ReadKernel(const v1::Kernel& message);
 
+// The names in a file, which can be known before its sizes are.
+struct Outline {
+  std::vector<std::string> kernels;
+  std::vector<std::string> sizes;
+};
+Outline ReadOutline(const v1::Kernel& message);
+
 Kernel ReadOpAst(const v1::OpKernel& message);
 
 v1::Signature SignatureOf(const Kernel& kernel);

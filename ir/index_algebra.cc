@@ -180,14 +180,16 @@ Expr Builder::CompareIndex(Expr a, Expr b, bool or_equal) {
   for (const auto& term : difference.terms) {
     const int64_t unit = std::abs(term.second);
     if (unit <= best_unit) continue;
-    const Interval low = Sum(difference.Where([&](Expr, int64_t c) { return c % unit != 0; }))->range;
+    const Interval low =
+        Sum(difference.Where([&](Expr, int64_t c) { return c % unit != 0; }))->range;
     if (CeilDiv(bound - low.min, unit) == CeilDiv(bound - low.max, unit)) best_unit = unit;
   }
   const Linear high = difference.Where([&](Expr, int64_t c) { return c % best_unit == 0; });
   const int64_t low = Sum(difference.Add(high, -1))->range.min;
-  return Intern({.op = Op::kLt,
-                 .type = DType::kBool,
-                 .args = {Sum(DividedExactly(high, best_unit)), Int(CeilDiv(bound - low, best_unit))}});
+  return Intern(
+      {.op = Op::kLt,
+       .type = DType::kBool,
+       .args = {Sum(DividedExactly(high, best_unit)), Int(CeilDiv(bound - low, best_unit))}});
 }
 
 }  // namespace ugtune

@@ -126,7 +126,8 @@ void TokenStream::ExpectLineEnd() {
 
 void TokenStream::Expected(std::string_view what) const {
   if (At(Kind::kLineEnd) || At(Kind::kFileEnd)) {
-    Peek().Refuse("expected {}, found the end of the {}", what, At(Kind::kLineEnd) ? "line" : "file");
+    Peek().Refuse("expected {}, found the end of the {}", what,
+                  At(Kind::kLineEnd) ? "line" : "file");
   }
   Peek().Refuse("expected {}, found `{}`", what, Peek().text);
 }

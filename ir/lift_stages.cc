@@ -101,7 +101,8 @@ class StageLifter {
   // The result has the compute type of `node`'s type.
   Expr Convert(Expr node, const Binding& binding) {
     if (b_.size() > kMostNodes) {
-      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name, kMostNodes);
+      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name,
+             kMostNodes);
     }
     Binding used = {.mask = node->reads_memory ? binding.mask : nullptr};
     for (const int axis : node->vars) used.axes[axis] = binding.axes.at(axis);
@@ -113,9 +114,12 @@ class StageLifter {
   Expr ConvertAnew(Expr node, const Binding& binding) {
     const DType type = ComputeType(node->type);
     switch (node->op) {
-      case Op::kConst: return IsFloat(type) ? b_.Real(node->real, type) : b_.Int(node->integer, type);
+      case Op::kConst:
+        return IsFloat(type) ? b_.Real(node->real, type) : b_.Int(node->integer, type);
       case Op::kVar: return binding.axes.at(node->id);
-      case Op::kScalar: return FromStorage(b_.Intern({.op = Op::kScalar, .type = StorageType(node), .id = node->id}), type);
+      case Op::kScalar:
+        return FromStorage(
+            b_.Intern({.op = Op::kScalar, .type = StorageType(node), .id = node->id}), type);
       case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
       case Op::kLoad:
       case Op::kRead: return Access(node, binding);
@@ -124,7 +128,9 @@ class StageLifter {
     }
   }
 
-  static DType StorageType(Expr node) { return node->type == DType::kBool ? DType::kU8 : node->type; }
+  static DType StorageType(Expr node) {
+    return node->type == DType::kBool ? DType::kU8 : node->type;
+  }
   Expr FromStorage(Expr value, DType type) {
     return b_.Cast(type, b_.Cast(ComputeType(value->type), value));
   }
@@ -209,7 +215,8 @@ class StageLifter {
       Binding inner = binding;
       for (const int axis : over) inner.axes[axis] = b_.Int(0);
       // Through the fold, as a lone NaN is ignored like any other.
-      return b_.Apply(node->reduction(), {Convert(node->args[0], inner), b_.Identity(node->reduction(), type)});
+      return b_.Apply(node->reduction(),
+                      {Convert(node->args[0], inner), b_.Identity(node->reduction(), type)});
     }
     if (!lifted_.contains(node)) lifted_[node] = Lift(node, over, binding);
     const Lifted& lifted = lifted_[node];
@@ -227,7 +234,8 @@ class StageLifter {
     // Where the first reader passes a plain axis, the stage takes that axis as its own.
     for (const int source : node->vars) {
       const Expr given = binding.axes.at(source);
-      if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent && !Contains(taken, given->id)) {
+      if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent &&
+          !Contains(taken, given->id)) {
         taken.push_back(given->id);
         inner.axes[source] = given;
       }
@@ -255,7 +263,8 @@ class StageLifter {
     std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(stage.axes));
 
     const auto same = std::ranges::find_if(program_.stages, [&](const Stage& other) {
-      return other.value == stage.value && other.reduced == stage.reduced && other.reduction == stage.reduction;
+      return other.value == stage.value && other.reduced == stage.reduced &&
+             other.reduction == stage.reduction;
     });
     lifted.stage = static_cast<int>(same - program_.stages.begin());
     if (same == program_.stages.end()) program_.stages.push_back(std::move(stage));

@@ -27,7 +27,8 @@ bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int o
     if (direct == 0) return true;
     if (node->op != Op::kAffine) return false;
     const Linear sum = Linear::Of(node).Where([&](Expr term, int64_t) { return is_either(term); });
-    return __int128{sum.Stride(inner).value_or(0)} * program.axes[inner].extent == sum.Stride(outer).value_or(0);
+    return __int128{sum.Stride(inner).value_or(0)} * program.axes[inner].extent ==
+           sum.Stride(outer).value_or(0);
   });
 }
 
@@ -35,7 +36,8 @@ bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int o
 void Merge(Program& program, int outer, int inner) {
   Builder& b = *program.builder;
   Axis& merged = program.axes[inner];
-  merged = {program.axes[outer].name + "_" + merged.name, program.axes[outer].extent * merged.extent};
+  merged = {program.axes[outer].name + "_" + merged.name,
+            program.axes[outer].extent * merged.extent};
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op == Op::kVar && node->id == outer) return b.Int(0);
     if (node->op == Op::kVar && node->id == inner) return b.Var(inner, merged.extent);

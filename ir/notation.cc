@@ -56,7 +56,8 @@ class KernelReader {
   void AddParam(const syntax::Parameter& text, bool input) {
     Param param = ReadParam(text);
     if (!input && param.scalar) {
-      text.name.Refuse("an output must be a buffer: write `{}: {}[]`", param.name, Name(param.type));
+      text.name.Refuse("an output must be a buffer: write `{}: {}[]`", param.name,
+                       Name(param.type));
     }
     const Scope::Symbol* earlier = scope_.Find(param.name);
     if (!input && earlier != nullptr && earlier->kind == SymbolKind::kParam &&
@@ -89,7 +90,8 @@ class KernelReader {
     } else {
       for (const Tree& index : line.target.children) {
         const int axis = AxisNamed(index, scope_);
-        if (Contains(statement.axes, axis)) index.token.Refuse("axis `{}` is listed twice", index.token.text);
+        if (Contains(statement.axes, axis))
+          index.token.Refuse("axis `{}` is listed twice", index.token.text);
         statement.axes.push_back(axis);
       }
     }
@@ -117,10 +119,11 @@ class KernelReader {
   void ReadOutput(const syntax::Assignment& line, ExpressionTyper& typer, Statement& statement) {
     const Token& name = line.target.token;
     const Param& param = kernel_.params[statement.output];
-    if (!param.output) name.Refuse("`{}` is an input; list it after `->` too, to update it", param.name);
+    if (!param.output)
+      name.Refuse("`{}` is an input; list it after `->` too, to update it", param.name);
     if (param.shape.size() != line.target.children.size()) {
-      name.Refuse("`{}` has {} dimensions, but {} indices are given", param.name, param.shape.size(),
-                  line.target.children.size());
+      name.Refuse("`{}` has {} dimensions, but {} indices are given", param.name,
+                  param.shape.size(), line.target.children.size());
     }
     Strided& written = statement.written;
     written.extents = kernel_.Extents(statement.axes);
@@ -152,16 +155,19 @@ class KernelReader {
     const Linear sum = Linear::Of(index->reads_memory ? index : simplify(index));
     Strided result = {kernel_.Extents(axes), std::vector<int64_t>(axes.size()), sum.constant};
     for (const auto& [term, coefficient] : sum.terms) {
-      if (term->op != Op::kVar) tree.token.Refuse("an output's index must be affine, like 2 * i + 1");
+      if (term->op != Op::kVar)
+        tree.token.Refuse("an output's index must be affine, like 2 * i + 1");
       result.strides[IndexOf(axes, term->id)] = coefficient;
     }
     return result;
   }
 
   void ProveWrittenOnce(const Token& name, const Statement& statement) const {
-    if (!statement.written.IsNested()) name.Refuse("this may write an element of `{}` twice", name.text);
+    if (!statement.written.IsNested())
+      name.Refuse("this may write an element of `{}` twice", name.text);
     for (const Statement& earlier : kernel_.statements) {
-      if (earlier.output != statement.output || earlier.written.DisjointFrom(statement.written)) continue;
+      if (earlier.output != statement.output || earlier.written.DisjointFrom(statement.written))
+        continue;
       bool apart = false;
       for (size_t i = 0; i < statement.indices.size(); ++i) {
         apart |= Affine({}, earlier.indices[i], earlier.axes)
@@ -185,7 +191,8 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
     for (; declared < count; ++declared) {
       const syntax::Binding& size = file.sizes[declared];
       const auto given = options.sizes.find(std::string(size.name.text));
-      const int64_t value = given != options.sizes.end() ? given->second : sizes.EvaluateSize(size.value);
+      const int64_t value =
+          given != options.sizes.end() ? given->second : sizes.EvaluateSize(size.value);
       sizes.Declare(size.name, {SymbolKind::kSize, value});
     }
   };
@@ -193,7 +200,8 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
   std::vector<Kernel> kernels;
   std::vector<std::string_view> names;
   for (const syntax::KernelText& kernel : file.kernels) {
-    if (Contains(names, kernel.name.text)) kernel.name.Refuse("kernel `{}` is defined twice", kernel.name.text);
+    if (Contains(names, kernel.name.text))
+      kernel.name.Refuse("kernel `{}` is defined twice", kernel.name.text);
     names.push_back(kernel.name.text);
     declare_sizes(kernel.sizes_before);
     if (options.only.empty() || options.only == kernel.name.text) {
@@ -202,11 +210,13 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
   }
   declare_sizes(file.sizes.size());
   for (const auto& [name, value] : options.sizes) {
-    if (sizes.Find(name) == nullptr) Refuse("{}: there is no size `{}` to set", options.file_name, name);
+    if (sizes.Find(name) == nullptr)
+      Refuse("{}: there is no size `{}` to set", options.file_name, name);
   }
   if (kernels.empty()) {
     if (names.size() > 12) names.erase(names.begin() + 12, names.end()), names.emplace_back("...");
-    Refuse("{}: there is no kernel `{}`; it has {}", options.file_name, options.only, fmt::join(names, ", "));
+    Refuse("{}: there is no kernel `{}`; it has {}", options.file_name, options.only,
+           fmt::join(names, ", "));
   }
   return kernels;
 }

@@ -74,7 +74,8 @@ class OpAstReader {
     place_ = fmt::format("arg {}", arg);
     const v1::DType type = ast_.args(arg).dtype();
     if (type != v1::DTYPE_F32 && type != v1::DTYPE_I32) Bad("dtype must be DTYPE_F32 or DTYPE_I32");
-    Param param = {.name = fmt::format("arg{}", arg), .type = static_cast<DType>(type), .shape = {0}};
+    Param param = {
+        .name = fmt::format("arg{}", arg), .type = static_cast<DType>(type), .shape = {0}};
     param.UseDefaultRange();
     kernel_.params.push_back(std::move(param));
   }
@@ -83,13 +84,15 @@ class OpAstReader {
     for (int i = 0; i < ast_.nodes_size(); ++i) {
       place_ = fmt::format("node {}", i);
       for (const uint32_t operand : OperandsOf(ast_.nodes(i))) {
-        if (std::cmp_greater_equal(operand, i)) Bad("its operand {} is not an earlier node", operand);
+        if (std::cmp_greater_equal(operand, i))
+          Bad("its operand {} is not an earlier node", operand);
         ++uses_[operand];
       }
     }
     for (int i = 0; i < ast_.stores_size(); ++i) {
       place_ = fmt::format("store {}", i);
-      if (ast_.stores(i).value() >= uses_.size()) Bad("there is no node {}", ast_.stores(i).value());
+      if (ast_.stores(i).value() >= uses_.size())
+        Bad("there is no node {}", ast_.stores(i).value());
       ++uses_[ast_.stores(i).value()];
     }
   }
@@ -105,7 +108,8 @@ class OpAstReader {
     if (arg >= kernel_.params.size()) Bad("there is no arg {}", arg);
     if (message.shape_size() > kMostRank) Bad("the rank is over {}", kMostRank);
     if (!message.strides().empty() && message.strides_size() != message.shape_size()) {
-      Bad("the layout has {} dimensions but {} strides", message.shape_size(), message.strides_size());
+      Bad("the layout has {} dimensions but {} strides", message.shape_size(),
+          message.strides_size());
     }
     const auto checked = [&](unsigned __int128 value) {
       if (value > kMostElements) Bad("the layout is over the limit of {} elements", kMostElements);
@@ -146,9 +150,12 @@ class OpAstReader {
 
   Expr ReadTemporary(int id, std::vector<Expr> args, int64_t padded = 0) const {
     const Expr definition = kernel_.statements[id].value;
-    return kernel_.pool->Intern(
-        {.op = Op::kRead, .type = definition->type, .id = id, .integer = padded, .args = std::move(args)},
-        definition);
+    return kernel_.pool->Intern({.op = Op::kRead,
+                                 .type = definition->type,
+                                 .id = id,
+                                 .integer = padded,
+                                 .args = std::move(args)},
+                                definition);
   }
 
   Expr ReadWhole(int id) const {
@@ -161,7 +168,8 @@ class OpAstReader {
   Expr Contents(int arg, const Strided& layout, int stores) {
     const Expr index = ElementIndex(layout);
     const DType type = kernel_.params[arg].type;
-    if (stores == 0) return kernel_.pool->Intern({.op = Op::kLoad, .type = type, .id = arg, .args = {index}});
+    if (stores == 0)
+      return kernel_.pool->Intern({.op = Op::kLoad, .type = type, .id = arg, .args = {index}});
     const PendingStore& store = pending_[arg][stores - 1];
     if (store.layout == layout) return ReadWhole(store.temporary);
     if (store.layout.DisjointFrom(layout)) return Contents(arg, layout, stores - 1);
@@ -200,7 +208,8 @@ class OpAstReader {
     }
     if (node.has_const_()) {
       const v1::OpNode::Const& value = node.const_();
-      if (value.has_f32()) return {kernel_.pool->Intern({.type = DType::kF32, .real = value.f32()})};
+      if (value.has_f32())
+        return {kernel_.pool->Intern({.type = DType::kF32, .real = value.f32()})};
       if (!value.has_i32()) Bad("the constant has no value");
       return {kernel_.pool->Intern({.type = DType::kI32, .integer = value.i32()})};
     }
@@ -215,7 +224,8 @@ class OpAstReader {
     }
     if (node.has_binary()) {
       const Value& rhs = values_[operands[1]];
-      if (rhs.expr->type != type) Bad("its operands are {} and {}", Name(type), Name(rhs.expr->type));
+      if (rhs.expr->type != type)
+        Bad("its operands are {} and {}", Name(type), Name(rhs.expr->type));
       if (rhs.shape != value.shape) {
         Bad("its operands have the shapes [{}] and [{}]; nothing is broadcast implicitly",
             fmt::join(value.shape, ", "), fmt::join(rhs.shape, ", "));
@@ -227,15 +237,21 @@ class OpAstReader {
     if (position >= value.shape.size()) Bad("its operand has no axis {}", position);
     int64_t& extent = value.shape[position];
     if (node.has_reduce()) {
-      const Op op = OpNumbered(node.reduce().op(), std::array{Op::kAdd, Op::kMul, Op::kMax, Op::kMin});
-      const Expr axis = kernel_.AxisValue(AxisFor(static_cast<int>(position), std::exchange(extent, 1)));
-      value.expr = kernel_.pool->Intern(
-          {.op = Op::kReduce, .type = type, .id = static_cast<int>(op), .args = {value.expr, axis}});
+      const Op op =
+          OpNumbered(node.reduce().op(), std::array{Op::kAdd, Op::kMul, Op::kMax, Op::kMin});
+      const Expr axis =
+          kernel_.AxisValue(AxisFor(static_cast<int>(position), std::exchange(extent, 1)));
+      value.expr = kernel_.pool->Intern({.op = Op::kReduce,
+                                         .type = type,
+                                         .id = static_cast<int>(op),
+                                         .args = {value.expr, axis}});
       return value;
     }
-    if (extent != 1) Bad("axis {} has length {}, and only length 1 can be broadcast", position, extent);
+    if (extent != 1)
+      Bad("axis {} has length {}, and only length 1 can be broadcast", position, extent);
     extent = static_cast<int64_t>(std::min<uint64_t>(node.broadcast().dim_len(), INT64_MAX));
-    if (extent > kMostElements || Product(value.shape) > kMostLoopPoints) Bad("the shape is too large");
+    if (extent > kMostElements || Product(value.shape) > kMostLoopPoints)
+      Bad("the shape is too large");
     return value;
   }
 
@@ -268,7 +284,8 @@ class OpAstReader {
       const Strided read = ReadLayout(node.load().layout(), store.dst());
       if (!read.DisjointFrom(layout) && (read != layout || uses[i] == Use::kAnyElement)) {
         Bad("node {} reads other elements of arg {} while it is being written, so the result "
-            "would depend on the loop order", i, store.dst());
+            "would depend on the loop order",
+            i, store.dst());
       }
     }
     return loads;
@@ -282,7 +299,8 @@ class OpAstReader {
     const Value value = values_[store.value()];
     const DType type = kernel_.params[store.dst()].type;
     if (value.expr->type != type) {
-      Bad("node {} is {}, but arg {} holds {}", store.value(), Name(value.expr->type), store.dst(), Name(type));
+      Bad("node {} is {}, but arg {} holds {}", store.value(), Name(value.expr->type), store.dst(),
+          Name(type));
     }
     if (CheckLoads(store, layout) && value.shape != layout.extents) {
       Bad("node {} has the shape [{}], but the layout has [{}]", store.value(),

@@ -44,7 +44,8 @@ class KernelPrinter {
                                    fmt::join(inputs, ", "), fmt::join(outputs, ", "));
     std::vector<std::string> axes;
     axes.reserve(kernel_.axes.size());
-    for (const Axis& axis : kernel_.axes) axes.push_back(fmt::format("{}: {}", axis.name, axis.extent));
+    for (const Axis& axis : kernel_.axes)
+      axes.push_back(fmt::format("{}: {}", axis.name, axis.extent));
     if (!axes.empty()) text += fmt::format("  axis {}\n", fmt::join(axes, ", "));
     for (const Statement& statement : kernel_.statements) {
       std::vector<Expr> indices = statement.indices;
@@ -86,10 +87,11 @@ class KernelPrinter {
 
   std::string Access(Expr value) const {
     const bool padded = value->integer == 1;
-    const std::string text = fmt::format(
-        "{}[{}]",
-        value->op == Op::kLoad ? kernel_.params[value->id].name : kernel_.statements[value->id].name,
-        List({value->args.begin(), value->args.end() - (padded ? 1 : 0)}));
+    const std::string text =
+        fmt::format("{}[{}]",
+                    value->op == Op::kLoad ? kernel_.params[value->id].name
+                                           : kernel_.statements[value->id].name,
+                    List({value->args.begin(), value->args.end() - (padded ? 1 : 0)}));
     return padded ? fmt::format("pad({}, {})", text, Text(value->args.back())) : text;
   }
 

@@ -14,8 +14,10 @@ namespace {
 double ElementsReached(const Program& program, Expr index) {
   std::vector<std::pair<int64_t, double>> steps;
   for (const auto& [term, coefficient] : Linear::Of(index).terms) {
-    const double values = static_cast<double>(term->range.max) - static_cast<double>(term->range.min) + 1;
-    steps.emplace_back(std::abs(coefficient), std::min(values, static_cast<double>(program.Points(term->vars))));
+    const double values =
+        static_cast<double>(term->range.max) - static_cast<double>(term->range.min) + 1;
+    steps.emplace_back(std::abs(coefficient),
+                       std::min(values, static_cast<double>(program.Points(term->vars))));
   }
   std::ranges::sort(steps);
   double count = 1;
@@ -51,7 +53,8 @@ bool Program::ReadsAlong(Expr read, int axis) const {
 }
 
 bool Program::ReadsInPlace(Expr read) const {
-  return std::ranges::all_of(stages[read->id].axes, [&](int axis) { return ReadsAlong(read, axis); });
+  return std::ranges::all_of(stages[read->id].axes,
+                             [&](int axis) { return ReadsAlong(read, axis); });
 }
 
 Linear Program::Offset(Expr access) const {
@@ -80,7 +83,8 @@ Work WorkOf(const Program& program) {
   for (const Stage& stage : program.stages) {
     Append(roots, stage.Roots());
     const auto points = static_cast<double>(program.Points(stage.axes));
-    if (!stage.reduced.empty()) work.flops += points * static_cast<double>(program.Points(stage.reduced));
+    if (!stage.reduced.empty())
+      work.flops += points * static_cast<double>(program.Points(stage.reduced));
     for (const Store& store : stage.stores) written[store.param] += points;
   }
   std::vector<std::set<Expr>> indices(program.params.size());

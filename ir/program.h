@@ -44,11 +44,11 @@ struct Stage {
 // Names are the caller's, and play no part in the key.
 struct Program {
   std::string name;
-  std::vector<Param> params;    // Those in use, in order of first use.
-  std::vector<int> positions;   // For each, its position among the caller's.
+  std::vector<Param> params;   // Those in use, in order of first use.
+  std::vector<int> positions;  // For each, its position among the caller's.
   std::vector<Axis> axes;
-  std::vector<Stage> stages;    // Each reads only earlier ones.
-  std::string key;              // SHA-256.
+  std::vector<Stage> stages;  // Each reads only earlier ones.
+  std::string key;            // SHA-256.
   std::shared_ptr<Builder> builder = std::make_shared<Builder>();
 
   int64_t Points(const std::vector<int>& axis_ids) const;

@@ -19,7 +19,8 @@ Interval Hull(const Interval& a, const Interval& b) {
 // The span of `values`, or everything if `type` would wrap or round one of them.
 Interval Span(std::initializer_list<Wide> values, DType type) {
   Interval exact = LimitsOf(type);
-  if (IsFloat(type)) exact = SizeOf(type) == 2 ? Interval{-256, 256} : Interval{-(1 << 24), 1 << 24};
+  if (IsFloat(type))
+    exact = SizeOf(type) == 2 ? Interval{-256, 256} : Interval{-(1 << 24), 1 << 24};
   const auto [low, high] = std::minmax(values);
   if (low < exact.min || high > exact.max) return LimitsOf(type);
   return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
@@ -86,7 +87,8 @@ Interval Reduced(const Node& node) {
     return {identity, identity};
   }
   if (node.reduction() == Op::kAdd) return Span({count * term.min, count * term.max}, node.type);
-  if (node.reduction() == Op::kMul) return term.Within({0, 1}) ? Interval{0, 1} : LimitsOf(node.type);
+  if (node.reduction() == Op::kMul)
+    return term.Within({0, 1}) ? Interval{0, 1} : LimitsOf(node.type);
   return count == 0 ? Interval{} : term;
 }
 

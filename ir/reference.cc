@@ -59,7 +59,8 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
   switch (node->op) {
     case Op::kConst: return {{.real = node->real, .integer = node->integer}};
     case Op::kScalar: return {Stored(inputs_[node->id], 0, node->type)};
-    case Op::kVar: return each_row([&](size_t row) { return Bounded{.integer = batch.axes[node->id][row]}; });
+    case Op::kVar:
+      return each_row([&](size_t row) { return Bounded{.integer = batch.axes[node->id][row]}; });
     case Op::kLoad:
     case Op::kRead: return Access(node, batch);
     case Op::kReduce: {
@@ -74,20 +75,27 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
   const Column& a = Values(node->args[0], batch);
   const Column& b = Values(node->args.back(), batch);
   const DType type = node->args.back()->type;
-  if (node->op == Op::kCast) return each_row([&](size_t row) { return CastBounded(node->type, type, Row(a, row)); });
+  if (node->op == Op::kCast)
+    return each_row([&](size_t row) { return CastBounded(node->type, type, Row(a, row)); });
   if (node->op == Op::kSelect) {
     const Column& chosen = Values(node->args[1], batch);
-    return each_row([&](size_t row) { return SelectBounded(type, Row(a, row), Row(chosen, row), Row(b, row)); });
+    return each_row([&](size_t row) {
+      return SelectBounded(type, Row(a, row), Row(chosen, row), Row(b, row));
+    });
   }
-  return each_row([&](size_t row) { return ApplyBounded(node->op, type, Row(a, row), Row(b, row)); });
+  return each_row(
+      [&](size_t row) { return ApplyBounded(node->op, type, Row(a, row), Row(b, row)); });
 }
 
 Reference::Column Reference::Access(Expr node, Batch& batch) {
   if (node->op == Op::kRead) {
     // Read at its own axes, a temporary is just part of this expression.
     const Statement& temporary = kernel_.statements[node->id];
-    const auto is_axis = [](Expr index, int axis) { return index->op == Op::kVar && index->id == axis; };
-    if (std::ranges::equal(node->args, temporary.axes, is_axis)) return Values(temporary.value, batch);
+    const auto is_axis = [](Expr index, int axis) {
+      return index->op == Op::kVar && index->id == axis;
+    };
+    if (std::ranges::equal(node->args, temporary.axes, is_axis))
+      return Values(temporary.value, batch);
   }
   const std::vector<int64_t> shape = kernel_.ShapeOf(node);
   std::vector<const Column*> columns;
@@ -132,7 +140,8 @@ Bounded Reference::Element(Expr access, const std::vector<int64_t>& indices, int
 
 Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
   int64_t flat = 0;
-  for (size_t i = 0; i < point.size(); ++i) flat = flat * kernel_.axes[node->vars[i]].extent + point[i];
+  for (size_t i = 0; i < point.size(); ++i)
+    flat = flat * kernel_.axes[node->vars[i]].extent + point[i];
   std::unordered_map<int64_t, Bounded>& memory = folds_[node];
   if (const auto found = memory.find(flat); found != memory.end()) return found->second;
 

@@ -11,13 +11,16 @@ namespace ugtune {
 using syntax::Tree;
 
 bool IsReserved(std::string_view name) {
-  constexpr std::array kKeywords = {"size", "kernel", "axis", "in", "pad", "inf", "nan", "true", "false"};
-  return Contains(kKeywords, name) || DTypeNamed(name) || FunctionNamed(name) || ReductionNamed(name);
+  constexpr std::array kKeywords = {"size", "kernel", "axis", "in",   "pad",
+                                    "inf",  "nan",    "true", "false"};
+  return Contains(kKeywords, name) || DTypeNamed(name) || FunctionNamed(name) ||
+         ReductionNamed(name);
 }
 
 void Scope::Declare(const Token& name, Symbol symbol) {
   if (IsReserved(name.text)) name.Refuse("`{}` is a reserved word", name.text);
-  if (!symbols_.emplace(name.text, symbol).second) name.Refuse("`{}` is already defined", name.text);
+  if (!symbols_.emplace(name.text, symbol).second)
+    name.Refuse("`{}` is already defined", name.text);
 }
 
 const Scope::Symbol* Scope::Find(std::string_view name) const {
@@ -59,8 +62,10 @@ int64_t Scope::EvaluateSize(const Tree& tree) const {
 
 int64_t Scope::EvaluateExtent(const Tree& tree) const {
   const int64_t extent = EvaluateSize(tree);
-  if (extent < 0) tree.token.Refuse("an extent or dimension cannot be negative, and this is {}", extent);
-  if (extent > kMostElements) tree.token.Refuse("{} is over the limit of {}", extent, kMostElements);
+  if (extent < 0)
+    tree.token.Refuse("an extent or dimension cannot be negative, and this is {}", extent);
+  if (extent > kMostElements)
+    tree.token.Refuse("{} is over the limit of {}", extent, kMostElements);
   return extent;
 }
 
@@ -68,7 +73,8 @@ double Scope::EvaluateBound(const Tree& tree) const {
   if (tree.token.kind == Token::Kind::kReal) {
     return std::strtod(std::string(tree.token.text).c_str(), nullptr);
   }
-  if (tree.kind == Tree::Kind::kUnary && tree.token.text == "-") return -EvaluateBound(tree.children[0]);
+  if (tree.kind == Tree::Kind::kUnary && tree.token.text == "-")
+    return -EvaluateBound(tree.children[0]);
   return static_cast<double>(EvaluateSize(tree));
 }
 

@@ -47,7 +47,8 @@ class Parser {
     std::vector<Item> items;
     while (!tokens_.Accept(close)) {
       items.push_back((this->*item)());
-      if (!tokens_.At(close) && !tokens_.Accept(",")) tokens_.Expected(fmt::format("`,` or `{}`", close));
+      if (!tokens_.At(close) && !tokens_.Accept(","))
+        tokens_.Expected(fmt::format("`,` or `{}`", close));
     }
     return items;
   }
@@ -97,7 +98,8 @@ class Parser {
   static Tree Make(Tree::Kind kind, const Token& token, std::vector<Tree> children) {
     Tree tree = {kind, token, std::move(children)};
     for (const Tree& child : tree.children) tree.depth = std::max(tree.depth, child.depth + 1);
-    if (tree.depth > kMostDepth) token.Refuse("the expression is over {} operators deep", kMostDepth);
+    if (tree.depth > kMostDepth)
+      token.Refuse("the expression is over {} operators deep", kMostDepth);
     return tree;
   }
 
@@ -111,7 +113,8 @@ class Parser {
 
   Tree ParseInfix(int loosest) {
     Tree left = ParseUnary();
-    for (int precedence = InfixPrecedence(); precedence >= loosest; precedence = InfixPrecedence()) {
+    for (int precedence = InfixPrecedence(); precedence >= loosest;
+         precedence = InfixPrecedence()) {
       const Token symbol = tokens_.Next();
       std::vector<Tree> operands;
       operands.push_back(std::move(left));
@@ -122,7 +125,8 @@ class Parser {
   }
 
   Tree ParseUnary() {
-    if (++nesting_ > kMostNesting) tokens_.Peek().Refuse("nested over {} levels deep", kMostNesting);
+    if (++nesting_ > kMostNesting)
+      tokens_.Peek().Refuse("nested over {} levels deep", kMostNesting);
     Tree tree;
     if (tokens_.At("-") || tokens_.At("!")) {
       const Token symbol = tokens_.Next();

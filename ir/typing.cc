@@ -86,9 +86,10 @@ Expr ExpressionTyper::Index(const Tree& tree) {
 void ExpressionTyper::ProveInRange(const Tree& tree, Expr index, int64_t extent, int position,
                                    std::string_view name) const {
   if (Product(kernel_.Extents(bound_)) == 0 || index->range.Within({0, extent - 1})) return;
-  tree.token.Refuse("index {} of `{}` spans {}..{}, which is not provably inside its dimension of {}{}",
-                    position + 1, name, index->range.min, index->range.max, extent,
-                    "; a read can be clamped with min and max, or wrapped in pad(..., fill)");
+  tree.token.Refuse(
+      "index {} of `{}` spans {}..{}, which is not provably inside its dimension of {}{}",
+      position + 1, name, index->range.min, index->range.max, extent,
+      "; a read can be clamped with min and max, or wrapped in pad(..., fill)");
 }
 
 Expr ExpressionTyper::Widened(Expr value) const {
@@ -99,7 +100,8 @@ Expr ExpressionTyper::Widened(Expr value) const {
 Expr ExpressionTyper::Typed(const Tree& tree, DType context) {
   const Token& token = tree.token;
   switch (tree.kind) {
-    case Tree::Kind::kLeaf: return IsNumber(token) ? Literal(token, false, context) : Named(token, context);
+    case Tree::Kind::kLeaf:
+      return IsNumber(token) ? Literal(token, false, context) : Named(token, context);
     case Tree::Kind::kUnary:
       if (token.text == "!") return Operation(Op::kNot, tree, context);
       // As one literal, so that -128 fits an i8.
@@ -121,7 +123,8 @@ Expr ExpressionTyper::Literal(const Token& token, bool negated, DType type) {
   const double real = std::strtod(text.c_str(), nullptr);
   if (IsFloat(type)) {
     const double rounded = RoundTo(real, type);
-    if (std::isinf(rounded) && text != "inf") token.Refuse("{} does not fit in {}", text, Name(type));
+    if (std::isinf(rounded) && text != "inf")
+      token.Refuse("{} does not fit in {}", text, Name(type));
     return kernel_.pool->Intern({.type = type, .real = rounded});
   }
   int64_t value = size != nullptr ? size->value : 0;
@@ -151,7 +154,8 @@ Expr ExpressionTyper::Named(const Token& name, DType context) {
   if (symbol.kind != SymbolKind::kParam || !kernel_.params[id].scalar) {
     name.Refuse("`{0}` needs its indices, as in `{0}[...]`", name.text);
   }
-  return Widened(kernel_.pool->Intern({.op = Op::kScalar, .type = kernel_.params[id].type, .id = id}));
+  return Widened(
+      kernel_.pool->Intern({.op = Op::kScalar, .type = kernel_.params[id].type, .id = id}));
 }
 
 Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
@@ -187,8 +191,8 @@ Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
     node.args.push_back(Value(*fill, node.type));
     in_index_ = outer;
     if (node.args.back()->type != node.type) {
-      fill->token.Refuse("the fill is {}, but `{}` holds {}", Name(node.args.back()->type), name.text,
-                         Name(node.type));
+      fill->token.Refuse("the fill is {}, but `{}` holds {}", Name(node.args.back()->type),
+                         name.text, Name(node.type));
     }
   }
   return kernel_.pool->Intern(std::move(node), definition);
@@ -235,7 +239,8 @@ Expr ExpressionTyper::Reduce(const Tree& tree, DType context) {
   node.args[0] = Typed(tree.children[0], context);
   node.type = node.args[0]->type;
   bound_ = outer;
-  if (!Accepts(op, node.type)) tree.token.Refuse("`{}` does not take bool; cast it first", tree.token.text);
+  if (!Accepts(op, node.type))
+    tree.token.Refuse("`{}` does not take bool; cast it first", tree.token.text);
   return kernel_.pool->Intern(std::move(node));
 }
 
@@ -247,23 +252,26 @@ Expr ExpressionTyper::Operation(Op op, const Tree& tree, DType context) {
   if (op == Op::kSelect) {
     args[0] = Value(operands[0], std::nullopt);
     if (args[0]->type != DType::kBool) {
-      operands[0].token.Refuse("the condition of `select` must be bool, not {}", Name(args[0]->type));
+      operands[0].token.Refuse("the condition of `select` must be bool, not {}",
+                               Name(args[0]->type));
     }
   }
   // The operand that says more about its type goes first, and is the other's context.
   const size_t lead = Classify(operands[last]) > Classify(operands[first]) ? last : first;
   const size_t other = first + last - lead;
-  args[lead] = IsComparison(op) ? Value(operands[lead], std::nullopt) : Typed(operands[lead], context);
+  args[lead] =
+      IsComparison(op) ? Value(operands[lead], std::nullopt) : Typed(operands[lead], context);
   if (other != lead) args[other] = Typed(operands[other], args[lead]->type);
 
   const DType type = args[first]->type;
   if (type != args[last]->type) {
-    tree.token.Refuse("`{}` has operands of two types, {} and {}; cast one of them", tree.token.text,
-                      Name(type), Name(args[last]->type));
+    tree.token.Refuse("`{}` has operands of two types, {} and {}; cast one of them",
+                      tree.token.text, Name(type), Name(args[last]->type));
   }
   if (!Accepts(op, type)) tree.token.Refuse("`{}` does not take {}", tree.token.text, Name(type));
   if (IsFlipped(tree.token)) std::swap(args[0], args[1]);
-  return kernel_.pool->Intern({.op = op, .type = IsComparison(op) ? DType::kBool : type, .args = args});
+  return kernel_.pool->Intern(
+      {.op = op, .type = IsComparison(op) ? DType::kBool : type, .args = args});
 }
 
 }  // namespace ugtune

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/connection.h"
+
+// The commands of ug-tune. Each gives its exit status, or throws an Error.
+namespace ugtune {
+
+// Every flag, whichever commands take it.
+struct Flags {
+  std::string server;
+  std::vector<std::string> files;
+  std::vector<std::string> kernels;
+  std::vector<std::string> sizes;  // As NAME=N.
+  std::string device = "auto";
+  std::string target;
+  bool tf32 = false;
+  uint32_t threads = 0;
+  uint32_t alignment = 0;
+  std::string schedule = "best";
+  bool json = false;
+
+  std::string budget;
+  std::string total_budget;
+  uint32_t trials = 0;
+  uint64_t seed = 0;
+  bool force = false;
+  uint32_t schedules = 5;
+  std::string view;
+  std::string after_pass;
+  std::string in;
+  std::string out;
+  std::string match;
+};
+
+int TuneCommand(const Flags& flags);
+int RunCommand(const Flags& flags);
+int CheckCommand(const Flags& flags);
+int ShowCommand(const Flags& flags);
+int ExportCommand(const Flags& flags);
+int CacheListCommand(const Flags& flags);
+int CacheShowCommand(const Flags& flags);
+int DevicesCommand(const Flags& flags);
+int StopCommand(const Flags& flags);
+
+}  // namespace ugtune

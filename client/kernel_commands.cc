@@ -1,0 +1,137 @@
+// The commands that send kernels to the daemon.
+#include <google/protobuf/util/time_util.h>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "client/report.h"
+#include "client/requests.h"
+
+namespace ugtune {
+
+int TuneCommand(const Flags& flags) {
+  const bool shares = !flags.total_budget.empty();
+  const double total_s = shares ? ParseSeconds(flags.total_budget, "--total-budget") : 0;
+  const double each_s =
+      !flags.budget.empty() ? ParseSeconds(flags.budget, "--budget") : (shares ? total_s : 20);
+  Connection daemon(flags.server);
+  const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
+  const Stopwatch clock;
+  for (int i = 0; i < Count(kernels); ++i) {
+    const double share_s = std::max(total_s - clock.Seconds(), 0.0) / (Count(kernels) - i);
+    v1::TuneRequest request;
+    *request.mutable_kernel() = kernels[i].kernel;
+    request.set_device(flags.device);
+    *request.mutable_options() = OptionsFrom(flags);
+    *request.mutable_budget() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
+        static_cast<int64_t>(1e3 * (shares ? std::min(each_s, share_s) : each_s)));
+    request.set_max_trials(flags.trials);
+    request.set_seed(flags.seed);
+    request.set_force(flags.force);
+    request.set_omit_artifact(true);
+    const v1::Result result = [&] {
+      ProgressLine line(kernels[i].signature.name());
+      return daemon.Tune(request, [&](const v1::Progress& progress) { line.Update(progress); });
+    }();
+    if (flags.json) {
+      PrintJson(ResultJson(result));
+    } else {
+      fmt::print("{}{}", i > 0 ? "\n" : "", ResultText(result));
+      std::fflush(stdout);
+    }
+  }
+  return 0;
+}
+
+int CheckCommand(const Flags& flags) {
+  Connection daemon(flags.server);
+  bool all_right = true;
+  for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
+    v1::CheckRequest request;
+    *request.mutable_kernel() = chosen.kernel;
+    request.set_device(flags.device);
+    request.set_target(flags.target);
+    *request.mutable_options() = OptionsFrom(flags);
+    *request.mutable_schedule() = ScheduleFrom(flags);
+    request.set_random_schedules(flags.schedules);
+    request.set_seed(flags.seed);
+    const std::string& name = chosen.signature.name();
+    std::string device;
+    int checked = 0;
+    Json failures = Json::array();
+    daemon.Check(request, [&](const v1::CheckResponse& response) {
+      device = response.device();
+      ++checked;
+      if (response.outcome() == v1::OUTCOME_OK) return;
+      const std::string outcome = LowerName(v1::Outcome_Name(response.outcome()), "OUTCOME_");
+      failures.push_back({{"label", response.label()},
+                          {"outcome", outcome},
+                          {"detail", response.detail()},
+                          {"schedule", response.schedule()}});
+      if (!flags.json)
+        fmt::print("{}, schedule {}: {}: {}\n{}", name, response.label(), outcome,
+                   response.detail(), Indented(response.schedule(), 4));
+    });
+    all_right &= failures.empty();
+    if (flags.json) {
+      PrintJson({{"name", name}, {"device", device}, {"checked", checked}, {"failures", failures}});
+    } else {
+      fmt::print("{} on {}: {} of {} schedules match the reference\n", name, device,
+                 checked - Count(failures), checked);
+      std::fflush(stdout);
+    }
+  }
+  return all_right ? 0 : 1;
+}
+
+int ShowCommand(const Flags& flags) {
+  v1::View view = v1::VIEW_UNSPECIFIED;
+  for (int number = v1::View_MIN + 1; number <= v1::View_MAX; ++number) {
+    if (LowerName(v1::View_Name(number), "VIEW_") == flags.view)
+      view = static_cast<v1::View>(number);
+  }
+  if (view == v1::VIEW_UNSPECIFIED)
+    Refuse("--as {}: this release shows kernel, estimate, schedule, loops, c, cuda or ptx",
+           flags.view);
+  Connection daemon(flags.server);
+  const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
+  for (const ChosenKernel& chosen : kernels) {
+    v1::ShowRequest request;
+    *request.mutable_build() = BuildFrom(flags, chosen);
+    request.set_view(view);
+    request.set_after_pass(flags.after_pass);
+    const v1::ShowResponse response = daemon.Show(request);
+    if (flags.json) {
+      Json object = {{"name", chosen.signature.name()}};
+      if (response.figures().empty()) object["text"] = response.text();
+      for (const auto& [name, value] :
+           std::map(response.figures().begin(), response.figures().end())) {
+        object[name] = name.ends_with("_us") ? Json(value) : Json(std::llround(value));
+      }
+      PrintJson(object);
+      continue;
+    }
+    if (kernels.size() > 1)
+      fmt::print("{} {}\n", view >= v1::VIEW_C ? "//" : "#", chosen.signature.name());
+    fmt::print("{}", response.text());
+  }
+  return 0;
+}
+
+int ExportCommand(const Flags& flags) {
+  Connection daemon(flags.server);
+  for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
+    v1::ExportRequest request;
+    *request.mutable_build() = BuildFrom(flags, chosen);
+    const v1::ExportResponse response = daemon.Export(request);
+    CreateFolder(flags.out);
+    for (const v1::ExportResponse::File& file : response.files()) {
+      const std::filesystem::path path = flags.out / std::filesystem::path(file.name()).filename();
+      WriteFile(path, file.text());
+      fmt::print("{}\n", path.string());
+    }
+  }
+  return 0;
+}
+
+}  // namespace ugtune

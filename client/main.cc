@@ -1,0 +1,149 @@
+// ug-tune: the command line.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "base/error.h"
+#include "client/commands.h"
+
+namespace ugtune {
+namespace {
+
+constexpr int kExitFailed = 1;
+constexpr int kExitBadInput = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", UG_TUNE_VERSION);
+    app_.add_option("--server", flags_.server,
+                    "A daemon's socket or gRPC address; by default a local one is started")
+        ->envname("UG_TUNE_SERVER");
+    app_.require_subcommand(1);
+    app_.fallthrough();
+    app_.footer("Example:\n  ug-tune tune examples/softmax.ug --budget 5s");
+
+    CLI::App& tune = KernelCommand(
+        "tune", "Find the fastest checked schedule, or answer from the cache", TuneCommand);
+    tune.add_option("--budget", flags_.budget,
+                    "Search time for each kernel, such as 500ms, 20s (the default) or 5m");
+    tune.add_option("--total-budget", flags_.total_budget,
+                    "Search time that all the kernels share");
+    tune.add_option("--trials", flags_.trials, "The most candidates to measure for each kernel")
+        ->check(CLI::PositiveNumber);
+    tune.add_option("--seed", flags_.seed, "For the search and the test inputs");
+    tune.add_flag("--force", flags_.force, "Search on from the stored trials, even after a hit");
+    AddJson(tune);
+
+    CLI::App& run = KernelCommand("run", "Run a kernel on .npy files", RunCommand, 1);
+    run.add_option("--in", flags_.in, "The folder with NAME.npy for each input")->required();
+    run.add_option("--out", flags_.out, "The folder for the outputs")->required();
+    AddSchedule(run);
+
+    CLI::App& check = KernelCommand(
+        "check", "Run the default and random schedules against the reference", CheckCommand);
+    check.add_option("--schedules", flags_.schedules, "How many random schedules")
+        ->check(CLI::NonNegativeNumber)
+        ->capture_default_str();
+    check.add_option("--seed", flags_.seed, "For the schedules and the inputs");
+    check.add_option("--schedule", flags_.schedule,
+                     "random:SEED or a file, to check in place of the default");
+    AddTarget(check);
+    AddJson(check);
+
+    CLI::App& show =
+        KernelCommand("show", "Print one step of the way from kernel to code", ShowCommand);
+    show.add_option("--as", flags_.view, "kernel, estimate, schedule, loops, c, cuda or ptx")
+        ->required();
+    show.add_option("--after", flags_.after_pass,
+                    "For loops: build, edges, unroll, vectorize, legalize or number");
+    AddSchedule(show);
+    AddTarget(show);
+    AddJson(show);
+
+    CLI::App& exporter =
+        KernelCommand("export", "Write a header and a source file that build alone", ExportCommand);
+    exporter.add_option("--out", flags_.out, "The folder for the files")->required();
+    AddSchedule(exporter);
+    AddTarget(exporter);
+
+    CLI::App& cache = *app_.add_subcommand("cache", "Look into the cache")->require_subcommand(1);
+    AddJson(Command(cache, "list", "List the entries", CacheListCommand))
+        .add_option("match", flags_.match, "A name, or the start of a key");
+    AddJson(Command(cache, "show", "Show entries in full", CacheShowCommand))
+        .add_option("match", flags_.match, "A name, or the start of a key")
+        ->required();
+    AddJson(Command(app_, "devices", "List the devices", DevicesCommand));
+    Command(app_, "stop", "End the daemon", StopCommand);
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kExitBadInput;
+    }
+    return chosen_(flags_);
+  }
+
+ private:
+  using Handler = int (*)(const Flags&);
+
+  CLI::App& Command(CLI::App& parent, const std::string& name, const std::string& help,
+                    Handler handler) {
+    return *parent.add_subcommand(name, help)->callback([this, handler] { chosen_ = handler; });
+  }
+
+  CLI::App& KernelCommand(const std::string& name, const std::string& help, Handler handler,
+                          int most_files = -1) {
+    CLI::App& command = Command(app_, name, help, handler);
+    command.add_option("file", flags_.files, ".ug, or a protobuf Kernel as .pb or .pb.json")
+        ->required()
+        ->expected(1, most_files);
+    command.add_option("-k,--kernel", flags_.kernels, "Only the kernel of this name")
+        ->allow_extra_args(false);
+    command.add_option("-D", flags_.sizes, "Set a size, as in -D N=1024")->allow_extra_args(false);
+    command
+        .add_option("--device", flags_.device,
+                    "auto, cpu, cuda[:N] or, for run and check, emu[:sm_NN]")
+        ->capture_default_str();
+    command.add_flag("--tf32", flags_.tf32, "Allow f32 products to drop to tf32");
+    command.add_option("--threads", flags_.threads, "The most CPU threads to use")
+        ->check(CLI::PositiveNumber);
+    command
+        .add_option("--align", flags_.alignment,
+                    "The bytes that pointers are promised to be aligned to")
+        ->check(CLI::PositiveNumber);
+    return command;
+  }
+
+  void AddSchedule(CLI::App& command) {
+    command.add_option("--schedule", flags_.schedule, "best, default, random:SEED or a file")
+        ->capture_default_str();
+  }
+  void AddTarget(CLI::App& command) {
+    command.add_option("--target", flags_.target,
+                       "sm_NN, avx2, avx512 or portable, whatever the device's own is");
+  }
+  CLI::App& AddJson(CLI::App& command) {
+    command.add_flag("--json", flags_.json, "Print one JSON object a line");
+    return command;
+  }
+
+  CLI::App app_{"Finds the fastest checked schedule for a compute kernel, and remembers it.",
+                "ug-tune"};
+  Flags flags_;
+  Handler chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace ugtune
+
+int main(int argc, char** argv) try {
+  return ugtune::CommandLine().Run(argc, argv);
+} catch (const std::exception& failure) {
+  std::fprintf(stderr, "ug-tune: %s\n", failure.what());
+  const auto* error = dynamic_cast<const ugtune::Error*>(&failure);
+  return error != nullptr && error->code() == ugtune::ErrorCode::kInvalidInput
+             ? ugtune::kExitBadInput
+             : ugtune::kExitFailed;
+}

@@ -1,0 +1,132 @@
+#include "client/report.h"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <map>
+#include <sstream>
+
+namespace ugtune {
+namespace {
+
+std::string Rounded(double value) {
+  return fmt::format("{:.{}f}", value, value >= 99.5 ? 0 : (value >= 9.95 ? 1 : 2));
+}
+
+std::string SearchText(const v1::Result& result) {
+  const v1::TrialCounts& counts = result.trials();
+  std::vector<std::string> reasons;
+  for (const auto& [reason, count] :
+       std::map(counts.pruned_by().begin(), counts.pruned_by().end())) {
+    reasons.push_back(fmt::format("{} {}", count, reason));
+  }
+  std::string text =
+      fmt::format("{} candidates in {:.1f} s: {} timed, {} pruned", counts.generated(),
+                  result.search_s(), counts.measured(), counts.pruned());
+  if (!reasons.empty()) text += fmt::format(" ({})", fmt::join(reasons, ", "));
+  if (counts.wrong() + counts.failed() > 0) {
+    text += fmt::format("; {} wrong and {} failed were rejected (see the daemon's log)",
+                        counts.wrong(), counts.failed());
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string FormatTime(double microseconds) {
+  if (microseconds >= 1e6) return Rounded(microseconds / 1e6) + " s";
+  if (microseconds >= 1e3) return Rounded(microseconds / 1e3) + " ms";
+  return microseconds >= 1 ? Rounded(microseconds) + " us" : Rounded(microseconds * 1e3) + " ns";
+}
+
+std::string Indented(const std::string& lines, int spaces) {
+  std::istringstream stream(lines);
+  std::string text;
+  for (std::string line; std::getline(stream, line);)
+    text += fmt::format("{:{}}{}\n", "", spaces, line);
+  return text;
+}
+
+std::string LowerName(const std::string& value, std::string_view prefix) {
+  std::string name = value.substr(std::min(prefix.size(), value.size()));
+  for (char& c : name) c = static_cast<char>(std::tolower(c));
+  return name;
+}
+
+std::string ResultText(const v1::Result& result) {
+  const v1::Timing& timing = result.timing();
+  const double time_us = std::max(timing.median_us(), 1e-6);
+  std::string text = fmt::format("{} on {}\n{}", result.signature().name(), result.device(),
+                                 Indented(result.schedule(), 4));
+  text += fmt::format("  time    {} ± {} ({} samples, {})\n", FormatTime(time_us),
+                      FormatTime(timing.spread_us()), timing.samples(), timing.timer());
+  text += fmt::format("  speed   {} GFLOP/s, {} GB/s: {:.0f}% of the device's ceiling\n",
+                      Rounded(static_cast<double>(result.flops()) / time_us / 1e3),
+                      Rounded(static_cast<double>(result.bytes()) / time_us / 1e3),
+                      100 * result.floor_us() / time_us);
+  if (const double default_us = result.default_timing().median_us(); default_us > 0) {
+    text += fmt::format("  gain    {:.2f}x over the default schedule ({})\n", default_us / time_us,
+                        FormatTime(default_us));
+  }
+  return text + fmt::format("  search  {}\n",
+                            result.cached() ? "none: answered from the cache" : SearchText(result));
+}
+
+Json ResultJson(const v1::Result& result) {
+  const v1::TrialCounts& counts = result.trials();
+  return {{"name", result.signature().name()},
+          {"key", result.key()},
+          {"device", result.device()},
+          {"cached", result.cached()},
+          {"schedule", result.schedule()},
+          {"time_us", result.timing().median_us()},
+          {"spread_us", result.timing().spread_us()},
+          {"samples", result.timing().samples()},
+          {"timer", result.timing().timer()},
+          {"default_time_us", result.default_timing().median_us()},
+          {"floor_us", result.floor_us()},
+          {"flops", result.flops()},
+          {"bytes", result.bytes()},
+          {"search_s", result.search_s()},
+          {"trials",
+           {{"generated", counts.generated()},
+            {"pruned", counts.pruned()},
+            {"compiled", counts.compiled()},
+            {"measured", counts.measured()},
+            {"wrong", counts.wrong()},
+            {"failed", counts.failed()}}},
+          {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};
+}
+
+void PrintJson(const Json& object) {
+  fmt::print("{}\n", object.dump(-1, ' ', false, Json::error_handler_t::replace));
+  std::fflush(stdout);
+}
+
+ProgressLine::ProgressLine(std::string name)
+    : name_(std::move(name)), live_(isatty(STDERR_FILENO) != 0) {}
+
+ProgressLine::~ProgressLine() {
+  if (live_ && started_) std::fputs("\r\x1b[K", stderr);
+}
+
+void ProgressLine::Update(const v1::Progress& progress) {
+  if (!std::exchange(started_, true) && !live_)
+    fmt::print(stderr, "tuning {} on {}\n", name_, progress.device());
+  if (!live_) return;
+  std::string line = fmt::format("{}: {} {:.1f} s", name_, progress.phase(), progress.elapsed_s());
+  if (progress.best_us() > 0) {
+    line += fmt::format(", best {} ({:.2f}x), {} timed, {} pruned", FormatTime(progress.best_us()),
+                        progress.default_us() / progress.best_us(), progress.trials().measured(),
+                        progress.trials().pruned());
+  }
+  // A line that wraps could not be taken back.
+  winsize window{};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0)
+    line = line.substr(0, window.ws_col - 1);
+  fmt::print(stderr, "\r{}\x1b[K", line);
+}
+
+}  // namespace ugtune

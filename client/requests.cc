@@ -1,0 +1,184 @@
+#include "client/requests.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+template <typename Integer>
+std::optional<Integer> ParseInteger(std::string_view text) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
+
+// The API's strings must be UTF-8, and gRPC would not say where one is not.
+std::string ReadText(const std::string& path) {
+  std::string text = ReadFile(path);
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    try {
+      nlohmann::json(line).dump();
+    } catch (const nlohmann::json::type_error&) {
+      Refuse("{}:{}: this line is not UTF-8; save the file in that encoding", path, number);
+    }
+  }
+  return text;
+}
+
+v1::Kernel ReadKernelFile(const std::string& path) {
+  v1::Kernel kernel;
+  if (path.ends_with(".pb.json")) {
+    const auto status = google::protobuf::util::JsonStringToMessage(
+        std::string(WithoutBom(ReadText(path))), &kernel);
+    if (!status.ok())
+      Refuse("{}: this is not a ugtune.v1.Kernel in JSON: {}", path, std::string(status.message()));
+  } else if (path.ends_with(".pb")) {
+    if (!kernel.ParseFromString(ReadFile(path)))
+      Refuse("{}: this is not a serialized ugtune.v1.Kernel", path);
+  } else if (path.ends_with(".json")) {
+    Refuse(
+        "{}: this release does not read ug's SSA; a protobuf Kernel in JSON must end in .pb.json",
+        path);
+  } else {
+    kernel.mutable_notation()->set_text(ReadText(path));
+    kernel.mutable_notation()->set_file_name(path);
+  }
+  return kernel;
+}
+
+std::map<std::string, int64_t> ParseSizes(const std::vector<std::string>& definitions) {
+  std::map<std::string, int64_t> sizes;
+  for (const std::string& text : definitions) {
+    const size_t equals = text.find('=');
+    const auto value =
+        equals == std::string::npos ? std::nullopt : ParseInteger<int64_t>(text.substr(equals + 1));
+    if (!value) Refuse("-D {}: expected a size's name and an integer, as in -D N=1024", text);
+    sizes[text.substr(0, equals)] = *value;
+  }
+  return sizes;
+}
+
+v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v1::Kernel& kernel,
+                            bool outline) {
+  v1::ParseRequest request;
+  *request.mutable_kernel() = kernel;
+  request.set_outline(outline);
+  try {
+    return daemon.Parse(request);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidInput ||
+        std::string_view(error.what()).starts_with(path))
+      throw;
+    Refuse("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace
+
+std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) {
+  const std::map<std::string, int64_t> sizes = ParseSizes(flags.sizes);
+  std::set<std::string> size_names;
+  std::vector<std::string> kernel_names;
+  std::vector<std::pair<std::string, v1::Kernel>> wanted;
+  for (const std::string& path : flags.files) {
+    v1::Kernel kernel = ReadKernelFile(path);
+    const v1::ParseResponse outline = ParseFile(daemon, path, kernel, true);
+    for (const std::string& name : outline.sizes()) {
+      size_names.insert(name);
+      if (sizes.contains(name))
+        (*kernel.mutable_notation()->mutable_sizes())[name] = sizes.at(name);
+    }
+    const std::string preset = kernel.notation().kernel_name();
+    for (const v1::Signature& entry : outline.kernels()) {
+      kernel_names.push_back(entry.name());
+      if (flags.kernels.empty() ? !preset.empty() && preset != entry.name()
+                                : !Contains(flags.kernels, entry.name()))
+        continue;
+      if (kernel.has_notation()) kernel.mutable_notation()->set_kernel_name(entry.name());
+      wanted.emplace_back(path, kernel);
+    }
+  }
+  const std::string files = fmt::format("{}", fmt::join(flags.files, ", "));
+  for (const auto& [name, value] : sizes) {
+    if (!size_names.contains(name))
+      Refuse("-D {}: there is no such size in {}; the sizes are: {}", name, files,
+             fmt::join(size_names, " "));
+  }
+  for (const std::string& name : flags.kernels) {
+    if (!Contains(kernel_names, name))
+      Refuse("-k {}: there is no such kernel in {}; the kernels are: {}", name, files,
+             fmt::join(kernel_names, " "));
+  }
+  if (wanted.empty()) Refuse("{}: `kernel_name` names none of its kernels", files);
+  std::vector<ChosenKernel> chosen;
+  chosen.reserve(wanted.size());
+  for (const auto& [path, kernel] : wanted)
+    chosen.push_back({kernel, ParseFile(daemon, path, kernel, false).kernels(0)});
+  return chosen;
+}
+
+v1::Options OptionsFrom(const Flags& flags) {
+  v1::Options options;
+  options.set_tf32(flags.tf32);
+  options.set_threads(flags.threads);
+  options.set_alignment(flags.alignment);
+  return options;
+}
+
+v1::ScheduleChoice ScheduleFrom(const Flags& flags) {
+  constexpr std::string_view kRandom = "random:";
+  v1::ScheduleChoice choice;
+  if (flags.schedule == "default") {
+    choice.set_use_default(true);
+  } else if (flags.schedule.starts_with(kRandom)) {
+    const auto seed = ParseInteger<uint64_t>(flags.schedule.substr(kRandom.size()));
+    if (!seed) Refuse("--schedule {}: expected a seed, as in random:7", flags.schedule);
+    choice.set_random_seed(*seed);
+  } else if (flags.schedule != "best") {
+    choice.set_text(ReadText(flags.schedule));
+    choice.set_file_name(flags.schedule);
+  }
+  return choice;
+}
+
+v1::Build BuildFrom(const Flags& flags, const ChosenKernel& chosen) {
+  v1::Build build;
+  *build.mutable_kernel() = chosen.kernel;
+  build.set_device(flags.device);
+  build.set_target(flags.target);
+  *build.mutable_options() = OptionsFrom(flags);
+  *build.mutable_schedule() = ScheduleFrom(flags);
+  return build;
+}
+
+double ParseSeconds(const std::string& text, const std::string& flag) {
+  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
+                                                    {"m", 60}, {"min", 60},  {"h", 3600}};
+  double count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || !units.contains(end) || !(count >= 0 && count < 1e8)) {
+    Refuse("{} {}: expected a time such as 500ms, 20s or 5m", flag, text);
+  }
+  return count * units.at(end);
+}
+
+void CreateFolder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) Refuse("cannot create the folder {}: {}", path, error.message());
+}
+
+}  // namespace ugtune

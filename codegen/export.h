@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "codegen/plan.h"
+
+namespace ugtune {
+
+struct ExportedCode {
+  std::string header;  // For NAME.h.
+  std::string source;  // For NAME.c, or NAME.cu.
+};
+
+// One function, named after the kernel, that needs nothing of ours. `schedule` goes in a comment.
+ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::string& schedule);
+
+}  // namespace ugtune

@@ -1,0 +1,107 @@
+#include "codegen/lower.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "base/error.h"
+#include "codegen/dialect.h"
+#include "codegen/passes.h"
+
+namespace ugtune {
+namespace {
+
+using Pass = Block (*)(const Routine&, const Target&);
+
+constexpr std::array<std::pair<std::string_view, Pass>, 6> kPasses = {{
+    {"build", nullptr},
+    {"edges", SplitEdges},
+    {"unroll", Unroll},
+    {"vectorize", Vectorize},
+    {"legalize", Legalize},
+    {"number", NumberValues},
+}};
+
+Lowered Lower(const Plan& plan, std::string_view last_pass) {
+  Lowered lowered = BuildLoops(plan);
+  std::vector<std::string_view> names;
+  for (const auto& [name, pass] : kPasses) {
+    for (Routine& routine : lowered.routines) {
+      if (pass != nullptr) routine.body = pass(routine, plan.target);
+    }
+    if (name == last_pass) return lowered;
+    names.push_back(name);
+  }
+  Refuse("there is no pass `{}`; they are {}", last_pass, fmt::join(names, ", "));
+}
+
+void SetLength(v1::Dim3& dim, int64_t x) {
+  dim.set_x(x);
+  dim.set_y(1);
+  dim.set_z(1);
+}
+
+void AddSlice(v1::Launch& launch, int64_t offset, int64_t bytes) {
+  v1::Argument::Slice& slice = *launch.add_arguments()->mutable_workspace();
+  slice.set_offset(offset);
+  slice.set_bytes(bytes);
+}
+
+}  // namespace
+
+v1::Artifact GenerateCode(const Plan& plan, bool exported) {
+  const bool gpu = plan.target.gpu;
+  const Lowered lowered = Lower(plan, kPasses.back().first);
+  const std::unique_ptr<Dialect> dialect = gpu ? MakeCudaDialect() : MakeCDialect();
+  v1::Artifact artifact;
+  artifact.set_backend(gpu ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
+  artifact.set_target(plan.target.name);
+  artifact.set_alignment(plan.target.alignment);
+  std::string functions;
+  int64_t scratch_bytes = 0;
+  for (const Routine& routine : lowered.routines) {
+    const SpelledRoutine spelled =
+        SpellRoutine(routine, fmt::format("ug_launch_{}", artifact.launches_size()), *dialect);
+    functions += "\n" + dialect->Function(spelled, exported);
+    v1::Launch& launch = *artifact.add_launches();
+    launch.set_entry(spelled.entry);
+    for (const auto& [buffer, id, written] : spelled.arguments) {
+      if (buffer->space == Space::kParam) launch.add_arguments()->set_buffer(id);
+      if (buffer->space == Space::kScalar) launch.add_arguments()->set_scalar(id);
+      if (buffer->space == Space::kWorkspace)
+        AddSlice(launch, buffer->offset, buffer->elements * SizeOf(buffer->type));
+    }
+    if (gpu) {
+      SetLength(*launch.mutable_grid(), routine.blocks);
+      SetLength(*launch.mutable_cluster(), 1);
+      SetLength(*launch.mutable_block(), routine.threads);
+      launch.set_shared_bytes(routine.local_bytes);
+    } else if (!spelled.locals.empty()) {
+      AddSlice(launch, lowered.workspace_bytes, routine.local_bytes * routine.threads);
+      scratch_bytes = std::max(scratch_bytes, routine.local_bytes * routine.threads);
+    }
+  }
+  artifact.set_workspace_bytes(lowered.workspace_bytes + scratch_bytes);
+  artifact.set_source(dialect->Prelude() + functions);
+  return artifact;
+}
+
+void ToCallerOrder(const Program& program, v1::Artifact& artifact) {
+  for (v1::Launch& launch : *artifact.mutable_launches()) {
+    for (v1::Argument& argument : *launch.mutable_arguments()) {
+      if (argument.has_buffer()) argument.set_buffer(program.positions.at(argument.buffer()));
+      if (argument.has_scalar()) argument.set_scalar(program.positions.at(argument.scalar()));
+    }
+  }
+}
+
+std::string ShowLoops(const Plan& plan, std::string_view after_pass) {
+  std::string text;
+  for (const Routine& routine :
+       Lower(plan, after_pass.empty() ? kPasses[0].first : after_pass).routines) {
+    text += PrintLoops(routine);
+  }
+  return text;
+}
+
+}  // namespace ugtune

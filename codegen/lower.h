@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "codegen/plan.h"
+#include "ugtune/v1/artifact.pb.h"
+
+namespace ugtune {
+
+// Part of every cache entry's stamp. Raise it when a schedule's code changes.
+constexpr int kGeneratorVersion = 1;
+
+// The source and its launches, with no binary yet. Arguments are numbered as the program's
+// parameters are. `exported` gives the entries internal linkage.
+v1::Artifact GenerateCode(const Plan& plan, bool exported = false);
+
+// Renumbers an artifact's arguments from the program's order to the caller's.
+void ToCallerOrder(const Program& program, v1::Artifact& artifact);
+
+// The loop nests as they stand after the pass of this name; by default, as first built.
+std::string ShowLoops(const Plan& plan, std::string_view after_pass = "");
+
+}  // namespace ugtune

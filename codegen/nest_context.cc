@@ -1,0 +1,169 @@
+#include "codegen/nest_context.h"
+
+#include <algorithm>
+
+namespace ugtune {
+
+int LaunchContext::NewLocal(const std::string& name, DType type, int64_t elements) {
+  const int64_t offset = routine.local_bytes;
+  routine.local_bytes += RoundUp(elements * SizeOf(type), kLocalAlignment);
+  return routine.NewBuffer({name, type, Space::kLocal, elements, offset});
+}
+
+NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
+    : launch_(launch), nest_(nest) {
+  Builder& b = builder();
+  Routine& routine = launch.routine;
+  int64_t blocks_inside = routine.blocks;
+  for (const PlacedFactor& factor : nest.factors) {
+    if (factor.role == Role::kGrid) {
+      blocks_inside /= factor.size;
+      digits_.push_back(b.Mod(b.Div(routine.block, blocks_inside), factor.size));
+    } else if (factor.IsThread()) {
+      digits_.push_back(b.Mod(b.Div(routine.thread, factor.thread_stride), factor.size));
+    } else {
+      const int axis = factor.dim.back();
+      digits_.push_back(
+          routine.NewVar(axis == kPartsAxis ? "part" : program().axes[axis].name, factor.size));
+      if (factor.role == Role::kVector && !gpu()) routine.vector_vars.push_back(digits_.back());
+    }
+  }
+  for (const PlacedFactor& factor : nest.factors) {
+    if (factor.stride > 1) continue;
+    const Expr index = Offset(factor.dim, [](const PlacedFactor&) { return true; });
+    point_.index[factor.dim] = index;
+    point_.guard[factor.dim] =
+        factor.clipped ? b.Bool(true) : b.Less(index, nest.DimOf(factor.dim).extent);
+  }
+}
+
+Expr NestContext::Number(const FactorTest& chosen) const {
+  Builder& b = builder();
+  Expr number = b.Int(0);
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (chosen(factor)) number = b.Add(b.Mul(number, factor.size), Digit(factor));
+  }
+  return number;
+}
+
+Expr NestContext::Offset(const Dim& dim, const FactorTest& chosen) const {
+  Linear offset;
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (factor.dim == dim && chosen(factor)) offset.Add(Linear::Of(Digit(factor)), factor.stride);
+  }
+  return builder().Sum(offset);
+}
+
+Expr NestContext::IsLeader(const FactorTest& chosen) const {
+  Builder& b = builder();
+  if (!gpu()) return b.Bool(true);
+  const auto used = [&](Role role) {
+    return nest_.Size([&](const PlacedFactor& f) { return f.role == role && !f.of_launch; });
+  };
+  const Expr thread = launch_.routine.thread;
+  const Expr lane = b.Mod(thread, launch_.launch.nest_lanes);
+  const Expr warp = b.Mod(b.Div(thread, launch_.plan.target.warp), launch_.launch.nest_warps);
+  const Expr first =
+      b.Equals(Number([&](const PlacedFactor& f) { return f.IsThread() && chosen(f); }), 0);
+  return b.And(b.And(b.Less(lane, used(Role::kLane)), b.Less(warp, used(Role::kWarp))), first);
+}
+
+Assign NestContext::OverTile(std::vector<Write> writes, bool with_reduced) const {
+  Assign assign = {.writes = std::move(writes), .splits_edges = nest_.nest.splits_edges};
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (!factor.InRegisters() || (factor.reduced && !with_reduced)) continue;
+    if (factor.role == Role::kVector && !gpu()) {
+      assign.lane = Digit(factor);
+    } else {
+      assign.unrolled.push_back(Digit(factor));
+    }
+  }
+  return assign;
+}
+
+Expr NestContext::AxisAt(const Point& at, int axis) const {
+  const auto& [dim, index] = *std::ranges::find_if(
+      at.index, [&](const auto& entry) { return Contains(entry.first, axis); });
+  const int position = IndexOf(dim, axis);
+  const Expr digits =
+      builder().Div(index, program().Points({dim.begin() + position + 1, dim.end()}));
+  return position == 0 ? digits : builder().Mod(digits, program().axes[axis].extent);
+}
+
+Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
+  Expr guard = builder().Bool(true);
+  for (const auto& [dim, test] : at.guard) {
+    if (std::ranges::find_first_of(dim, axes) != dim.end()) guard = builder().And(guard, test);
+  }
+  return guard;
+}
+
+Expr NestContext::DenseOffset(const std::vector<int>& axes,
+                              const std::vector<Expr>& indices) const {
+  Builder& b = builder();
+  Expr offset = b.Int(0);
+  for (size_t i = 0; i < axes.size(); ++i)
+    offset = b.Add(b.Mul(offset, program().axes[axes[i]].extent), indices[i]);
+  return offset;
+}
+
+Expr NestContext::ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const {
+  Builder& b = builder();
+  const TemporaryPlan& temporary = launch_.plan.temporaries[stage];
+  const std::vector<int>& axes = program().stages[stage].axes;
+  if (temporary.place == Place::kWorkspace) return DenseOffset(axes, indices);
+  if (temporary.place == Place::kRegisters) {
+    return Number([&](const PlacedFactor& f) {
+      return !f.of_launch && !f.IsThread() && Contains(axes, f.dim[0]);
+    });
+  }
+  Expr element = b.Int(0);
+  for (const TilePiece& piece : temporary.pieces) {
+    const Expr start =
+        Offset(piece.dim, [](const PlacedFactor& f) { return f.role == Role::kGrid; });
+    const Expr index =
+        piece.dim.size() > 1 ? at.index.at(piece.dim) : indices[IndexOf(axes, piece.dim[0])];
+    element = b.Add(b.Mul(element, piece.room), b.Sub(index, start));
+  }
+  return element;
+}
+
+int NestContext::BufferOf(int stage) const {
+  const auto [entry, fresh] = launch_.buffer_of_stage.try_emplace(stage);
+  if (!fresh) return entry->second;
+  const TemporaryPlan& temporary = launch_.plan.temporaries[stage];
+  const Stage& source = program().stages[stage];
+  if (temporary.place == Place::kWorkspace) {
+    entry->second = launch_.routine.NewBuffer(launch_.workspace.temporaries.at(stage));
+  } else if (temporary.place == Place::kTile) {
+    entry->second = launch_.NewLocal(source.name, source.value->type, ElementsOf(temporary.pieces));
+  } else {
+    const int64_t elements = ElementOf(stage, {}, point_)->range.max + 1;
+    entry->second =
+        launch_.routine.NewBuffer({source.name, source.value->type, Space::kRegister, elements});
+  }
+  return entry->second;
+}
+
+Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) const {
+  Builder& b = builder();
+  const int buffer = BufferOf(read->id);
+  const Expr element = ElementOf(read->id, values({read->args.begin(), read->args.end() - 1}), at);
+  // In padding, any value will do, so a read that stays inside its buffer needs no guard.
+  const bool safe = element->range.Within({0, launch_.routine.buffers[buffer].elements - 1});
+  const Expr mask = values(read->mask());
+  return b.Load(buffer, read->type, element, safe ? mask : b.And(mask, GuardOf(at, read->vars)));
+}
+
+Rewriter NestContext::ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const {
+  return {builder(), [this, &at, &known](Expr node, Rewriter& self) -> Expr {
+            if (const auto found = known.find(node); found != known.end()) return found->second;
+            if (node->op == Op::kVar) return AxisAt(at, node->id);
+            if (node->op == Op::kRead) return ReadTemporary(node, at, self);
+            if (node->op != Op::kLoad) return nullptr;
+            return builder().Load(node->id, node->type, self(node->args[0]),
+                                  builder().And(self(node->mask()), GuardOf(at, node->vars)));
+          }};
+}
+
+}  // namespace ugtune

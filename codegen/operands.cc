@@ -1,0 +1,59 @@
+// What a nest's expressions read, and how: the part of plan.h that needs no Schedule.
+#include <algorithm>
+
+#include "base/util.h"
+#include "codegen/plan.h"
+
+namespace ugtune {
+
+Program WithInlined(const Program& program, const std::vector<int>& stages) {
+  Program result = program;
+  if (stages.empty()) return result;
+  result.builder = std::make_shared<Builder>();
+  // The canonical form reads an inlinable temporary only at its own axes.
+  Rewriter rewriter(*result.builder, [&](Expr node, Rewriter& self) {
+    return node->op == Op::kRead && Contains(stages, node->id)
+               ? self(program.stages[node->id].value)
+               : nullptr;
+  });
+  result.Rewrite(rewriter);
+  return result;
+}
+
+std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages) {
+  const Stage& first = program.stages[stages[0]];
+  std::vector<Expr> roots;
+  for (const int id : stages) {
+    if (program.stages[id].reduced == first.reduced) Append(roots, program.stages[id].Roots());
+  }
+  const auto is_access = [](Expr node) { return node->op == Op::kLoad || node->op == Op::kRead; };
+  const auto is_operand = [&](Expr node) {
+    if (!node->reads_memory || node->vars.empty() || SizeOf(node->type) < 4) return false;
+    const bool plain = is_access(node) || (node->op == Op::kCast && is_access(node->args[0]));
+    if (!plain && node->vars.size() == first.axes.size() + first.reduced.size()) return false;
+    return std::ranges::none_of(Reachable({node}), [&](Expr part) {
+      return part->op == Op::kRead && Contains(stages, part->id);
+    });
+  };
+  std::vector<Expr> operands =
+      Reachable(roots, [&](Expr node) { return !is_operand(node) && !is_access(node); });
+  std::erase_if(operands, [&](Expr node) { return !is_operand(node); });
+  return operands;
+}
+
+bool DependsOn(Expr value, const Dim& dim) {
+  return std::ranges::any_of(dim, [&](int axis) { return value->Uses(axis); });
+}
+
+int64_t StrideAlong(const Program& program, Expr value, const Dim& dim) {
+  int64_t smallest = 0;
+  for (const Expr node : Reachable({value})) {
+    if ((node->op != Op::kLoad && node->op != Op::kRead) || !DependsOn(node, dim)) continue;
+    int64_t stride = std::abs(program.Offset(node).Stride(dim.back()).value_or(kScattered));
+    if (stride == 0) stride = kScattered;
+    smallest = smallest == 0 ? stride : std::min(smallest, stride);
+  }
+  return smallest;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "codegen/loops.h"
+#include "codegen/plan.h"
+
+// The passes of the lowering, in order. Each takes a routine and gives its new body.
+namespace ugtune {
+
+struct Lowered {
+  std::vector<Routine> routines;
+  int64_t workspace_bytes = 0;
+};
+
+// The nests as the plan describes them, with staging, barriers and combines. Every access that
+// padding could take out of range has a guard in its mask, unless its range proves it needless.
+Lowered BuildLoops(const Plan& plan);
+
+// Gives each guarded statement a clean twin for the tiles in which all of its guards hold, and
+// moves the choice out of the loops around it. Runs while a statement is still a whole tile.
+Block SplitEdges(const Routine& routine, const Target& target);
+
+// Writes out `repeat` loops and register tiles. Registers then have constant indices and no masks.
+Block Unroll(const Routine& routine, const Target& target);
+
+// On a CPU, turns the lanes of each statement into vector values. On a GPU, joins neighbouring
+// accesses into wide ones where their alignment is proven. Runs after Unroll, so that it sees the
+// neighbours.
+Block Vectorize(const Routine& routine, const Target& target);
+
+// Expands what the target has no operator for, or where C's differs from the notation's.
+Block Legalize(const Routine& routine, const Target& target);
+
+// Names each value once, in the outermost scope where it can stand. Comes last: no expression may
+// be rebuilt after it.
+Block NumberValues(const Routine& routine, const Target& target);
+
+}  // namespace ugtune

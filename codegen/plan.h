@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "codegen/schedule.h"
+#include "codegen/target.h"
+
+namespace ugtune {
+
+// `program` with the reads of these stages replaced by their values. Stage ids stay as they are.
+Program WithInlined(const Program& program, const std::vector<int>& stages);
+
+// The values of a nest that can be staged: the largest that read memory and leave out one of the
+// nest's axes, and the plain reads. With reductions, those of their terms. In order of first use.
+std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
+
+bool DependsOn(Expr value, const Dim& dim);
+
+// The smallest step, in elements, that an access under `value` takes for a step along `dim`: 0 if
+// none depends on it, and kScattered if the step is not constant.
+constexpr int64_t kScattered = int64_t{1} << 40;
+int64_t StrideAlong(const Program& program, Expr value, const Dim& dim);
+
+struct PlacedFactor : Factor {
+  int64_t stride = 1;         // Its step along its dim.
+  int64_t thread_stride = 0;  // For a warp or lane factor, its step in the thread's number.
+  bool reduced = false;
+  bool of_launch = false;
+  int level = -1;  // For a serial loop, how many enclose it.
+  // A loop that stops at the dim's extent, not at its own size.
+  bool clipped = false;
+
+  bool IsSerial() const { return role == Role::kLoop || role == Role::kRepeat; }
+  bool IsThread() const { return role == Role::kWarp || role == Role::kLane; }
+  bool InRegisters() const { return role == Role::kUnroll || role == Role::kVector; }
+  // True if it varies while a copy at this staging level stays the same.
+  bool IsInside(int copy_level) const {
+    return role != Role::kGrid && (!IsSerial() || level >= copy_level);
+  }
+};
+
+struct PlacedDim {
+  Dim axes;
+  int64_t extent = 1;
+  int64_t padded = 1;
+  bool reduced = false;
+};
+
+// Part of a dim as a dimension of a buffer: (local index / step) % size, with room for `room`.
+struct TilePiece {
+  Dim dim;
+  int64_t step = 1;
+  int64_t size = 1;
+  int64_t room = 1;
+};
+int64_t ElementsOf(const std::vector<TilePiece>& pieces);
+
+struct StagingPlan : Staging {
+  Expr value = nullptr;
+  std::vector<TilePiece> pieces;  // Outermost first.
+};
+
+struct NestPlan {
+  Nest nest;
+  std::vector<PlacedDim> dims;
+  std::vector<PlacedFactor> factors;  // The launch's, then its own.
+  std::vector<int> folds;             // The reductions among its stages.
+  std::vector<StagingPlan> staged;
+  int64_t parts = 1;  // How many partial results it writes, or combines.
+  // Accumulators live inside this many serial loops. Where a reduced loop is among them, sums so
+  // far wait in scratch memory between its steps.
+  int register_level = 0;
+  bool blocked = false;
+
+  bool WritesParts() const { return parts > 1 && !nest.combines; }
+  const PlacedDim& DimOf(const Dim& dim) const;
+  int64_t Size(const std::function<bool(const PlacedFactor&)>& counts) const;
+  // The expressions that this nest evaluates.
+  std::vector<Expr> Roots(const Program& program) const;
+};
+
+struct LaunchPlan {
+  std::vector<NestPlan> nests;
+  int64_t blocks = 1;
+  int threads = 1;  // Of a GPU block, or of the CPU.
+  // Threads are numbered [launch warps][nest warps][launch lanes][nest lanes]. A nest that uses
+  // fewer than these leaves the rest to repeat its work, and to store nothing.
+  int64_t nest_warps = 1;
+  int64_t nest_lanes = 1;
+};
+
+enum class Place {
+  kNowhere,    // Inlined, or read only in its own nest.
+  kRegisters,  // Read in its launch, by the same GPU threads that computed it.
+  kTile,       // Read in its launch.
+  kWorkspace,  // Read in a later launch.
+};
+
+struct TemporaryPlan {
+  Place place = Place::kNowhere;
+  int launch = -1;
+  int nest = -1;
+  // For kTile: the launch's dims count from the tile's start, and other axes are whole.
+  std::vector<TilePiece> pieces;
+};
+
+// A Schedule with everything worked out that arithmetic can: the estimate and the lowering read it.
+struct Plan {
+  Program program;  // With inlining done.
+  Target target;
+  std::vector<LaunchPlan> launches;
+  std::vector<TemporaryPlan> temporaries;  // By stage.
+};
+
+// Refuses an illegal schedule, with the reason.
+Plan MakePlan(const Program& program, const Schedule& schedule, const Target& target);
+
+// The shared memory or per-thread scratch that a launch needs, with each buffer aligned.
+constexpr int64_t kLocalAlignment = 64;
+int64_t LocalBytes(const Plan& plan, int launch);
+
+// Elements for each reduction: in shared memory, to combine warps, and in scratch, when blocked.
+int64_t WarpCombineElements(const NestPlan& nest);
+bool IndexesBlockedSums(const NestPlan& nest, const PlacedFactor& factor);
+
+}  // namespace ugtune

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace ugtune {
+
+// One axis, or several merged into one range, outermost first.
+using Dim = std::vector<int>;
+
+// The axis of a combining nest: it runs over the partial results of the launch before.
+constexpr int kPartsAxis = -1;
+
+enum class Role {
+  kGrid,    // GPU blocks, or the CPU's parallel loop. If reduced: partial results.
+  kWarp,    // If reduced: a combine in shared memory.
+  kLane,    // If reduced: shuffles.
+  kLoop,    // Serial.
+  kRepeat,  // Serial, and written out.
+  kUnroll,  // Side by side in registers. If reduced: several accumulators.
+  kVector,  // As kUnroll, in the lanes of a vector.
+};
+
+// A dim's factors, in list order, are its digits from the most significant down. Their product may
+// exceed its extent.
+struct Factor {
+  Dim dim;
+  Role role = Role::kLoop;
+  int64_t size = 1;
+  bool operator==(const Factor&) const = default;
+};
+
+// Computes an operand's tile once, into shared memory or a CPU thread's scratch.
+struct Staging {
+  int operand = 0;  // A position in OperandsOf.
+  int level = 0;    // How many of the nest's serial loops enclose the copy.
+  // The dim that is contiguous in the tile. If empty, the tile is packed in the order of its use.
+  Dim rows;
+  int pad = 0;    // Elements added to each row.
+  int width = 1;  // Elements that a GPU thread or a CPU instruction copies at once.
+  bool operator==(const Staging&) const = default;
+};
+
+// Loops that compute stages with the same axes: reductions first, then their epilogue.
+struct Nest {
+  std::vector<int> stages;
+  bool combines = false;  // Finishes the reductions that the launch before split over its grid.
+  std::vector<Factor> loops;
+  std::vector<Staging> staged;
+  bool splits_edges = false;  // A clean body for whole tiles, beside the guarded one.
+  bool streams = false;       // Outputs bypass the CPU's caches.
+  bool operator==(const Nest&) const = default;
+};
+
+// Nests that run one after another on each tile of the launch's own factors.
+struct Launch {
+  std::vector<Factor> loops;
+  int threads = 1;  // CPU threads.
+  std::vector<Nest> nests;
+  bool operator==(const Launch&) const = default;
+};
+
+// The final loop structure of a Program. A stage that no nest lists is inlined. Where a temporary
+// lives follows from where it is read: see Place. docs/schedules.md has the text form.
+struct Schedule {
+  std::vector<Launch> launches;
+  bool operator==(const Schedule&) const = default;
+};
+
+enum class Naming {
+  kCaller,     // The program's display names.
+  kCanonical,  // @0, @1, ...: the same for every spelling of a kernel.
+};
+
+std::string DimName(const Program& program, const Dim& dim, Naming naming = Naming::kCaller);
+std::string PrintSchedule(const Program& program, const Schedule& schedule,
+                          Naming naming = Naming::kCaller);
+// Takes either naming. It checks the syntax and the names; MakePlan checks the rest.
+Schedule ParseSchedule(const Program& program, std::string_view text,
+                       std::string_view file_name = "<schedule>");
+
+}  // namespace ugtune

@@ -1,0 +1,52 @@
+#include "codegen/target.h"
+
+#include <array>
+
+#include "base/error.h"
+
+namespace ugtune {
+namespace {
+
+struct Architecture {
+  std::string_view name;
+  int shared_kib;       // For each block, opted in.
+  int multiprocessors;  // Of a common card, for when none is present.
+};
+
+constexpr std::array<Architecture, 12> kArchitectures = {{
+    {"sm_75", 64, 40},
+    {"sm_80", 163, 108},
+    {"sm_86", 99, 82},
+    {"sm_87", 163, 16},
+    {"sm_88", 99, 16},
+    {"sm_89", 99, 128},
+    {"sm_90", 227, 132},
+    {"sm_100", 227, 148},
+    {"sm_103", 227, 148},
+    {"sm_110", 227, 20},
+    {"sm_120", 99, 170},
+    {"sm_121", 99, 48},
+}};
+
+}  // namespace
+
+Target Target::Named(std::string_view name) {
+  Target target = {.name = std::string(name)};
+  if (name == "portable") return target;
+  if (name == "avx2" || name == "avx512") {
+    target.vector_bytes = name == "avx2" ? 32 : 64;
+    target.vector_registers = name == "avx2" ? 16 : 32;
+    return target;
+  }
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.name != name) continue;
+    target.gpu = true;
+    target.cores = architecture.multiprocessors;
+    target.alignment = 16;
+    target.most_shared_bytes = int64_t{architecture.shared_kib} << 10;
+    return target;
+  }
+  Refuse("unknown target `{}`: use avx512, avx2, portable, or one of sm_75 to sm_121", name);
+}
+
+}  // namespace ugtune

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace ugtune {
+
+// What code generation needs to know about a device.
+struct Target {
+  std::string name;  // "avx512", "avx2", "portable" or "sm_NN".
+  bool gpu = false;
+  int cores = 1;      // CPU threads that may be used, or multiprocessors.
+  int alignment = 1;  // Promised for every buffer, in bytes.
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  int64_t l1_bytes = 32 << 10;
+  int64_t l2_bytes = 512 << 10;
+
+  int warp = 32;
+  int most_block_threads = 1024;
+  int64_t most_shared_bytes = 48 << 10;
+
+  // With typical values for what the name does not fix. Refuses an unknown name.
+  static Target Named(std::string_view name);
+};
+
+}  // namespace ugtune

@@ -1,0 +1,330 @@
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+
+#include "codegen/passes.h"
+
+namespace ugtune {
+namespace {
+
+// Up to this stride, loading everything and shuffling beats loading each lane.
+constexpr int64_t kLargestShuffledStride = 4;
+constexpr int kWidestGpuAccess = 16;
+
+// Accesses that differ only in their constant offset, by that offset.
+template <typename Access>
+class Neighbours {
+ public:
+  void Add(Builder& b, int buffer, Expr index, Expr mask, Access access) {
+    const auto [base, offset] = SplitOffset(b, index);
+    groups_[{buffer, base->serial, mask->serial}][offset] = access;
+  }
+
+  // Removes and returns the runs of consecutive offsets. `length` says how long a run must be to
+  // start at an access, or 0.
+  std::vector<std::vector<Access>> TakeRuns(const std::function<int64_t(const Access&)>& length) {
+    std::vector<std::vector<Access>> runs;
+    for (auto& [key, group] : groups_) {
+      for (auto first = group.begin(); first != group.end();) {
+        const int64_t wanted = length(first->second);
+        std::vector<Access> run;
+        auto next = first;
+        for (;
+             next != group.end() && Count(run) < wanted && next->first == first->first + Count(run);
+             ++next) {
+          run.push_back(next->second);
+        }
+        const bool whole = wanted > 1 && Count(run) == wanted;
+        if (whole) runs.push_back(std::move(run));
+        first = whole ? group.erase(first, next) : std::next(first);
+      }
+    }
+    return runs;
+  }
+
+ private:
+  std::map<std::tuple<int, int, int>, std::map<int64_t, Access>> groups_;
+};
+
+Assign WidenAccesses(const Routine& routine, const Target& target, const Assign& assign) {
+  Builder& b = *routine.builder;
+  Neighbours<Expr> loads;
+  Neighbours<const Write*> stores;
+  for (const Expr node : Reachable(ValuesOf(assign))) {
+    if (node->op == Op::kLoad) loads.Add(b, node->id, node->args[0], node->mask(), node);
+  }
+  for (const Write& write : assign.writes)
+    stores.Add(b, write.buffer, write.index, write.mask, &write);
+
+  std::map<Expr, std::pair<std::vector<Expr>, int>> load_runs;
+  std::map<const Write*, std::vector<const Write*>> store_runs;
+  for (int bytes = kWidestGpuAccess; bytes > 1; bytes /= 2) {
+    const auto length = [&](int id, Expr index) -> int64_t {
+      const Buffer& buffer = routine.buffers[id];
+      if (buffer.space == Space::kRegister ||
+          (buffer.space == Space::kParam && bytes > target.alignment))
+        return 0;
+      const int elements = bytes / SizeOf(buffer.type);
+      return elements > 1 && index->multiple % elements == 0 ? elements : 0;
+    };
+    for (const auto& run :
+         loads.TakeRuns([&](Expr load) { return length(load->id, load->args[0]); })) {
+      for (int lane = 0; lane < Count(run); ++lane) load_runs[run[lane]] = {run, lane};
+    }
+    for (const auto& run :
+         stores.TakeRuns([&](const Write* write) { return length(write->buffer, write->index); })) {
+      for (const Write* write : run) store_runs[write] = run;
+    }
+  }
+  Rewriter widen(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (!load_runs.contains(node)) return nullptr;
+    const auto& [run, lane] = load_runs.at(node);
+    return b.Extract(
+        b.Load(node->id, node->type, self(run[0]->args[0]), self(node->mask()), Count(run)), lane);
+  });
+  Assign result;
+  for (const Write& write : assign.writes) {
+    const std::vector<const Write*> run =
+        store_runs.contains(&write) ? store_runs[&write] : std::vector{&write};
+    if (run[0] != &write) continue;
+    std::vector<Expr> values;
+    values.reserve(run.size());
+    for (const Write* part : run) values.push_back(widen(part->value));
+    result.writes.push_back({write.buffer, widen(write.index), b.Pack(values), widen(write.mask)});
+  }
+  return result;
+}
+
+// Turns the values of one lane variable into CPU vectors. What does not use it stays scalar.
+class LaneVectorizer {
+ public:
+  LaneVectorizer(Builder& builder, Expr lane)
+      : b_(builder),
+        lane_(lane),
+        width_(static_cast<int>(lane->integer)),
+        vector_(builder, [this](Expr node, Rewriter&) { return Widen(node); }) {
+    at_lane_.reserve(width_);
+    for (int i = 0; i < width_; ++i) at_lane_.push_back(Substitution(b_, {{lane->id, b_.Int(i)}}));
+  }
+
+  Expr Vector(Expr value) { return b_.Splat(vector_(value), width_); }
+
+  Expr Fold(Op op, Expr term) {
+    Expr value = Vector(term);
+    for (int bit = width_ / 2; bit > 0; bit /= 2) {
+      value = b_.Apply(op, {value, Shuffle(value, value, [&](int i) { return i ^ bit; })});
+    }
+    return b_.Extract(value, 0);
+  }
+
+  Assign Run(const Assign& assign) {
+    FindTransposedLoads(assign);
+    Neighbours<const Write*> strided;
+    for (const Write& write : assign.writes) {
+      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id))
+        strided.Add(b_, write.buffer, write.index, write.mask, &write);
+    }
+    Assign result;
+    std::vector<const Write*> done;
+    const auto run_length = [&](const Write* write) {
+      return StrideOf(write->index) <= kLargestShuffledStride ? StrideOf(write->index) : width_;
+    };
+    for (const auto& run : strided.TakeRuns(run_length)) {
+      StoreTogether(run, result.writes);
+      Append(done, run);
+    }
+    for (const Write& write : assign.writes) {
+      if (Contains(done, &write)) continue;
+      const Expr value = Vector(write.value);
+      if (StrideOf(write.index) == 1) {
+        result.writes.push_back(
+            {write.buffer, at_lane_[0](write.index), value, vector_(write.mask), write.streams});
+        continue;
+      }
+      for (int i = 0; i < width_; ++i) {
+        const Expr mask = at_lane_[i](write.mask);
+        if (!mask->IsConst(0))
+          result.writes.push_back(
+              {write.buffer, at_lane_[i](write.index), b_.Extract(value, i), mask});
+      }
+    }
+    return result;
+  }
+
+ private:
+  // 0 if it is not a constant.
+  int64_t StrideOf(Expr index) const { return Linear::Of(index).Stride(lane_->id).value_or(0); }
+
+  Expr Shuffle(Expr a, Expr b, const std::function<int64_t(int)>& source) {
+    std::vector<int64_t> lanes(width_);
+    for (int i = 0; i < width_; ++i) lanes[i] = source(i);
+    return b_.Shuffle(a, b, lanes);
+  }
+
+  Expr Lanes(const std::function<Expr(int)>& value) {
+    std::vector<Expr> values(width_);
+    for (int i = 0; i < width_; ++i) values[i] = value(i);
+    return b_.Pack(values);
+  }
+
+  // Lane i is lane source(i) of the vectors laid end to end.
+  Expr Pick(const std::vector<Expr>& vectors, const std::function<int64_t(int)>& source) {
+    Expr picked = Shuffle(vectors[0], vectors[1],
+                          [&](int i) { return source(i) / width_ < 2 ? source(i) : i; });
+    for (int next = 2; next < Count(vectors); ++next) {
+      picked = Shuffle(picked, vectors[next], [&](int i) {
+        return source(i) / width_ == next ? width_ + source(i) % width_ : i;
+      });
+    }
+    return picked;
+  }
+
+  // Each step is one x86 instruction: two unpacks transpose the 4 x 4 blocks, and then blocks swap.
+  std::vector<Expr> Transposed(std::vector<Expr> rows) {
+    const auto unpack = [&](Expr a, Expr b, int group, int half) {
+      return Shuffle(a, b, [&](int i) {
+        return i / 4 * 4 + half * 2 + (group == 1 ? i % 4 / 2 : i % 2) + i / group % 2 * width_;
+      });
+    };
+    for (int r = 0; r < width_; r += 4) {
+      const std::array pairs = {
+          unpack(rows[r], rows[r + 1], 1, 0), unpack(rows[r], rows[r + 1], 1, 1),
+          unpack(rows[r + 2], rows[r + 3], 1, 0), unpack(rows[r + 2], rows[r + 3], 1, 1)};
+      for (int c = 0; c < 4; ++c) rows[r + c] = unpack(pairs[c / 2], pairs[2 + c / 2], 2, c % 2);
+    }
+    for (int block = 4; block < width_; block *= 2) {
+      for (int r = 0; r < width_; ++r) {
+        if ((r & block) != 0) continue;
+        const Expr a = rows[r];
+        const Expr b = rows[r + block];
+        rows[r] = Shuffle(a, b, [&](int i) { return (i & block) != 0 ? width_ + i - block : i; });
+        rows[r + block] =
+            Shuffle(a, b, [&](int i) { return (i & block) != 0 ? width_ + i : i + block; });
+      }
+    }
+    return rows;
+  }
+
+  void FindTransposedLoads(const Assign& assign) {
+    Neighbours<Expr> columns;
+    for (const Expr node : Reachable(ValuesOf(assign))) {
+      if (node->op == Op::kLoad && StrideOf(node->args[0]) > 1 && !node->mask()->Uses(lane_->id)) {
+        columns.Add(b_, node->id, node->args[0], node->mask(), node);
+      }
+    }
+    for (const std::vector<Expr>& run : columns.TakeRuns([&](Expr) { return width_; })) {
+      for (int i = 0; i < width_; ++i) squares_[run[i]] = {run[0], i};
+    }
+  }
+
+  void StoreTogether(const std::vector<const Write*>& run, std::vector<Write>& writes) {
+    std::vector<Expr> values;
+    values.reserve(run.size());
+    for (const Write* write : run) values.push_back(Vector(write->value));
+    const Write& first = *run[0];
+    const int64_t stride = StrideOf(first.index);
+    const bool interleaved = stride == Count(run);
+    if (!interleaved) values = Transposed(values);
+    for (int64_t n = 0; n < Count(run); ++n) {
+      const auto source = [&](int i) {
+        return (n * width_ + i) % stride * width_ + (n * width_ + i) / stride;
+      };
+      writes.push_back({first.buffer,
+                        b_.Add(at_lane_[0](first.index), n * (interleaved ? width_ : stride)),
+                        interleaved ? Pick(values, source) : values[n], first.mask, first.streams});
+    }
+  }
+
+  // The last vector is moved back to end at the last element wanted, so nothing past it is read.
+  Expr LoadAndShuffle(Expr load, int64_t stride) {
+    const Expr mask = vector_(load->mask());
+    const int64_t last_start = (width_ - 1) * (stride - 1);
+    std::vector<Expr> chunks;
+    for (int64_t chunk = 0; chunk < stride; ++chunk) {
+      const int64_t start = std::min(chunk * width_, last_start);
+      Expr wanted = mask;
+      if (mask->lanes > 1) {
+        wanted = b_.And(Shuffle(mask, mask, [&](int i) { return (start + i) / stride; }),
+                        Lanes([&](int i) { return b_.Bool((start + i) % stride == 0); }));
+      }
+      chunks.push_back(
+          b_.Load(load->id, load->type, b_.Add(at_lane_[0](load->args[0]), start), wanted, width_));
+    }
+    return Pick(chunks, [&](int i) {
+      const int64_t chunk = i * stride / width_;
+      return chunk * width_ + i * stride - std::min(chunk * width_, last_start);
+    });
+  }
+
+  Expr Load(Expr load) {
+    if (const auto square = squares_.find(load); square != squares_.end()) {
+      const Expr first = square->second.first;
+      std::vector<Expr> rows(width_);
+      for (int i = 0; i < width_; ++i)
+        rows[i] =
+            b_.Load(first->id, first->type, at_lane_[i](first->args[0]), first->mask(), width_);
+      return Transposed(rows)[square->second.second];
+    }
+    const int64_t stride = StrideOf(load->args[0]);
+    if (stride == 1)
+      return b_.Load(load->id, load->type, at_lane_[0](load->args[0]), vector_(load->mask()),
+                     width_);
+    if (stride > 1 && stride <= kLargestShuffledStride) return LoadAndShuffle(load, stride);
+    return Lanes([&](int i) { return at_lane_[i](load); });
+  }
+
+  // Index values are computed in 32-bit lanes where they fit, as most vector units lack 64-bit
+  // ones.
+  Expr Widen(Expr node) {
+    if (!node->Uses(lane_->id)) return node;
+    if (node->op == Op::kLoad) return Load(node);
+    const auto fits = [](Expr value) {
+      return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
+    };
+    if (node == lane_)
+      return b_.Cast(DType::kI64, Lanes([&](int i) { return b_.Int(i, DType::kI32); }));
+    if (node->op == Op::kAffine) {
+      const DType type = fits(node) ? DType::kI32 : DType::kI64;
+      const Linear varying =
+          Linear::Of(node).Where([&](Expr term, int64_t) { return term->Uses(lane_->id); });
+      Expr sum = b_.Cast(type, b_.Sum(Linear::Of(node).Add(varying, -1)));
+      for (const auto& [term, coefficient] : varying.terms)
+        sum = b_.Add(b_.Mul(b_.Cast(type, vector_(term)), coefficient), sum);
+      return b_.Cast(DType::kI64, sum);
+    }
+    if (node->op == Op::kShl || node->op == Op::kShr || !fits(node) ||
+        !std::ranges::all_of(node->args, fits))
+      return nullptr;
+    std::vector<Expr> args = vector_(node->args);
+    for (Expr& arg : args) arg = arg->type == DType::kI64 ? b_.Cast(DType::kI32, arg) : arg;
+    return b_.Cast(node->type, b_.Rebuild(node, args));
+  }
+
+  Builder& b_;
+  Expr lane_;
+  int width_;
+  Rewriter vector_;
+  std::vector<Rewriter> at_lane_;
+  std::map<Expr, std::pair<Expr, int>> squares_;  // A load's square, by its first, and its column.
+};
+
+}  // namespace
+
+Block Vectorize(const Routine& routine, const Target& target) {
+  Builder& b = *routine.builder;
+  Rewriter folds(b, [&](Expr node, Rewriter&) {
+    return node->op == Op::kReduce
+               ? LaneVectorizer(b, node->args[1]).Fold(node->reduction(), node->args[0])
+               : nullptr;
+  });
+  return RewriteBottomUp(RewriteValues(routine.body, folds), [&](Stmt stmt) -> Block {
+    const Assign* assign = stmt.As<Assign>();
+    if (assign != nullptr && target.gpu) return {WidenAccesses(routine, target, *assign)};
+    if (assign != nullptr && assign->lane != nullptr)
+      return {LaneVectorizer(b, assign->lane).Run(*assign)};
+    return {std::move(stmt)};
+  });
+}
+
+}  // namespace ugtune

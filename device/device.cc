@@ -1,0 +1,45 @@
+#include "device/device.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "base/error.h"
+#include "device/backends.h"
+
+namespace ugtune {
+
+Span Bindings::Resolve(const v1::Argument& argument) const {
+  if (!argument.has_workspace())
+    return params.at(argument.has_scalar() ? argument.scalar() : argument.buffer());
+  return workspace.Part(static_cast<int64_t>(argument.workspace().offset()),
+                        static_cast<int64_t>(argument.workspace().bytes()));
+}
+
+std::shared_ptr<char> HostDevice::Allocate(int64_t bytes) {
+  const size_t length = std::max<int64_t>(bytes, 1);
+  void* memory = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) Fail(ErrorCode::kOutOfMemory, "cannot allocate {} bytes", bytes);
+  return {static_cast<char*>(memory), [length](char* start) { munmap(start, length); }};
+}
+
+void HostDevice::Upload(Span to, const void* from) {
+  if (to.bytes > 0) std::memcpy(to.data, from, to.bytes);
+}
+
+void HostDevice::Fill(Span to, uint8_t byte) {
+  if (to.bytes > 0) std::memset(to.data, byte, to.bytes);
+}
+
+std::unique_ptr<Device> OpenDevice(const std::string& id) {
+  if (id == "cpu") return OpenCpu();
+  if (id.starts_with("emu")) return OpenEmulator();
+  if (!id.starts_with("cuda:")) Refuse("unknown device `{}`", id);
+  return OpenGpu(std::stoi(id.substr(5)));
+}
+
+std::vector<v1::Device> DescribeDevices(const std::string& kind) {
+  return kind == "cuda" ? DescribeGpus() : std::vector{DescribeCpu()};
+}
+
+}  // namespace ugtune

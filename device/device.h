@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ugtune/v1/artifact.pb.h"
+
+namespace ugtune {
+
+// Bytes in a device's address space. For a scalar argument, in the host's.
+struct Span {
+  char* data = nullptr;
+  int64_t bytes = 0;
+
+  Span Part(int64_t offset, int64_t length) const { return {data + offset, length}; }
+};
+
+struct Bindings {
+  std::vector<Span> params;
+  Span workspace;
+
+  Span Resolve(const v1::Argument& argument) const;
+};
+
+// The running code did something forbidden: an access out of bounds, a race, a trap.
+// After one on a GPU, the process cannot use that device again.
+class Fault : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// An artifact, loaded. It must not outlive its device.
+class Module {
+ public:
+  virtual ~Module() = default;
+  // Returns when all launches have finished.
+  virtual void Run(const Bindings& bindings) = 0;
+  // One sample, in microseconds.
+  virtual double Time(const Bindings& bindings) = 0;
+};
+
+// One thread at a time may use a device.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual v1::Backend backend() const = 0;
+  // What Module::Time uses, as in the API's Timing.
+  virtual std::string timer() const = 0;
+  virtual std::unique_ptr<Module> Load(const v1::Artifact& artifact) = 0;
+
+  // Aligned to 256 bytes, and not cleared. It must not outlive the device.
+  virtual std::shared_ptr<char> Allocate(int64_t bytes) = 0;
+  virtual void Upload(Span to, const void* from) = 0;
+  virtual void Copy(Span to, Span from) = 0;
+  virtual void Fill(Span to, uint8_t byte) = 0;
+  // The bytes, for the host to read. Valid until the next call on this device.
+  virtual std::string_view View(Span span) = 0;
+};
+
+// `id` is "cpu", "cuda:N" or "emu:sm_NN".
+std::unique_ptr<Device> OpenDevice(const std::string& id);
+
+// `kind` is "cpu" or "cuda". For "cuda", throws with advice if there is no usable GPU.
+std::vector<v1::Device> DescribeDevices(const std::string& kind);
+
+}  // namespace ugtune

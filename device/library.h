@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/process.h"
+
+namespace ugtune {
+
+// A shared object, loaded from bytes in memory.
+class SharedObject {
+ public:
+  explicit SharedObject(std::string_view bytes);
+  ~SharedObject();
+  SharedObject(const SharedObject&) = delete;
+  SharedObject& operator=(const SharedObject&) = delete;
+
+  using Entry = void (*)(void* const* arguments);
+  Entry Find(const std::string& name) const;
+
+ private:
+  Descriptor file_;
+  void* handle_ = nullptr;
+};
+
+// Opens a library of the CUDA toolkit for good: from the loader's path, else from $CUDA_HOME or
+// the usual folder. Null if it is nowhere.
+void* OpenToolkitLibrary(const std::string& file_name);
+
+// The file from which `symbol` was loaded.
+std::string FileOf(const void* symbol);
+
+// Throws if `library` lacks it.
+void* RequireSymbol(void* library, const char* name);
+
+}  // namespace ugtune
+
+// Declares a member that points to the function `name` of the library in the member `library`.
+// The name is expanded first, since cuda.h renames many calls to their current versions by macro.
+#define UG_STRINGIZE(name) #name
+#define UG_IMPORT(name)    \
+  decltype(&::name) name = \
+      reinterpret_cast<decltype(&::name)>(RequireSymbol(library, UG_STRINGIZE(name)))

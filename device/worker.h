@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "worker.pb.h"
+
+namespace ugtune {
+
+// The worker died, or was killed at its deadline.
+class WorkerLost : public std::runtime_error {
+ public:
+  WorkerLost(const std::string& message, bool timed_out)
+      : std::runtime_error(message), timed_out_(timed_out) {}
+  bool timed_out() const { return timed_out_; }
+
+ private:
+  bool timed_out_;
+};
+
+// A ug-tune-worker process. Compilers, drivers and generated code run there, never in the daemon.
+// It dies with this object, with all that it started, and its temporary files go too.
+class Worker {
+ public:
+  Worker();
+  ~Worker();
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  // Throws the task's own Error, or WorkerLost; or, once `cancelled` says so, kCancelled.
+  // After either of the last two, the worker is gone.
+  worker::Reply Call(const worker::Request& request, double deadline_s,
+                     const std::function<bool()>& cancelled = nullptr);
+  bool alive() const { return process_.has_value(); }
+
+ private:
+  std::string Kill();
+
+  TempFolder folder_;
+  Descriptor socket_;
+  std::optional<pid_t> process_;
+};
+
+// The worker's end of the socket.
+constexpr int kWorkerSocket = 3;
+
+// One length-prefixed message. False if the other side has gone.
+bool SendMessage(int socket, const google::protobuf::MessageLite& message);
+bool ReceiveMessage(int socket, google::protobuf::MessageLite& message);
+
+}  // namespace ugtune

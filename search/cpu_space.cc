@@ -1,0 +1,458 @@
+// CPU schedules. Every nest is a register tile of `rows` x `vectors`, inside loops and blocks.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/util.h"
+#include "search/nest_shape.h"
+
+namespace ugtune {
+namespace {
+
+// Waking another thread takes a few microseconds, so each should get at least this much work.
+constexpr double kCyclesWorthAThread = 12000;
+// Outputs this large would only push the inputs out of the cache.
+constexpr int64_t kStreamedBytes = int64_t{32} << 20;
+
+int LanesFor(const NestShape& shape, const Target& target) {
+  return std::max(target.vector_bytes / shape.widest, 4);
+}
+
+int ChooseThreads(const std::vector<NestShape>& nests, const Target& target, Knobs& knobs) {
+  double cycles = 0;
+  for (const NestShape& shape : nests) {
+    const double points = static_cast<double>(shape.Extent(shape.parallel)) *
+                          static_cast<double>(shape.Extent(shape.reduced));
+    cycles += points * (shape.cost + (shape.IsContraction() ? 0 : 2 * Count(shape.operands) + 2)) /
+              2 / LanesFor(shape, target);
+  }
+  std::vector<int64_t> counts = PowersOfTwo(target.cores);
+  counts.push_back(target.cores);
+  const auto worthwhile = static_cast<int64_t>(std::min(cycles / kCyclesWorthAThread, 1e6));
+  std::erase_if(counts, [&](int64_t count) { return count > 1 && count > 8 * worthwhile + 2; });
+  std::erase_if(counts,
+                [&](int64_t count) { return count < counts.back() && count < worthwhile / 256; });
+  return static_cast<int>(knobs.Pick("threads", counts, UpTo(counts, worthwhile).back()));
+}
+
+// In a fused launch: the axes that the launch spreads over its grid, and its tile of the last.
+struct SharedTile {
+  Dim axes;
+  int64_t size = 1;
+};
+
+class CpuNestScheduler {
+ public:
+  // Without a `tile`, the nest has the launch to itself, and chooses the grid.
+  CpuNestScheduler(const NestShape& shape, const Target& target, Knobs& knobs, Launch& launch,
+                   const SharedTile* tile)
+      : shape_(shape),
+        target_(target),
+        knobs_(knobs),
+        launch_(launch),
+        tile_(tile),
+        lanes_(LanesFor(shape, target)),
+        free_(shape.parallel) {
+    if (tile == nullptr) return;
+    free_ = Without(free_, tile->axes);
+    if (tile->size > 1) free_.insert(free_.begin(), tile->axes.back());
+  }
+
+  Nest Run() {
+    nest_ = {.stages = shape_.stages, .splits_edges = true};
+    ChooseVectorDim();
+    ChooseRowDim();
+    ChooseRegisterTile();
+    for (const int axis : Without(Without(free_, vector_), rows_)) Spread({axis}, Extent({axis}));
+    BuildLoops();
+    if (vector_is_parallel_ && shape_.output_bytes > target_.l2_bytes &&
+        shape_.WriteStride(vector_) <= 2) {
+      nest_.streams = knobs_.Flag("stream", shape_.output_bytes >= kStreamedBytes && !transposes_);
+    }
+    return nest_;
+  }
+
+ private:
+  // The nests of a fused launch must cover their tile exactly.
+  bool IsExact(const Dim& dim) const {
+    return tile_ != nullptr && !dim.empty() && Contains(tile_->axes, dim[0]);
+  }
+  int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile_->size : shape_.Extent(dim); }
+
+  int64_t Reuse(Expr operand) const {
+    int64_t reuse = 1;
+    for (const int axis : Without(free_, operand->vars)) reuse *= Extent({axis});
+    return reuse;
+  }
+
+  int64_t Stride(Expr operand, const Dim& dim) const {
+    const int64_t stride = StrideAlong(*shape_.program, operand, dim);
+    return dim.size() > 1 && stride != 0 ? kScattered : stride;
+  }
+
+  // The parallel axis along which an operand is contiguous, if squares of it can be transposed.
+  Dim TransposableAlong(Expr operand) const {
+    for (const int axis : free_) {
+      const bool whole = IsExact({axis}) ? Extent({axis}) % lanes_ == 0 : Extent({axis}) >= lanes_;
+      if (whole && shape_.folds == 0 && Stride(operand, {axis}) == 1) return {axis};
+    }
+    return {};
+  }
+
+  // Roughly the instructions for each point if `dim` fills the lanes.
+  double CostOfVectorizing(const Dim& dim) const {
+    const auto extent = static_cast<double>(Extent(dim));
+    const auto terms = static_cast<double>(shape_.Extent(shape_.reduced));
+    double cost = shape_.cost;
+    for (const Expr operand : shape_.operands) {
+      const int64_t stride = Stride(operand, dim);
+      double load =
+          stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
+      if (stride > 4 && !TransposableAlong(operand).empty()) load = 3;
+      cost += shape_.folds > 0 && stride != 0
+                  ? load / static_cast<double>(std::min<int64_t>(Reuse(operand), 64))
+                  : std::min(load, stride == 0 ? 0.2 : load);
+    }
+    if (Contains(shape_.reduced, dim[0])) {
+      cost += 8.0 * lanes_ / terms + (shape_.IsContraction() ? 0.5 : 0);
+    } else {
+      cost += (shape_.WriteStride(dim) <= 2 ? 1 : 2.0 * lanes_) / terms;
+    }
+    return cost * std::ceil(extent / lanes_) / extent;
+  }
+
+  void ChooseVectorDim() {
+    std::vector<Dim> choices;
+    for (const int axis : shape_.reduced) choices.push_back({axis});
+    for (const int inner : free_) {
+      if (IsExact({inner}) && Extent({inner}) % 4 != 0) continue;
+      choices.push_back({inner});
+      // Short rows that lie end to end in the output can share vectors.
+      for (const int outer : free_) {
+        if (!IsExact({inner}) && !IsExact({outer}) && Extent({inner}) < 4 * lanes_ &&
+            shape_.WriteStride({inner}) == 1 && shape_.WriteStride({outer}) == Extent({inner})) {
+          choices.push_back({outer, inner});
+        }
+      }
+    }
+    std::ranges::stable_sort(choices, {}, [&](const Dim& dim) { return CostOfVectorizing(dim); });
+    if (choices.empty()) return;
+    std::vector<int64_t> ranks = {0};
+    for (int i = 1; i < std::min(Count(choices), 3); ++i) {
+      if (CostOfVectorizing(choices[i]) < 3 * CostOfVectorizing(choices[0])) ranks.push_back(i);
+    }
+    vector_ = choices[knobs_.Pick("vector_axis", ranks, 0)];
+    vector_is_parallel_ = Contains(free_, vector_[0]);
+    const int64_t extent = Extent(vector_);
+    while (lanes_ > 4 && (IsExact(vector_) ? extent % lanes_ != 0 : extent <= lanes_ / 2))
+      lanes_ /= 2;
+    if (lanes_ == 16 && extent % 16 != 0 && extent < 128)
+      lanes_ = static_cast<int>(knobs_.Pick("lanes", {8, 16}, 16));
+  }
+
+  void ChooseRowDim() {
+    const Dim others = Without(free_, vector_);
+    if (others.empty()) return;
+    rows_ = {others.back()};
+    for (const Expr operand : shape_.operands) {
+      if (Stride(operand, vector_) == 0) continue;
+      if (const Dim across = TransposableAlong(operand);
+          Stride(operand, vector_) > 4 && !across.empty() && across != vector_) {
+        rows_ = across;
+        transposes_ = true;
+        return;
+      }
+      const Dim reused = Without(others, operand->vars);
+      if (shape_.folds == 0 || reused.empty() || !DependsOn(operand, shape_.reduced) || reuses_)
+        continue;
+      reuses_ = true;
+      rows_ = {std::ranges::max(reused, {}, [&](int axis) { return Extent({axis}); })};
+      const bool mergeable = reused.size() > 1 && !IsExact(reused);
+      if (mergeable && knobs_.Flag("merge_rows", true)) rows_ = reused;
+    }
+  }
+
+  std::vector<int64_t> Multiples(const Dim& dim, int64_t unit, std::vector<int64_t> options,
+                                 int64_t most) const {
+    if (IsExact(dim))
+      std::erase_if(options, [&](int64_t n) { return Extent(dim) % (n * unit) != 0; });
+    return UpTo(options, std::min(most, CeilDiv(Extent(dim), unit)));
+  }
+
+  // Useful results for each cycle, on a core that starts two operations and two loads in each.
+  double Throughput(int64_t rows, int64_t vectors) const {
+    const auto filled = [&](const Dim& dim, int64_t size) {
+      return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
+    };
+    const auto tile = static_cast<double>(rows * vectors);
+    const double loads = reuses_ && vector_is_parallel_ ? static_cast<double>(rows + vectors)
+                                                        : tile + static_cast<double>(vectors);
+    const double latency = shape_.folds > 0 ? 4.5 : 0;
+    return tile * filled(rows_, rows) * filled(vector_, vectors * lanes_) /
+           (std::max({tile * shape_.cost / 2, loads / 2, latency}) + 0.3 + loads / 16);
+  }
+
+  void ChooseRegisterTile() {
+    if (vector_.empty()) return;
+    if (transposes_) {
+      row_count_ = lanes_;
+      vector_count_ = knobs_.Pick("vectors", Multiples(vector_, lanes_, {1, 2}, 2), 16 / lanes_);
+      return;
+    }
+    // Past a few hundred instructions, a longer body gains nothing and compiles slowly.
+    const int64_t longest = std::max(192 / shape_.cost, 1);
+    const int64_t spare = target_.vector_registers - (shape_.cost > 1 ? 3 : 1);
+    const auto row_options = [&](int64_t vectors) {
+      if (rows_.empty() || (shape_.folds == 0 && !IsExact(rows_))) return std::vector<int64_t>{1};
+      const int64_t room = reuses_ && vector_is_parallel_ ? spare - vectors : spare / 2 + 2;
+      return Multiples(rows_, 1, {1, 2, 3, 4, 5, 6, 7, 8, 12, 14},
+                       std::min(room / std::max(shape_.folds, 1), longest) / vectors);
+    };
+    const auto best_rows = [&](int64_t vectors) {
+      if (!reuses_) return int64_t{1};
+      return std::ranges::max(row_options(vectors), {},
+                              [&](int64_t rows) { return Throughput(rows, vectors); });
+    };
+    const std::vector<int64_t> options = Multiples(vector_, lanes_, {1, 2, 3, 4, 6, 7, 8}, longest);
+    const int64_t usual = std::ranges::max(
+        UpTo(options, shape_.folds > 0 && vector_is_parallel_ ? 8 : 4), {}, [&](int64_t vectors) {
+          return Throughput(best_rows(vectors), vectors) * (vectors == 3 && !reuses_ ? 0.97 : 1);
+        });
+    vector_count_ = knobs_.Pick("vectors", options, usual);
+    row_count_ = knobs_.Pick("rows", row_options(vector_count_), best_rows(vector_count_));
+  }
+
+  void Loop(const Dim& dim, Role role, int64_t size) { AddFactor(nest_.loops, dim, role, size); }
+
+  // Over the grid, if that is this nest's to choose.
+  void Spread(const Dim& dim, int64_t size) {
+    AddFactor(tile_ == nullptr ? launch_.loops : nest_.loops, dim,
+              tile_ == nullptr ? Role::kGrid : Role::kLoop, size);
+  }
+
+  // What the number of further blocks must be a multiple of, for threads to get equal shares.
+  int64_t BlocksForBalance() const {
+    int64_t blocks = 1;
+    for (const Factor& factor : launch_.loops) blocks *= factor.size;
+    return tile_ != nullptr || blocks >= 8 * int64_t{launch_.threads}
+               ? 1
+               : launch_.threads / std::gcd<int64_t>(launch_.threads, blocks);
+  }
+
+  // Cuts `tiles` into equal blocks of about `wanted`. Gives the tiles in a block.
+  int64_t SpreadBlocks(const Dim& dim, int64_t tiles, int64_t wanted, int64_t multiple) {
+    int64_t size = CeilDiv(tiles, RoundUp(CeilDiv(tiles, wanted), multiple));
+    while (IsExact(dim) && tiles % size != 0) ++size;
+    Spread(dim, CeilDiv(tiles, size));
+    return size;
+  }
+
+  int64_t PickBlock(const std::string& name, int64_t tiles, int64_t usual) {
+    return knobs_.Pick(name, PowersOfTwo(NextPowerOfTwo(tiles)),
+                       std::min(usual, NextPowerOfTwo(tiles)));
+  }
+
+  // The reduced axes, outermost first, each with its number of steps.
+  std::vector<std::pair<Dim, int64_t>> ReducedSteps() const {
+    std::vector<std::pair<Dim, int64_t>> steps;
+    for (const int axis : Without(shape_.InReadOrder(shape_.reduced), vector_))
+      steps.emplace_back(Dim{axis}, Extent({axis}));
+    if (!vector_is_parallel_ && !vector_.empty())
+      steps.emplace_back(vector_, CeilDiv(Extent(vector_), vector_count_ * lanes_));
+    return steps;
+  }
+
+  void BuildLoops() {
+    std::vector<std::pair<Dim, int64_t>> steps = ReducedSteps();
+    const int64_t row_tiles = CeilDiv(Extent(rows_), row_count_);
+    const int64_t vector_tiles =
+        vector_is_parallel_ ? CeilDiv(Extent(vector_), vector_count_ * lanes_) : 1;
+    const bool tiled =
+        (transposes_ || (reuses_ && vector_is_parallel_)) && knobs_.Flag("tiled", true);
+    int64_t inner_steps = 1;
+    for (size_t i = 1; i < steps.size(); ++i) inner_steps *= steps[i].second;
+
+    // The outermost reduced axis may be split among threads, and cut into blocks for the caches.
+    int64_t depth_blocks = 1;
+    if (!steps.empty()) {
+      int64_t& length = steps[0].second;
+      if (const int64_t parts = BlocksForBalance();
+          parts > 1 && length >= 2 * parts &&
+          knobs_.Flag("split_reduction", row_tiles * vector_tiles < 2 * parts ||
+                                             (vector_is_parallel_ && !reuses_ && row_tiles == 1))) {
+        length = SpreadBlocks(steps[0].first, length, length, parts);
+      }
+      if (vector_is_parallel_ && length * inner_steps > 32 && row_tiles * vector_tiles > 1) {
+        const int64_t panel =
+            target_.l1_bytes * 3 / 4 / shape_.widest / (tiled ? 2 * row_count_ : 1);
+        const int64_t usual =
+            tiled ? std::min<int64_t>(panel, 1024) / inner_steps : (reuses_ ? length : 8);
+        depth_blocks = CeilDiv(length, PickBlock("depth", length, usual));
+        length = CeilDiv(length, depth_blocks);
+        if (depth_blocks > 1 && length > 4 * int64_t{lanes_}) length = RoundUp(length, lanes_);
+      }
+    }
+    const int64_t depth = steps.empty() ? 1 : steps[0].second * inner_steps;
+
+    int64_t row_block = 1;
+    int64_t vector_block = vector_tiles;
+    if (tiled) {
+      const int64_t tile_bytes = vector_count_ * lanes_ * shape_.widest;
+      const int64_t wanted =
+          PickBlock("vector_block", vector_tiles,
+                    transposes_ ? 256 / tile_bytes : target_.l2_bytes / 2 / depth / tile_bytes);
+      vector_block = SpreadBlocks(vector_, vector_tiles, wanted,
+                                  vector_tiles >= 4 * BlocksForBalance() ? BlocksForBalance() : 1);
+      row_block =
+          SpreadBlocks(rows_, row_tiles, PickBlock("row_block", row_tiles, transposes_ ? 16 : 256),
+                       BlocksForBalance());
+    } else {
+      Spread(rows_, row_tiles);
+      const int64_t longest = depth_blocks > 1 ? target_.l1_bytes / 2 / shape_.widest / lanes_ /
+                                                     vector_count_ / row_count_
+                                               : vector_tiles;
+      if (vector_is_parallel_)
+        vector_block =
+            SpreadBlocks(vector_, vector_tiles, std::max<int64_t>(longest, 1), BlocksForBalance());
+    }
+
+    if (depth_blocks > 1) Loop(steps[0].first, Role::kLoop, depth_blocks);
+    const int block_level = SerialLoops(nest_);
+    const bool rows_outside =
+        row_block == 1 || vector_block == 1 || knobs_.Flag("rows_outside", !transposes_);
+    Loop(rows_outside ? rows_ : vector_, Role::kLoop, rows_outside ? row_block : vector_block);
+    const int panel_level = SerialLoops(nest_);
+    Loop(rows_outside ? vector_ : rows_, Role::kLoop, rows_outside ? vector_block : row_block);
+    if (tiled && !transposes_)
+      StageOperands(rows_outside ? block_level : panel_level,
+                    rows_outside ? panel_level : block_level, row_block);
+    AddReducedLoops(steps);
+    Loop(rows_, Role::kUnroll, row_count_);
+    Loop(vector_, Role::kUnroll, vector_count_);
+    if (!vector_.empty()) Loop(vector_, Role::kVector, lanes_);
+  }
+
+  void AddReducedLoops(const std::vector<std::pair<Dim, int64_t>>& steps) {
+    if (steps.empty()) return;
+    const int64_t body = row_count_ * vector_count_ * (shape_.cost + 1);
+    const int64_t window = steps.back().second;
+    const int64_t most =
+        knobs_.Pick("repeat", UpTo({1, 2, 4, 9, 27}, std::max<int64_t>(512 / body, 1)),
+                    window <= 7 ? 9 : (body < 32 && reuses_ ? 2 : 1));
+    // Short loops are written out whole, from the innermost; a long innermost one in equal pieces.
+    size_t rolled = steps.size();
+    for (int64_t copies = 1; rolled > 0 && (copies *= steps[rolled - 1].second) <= most;) --rolled;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const auto& [dim, count] = steps[i];
+      int64_t repeats = i >= rolled ? count : 1;
+      if (rolled == steps.size() && i + 1 == rolled)
+        repeats = std::gcd(std::gcd(count, Extent(dim)), NextPowerOfTwo(most + 1) / 2);
+      Loop(dim, Role::kLoop, count / repeats);
+      Loop(dim, Role::kRepeat, repeats);
+    }
+  }
+
+  void StageOperands(int vector_level, int row_level, int64_t row_block) {
+    for (int i = 0; i < Count(shape_.operands); ++i) {
+      const Expr operand = shape_.operands[i];
+      const bool in_lanes = DependsOn(operand, vector_);
+      if (in_lanes == DependsOn(operand, rows_) || !DependsOn(operand, shape_.reduced)) continue;
+      const bool plain =
+          (operand->op == Op::kLoad || operand->op == Op::kRead) && operand->mask()->IsConst(1);
+      const Dim along = {shape_.InReadOrder(shape_.reduced).back()};
+      const bool usual =
+          !plain || (in_lanes ? Stride(operand, vector_) != 1 || row_block > 4
+                              : Stride(operand, along) > 16 && Stride(operand, rows_) > 16);
+      if (!knobs_.Flag(fmt::format("stage{}", i), usual)) continue;
+      Staging staging = {
+          .operand = i, .level = in_lanes ? vector_level : row_level, .width = lanes_};
+      if (!in_lanes) {
+        staging.rows = Stride(operand, along) == 1 && Extent(along) >= lanes_ ? along : rows_;
+        // Rows a power of two apart would compete for the same cache sets.
+        staging.pad = staging.rows == along && Extent(along) >= 256 ? 16 : 0;
+      }
+      nest_.staged.push_back(staging);
+    }
+  }
+
+  const NestShape& shape_;
+  const Target& target_;
+  Knobs& knobs_;
+  Launch& launch_;
+  const SharedTile* tile_;
+  int lanes_;
+  Dim free_;  // The parallel axes that this nest must cover.
+  Nest nest_;
+  Dim vector_;
+  Dim rows_;
+  bool vector_is_parallel_ = false;
+  bool reuses_ = false;      // Each vector that is loaded serves all the rows.
+  bool transposes_ = false;  // An operand is contiguous along the rows.
+  int64_t vector_count_ = 1;
+  int64_t row_count_ = 1;
+};
+
+Launch CombineParts(const NestShape& shape, int64_t parts, const Target& target) {
+  Launch launch;
+  Nest nest = {.stages = shape.stages, .combines = true, .splits_edges = true};
+  const int lanes = LanesFor(shape, target);
+  for (const int axis : shape.parallel) {
+    const int64_t extent = shape.Extent({axis});
+    AddFactor(nest.loops, {axis}, Role::kLoop,
+              axis == shape.parallel.back() ? CeilDiv(extent, lanes) : extent);
+  }
+  AddFactor(nest.loops, {kPartsAxis}, Role::kLoop, parts);
+  if (!shape.parallel.empty()) AddFactor(nest.loops, {shape.parallel.back()}, Role::kVector, lanes);
+  launch.nests.push_back(nest);
+  return launch;
+}
+
+SharedTile ChooseTile(const Fusion& fusion, const Target& target, Knobs& knobs) {
+  if (fusion.shared.empty()) return {};
+  const NestShape& first = fusion.nests[0];
+  SharedTile tile = {first.IsContraction() ? fusion.shared : first.InReadOrder(fusion.shared)};
+  const int64_t lanes = LanesFor(first, target);
+  const int64_t extent = first.Extent({tile.axes.back()});
+  int64_t usual = 1;
+  if (first.ReadStride({tile.axes.back()}) == 1) usual = 4 * lanes;
+  if (first.Extent(first.reduced) < lanes && first.folds > 0) usual = 2 * lanes;
+  if (std::ranges::any_of(fusion.nests, &NestShape::IsContraction)) usual = 48;
+  tile.size = knobs.Pick(
+      "tile", UpTo({1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256}, NextPowerOfTwo(extent)),
+      usual);
+  return tile;
+}
+
+}  // namespace
+
+std::vector<Launch> ScheduleForCpu(const Fusion& fusion, const Target& target, Knobs& knobs) {
+  const NestShape& first = fusion.nests[0];
+  EnterNest(knobs, first);
+  Launch launch = {.threads = ChooseThreads(fusion.nests, target, knobs)};
+  std::optional<SharedTile> tile;
+  if (fusion.nests.size() > 1) {
+    tile = ChooseTile(fusion, target, knobs);
+    for (const int axis : tile->axes) {
+      AddFactor(launch.loops, {axis}, Role::kGrid,
+                CeilDiv(first.Extent({axis}), axis == tile->axes.back() ? tile->size : 1));
+    }
+  }
+  for (const NestShape& shape : fusion.nests) {
+    EnterNest(knobs, shape);
+    launch.nests.push_back(
+        CpuNestScheduler(shape, target, knobs, launch, tile ? &*tile : nullptr).Run());
+  }
+  int64_t blocks = 1;
+  int64_t parts = 1;
+  for (const Factor& factor : launch.loops) {
+    blocks *= factor.size;
+    if (Contains(first.reduced, factor.dim[0])) parts *= factor.size;
+  }
+  launch.threads = static_cast<int>(std::min<int64_t>(launch.threads, blocks));
+  if (parts == 1) return {launch};
+  return {launch, CombineParts(first, parts, target)};
+}
+
+}  // namespace ugtune

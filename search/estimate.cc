@@ -1,0 +1,175 @@
+#include "search/estimate.h"
+
+#include <algorithm>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+// In units of the time between two multiply-adds at the ceiling, for the kindest CPUs: adders
+// beside the two multiply-add units, three loads a cycle, and a multiply-add that takes four
+// cycles.
+constexpr double kSlotsForOtherArithmetic = 0.5;
+constexpr double kSlotsForLoad = 2.0 / 3;
+constexpr double kSlotsOfLatency = 8;
+// Shorter chains of additions overlap with the next tile's.
+constexpr double kLongChain = 256;
+
+// The bandwidth for the largest measured working set that is not above this one.
+double BytesPerMicrosecond(const v1::Ceilings& ceilings, double footprint) {
+  double rate = 0;
+  for (const v1::Ceilings::Bandwidth& point : ceilings.bandwidths()) {
+    if (rate == 0 || static_cast<double>(point.working_set_bytes()) <= footprint)
+      rate = point.gigabytes_per_second() * 1e3;
+  }
+  return rate;
+}
+
+double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
+
+class NestCounter {
+ public:
+  NestCounter(const Plan& plan, const NestPlan& nest) : plan_(plan), nest_(nest) {}
+
+  // Adds to `estimate`, and gives the fewest multiply-add slots that the nest can take.
+  double Count(Estimate& estimate) const {
+    double arithmetic = 0;
+    double loads = 0;
+    const auto is_staged = [&](Expr node) {
+      return std::ranges::count(nest_.staged, node, &StagingPlan::value) > 0;
+    };
+    const auto count = [&](Expr node, double times, double lanes) {
+      if (IsFloat(node->type)) {
+        estimate.flops += TraitsOf(node->op).flops * times;
+        if (TraitsOf(node->op).flops > 0)
+          arithmetic += (node->op == Op::kFma ? 1 : kSlotsForOtherArithmetic) * times / lanes;
+      }
+      const bool global =
+          node->op == Op::kLoad ||
+          (node->op == Op::kRead && plan_.temporaries[node->id].place == Place::kWorkspace);
+      if (global) estimate.operand_bytes += SizeOf(node->type) * times;
+    };
+    for (const Expr node :
+         Reachable(nest_.Roots(plan_.program), [&](Expr node) { return !is_staged(node); })) {
+      const double times = Evaluations(node);
+      if (!is_staged(node)) count(node, times, Lanes(node));
+      if (node->op == Op::kLoad || is_staged(node)) loads += kSlotsForLoad * times / Lanes(node);
+    }
+    for (const StagingPlan& staging : nest_.staged) {
+      const double copied = Points([&](const PlacedFactor& f) {
+        return !f.IsInside(staging.level) || DependsOn(staging.value, f.dim);
+      });
+      for (const Expr node : Reachable({staging.value})) count(node, copied, staging.width);
+    }
+
+    const double points = Points([](const PlacedFactor&) { return true; });
+    const auto folds = static_cast<double>(nest_.folds.size());
+    estimate.flops += folds * points;
+    arithmetic += folds * kSlotsForOtherArithmetic * points / Lanes(nullptr);
+    if (plan_.target.gpu) return arithmetic;
+    const double steps = points / Points(&PlacedFactor::InRegisters);
+    const double chain =
+        Points([&](const PlacedFactor& f) { return f.reduced && f.level >= nest_.register_level; });
+    return std::max(
+        {arithmetic, loads, chain >= kLongChain && SumsProducts() ? steps * kSlotsOfLatency : 0});
+  }
+
+ private:
+  // A clipped loop skips the padding, so on average it runs less than its size.
+  double Points(const std::function<bool(const PlacedFactor&)>& counts) const {
+    double points = 1;
+    for (const PlacedDim& dim : nest_.dims) {
+      int64_t run = dim.padded;
+      bool whole = true;
+      for (const PlacedFactor& factor : nest_.factors) {
+        if (factor.dim != dim.axes) continue;
+        if (counts(factor)) points *= static_cast<double>(factor.size);
+        if (factor.clipped) run = RoundUp(dim.extent, factor.stride);
+        whole &= counts(factor) || !(factor.clipped || factor.role == Role::kGrid);
+      }
+      if (whole) points *= static_cast<double>(run) / static_cast<double>(dim.padded);
+    }
+    return points;
+  }
+
+  // A value is computed once for a whole register tile, and is hoisted out of the innermost loops
+  // that it does not depend on.
+  double Evaluations(Expr node) const {
+    int innermost = -1;
+    for (const PlacedFactor& factor : nest_.factors) {
+      if (factor.role == Role::kLoop && DependsOn(node, factor.dim)) innermost = factor.level;
+    }
+    return Points([&](const PlacedFactor& f) {
+      return DependsOn(node, f.dim) || (f.role == Role::kLoop && f.level < innermost) ||
+             f.IsThread() || (f.role == Role::kGrid && (plan_.target.gpu || node->reads_memory));
+    });
+  }
+
+  double Lanes(Expr node) const {
+    if (plan_.target.gpu) return 1;
+    return static_cast<double>(nest_.Size([&](const PlacedFactor& f) {
+      return f.role == Role::kVector && (node == nullptr || DependsOn(node, f.dim));
+    }));
+  }
+
+  bool SumsProducts() const {
+    return std::ranges::any_of(nest_.folds, [&](int id) {
+      const Stage& stage = plan_.program.stages[id];
+      return stage.reduction == Op::kAdd && stage.value->op == Op::kMul &&
+             IsFloat(stage.value->type);
+    });
+  }
+
+  const Plan& plan_;
+  const NestPlan& nest_;
+};
+
+}  // namespace
+
+Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
+  const Target& target = plan.target;
+  const double flops_per_slot = target.gpu ? 2 : target.vector_bytes / 2.0;
+  const double slots_per_us = ceilings.gflops() * 1e3 / flops_per_slot;
+  Estimate estimate;
+  double compute_us = 0;
+  for (int i = 0; i < Count(plan.launches); ++i) {
+    const LaunchPlan& launch = plan.launches[i];
+    double slots = 0;
+    for (const NestPlan& nest : launch.nests) {
+      slots += NestCounter(plan, nest).Count(estimate);
+      for (const int id : nest.nest.stages) {
+        const Stage& stage = plan.program.stages[id];
+        const bool stored = nest.WritesParts() ? Contains(nest.folds, id)
+                                               : plan.temporaries[id].place == Place::kWorkspace;
+        if (!stored) continue;
+        estimate.workspace_bytes +=
+            static_cast<double>(plan.program.Points(stage.axes) * SizeOf(stage.value->type)) *
+            static_cast<double>(nest.WritesParts() ? nest.parts : 1);
+      }
+    }
+    // The core with the most blocks sets the time.
+    const int64_t busiest = CeilDiv(launch.blocks, target.gpu ? target.cores : launch.threads);
+    compute_us += Ratio(
+        slots * static_cast<double>(busiest * target.cores) / static_cast<double>(launch.blocks),
+        slots_per_us);
+    estimate.local_bytes = std::max(estimate.local_bytes, static_cast<double>(LocalBytes(plan, i)));
+  }
+  const Work work = WorkOf(plan.program);
+  // On a GPU, a small workspace never leaves L2.
+  const double moved =
+      work.bytes + (target.gpu && estimate.workspace_bytes < static_cast<double>(target.l2_bytes)
+                        ? 0
+                        : 2 * estimate.workspace_bytes);
+  estimate.lower_bound_us = std::max(
+      compute_us,
+      Ratio(moved, BytesPerMicrosecond(ceilings, work.footprint + estimate.workspace_bytes)));
+  return estimate;
+}
+
+double FloorMicroseconds(const Work& work, const v1::Ceilings& ceilings) {
+  return std::max(Ratio(work.flops, ceilings.gflops() * 1e3),
+                  Ratio(work.bytes, BytesPerMicrosecond(ceilings, work.footprint)));
+}
+
+}  // namespace ugtune

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "codegen/plan.h"
+#include "ugtune/v1/artifact.pb.h"
+
+namespace ugtune {
+
+// What a schedule costs, worked out from its plan with no code generated.
+struct Estimate {
+  double flops = 0;            // With padding and recomputation.
+  double operand_bytes = 0;    // Loaded from buffers and the workspace, at whatever cache level.
+  double workspace_bytes = 0;  // Written by one launch for another.
+  double local_bytes = 0;      // The most that a launch needs.
+  // No run can be faster, if the ceilings hold. 0 without ceilings.
+  double lower_bound_us = 0;
+};
+
+Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings);
+
+// The time that the ceilings allow for a kernel's own flops and bytes, whatever the schedule.
+double FloorMicroseconds(const Work& work, const v1::Ceilings& ceilings);
+
+}  // namespace ugtune

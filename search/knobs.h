@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ugtune {
+
+// The choices that were made on purpose. Every other knob follows its default, which may depend on
+// these, so changing one knob moves the ones that go with it.
+using KnobValues = std::map<std::string, int64_t>;
+
+struct Knob {
+  std::string name;
+  std::vector<int64_t> options;  // Ascending.
+  int64_t value = 0;
+};
+
+// What a schedule generator asks for its choices. It records each question, so a space is never
+// listed: running the generator shows which knobs a schedule has.
+class Knobs {
+ public:
+  // With a seed, knobs that are not given are drawn at random.
+  explicit Knobs(KnobValues given, std::optional<uint64_t> seed = std::nullopt)
+      : given_(std::move(given)), seed_(seed) {}
+
+  // Names from here on start with `scope` and a dot. A given name with no scope applies in all.
+  void Enter(const std::string& scope) { scope_ = scope + "."; }
+
+  // The option nearest to what was given for `name`, else nearest to `usual`.
+  int64_t Pick(const std::string& name, std::vector<int64_t> options, int64_t usual);
+  bool Flag(const std::string& name, bool usual) { return Pick(name, {0, 1}, usual ? 1 : 0) != 0; }
+
+  const KnobValues& given() const { return given_; }
+  const std::vector<Knob>& asked() const { return asked_; }
+
+ private:
+  KnobValues given_;
+  std::optional<uint64_t> seed_;
+  std::string scope_;
+  std::vector<Knob> asked_;
+};
+
+// 1, 2, 4, ... up to `most`.
+std::vector<int64_t> PowersOfTwo(int64_t most);
+// Those of `options` that are at most `most`; the first if none is.
+std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most);
+int64_t NextPowerOfTwo(int64_t n);
+
+}  // namespace ugtune

@@ -1,0 +1,107 @@
+#include "search/nest_shape.h"
+
+#include <algorithm>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+void KeepSmaller(int64_t& smallest, int64_t stride) {
+  if (stride != 0 && (smallest == 0 || stride < smallest)) smallest = stride;
+}
+
+}  // namespace
+
+NestShape::NestShape(const Program& source, std::vector<int> ids)
+    : program(&source),
+      stages(std::move(ids)),
+      parallel(source.stages[stages[0]].axes),
+      reduced(source.stages[stages[0]].reduced),
+      operands(OperandsOf(source, stages)) {
+  std::vector<Expr> inner;
+  std::vector<Expr> all;
+  for (const int id : stages) {
+    const Stage& stage = source.stages[id];
+    folds += stage.reduced.empty() ? 0 : 1;
+    Append(all, stage.Roots());
+    if (stage.reduced == reduced) Append(inner, stage.Roots());
+    for (const Store& store : stage.stores) {
+      if (!source.params[store.param].input)
+        output_bytes += Extent(parallel) * SizeOf(store.value->type);
+    }
+  }
+  int instructions = 0;
+  for (const Expr node : Reachable(inner, [&](Expr node) { return !Contains(operands, node); })) {
+    if (node->reads_memory && !Contains(operands, node)) instructions += TraitsOf(node->op).cost;
+    // A sum takes its term's last product for free.
+    if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++instructions;
+  }
+  cost = std::max(instructions, 1);
+  for (const Expr node : Reachable(all)) {
+    if (!node->reads_memory || node->type == DType::kBool) continue;
+    narrowest = std::min(narrowest, SizeOf(node->type));
+    if (node->type == DType::kF64 || node->op == Op::kLoad)
+      widest = std::max(widest, SizeOf(node->type));
+  }
+}
+
+int64_t NestShape::ReadStride(const Dim& dim) const {
+  int64_t smallest = 0;
+  for (const Expr operand : operands) KeepSmaller(smallest, StrideAlong(*program, operand, dim));
+  return smallest;
+}
+
+int64_t NestShape::WriteStride(const Dim& dim) const {
+  const int position = IndexOf(parallel, dim.back());
+  if (position < 0) return 0;
+  int64_t smallest = 0;
+  for (const int id : stages) {
+    for (const Store& store : program->stages[id].stores) {
+      KeepSmaller(smallest, std::abs(Linear::Of(store.index).Stride(dim.back()).value_or(0)));
+    }
+  }
+  return smallest != 0 ? smallest : Extent({parallel.begin() + position + 1, parallel.end()});
+}
+
+Dim NestShape::ReusedAlong(Expr operand) const { return Without(parallel, operand->vars); }
+
+bool NestShape::IsContraction() const {
+  for (const Expr a : operands) {
+    for (const Expr b : operands) {
+      if (DependsOn(a, reduced) && DependsOn(b, reduced) && DependsOn(a, ReusedAlong(b)) &&
+          DependsOn(b, ReusedAlong(a)))
+        return true;
+    }
+  }
+  return false;
+}
+
+Dim NestShape::InReadOrder(Dim axes) const {
+  std::ranges::stable_sort(axes, std::greater(), [&](int axis) {
+    const int64_t stride = ReadStride({axis});
+    return stride == 0 ? kScattered : stride;
+  });
+  return axes;
+}
+
+void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size) {
+  if (size > 1) factors.push_back({dim, role, size});
+}
+
+int SerialLoops(const Nest& nest) {
+  return static_cast<int>(std::ranges::count_if(nest.loops, [](const Factor& factor) {
+    return factor.role == Role::kLoop || factor.role == Role::kRepeat;
+  }));
+}
+
+Dim Without(Dim axes, const Dim& dropped) {
+  std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
+  return axes;
+}
+
+void EnterNest(Knobs& knobs, const NestShape& shape) {
+  knobs.Enter(std::to_string(shape.stages[0]));
+}
+
+}  // namespace ugtune

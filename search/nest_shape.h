@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "codegen/plan.h"
+#include "search/knobs.h"
+
+// What the schedule generators for the CPU and the GPU share.
+namespace ugtune {
+
+// A nest's access pattern: all that a generator knows of it.
+struct NestShape {
+  NestShape(const Program& program, std::vector<int> stages);
+
+  int64_t Extent(const Dim& dim) const { return program->Points(dim); }
+  // The smallest step along `dim` that an operand takes, or that a result does; 0 if none does.
+  int64_t ReadStride(const Dim& dim) const;
+  int64_t WriteStride(const Dim& dim) const;
+  // The parallel axes that `operand` does not depend on: it is reused along them.
+  Dim ReusedAlong(Expr operand) const;
+  // True if it reduces two operands that are each reused along axes of the other.
+  bool IsContraction() const;
+  // `axes`, with the one that operands step through fastest last.
+  Dim InReadOrder(Dim axes) const;
+
+  const Program* program;
+  std::vector<int> stages;
+  Dim parallel;
+  Dim reduced;
+  std::vector<Expr> operands;
+  int folds = 0;
+  int cost = 1;       // Instructions for each point, beside loads and what operands cost.
+  int narrowest = 4;  // The sizes of the elements that it touches.
+  int widest = 4;
+  int64_t output_bytes = 0;  // Of buffers that it writes and does not read.
+};
+
+// Nests that share a launch, and the parallel axes that they all tile alike.
+struct Fusion {
+  std::vector<NestShape> nests;
+  Dim shared;
+};
+
+// Adds a factor, unless its size is 1.
+void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size);
+int SerialLoops(const Nest& nest);
+Dim Without(Dim axes, const Dim& dropped);
+
+// Each gives one launch, or two where it splits a reduction over the grid.
+std::vector<Launch> ScheduleForCpu(const Fusion& fusion, const Target& target, Knobs& knobs);
+std::vector<Launch> ScheduleForGpu(const Fusion& fusion, const Target& target, Knobs& knobs);
+
+// Knob names start with the number of the nest's first stage.
+void EnterNest(Knobs& knobs, const NestShape& shape);
+
+}  // namespace ugtune

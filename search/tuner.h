@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "search/measurer.h"
+#include "search/space.h"
+#include "ugtune/v1/tuner.pb.h"
+
+namespace ugtune {
+
+struct Trial {
+  KnobValues knobs;
+  Schedule schedule;
+  Measurement measurement;
+};
+
+struct SearchOptions {
+  double budget_s = 20;
+  int max_trials = 0;  // Of measured candidates; 0 means no limit.
+  uint64_t seed = 0;
+  v1::Ceilings ceilings;
+  // Trials of earlier searches. They guide this one, and are not run again.
+  std::vector<Trial> history;
+  // The winner of an earlier search. It is rebuilt, checked and timed with the rest.
+  std::optional<Schedule> incumbent;
+
+  std::function<void(const Trial&)> on_trial = [](const Trial&) {};
+  std::function<void(const v1::Progress&)> on_progress = [](const v1::Progress&) {};
+  std::function<bool()> cancelled = [] { return false; };
+};
+
+struct SearchResult {
+  Schedule schedule;
+  v1::Artifact artifact;
+  v1::Timing timing;
+  v1::Timing default_timing;
+  v1::TrialCounts counts;
+  bool interrupted = false;
+};
+
+// The fastest schedule found whose output matched the reference in this very search. The default
+// is always tried, whatever the budget. Throws if no candidate was right.
+SearchResult Search(const Program& program, const Target& target, Measurer& measurer,
+                    const SearchOptions& options);
+
+}  // namespace ugtune

@@ -1,0 +1,211 @@
+// The RPCs that take a kernel some way toward running code, and never search.
+#include <array>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "codegen/export.h"
+#include "codegen/lower.h"
+#include "ir/front_end.h"
+#include "search/estimate.h"
+#include "search/space.h"
+#include "server/handlers.h"
+#include "server/worker_measurer.h"
+
+namespace ugtune {
+namespace {
+
+constexpr double kPtxDeadlineS = 120;
+
+// A job with its schedule chosen.
+struct Build : Job {
+  Build(const Call& call, const v1::Build& request)
+      : Job(request.kernel(),
+            call.machine.Place(request.device(), request.options(), request.target())) {
+    if (request.schedule().choice_case() == v1::ScheduleChoice::CHOICE_NOT_SET && place.native)
+      stored = call.cache.Find(id);
+    schedule = stored ? ParseSchedule(program, stored->canonical_schedule)
+                      : Chosen(*this, request.schedule());
+    plan = MakePlan(program, schedule, place.target);
+  }
+
+  static Schedule Chosen(const Job& job, const v1::ScheduleChoice& choice) {
+    if (choice.has_text())
+      return ParseSchedule(job.program, choice.text(),
+                           choice.file_name().empty() ? "<schedule>" : choice.file_name());
+    if (choice.has_random_seed())
+      return RandomCandidate(job.program, job.place.target, choice.random_seed()).schedule;
+    return DefaultCandidate(job.program, job.place.target).schedule;
+  }
+
+  std::optional<CacheEntry> stored;
+  Schedule schedule;
+  Plan plan;
+};
+
+// A view in one language needs a device of that kind, even where "auto" would pick another.
+v1::Build BuildFor(const Call& call, const v1::ShowRequest& request) {
+  v1::Build build = request.build();
+  const bool cuda = request.view() == v1::VIEW_CUDA || request.view() == v1::VIEW_PTX;
+  const bool automatic = build.device().empty() || build.device() == "auto";
+  if (request.view() == v1::VIEW_C && automatic) build.set_device("cpu");
+  if (cuda && (automatic || build.device() == "cuda") && build.target().empty() &&
+      call.machine.Devices().devices_size() == 1) {
+    build.set_target("sm_90");
+  }
+  return build;
+}
+
+v1::ShowResponse ShowEstimate(const Call& call, const Build& build) {
+  const v1::Ceilings ceilings = call.cache.FindCeilings(build.id.device).value_or(v1::Ceilings());
+  const Work work = WorkOf(build.program);
+  const Estimate estimate = EstimateCost(build.plan, ceilings);
+  std::vector<std::pair<std::string, double>> figures = {
+      {"flops", work.flops},
+      {"bytes", work.bytes},
+      {"launches", Count(build.plan.launches)},
+      {"scheduled_flops", estimate.flops},
+      {"operand_bytes", estimate.operand_bytes},
+      {"workspace_bytes", estimate.workspace_bytes},
+      {"local_bytes", estimate.local_bytes}};
+  if (ceilings.gflops() > 0)
+    Append(figures, {{"floor_us", FloorMicroseconds(work, ceilings)},
+                     {"lower_bound_us", estimate.lower_bound_us}});
+  v1::ShowResponse response;
+  for (const auto& [name, value] : figures) {
+    (*response.mutable_figures())[name] = value;
+    *response.mutable_text() +=
+        fmt::format("{:<16} {:.{}f}\n", name, value, name.ends_with("_us") ? 2 : 0);
+  }
+  return response;
+}
+
+// Code for a target runs only where that target's instructions exist.
+void RequireRunnable(const Placement& place) {
+  constexpr std::array kWidths = {"portable", "avx2", "avx512"};
+  const bool runs =
+      place.target.gpu
+          ? place.native || place.device.backend() == v1::BACKEND_EMULATOR
+          : IndexOf(kWidths, place.target.name) <= IndexOf(kWidths, place.device.target());
+  if (!runs)
+    Fail(ErrorCode::kMissingTool,
+         "no device here runs {}; the emulator (--device emu:sm_NN) runs any CUDA target",
+         place.target.name);
+}
+
+}  // namespace
+
+v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
+  v1::ParseResponse response;
+  if (request.outline()) {
+    const Outline outline = ReadOutline(request.kernel());
+    for (const std::string& name : outline.kernels) response.add_kernels()->set_name(name);
+    for (const std::string& name : outline.sizes) response.add_sizes(name);
+  } else {
+    for (const Kernel& kernel : ReadKernels(request.kernel()))
+      *response.add_kernels() = SignatureOf(kernel);
+  }
+  return response;
+}
+
+v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request) {
+  const Build build(call, request.build());
+  v1::CompileResponse response;
+  v1::Artifact& artifact = *response.mutable_artifact();
+  if (build.stored && build.stored->stamp == build.place.stamp) {
+    artifact = build.stored->result.artifact();
+  } else {
+    artifact = GenerateCode(build.plan);
+    WorkerMeasurer(call.machine, build.place, {.cancelled = call.cancelled})
+        .CompileOrThrow(artifact);
+  }
+  ToCallerOrder(build.program, artifact);
+  *response.mutable_signature() = SignatureOf(build.kernel);
+  response.set_schedule(PrintSchedule(build.program, build.schedule));
+  response.set_device(build.place.device.id());
+  return response;
+}
+
+v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
+  v1::ShowResponse response;
+  const v1::View view = request.view();
+  if (view == v1::VIEW_KERNEL) {
+    response.set_text(PrintKernel(ReadKernel(request.build().kernel())));
+    return response;
+  }
+  const Build build(call, BuildFor(call, request));
+  if (view >= v1::VIEW_C && (view == v1::VIEW_C) == build.place.target.gpu) {
+    Refuse("{} has no {} source", build.place.device.id(), view == v1::VIEW_C ? "C" : "CUDA");
+  }
+  switch (view) {
+    case v1::VIEW_ESTIMATE: return ShowEstimate(call, build);
+    case v1::VIEW_SCHEDULE: response.set_text(PrintSchedule(build.program, build.schedule)); break;
+    case v1::VIEW_LOOPS: response.set_text(ShowLoops(build.plan, request.after_pass())); break;
+    case v1::VIEW_C:
+    case v1::VIEW_CUDA: response.set_text(GenerateCode(build.plan).source()); break;
+    case v1::VIEW_PTX: {
+      worker::Request task;
+      *task.mutable_compile_to_ptx() = GenerateCode(build.plan);
+      const std::shared_lock quiet(call.machine.quiet());
+      response.set_text(Worker().Call(task, kPtxDeadlineS, call.cancelled).ptx());
+      break;
+    }
+    default: Refuse("`view` is missing or unknown");
+  }
+  return response;
+}
+
+v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
+  const Build build(call, request.build());
+  const ExportedCode code =
+      ExportCode(build.kernel, build.plan, PrintSchedule(build.program, build.schedule));
+  v1::ExportResponse response;
+  for (const auto& [suffix, text] :
+       {std::pair{".h", &code.header}, {build.place.target.gpu ? ".cu" : ".c", &code.source}}) {
+    v1::ExportResponse::File& file = *response.add_files();
+    file.set_name(build.kernel.name + suffix);
+    file.set_text(*text);
+  }
+  return response;
+}
+
+void Check(const Call& call, const v1::CheckRequest& request,
+           const Stream<v1::CheckResponse>& send) {
+  const Job job(request.kernel(),
+                call.machine.Place(request.device(), request.options(), request.target()));
+  RequireRunnable(job.place);
+  WorkerMeasurer measurer(call.machine, job.place,
+                          {.seed = request.seed(), .times = false, .cancelled = call.cancelled});
+  measurer.SetKernel(request.kernel(), job.program);
+  const auto turn = TakeDevice(call, job, [] {});
+
+  const int64_t count = int64_t{request.random_schedules()} + 1;
+  for (int64_t start = 0; start < count; start += measurer.Parallelism()) {
+    std::vector<v1::CheckResponse> responses(
+        std::min<int64_t>(measurer.Parallelism(), count - start));
+    std::vector<v1::Artifact> artifacts(responses.size());
+    std::vector<v1::Artifact*> pointers;
+    for (int i = 0; i < Count(responses); ++i) {
+      v1::ScheduleChoice choice = request.schedule();
+      if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
+      const Schedule schedule = Build::Chosen(job, choice);
+      responses[i].set_label(choice.has_random_seed()
+                                 ? fmt::format("random:{}", choice.random_seed())
+                                 : (choice.has_text() ? "given" : "default"));
+      responses[i].set_schedule(PrintSchedule(job.program, schedule));
+      artifacts[i] = GenerateCode(MakePlan(job.program, schedule, job.place.target));
+      pointers.push_back(&artifacts[i]);
+    }
+    const std::vector<std::string> complaints = measurer.Compile(pointers);
+    for (int i = 0; i < Count(responses); ++i) {
+      const Measurement checked = complaints[i].empty()
+                                      ? measurer.Measure(artifacts[i], 0)
+                                      : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
+      responses[i].set_outcome(checked.outcome);
+      responses[i].set_detail(checked.detail);
+      responses[i].set_device(job.place.device.id());
+      send(responses[i]);
+    }
+  }
+}
+
+}  // namespace ugtune

@@ -1,0 +1,122 @@
+#include "server/ceilings.h"
+
+#include "base/error.h"
+#include "base/util.h"
+#include "codegen/lower.h"
+#include "ir/front_end.h"
+#include "search/space.h"
+#include "server/worker_measurer.h"
+
+namespace ugtune {
+namespace {
+
+constexpr std::string_view kProbes = R"(size B = 2, U = 2, V = 2, K = 2
+kernel multiply(a: f32[B, U], b: f32[V]) -> (y: f32[B, U, V]) {
+  axis n: B, u: U, v: V, k: K
+  y[n, u, v] = sum[k](a[n, u] * b[v])
+}
+kernel read(x: f32[B, 2 * K]) -> (y: f32[B]) {
+  axis n: B, k: 2 * K
+  y[n] = sum[k](x[n, k])
+}
+kernel copy(x: f32[B * K]) -> (y: f32[B * K]) {
+  axis i: B * K
+  y[i] = x[i]
+})";
+
+struct Probe {
+  v1::Kernel kernel;
+  Program program;
+  v1::Artifact artifact;
+  int64_t working_set = 0;  // 0 for the multiply-adds.
+};
+
+Probe MakeProbe(const std::string& name, const std::map<std::string, int64_t>& sizes,
+                const Target& target, const std::string& schedule = "") {
+  Probe probe;
+  v1::Notation& notation = *probe.kernel.mutable_notation();
+  notation.set_text(std::string(kProbes));
+  notation.set_kernel_name(name);
+  notation.mutable_sizes()->insert(sizes.begin(), sizes.end());
+  const Program& program = probe.program = Canonicalize(ReadKernel(probe.kernel));
+  probe.artifact =
+      GenerateCode(MakePlan(program,
+                            schedule.empty() ? DefaultCandidate(program, target).schedule
+                                             : ParseSchedule(program, schedule),
+                            target));
+  return probe;
+}
+
+// Enough independent sums to cover a multiply-add's latency, with their factors in registers too.
+Probe MultiplyProbe(const Target& target) {
+  const int64_t blocks = target.cores * (target.gpu ? 16 : 2);
+  const int64_t lanes = target.vector_bytes / 4;
+  const int64_t vectors = target.vector_registers / 8 + 1;
+  if (target.gpu) {
+    return MakeProbe("multiply", {{"B", blocks}, {"U", 4}, {"V", 1024}, {"K", 4096}}, target,
+                     fmt::format("launch n:grid:{}\nnest y_sum y\nloops k:loop:256 k:repeat:16 "
+                                 "u:unroll:4 v:unroll:4 v:warp:8 v:lane:32",
+                                 blocks));
+  }
+  return MakeProbe("multiply", {{"B", blocks}, {"U", 3}, {"V", vectors * lanes}, {"K", 1 << 16}},
+                   target,
+                   fmt::format("launch n:grid:{}\nthreads {}\nnest y_sum y\nloops k:loop:65536 "
+                               "u:unroll:3 v:unroll:{} v:vector:{}",
+                               blocks, target.cores, vectors, lanes));
+}
+
+}  // namespace
+
+v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
+                             const std::function<bool()>& cancelled) {
+  const Target& target = place.target;
+  std::vector<Probe> probes = {MultiplyProbe(target)};
+  // GPU times are taken with a cold L2, so one size past it says all.
+  const int64_t largest = std::min<int64_t>(target.gpu ? 8 * target.l2_bytes : 128 << 20,
+                                            static_cast<int64_t>(place.device.memory_bytes() / 8));
+  for (int64_t bytes = largest; bytes >= (target.gpu ? largest : target.l1_bytes); bytes /= 4) {
+    const int64_t row = std::min<int64_t>(bytes / 16, 2048);
+    for (const char* name : {"read", "copy"}) {
+      probes.push_back(MakeProbe(name, {{"B", bytes / 8 / row}, {"K", row}}, target));
+      probes.back().working_set = bytes;
+    }
+  }
+  WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
+  std::vector<v1::Artifact*> artifacts;
+  artifacts.reserve(probes.size());
+  for (Probe& probe : probes) artifacts.push_back(&probe.artifact);
+  for (const std::string& complaint : measurer.Compile(artifacts)) {
+    if (!complaint.empty()) Broken("cannot build for {}: {}", place.device.id(), complaint);
+  }
+
+  v1::Ceilings ceilings;
+  std::map<int64_t, double> bandwidths;
+  for (const Probe& probe : probes) {
+    measurer.SetKernel(probe.kernel, probe.program);
+    const Measurement measured = measurer.Measure(probe.artifact, 0);
+    if (measured.outcome != v1::OUTCOME_OK)
+      Broken("cannot run on {}: {}", place.device.id(), measured.detail);
+    // The quicker quartile, since a ceiling is what the device can do when nothing disturbs it.
+    const double nanoseconds =
+        1e3 * std::max(measured.timing.median_us() - measured.timing.spread_us(),
+                       measured.timing.median_us() / 2);
+    if (probe.working_set == 0) {
+      ceilings.set_gflops(2 * static_cast<double>(probe.program.Points({0, 1, 2, 3})) /
+                          nanoseconds);
+    } else {
+      bandwidths[probe.working_set] =
+          std::max(bandwidths[probe.working_set], WorkOf(probe.program).bytes / nanoseconds);
+    }
+  }
+  for (auto point = bandwidths.begin(); point != bandwidths.end(); ++point) {
+    v1::Ceilings::Bandwidth& entry = *ceilings.add_bandwidths();
+    entry.set_working_set_bytes(point->first);
+    // Less data is never slower, once fixed costs are set aside.
+    entry.set_gigabytes_per_second(std::max_element(point, bandwidths.end(), [](auto a, auto b) {
+                                     return a.second < b.second;
+                                   })->second);
+  }
+  return ceilings;
+}
+
+}  // namespace ugtune

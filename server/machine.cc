@@ -1,0 +1,122 @@
+#include "server/machine.h"
+
+#include <bit>
+#include <regex>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "codegen/lower.h"
+#include "device/worker.h"
+
+namespace ugtune {
+namespace {
+
+// Starting a driver can take many seconds on a host with several GPUs.
+constexpr double kDescribeDeadlineS = 120;
+constexpr uint32_t kLargestAlignment = 256;
+
+std::vector<v1::Device> Describe(const std::string& kind) {
+  worker::Request request;
+  request.set_describe(kind);
+  const worker::Reply reply = Worker().Call(request, kDescribeDeadlineS);
+  return {reply.devices().begin(), reply.devices().end()};
+}
+
+v1::Device Absent(v1::Backend backend, const std::string& kind, const std::string& target) {
+  v1::Device device;
+  device.set_id(kind + ":" + target);
+  device.set_backend(backend);
+  device.set_model(target);
+  device.set_target(target);
+  return device;
+}
+
+}  // namespace
+
+v1::Device Machine::Cpu() {
+  const std::lock_guard lock(mutex_);
+  // A missing compiler may have been installed since.
+  if (!cpu_ || cpu_->compiler().empty()) cpu_ = Describe("cpu")[0];
+  return *cpu_;
+}
+
+const std::vector<v1::Device>& Machine::Gpus() {
+  const std::lock_guard lock(mutex_);
+  if (gpus_) return *gpus_;
+  try {
+    return gpus_.emplace(Describe("cuda"));
+  } catch (const std::runtime_error& error) {
+    no_gpu_reason_ = error.what();
+    return gpus_.emplace();
+  }
+}
+
+v1::Device Machine::Named(const std::string& name) {
+  if (name.empty() || name == "auto") return Gpus().empty() ? Cpu() : Gpus()[0];
+  if (name == "cpu") return Cpu();
+  static const std::regex kForm(R"(cuda(?::(\d{1,4}))?|emu(?::(sm_\d{1,4}))?)");
+  std::smatch parts;
+  if (!std::regex_match(name, parts, kForm))
+    Refuse("unknown device `{}`: use auto, cpu, cuda[:N] or emu[:sm_NN]", name);
+  if (name.starts_with("emu"))
+    return Absent(v1::BACKEND_EMULATOR, "emu", parts[2].matched ? parts[2].str() : "sm_90");
+  const int ordinal = parts[1].matched ? std::stoi(parts[1]) : 0;
+  if (Gpus().empty()) throw Error(ErrorCode::kMissingTool, no_gpu_reason_);
+  if (ordinal >= Count(Gpus()))
+    Fail(ErrorCode::kMissingTool, "there is no {}: `ug-tune devices` lists this host's {} GPUs",
+         name, Gpus().size());
+  return Gpus()[ordinal];
+}
+
+Placement Machine::Place(const std::string& device, const v1::Options& options,
+                         const std::string& target) {
+  Placement place;
+  const bool for_gpu = target.starts_with("sm_");
+  const bool automatic = device.empty() || device == "auto";
+  if (for_gpu && (automatic || device == "cuda") && Gpus().empty()) {
+    place.device = Absent(v1::BACKEND_CUDA, "cuda", target);
+    place.native = false;
+  } else {
+    place.device = Named(automatic && !target.empty() && !for_gpu ? "cpu" : device);
+    place.native = target.empty() || target == place.device.target();
+  }
+  const bool cpu = place.device.backend() == v1::BACKEND_CPU;
+  Target& built = place.target = Target::Named(target.empty() ? place.device.target() : target);
+  if (built.gpu == cpu)
+    Refuse("the target {} is not one for the device {}", built.name, place.device.id());
+
+  const auto& caches = place.device.cache_bytes();
+  if (place.device.cores() > 0) built.cores = static_cast<int>(place.device.cores());
+  if (caches.size() > 1) built.l1_bytes = static_cast<int64_t>(caches[0]);
+  if (!caches.empty()) built.l2_bytes = static_cast<int64_t>(*caches.rbegin());
+  if (cpu && options.threads() > 0)
+    built.cores = static_cast<int>(std::min(options.threads(), place.device.cores()));
+  if (options.alignment() > 0) {
+    if (!std::has_single_bit(options.alignment()))
+      Refuse("the alignment must be a power of two, not {}", options.alignment());
+    built.alignment = static_cast<int>(std::min(options.alignment(), kLargestAlignment));
+  }
+
+  place.identity = cpu ? fmt::format("cpu: {}, {}, {} thread{}", place.device.model(), built.name,
+                                     built.cores, built.cores == 1 ? "" : "s")
+                       : fmt::format("cuda: {}, {}", place.device.model(), built.name);
+  place.options = fmt::format("align={}{}", built.alignment, options.tf32() && !cpu ? " tf32" : "");
+  place.stamp = fmt::format("generator {}; {}{}", kGeneratorVersion, place.device.compiler(),
+                            cpu ? "" : "; " + place.device.driver());
+  return place;
+}
+
+v1::ListDevicesResponse Machine::Devices() {
+  v1::ListDevicesResponse response;
+  for (const v1::Device& gpu : Gpus()) *response.add_devices() = gpu;
+  *response.add_devices() = Cpu();
+  response.set_no_gpu_reason(no_gpu_reason_);
+  return response;
+}
+
+std::timed_mutex& Machine::JobLock(const std::string& device_id) {
+  const std::lock_guard lock(mutex_);
+  return job_locks_[device_id];
+}
+
+}  // namespace ugtune

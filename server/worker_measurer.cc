@@ -1,0 +1,167 @@
+#include "server/worker_measurer.h"
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "codegen/lower.h"
+
+namespace ugtune {
+namespace {
+
+constexpr double kCompileDeadlineS = 120;
+constexpr int kMostCompilers = 16;
+// Deadlines assume a device no slower than this many flops or bytes a second.
+constexpr double kSlowestRate = 1e8;
+constexpr double kSlowestEmulatedRate = 5e5;
+constexpr double kSlowestCheckedBytesPerS = 5e7;
+// A candidate this many times slower than the best is not worth waiting for.
+constexpr double kHopeless = 1000;
+
+}  // namespace
+
+WorkerMeasurer::WorkerMeasurer(Machine& machine, Placement place, Options options)
+    : machine_(machine),
+      place_(std::move(place)),
+      options_(std::move(options)),
+      compilers_(Parallelism()) {}
+
+void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program) {
+  double bytes = 0;
+  for (const Param& param : program.params) bytes += static_cast<double>(param.bytes());
+  const auto memory = static_cast<double>(place_.device.memory_bytes());
+  if (memory > 0 && 2 * bytes > memory) {
+    Fail(ErrorCode::kOutOfMemory,
+         "checking `{}` takes twice its {:.1f} GB of buffers, and {} has {:.1f} GB", program.name,
+         bytes / 1e9, place_.device.id(), memory / 1e9);
+  }
+  kernel_ = kernel;
+  program_ = &program;
+  work_ = WorkOf(program);
+  work_.footprint = bytes;
+  prepared_ = false;
+}
+
+int WorkerMeasurer::Parallelism() const {
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kMostCompilers);
+}
+
+std::vector<std::string> WorkerMeasurer::Compile(const std::vector<v1::Artifact*>& artifacts) {
+  const std::shared_lock quiet(machine_.quiet());
+  std::vector<std::string> complaints(artifacts.size());
+  std::atomic<size_t> next = 0;
+  const auto compile = [&](std::unique_ptr<Worker>& compiler) {
+    for (size_t i = next++; i < artifacts.size(); i = next++) {
+      if (compiler == nullptr || !compiler->alive()) compiler = std::make_unique<Worker>();
+      worker::Request request;
+      *request.mutable_compile() = *artifacts[i];
+      request.mutable_compile()->set_backend(place_.device.backend());
+      try {
+        *artifacts[i] = compiler->Call(request, kCompileDeadlineS, options_.cancelled).artifact();
+      } catch (const WorkerLost& lost) {
+        complaints[i] = fmt::format("while compiling, {}", lost.what());
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::kInternal) throw;
+        complaints[i] = error.what();
+      }
+    }
+  };
+  std::vector<std::future<void>> tasks;
+  for (size_t i = 0; i < std::min(compilers_.size(), artifacts.size()); ++i) {
+    tasks.push_back(std::async(std::launch::async, compile, std::ref(compilers_[i])));
+  }
+  for (std::future<void>& task : tasks) task.get();
+  return complaints;
+}
+
+void WorkerMeasurer::CompileOrThrow(v1::Artifact& artifact) {
+  if (const std::string complaint = Compile({&artifact})[0]; !complaint.empty())
+    Broken("{}", complaint);
+}
+
+double WorkerMeasurer::Deadline(double rival_us) const {
+  const bool emulated = place_.device.backend() == v1::BACKEND_EMULATOR;
+  double run_s = (work_.flops + work_.bytes) / (emulated ? kSlowestEmulatedRate : kSlowestRate);
+  if (rival_us > 0) run_s = std::min(run_s, kHopeless * rival_us / 1e6);
+  return options_.least_deadline_s * (emulated ? 10 : 1) +
+         work_.footprint / kSlowestCheckedBytesPerS + run_s;
+}
+
+void WorkerMeasurer::Prepare() {
+  if (runner_ == nullptr || !runner_->alive()) {
+    runner_ = std::make_unique<Worker>();
+    prepared_ = false;
+  }
+  if (prepared_) return;
+  worker::Request request;
+  worker::Request::Prepare& prepare = *request.mutable_prepare();
+  prepare.set_device(place_.device.id());
+  *prepare.mutable_kernel() = kernel_;
+  prepare.set_seed(options_.seed);
+  prepare.set_alignment(place_.target.alignment);
+  prepare.set_checks(options_.checks);
+  const std::shared_lock quiet(machine_.quiet());
+  try {
+    // The reference is far slower than any device.
+    runner_->Call(request, 120 + 20 * Deadline(0), options_.cancelled);
+  } catch (const WorkerLost& lost) {
+    Broken("preparing the inputs and the reference of `{}` failed: {}", program_->name,
+           lost.what());
+  }
+  prepared_ = true;
+}
+
+worker::Reply WorkerMeasurer::RunOnDevice(const worker::Request& request, double deadline_s) {
+  std::unique_lock alone(machine_.quiet(), std::defer_lock);
+  std::shared_lock among_others(machine_.quiet(), std::defer_lock);
+  place_.device.backend() == v1::BACKEND_CPU ? alone.lock() : among_others.lock();
+  return runner_->Call(request, deadline_s, options_.cancelled);
+}
+
+v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
+  artifact.clear_source();
+  ToCallerOrder(*program_, artifact);
+  return artifact;
+}
+
+Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, double rival_us) {
+  Prepare();
+  worker::Request request;
+  worker::Request::Measure& measure = *request.mutable_measure();
+  *measure.mutable_artifact() = ForWorker(artifact);
+  measure.set_check(options_.checks);
+  measure.set_time(options_.times);
+  measure.set_rival_us(rival_us);
+  Measurement result;
+  try {
+    const worker::Reply reply = RunOnDevice(request, Deadline(rival_us));
+    if (reply.wrong().empty()) return {.timing = options_.times ? reply.timings(0) : v1::Timing()};
+    result = {v1::OUTCOME_WRONG, reply.wrong()};
+  } catch (const WorkerLost& lost) {
+    result = {lost.timed_out() ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled) throw;
+    result = {v1::OUTCOME_CRASHED, error.what()};
+  }
+  runner_.reset();
+  return result;
+}
+
+std::vector<v1::Timing> WorkerMeasurer::Compare(const std::vector<const v1::Artifact*>& artifacts,
+                                                double seconds) {
+  Prepare();
+  worker::Request request;
+  for (const v1::Artifact* artifact : artifacts)
+    *request.mutable_compare()->add_artifacts() = ForWorker(*artifact);
+  request.mutable_compare()->set_seconds(seconds);
+  try {
+    const worker::Reply reply = RunOnDevice(request, seconds + Deadline(0) * Count(artifacts));
+    return {reply.timings().begin(), reply.timings().end()};
+  } catch (const std::runtime_error&) {
+    return {};
+  }
+}
+
+}  // namespace ugtune

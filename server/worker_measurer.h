@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "device/worker.h"
+#include "ir/program.h"
+#include "search/measurer.h"
+#include "server/machine.h"
+
+namespace ugtune {
+
+// Compiles in a pool of worker processes, and runs code in one more. A crash, a hang or a wrong
+// result costs that trial, and a fresh worker: the old one's memory can no longer be trusted.
+class WorkerMeasurer : public Measurer {
+ public:
+  struct Options {
+    uint64_t seed = 0;
+    bool checks = true;
+    bool times = true;
+    double least_deadline_s = 10;
+    std::function<bool()> cancelled;
+  };
+  WorkerMeasurer(Machine& machine, Placement place, Options options);
+
+  // Must come before Measure. `program` is the kernel's canonical form, and must outlive its use.
+  void SetKernel(const v1::Kernel& kernel, const Program& program);
+
+  int Parallelism() const override;
+  std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override;
+  Measurement Measure(const v1::Artifact& artifact, double rival_us) override;
+  std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts,
+                                  double seconds) override;
+
+  // For one artifact; throws if it does not compile.
+  void CompileOrThrow(v1::Artifact& artifact);
+
+ private:
+  void Prepare();
+  double Deadline(double rival_us) const;
+  worker::Reply RunOnDevice(const worker::Request& request, double deadline_s);
+  v1::Artifact ForWorker(v1::Artifact artifact) const;
+
+  Machine& machine_;
+  Placement place_;
+  Options options_;
+  v1::Kernel kernel_;
+  const Program* program_ = nullptr;
+  Work work_;
+  std::vector<std::unique_ptr<Worker>> compilers_;
+  std::unique_ptr<Worker> runner_;
+  bool prepared_ = false;
+};
+
+}  // namespace ugtune
