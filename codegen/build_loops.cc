@@ -351,7 +351,7 @@ Lowered BuildLoops(const Plan& plan) {
     routine.block = routine.NewVar("block", launch.blocks);
     if (plan.target.gpu) routine.thread = routine.NewVar("thread", launch.threads);
     for (const Param& param : plan.program.params) {
-      routine.NewBuffer({param.name, param.type == DType::kBool ? DType::kU8 : param.type,
+      routine.NewBuffer({param.name, StorageType(param.type),
                          param.scalar ? Space::kScalar : Space::kParam, param.elements()});
     }
     for (int position = 0; position < Count(launch.nests); ++position) {

@@ -43,7 +43,7 @@ constexpr std::string_view kCudaWorkspace = R"(  char* workspace;
 )";
 
 std::string TypeOf(const Param& param) {
-  const std::string element = ScalarTypeName(param.type == DType::kBool ? DType::kU8 : param.type);
+  const std::string element = ScalarTypeName(StorageType(param.type));
   return param.scalar ? element : fmt::format("{}{}*", param.output ? "" : "const ", element);
 }
 

@@ -196,7 +196,7 @@ std::optional<std::string> TestCase::Judge(int param, const char* output,
                         LoadReal(output, expected.element, type), expected.value.real,
                         expected.value.error)
           : fmt::format("{}, and should be {}",
-                        LoadInt(output, expected.element, type == DType::kBool ? DType::kU8 : type),
+                        LoadInt(output, expected.element, StorageType(type)),
                         expected.value.integer);
   return fmt::format("on {} inputs, {} is {}",
                      flavor_ == Flavor::kRandom ? "random" : "sparse integer",

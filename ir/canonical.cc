@@ -202,7 +202,7 @@ void SnapshotInPlaceReads(Program& program) {
     const Param& buffer = program.params[param];
     const Expr index = b.Var(Count(program.axes), buffer.elements());
     program.axes.push_back({buffer.name + "_element", buffer.elements()});
-    const DType type = buffer.type == DType::kBool ? DType::kU8 : buffer.type;
+    const DType type = StorageType(buffer.type);
     copies.push_back({.name = buffer.name + "_old",
                       .axes = index->vars,
                       .value = b.Load(param, type, index, b.Bool(true)),

@@ -29,6 +29,9 @@ Interval LimitsOf(DType type);  // For a float, everything.
 // The type in which values of a storage type are computed: f32 for 16 bits, i32 for 8.
 DType ComputeType(DType type);
 
+// The type in which values are held in a buffer: a bool is a byte.
+inline DType StorageType(DType type) { return type == DType::kBool ? DType::kU8 : type; }
+
 int64_t Wrap(int64_t value, DType type);
 // Truncates and saturates; NaN gives 0.
 int64_t Saturate(double value, DType type);

@@ -86,7 +86,7 @@ class StageLifter {
       index = b_.Add(index, b_.Mul(value, statement.written.strides[i]));
     }
     name_ = statement.name;
-    const DType type = kernel_.params[statement.output].type;
+    const DType type = StorageType(kernel_.params[statement.output].type);
     const Expr value = b_.Cast(type, Convert(statement.value, binding));
     std::ranges::sort(axes);
     auto group = std::ranges::find_if(program_.stages, [&](const Stage& stage) {
@@ -119,7 +119,7 @@ class StageLifter {
       case Op::kVar: return binding.axes.at(node->id);
       case Op::kScalar:
         return FromStorage(
-            b_.Intern({.op = Op::kScalar, .type = StorageType(node), .id = node->id}), type);
+            b_.Intern({.op = Op::kScalar, .type = StorageType(node->type), .id = node->id}), type);
       case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
       case Op::kLoad:
       case Op::kRead: return Access(node, binding);
@@ -128,9 +128,6 @@ class StageLifter {
     }
   }
 
-  static DType StorageType(Expr node) {
-    return node->type == DType::kBool ? DType::kU8 : node->type;
-  }
   Expr FromStorage(Expr value, DType type) {
     return b_.Cast(type, b_.Cast(ComputeType(value->type), value));
   }
@@ -190,7 +187,7 @@ class StageLifter {
     if (node->op == Op::kLoad) {
       Expr flat = b_.Int(0);
       for (size_t i = 0; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
-      value = FromStorage(b_.Load(node->id, StorageType(node), flat, mask), type);
+      value = FromStorage(b_.Load(node->id, StorageType(node->type), flat, mask), type);
     } else if (!mask->IsConst(0)) {
       const Statement& temporary = kernel_.statements[node->id];
       Binding inner = {.mask = mask};

@@ -11,9 +11,9 @@ namespace ugtune {
 namespace {
 
 constexpr std::string_view kProbes = R"(size B = 2, U = 2, V = 2, K = 2
-kernel multiply(a: f32[B, U], b: f32[V]) -> (y: f32[B, U, V]) {
+kernel multiply(a: f32[U, B], b: f32[V]) -> (y: f32[B, U, V]) {
   axis n: B, u: U, v: V, k: K
-  y[n, u, v] = sum[k](a[n, u] * b[v])
+  y[n, u, v] = sum[k](a[u, n] * b[v])
 }
 kernel read(x: f32[B, 2 * K]) -> (y: f32[B]) {
   axis n: B, k: 2 * K

@@ -1,0 +1,36 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_executable(ug-tests
+  cli_test.cc emulator_test.cc index_algebra_test.cc lowering_test.cc math_test.cc notation_test.cc
+  op_ast_test.cc rejection_test.cc search_test.cc support.cc)
+target_link_libraries(ug-tests PRIVATE
+  ug_server ug_harness ug_client GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
+target_compile_definitions(ug-tests PRIVATE
+  UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" UG_TUNE_HAS_CUDA=$<TARGET_EXISTS:ug_cuda_headers>)
+# The tests spend their time in compilers, so building them quickly matters more.
+target_compile_options(ug-tests PRIVATE -O0)
+add_dependencies(ug-tests ug-tune ug-tuned)
+
+if(TARGET ug_cuda_headers)
+  # Their undefined symbols, the emulator's among them, come from the program that loads them.
+  set(STAND_INS ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+  function(add_stand_in library source version)
+    add_library(stand_in_${library} SHARED stand_ins/${source})
+    set_target_properties(stand_in_${library} PROPERTIES
+      OUTPUT_NAME ${library} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY ${STAND_INS})
+    target_include_directories(stand_in_${library} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/proto)
+    target_link_libraries(stand_in_${library} PRIVATE ug_cuda_headers ${ARGN})
+    add_dependencies(stand_in_${library} ug_proto)
+    add_dependencies(ug-tests stand_in_${library})
+  endfunction()
+  add_stand_in(cuda driver.cc 1 protobuf::libprotobuf)
+  add_stand_in(cupti cupti.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
+  add_stand_in(nvrtc nvrtc.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
+  target_sources(ug-tests PRIVATE cuda_device_test.cc)
+  set_source_files_properties(cuda_device_test.cc PROPERTIES COMPILE_DEFINITIONS UG_TUNE_STAND_INS="${STAND_INS}")
+endif()
+
+gtest_discover_tests(ug-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+                     PROPERTIES TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=400")

@@ -1,0 +1,150 @@
+#include "base/files.h"
+#include "base/util.h"
+#include "device/samples.h"
+#include "search/estimate.h"
+#include "search/tuner.h"
+#include "tests/support.h"
+
+namespace ugtune::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+v1::Timing TimingOf(double time_us) {
+  v1::Timing timing;
+  timing.set_median_us(time_us);
+  return timing;
+}
+
+// Gives each source a made-up time, with no compiler and no device.
+class ScriptedMeasurer : public Measurer {
+ public:
+  int Parallelism() const override { return 2; }
+  std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override {
+    compiled += Count(artifacts);
+    return std::vector<std::string>(artifacts.size());
+  }
+  Measurement Measure(const v1::Artifact& artifact, double /*rival_us*/) override {
+    measured.push_back(artifact.source());
+    return script(artifact);
+  }
+  std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts, double /*seconds*/) override {
+    std::vector<v1::Timing> timings;
+    timings.reserve(artifacts.size());
+    for (const v1::Artifact* artifact : artifacts) timings.push_back(TimingOf(script(*artifact).timing.median_us() + 1));
+    return timings;
+  }
+
+  std::function<Measurement(const v1::Artifact&)> script = [](const v1::Artifact& artifact) {
+    return Measurement{.timing = TimingOf(static_cast<double>(artifact.source().size()))};
+  };
+  int compiled = 0;
+  std::vector<std::string> measured;
+};
+
+class SearchTest : public ::testing::Test {
+ protected:
+  SearchTest() { target_.cores = 2; }
+  SearchResult Tune() { return Search(program_, target_, measurer_, options_); }
+
+  static v1::Ceilings Ceilings() {
+    v1::Ceilings ceilings;
+    ceilings.set_gflops(100);
+    ceilings.add_bandwidths()->set_gigabytes_per_second(50);
+    return ceilings;
+  }
+
+  Program program_ = Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/matmul.ug"))));
+  Target target_ = Target::Named("avx2");
+  ScriptedMeasurer measurer_;
+  SearchOptions options_ = {.budget_s = 1000, .max_trials = 30};
+};
+
+TEST_F(SearchTest, PublishesTheFreshTimeOfTheFastest) {
+  const SearchResult result = Tune();
+  const size_t shortest = std::ranges::min(measurer_.measured, {}, &std::string::size).size();
+  EXPECT_EQ(result.counts.measured(), 30);
+  EXPECT_EQ(result.artifact.source().size(), shortest);
+  EXPECT_EQ(result.timing.median_us(), shortest + 1);
+  EXPECT_EQ(result.default_timing.median_us(), measurer_.measured[0].size() + 1);
+  EXPECT_LT(result.timing.median_us(), result.default_timing.median_us());
+  EXPECT_EQ(std::set(measurer_.measured.begin(), measurer_.measured.end()).size(), 30);
+}
+
+TEST_F(SearchTest, NeverPublishesAWrongCandidateHoweverFast) {
+  measurer_.script = [&](const v1::Artifact& artifact) {
+    return artifact.source() == measurer_.measured[0] ? Measurement{.timing = TimingOf(100)} : Measurement{v1::OUTCOME_WRONG, "planted", TimingOf(1)};
+  };
+  const SearchResult result = Tune();
+  EXPECT_EQ(result.schedule, DefaultCandidate(program_, target_).schedule);
+  EXPECT_EQ(result.counts.wrong(), 29);
+}
+
+TEST_F(SearchTest, FailsIfNothingIsRight) {
+  measurer_.script = [](const v1::Artifact&) { return Measurement{v1::OUTCOME_CRASHED, "planted"}; };
+  EXPECT_THAT(ErrorOf([&] { Tune(); }, ErrorCode::kInternal), HasSubstr("the first failure was: planted"));
+}
+
+TEST_F(SearchTest, PrunesByTheEstimateBeforeCompiling) {
+  options_.ceilings = Ceilings();
+  const double floor_us = FloorMicroseconds(WorkOf(program_), options_.ceilings);
+  measurer_.script = [&](const v1::Artifact&) { return Measurement{.timing = TimingOf(1.1 * floor_us)}; };
+  const SearchResult result = Tune();
+  EXPECT_GT(result.counts.pruned_by().at("estimate"), 0);
+  EXPECT_EQ(measurer_.compiled, result.counts.generated() - result.counts.pruned());
+}
+
+TEST_F(SearchTest, TriesTheDefaultEvenWithNoBudget) {
+  options_.budget_s = 0;
+  EXPECT_EQ(Tune().counts.measured(), 1);
+}
+
+TEST_F(SearchTest, KeepsTheBestSoFarWhenCancelled) {
+  options_.cancelled = [&] { return measurer_.measured.size() >= 5; };
+  const SearchResult result = Tune();
+  EXPECT_TRUE(result.interrupted);
+  EXPECT_EQ(result.counts.measured(), 5);
+}
+
+TEST_F(SearchTest, ResumesWithoutRepeatingTrials) {
+  std::vector<Trial> history;
+  options_.on_trial = [&](const Trial& trial) { history.push_back(trial); };
+  const SearchResult first = Tune();
+  options_.history = history;
+  EXPECT_LE(Tune().timing.median_us(), first.timing.median_us());
+  // Only the default and the earlier best run twice.
+  std::set<std::string> schedules;
+  for (const Trial& trial : history) schedules.insert(PrintSchedule(program_, trial.schedule));
+  EXPECT_EQ(schedules.size(), 58);
+}
+
+TEST_F(SearchTest, EndsWhenTheSpaceIsSpent) {
+  program_ = Canonicalize(SmallWorkload("add"));
+  options_.max_trials = 0;
+  EXPECT_LT(Tune().counts.measured(), 30);
+}
+
+TEST_F(SearchTest, TheBoundSeesIdleCoresScalarCodeAndPadding) {
+  const auto estimate = [&](const std::string& text) { return EstimateCost(MakePlan(program_, ParseSchedule(program_, text), target_), Ceilings()); };
+  const std::string tile = "\nnest c_sum c\nloops i:loop:128 j:loop:32 k:loop:1024 i:unroll:4 j:unroll:4 j:vector:8";
+  const double floor_us = 2.0 * 1024 * 1024 * 1024 / 100e3;
+  EXPECT_DOUBLE_EQ(estimate("launch i:grid:2\nthreads 2" + tile).lower_bound_us, floor_us);
+  EXPECT_DOUBLE_EQ(estimate("launch i:grid:2" + tile).lower_bound_us, 2 * floor_us);
+  EXPECT_GE(estimate("launch i:grid:1024\nthreads 2\nnest c_sum c\nloops j:loop:1024 k:loop:1024").lower_bound_us, 8 * floor_us);
+  EXPECT_DOUBLE_EQ(estimate("launch i:grid:171\nnest c_sum c\nloops j:loop:128 k:loop:1024 i:unroll:6 j:vector:8").flops, 2.0 * 1026 * 1024 * 1024);
+}
+
+TEST(SamplesTest, LosersStopEarlyAndContendersGoOn) {
+  Samples samples;
+  samples.Add(400);
+  EXPECT_TRUE(samples.AreEnough(100, 0.001));
+  EXPECT_FALSE(samples.AreEnough(390, 0.001));
+  for (const double time_us : {380, 9000, 390, 410}) samples.Add(time_us);
+  EXPECT_TRUE(samples.AreEnough(250, 0.01));
+  EXPECT_FALSE(samples.AreEnough(0, 0.01));
+  EXPECT_EQ(samples.Summary("clock").median_us(), 400);
+  EXPECT_EQ(samples.Summary("clock").spread_us(), 10);
+}
+
+}  // namespace
+}  // namespace ugtune::test

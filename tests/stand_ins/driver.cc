@@ -1,0 +1,307 @@
+#include <cuda.h>
+
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <regex>
+#include <utility>
+
+#include "device/compiler.h"
+#include "device/device.h"
+#include "tests/stand_ins/stand_in.h"
+
+// NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr): the driver's own types.
+struct CUctx_st {};
+struct CUevent_st {
+  uint64_t at = 0;
+  int64_t recorded_in = -1;  // The number of synchronizations before it.
+};
+struct CUfunc_st {
+  ugtune::v1::Artifact artifact;
+  std::vector<bool> is_pointer;
+  unsigned most_shared_bytes = 48 << 10;
+};
+struct CUmod_st {
+  std::string source;
+  std::map<std::string, CUfunc_st> functions;
+};
+
+namespace stand_in {
+namespace {
+
+constexpr int kL2Bytes = 64 << 10;
+
+struct Gpu {
+  bool initialized = false;
+  int retained = 0;
+  CUresult sticky = CUDA_SUCCESS;   // Fails every call.
+  CUresult pending = CUDA_SUCCESS;  // Shows at the next synchronization.
+  std::unique_ptr<ugtune::Device> emulator = ugtune::OpenDevice("emu");
+  std::map<CUdeviceptr, std::pair<std::shared_ptr<char>, size_t>> allocations;
+  bool cold = false;
+  uint64_t now = 1;
+  int64_t synchronizations = 0;
+  std::vector<KernelRecord> running;
+  std::vector<KernelRecord> finished;
+};
+
+Gpu& gpu() {
+  static Gpu* const state = new Gpu;
+  return *state;
+}
+
+thread_local CUcontext current = nullptr;
+
+CUresult Enter(const char* call, bool needs_context = true) {
+  Require(gpu().initialized, "cuInit comes first");
+  Require(!needs_context || (current != nullptr && gpu().retained > 0), "a context must be current");
+  return gpu().sticky != CUDA_SUCCESS ? gpu().sticky : static_cast<CUresult>(Injected(call));
+}
+
+// From `address` to the end of its allocation, which must hold `bytes` more.
+ugtune::Span RestOf(CUdeviceptr address, size_t bytes = 0) {
+  auto block = gpu().allocations.upper_bound(address);
+  Require(block != gpu().allocations.begin(), "an address must be allocated");
+  --block;
+  const auto rest = static_cast<int64_t>(block->first + block->second.second - address);
+  Require(std::cmp_greater_equal(rest, bytes), "a copy must stay inside its allocation");
+  return {reinterpret_cast<char*>(address), rest};
+}
+
+void Execute(CUfunc_st& function, void** arguments) {
+  ugtune::v1::Launch& launch = *function.artifact.mutable_launches(0);
+  launch.clear_arguments();
+  ugtune::Bindings bindings;
+  for (size_t i = 0; i < function.is_pointer.size(); ++i) {
+    function.is_pointer[i] ? launch.add_arguments()->set_buffer(i) : launch.add_arguments()->set_scalar(i);
+    bindings.params.push_back(function.is_pointer[i] ? RestOf(*static_cast<CUdeviceptr*>(arguments[i])) : ugtune::Span{static_cast<char*>(arguments[i])});
+  }
+  try {
+    gpu().emulator->Load(function.artifact)->Run(bindings);
+  } catch (const ugtune::Fault&) {
+    gpu().pending = CUDA_ERROR_ILLEGAL_ADDRESS;
+  }
+}
+
+}  // namespace
+
+void Require(bool holds, const char* rule) {
+  if (holds) return;
+  std::fprintf(stderr, "stand-in: a rule was broken: %s\n", rule);
+  std::abort();
+}
+
+int Injected(const char* call) {
+  static std::map<std::string, int> calls;
+  const char* wanted = std::getenv("UG_STAND_IN_FAIL");
+  const std::string prefix = std::string(call) + ":" + std::to_string(++calls[call]) + ":";
+  return wanted != nullptr && std::string_view(wanted).starts_with(prefix) ? std::stoi(wanted + prefix.size()) : 0;
+}
+
+std::vector<KernelRecord> TakeFinished() { return std::exchange(gpu().finished, {}); }
+
+}  // namespace stand_in
+
+using namespace stand_in;
+
+#define ENTER(...) \
+  if (const CUresult failure = Enter(__VA_ARGS__); failure != CUDA_SUCCESS) return failure
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUresult cuInit(unsigned flags) {
+  Require(flags == 0, "cuInit takes 0");
+  gpu().initialized = true;
+  return static_cast<CUresult>(Injected("cuInit"));
+}
+
+CUresult cuGetErrorName(CUresult error, const char** name) {
+  *name = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : nullptr;
+  return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = 1;
+  return Enter("cuDeviceGetCount", false);
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  *device = 0;
+  return ordinal == 0 ? Enter("cuDeviceGet", false) : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::snprintf(name, length, "Stand-in GPU");
+  return Enter("cuDeviceGetName", false);
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  *value = std::map<CUdevice_attribute, int>{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9}, {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                             {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 1}, {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, kL2Bytes}}.at(attribute);
+  return Enter("cuDeviceGetAttribute", false);
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
+  *bytes = size_t{1} << 30;
+  return Enter("cuDeviceTotalMem", false);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+  ENTER("cuDevicePrimaryCtxRetain", false);
+  static CUctx_st primary;
+  *context = &primary;
+  ++gpu().retained;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+  Require(--gpu().retained >= 0 && gpu().allocations.empty(), "memory is freed before its context");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  current = context;
+  return Enter("cuCtxSetCurrent");
+}
+
+CUresult cuStreamSynchronize(CUstream /*stream*/) {
+  if (gpu().pending != CUDA_SUCCESS) gpu().sticky = gpu().pending;
+  gpu().sticky = Enter("cuStreamSynchronize");
+  ++gpu().synchronizations;
+  gpu().cold = false;
+  for (const KernelRecord& record : std::exchange(gpu().running, {})) gpu().finished.push_back(record);
+  return gpu().sticky;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  ENTER("cuMemAlloc");
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  const std::shared_ptr<char> memory = gpu().emulator->Allocate(static_cast<int64_t>(bytes));
+  std::memset(memory.get(), 0xcd, bytes);
+  *address = reinterpret_cast<CUdeviceptr>(memory.get());
+  gpu().allocations[*address] = {memory, bytes};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  Require(gpu().allocations.erase(address) == 1, "only allocations are freed, once");
+  return Enter("cuMemFree");
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  ENTER("cuMemcpyHtoD");
+  std::memcpy(RestOf(to, bytes).data, from, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  ENTER("cuMemcpyDtoH");
+  Require(gpu().running.empty(), "each run is synchronized, so that its fault is its own");
+  std::memcpy(to, RestOf(from, bytes).data, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  ENTER("cuMemcpyDtoDAsync");
+  Require(stream == nullptr, "one stream does everything");
+  std::memcpy(RestOf(to, bytes).data, RestOf(from, bytes).data, bytes);
+  gpu().cold = false;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+  ENTER("cuMemsetD8Async");
+  Require(stream == nullptr, "one stream does everything");
+  std::memset(RestOf(to, bytes).data, byte, bytes);
+  gpu().cold = bytes >= kL2Bytes && gpu().allocations.contains(to);
+  // A driver may run kernels of its own.
+  gpu().finished.push_back({"memset8", gpu().now, gpu().now + 777});
+  gpu().now += 777;
+  return CUDA_SUCCESS;
+}
+
+// The stand-in NVRTC's "cubin" is the target's name on one line, then the source.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  ENTER("cuModuleLoadData");
+  const std::string text = static_cast<const char*>(image);
+  if (!text.starts_with(std::string(kTarget) + "\n")) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  *module = new CUmod_st{text.substr(text.find('\n'))};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  delete module;
+  return Enter("cuModuleUnload");
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  ENTER("cuModuleGetFunction");
+  std::smatch header;
+  if (!std::regex_search(module->source, header, std::regex(std::string(" ") + name + R"(\(([^)]*)\))"))) return CUDA_ERROR_NOT_FOUND;
+  CUfunc_st& found = *(*function = &module->functions[name]);
+  const std::regex parameter("[^,]+");
+  for (std::sregex_iterator each(header[1].first, header[1].second, parameter), end; each != end; ++each) {
+    found.is_pointer.push_back(each->str().find('*') != std::string::npos);
+  }
+  found.artifact.set_backend(ugtune::v1::BACKEND_EMULATOR);
+  found.artifact.set_source(module->source);
+  found.artifact.add_launches()->set_entry(name);
+  ugtune::Compile(found.artifact);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  ENTER("cuFuncSetAttribute");
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 227 << 10) return CUDA_ERROR_INVALID_VALUE;
+  function->most_shared_bytes = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                        unsigned block_z, unsigned shared_bytes, CUstream stream, void** arguments, void** /*extra*/) {
+  ENTER("cuLaunchKernel");
+  Require(stream == nullptr, "one stream does everything");
+  if (grid_x == 0 || block_x == 0 || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1 || shared_bytes > function->most_shared_bytes) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  ugtune::v1::Launch& launch = *function->artifact.mutable_launches(0);
+  launch.mutable_grid()->set_x(grid_x);
+  launch.mutable_block()->set_x(block_x);
+  launch.set_shared_bytes(shared_bytes);
+  // Nothing reads what a timed run writes.
+  if (!gpu().cold) Execute(*function, arguments);
+  const uint64_t start = gpu().now + kLaunchNs;
+  gpu().now = start + (gpu().cold ? kColdKernelNs : kWarmKernelNs);
+  gpu().running.push_back({launch.entry(), start, gpu().now});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  ENTER("cuEventCreate");
+  *event = new CUevent_st;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return Enter("cuEventDestroy");
+}
+
+CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
+  *event = {gpu().now, gpu().synchronizations};
+  return Enter("cuEventRecord");
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  ENTER("cuEventElapsedTime");
+  if (start->recorded_in < 0 || end->recorded_in < 0) return CUDA_ERROR_INVALID_HANDLE;
+  if (end->recorded_in == gpu().synchronizations) return CUDA_ERROR_NOT_READY;
+  *milliseconds = static_cast<float>(end->at - start->at) / 1e6F;
+  return CUDA_SUCCESS;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-identifier-naming,performance-no-int-to-ptr)

@@ -1,0 +1,114 @@
+#include "tests/support.h"
+
+#include <sstream>
+
+#include "base/files.h"
+#include "device/compiler.h"
+#include "device/harness.h"
+#include "search/space.h"
+
+namespace ugtune::test {
+namespace {
+
+std::map<std::string, std::map<std::string, int64_t>> SmallSizes() {
+  std::map<std::string, std::map<std::string, int64_t>> table;
+  std::istringstream lines(ReadFile(SourcePath("bench/small-sizes.txt")));
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    std::string name;
+    words >> name;
+    for (std::string size; name != "#" && words >> size;) {
+      table[name][size.substr(0, size.find('='))] = std::stoll(size.substr(size.find('=') + 1));
+    }
+  }
+  return table;
+}
+
+std::unique_ptr<Device> DeviceFor(const Target& target) { return OpenDevice(target.gpu ? "emu" : "cpu"); }
+
+void ExpectRight(const Kernel& kernel, const Program& program, const Target& target, const std::vector<Schedule>& schedules) {
+  const std::unique_ptr<Device> device = DeviceFor(target);
+  Harness harness(*device, kernel, {.alignment = target.alignment});
+  for (const Schedule& schedule : schedules) {
+    SCOPED_TRACE(kernel.name + " on " + target.name + " with\n" + PrintSchedule(program, schedule));
+    const v1::Artifact artifact = Build(program, schedule, target);
+    EXPECT_EQ(harness.Check(*device->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())), std::nullopt);
+  }
+}
+
+}  // namespace
+
+std::filesystem::path SourcePath(const std::string& relative) { return std::filesystem::path(UG_TUNE_SOURCE_DIR) / relative; }
+
+Kernel Parse(const std::string& text, const std::map<std::string, int64_t>& sizes) {
+  return ParseNotation(text, {.file_name = "k.ug", .sizes = sizes})[0];
+}
+
+std::vector<std::string> WorkloadNames() {
+  std::vector<std::string> names;
+  for (const auto& file : std::filesystem::directory_iterator(SourcePath("bench/workloads"))) names.push_back(file.path().stem());
+  std::ranges::sort(names);
+  return names;
+}
+
+Kernel SmallWorkload(const std::string& name) { return Parse(ReadFile(SourcePath("bench/workloads/" + name + ".ug")), SmallSizes().at(name)); }
+
+std::vector<Target> RunnableCpuTargets() {
+  const std::string widest = DescribeDevices("cpu")[0].target();
+  std::vector<Target> targets;
+  for (const char* name : {"avx512", "avx2", "portable"}) {
+    if (targets.empty() && name != widest) continue;
+    targets.push_back(Target::Named(name));
+    targets.back().cores = 2;
+  }
+  return targets;
+}
+
+v1::Artifact Build(const Program& program, const Schedule& schedule, const Target& target) {
+  v1::Artifact artifact = GenerateCode(MakePlan(program, schedule, target));
+  if (target.gpu) artifact.set_backend(v1::BACKEND_EMULATOR);
+  Compile(artifact);
+  ToCallerOrder(program, artifact);
+  return artifact;
+}
+
+void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules) {
+  const Program program = Canonicalize(kernel);
+  std::vector<Schedule> schedules = {DefaultCandidate(program, target).schedule};
+  for (int seed = 0; seed < random_schedules; ++seed) {
+    const Schedule schedule = RandomCandidate(program, target, seed).schedule;
+    if (std::ranges::count(schedules, schedule) == 0) schedules.push_back(schedule);
+  }
+  ExpectRight(kernel, program, target, schedules);
+}
+
+void ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule) {
+  const Program program = Canonicalize(kernel);
+  ExpectRight(kernel, program, target, {ParseSchedule(program, schedule)});
+}
+
+std::vector<std::string> Execute(const Kernel& kernel, const Target& target, std::vector<std::string> arguments) {
+  const Program program = Canonicalize(kernel);
+  const v1::Artifact artifact = Build(program, DefaultCandidate(program, target).schedule, target);
+  const std::unique_ptr<Device> device = DeviceFor(target);
+  std::vector<std::shared_ptr<char>> memory;
+  const auto allocate = [&](int64_t bytes) { return Span{memory.emplace_back(device->Allocate(bytes)).get(), bytes}; };
+  Bindings bindings = {.workspace = allocate(static_cast<int64_t>(artifact.workspace_bytes()))};
+  arguments.resize(kernel.params.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].empty()) arguments[i].resize(kernel.params[i].bytes());
+    device->Upload(bindings.params.emplace_back(allocate(std::ssize(arguments[i]))), arguments[i].data());
+  }
+  device->Load(artifact)->Run(bindings);
+  for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = device->View(bindings.params[i]);
+  return arguments;
+}
+
+ScopedVariable::ScopedVariable(std::string name, const std::string& value) : name_(std::move(name)) {
+  if (const char* before = std::getenv(name_.c_str())) before_ = before;
+  setenv(name_.c_str(), value.c_str(), 1);
+}
+
+ScopedVariable::~ScopedVariable() { before_ ? setenv(name_.c_str(), before_->c_str(), 1) : unsetenv(name_.c_str()); }
+
+}  // namespace ugtune::test
