@@ -15,7 +15,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
-add_link_options(-Wl,--as-needed)
+# In a bundle, libraries lie in ../lib. Only the older RPATH tag also covers their own dependencies.
+add_link_options(-Wl,--as-needed -Wl,--disable-new-dtags)
+set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
 add_compile_definitions(UG_TUNE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 

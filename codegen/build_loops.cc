@@ -46,7 +46,9 @@ class NestBuilder {
       block.emplace_back(For{context_.Digit(factor), b_.Int(0), End(factor),
                              factor.role == Role::kRepeat, Level(level + 1)});
     } else {
-      block.emplace_back(folds_.empty() ? Results(staged_) : Accumulate());
+      Assign step = folds_.empty() ? Results(staged_) : Accumulate();
+      if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines) Append(step.writes, Prefetches());
+      block.emplace_back(std::move(step));
     }
     if (accumulates) Append(block, Finish());
     return block;
@@ -92,7 +94,24 @@ class NestBuilder {
     const Expr start = context_.Offset(
         factor.dim, [&](const PlacedFactor& f) { return f.stride > factor.stride; });
     const Expr left = b_.Sub(b_.Int(nest_.DimOf(factor.dim).extent + factor.stride - 1), start);
-    return b_.Apply(Op::kMin, {b_.Div(left, factor.stride), b_.Int(factor.size)});
+    const Expr end = b_.Apply(Op::kMin, {b_.Div(left, factor.stride), b_.Int(factor.size)});
+    const bool limited = nest_.live.test != nullptr && factor.dim == Dim{nest_.live.axis};
+    return limited ? b_.Apply(Op::kMin, {end, LiveSteps(factor)}) : end;
+  }
+
+  // How many steps of `loop` touch the live region, for any value of the factors inside it. At
+  // least one, so that every loop runs.
+  Expr LiveSteps(const PlacedFactor& loop) const {
+    Expr room = b_.Int(nest_.live.test->args[1]->integer - 1);
+    int64_t step = 0;
+    const auto inside = [&](const PlacedFactor& f) { return f.IsInside(loop.level); };
+    for (const auto& [axis, coefficient] : Linear::Of(nest_.live.test->args[0]).terms) {
+      const Dim dim = {axis->id};
+      const int64_t reach = coefficient < 0 ? context_.Offset(dim, inside)->range.max : 0;
+      room = b_.Sub(room, b_.Mul(b_.Add(context_.Offset(dim, std::not_fn(inside)), reach), coefficient));
+      if (dim == loop.dim) step = coefficient * loop.stride;
+    }
+    return b_.Add(b_.Div(b_.Apply(Op::kMax, {room, b_.Int(0)}), step), 1);
   }
 
   std::vector<Expr> OwnIndices(const Stage& stage) const {
@@ -140,6 +159,33 @@ class NestBuilder {
                counts));
     }
     return context_.OverTile(writes, true);
+  }
+
+  // For the launch's accesses that move with this nest's innermost factor. So a nest that only
+  // computes can fetch the next tile for the nests that wait on memory.
+  std::vector<Write> Prefetches() const {
+    std::vector<std::pair<int, Expr>> accesses;
+    for (const NestPlan& nest : launch_.launch.nests) {
+      for (const Expr node : Reachable(nest.Roots(program_))) {
+        if (node->op == Op::kLoad) AddUnique(accesses, {node->id, node->args[0]});
+      }
+      for (const int id : nest.nest.stages) {
+        for (const Store& store : program_.stages[id].stores) {
+          if (!nest.nest.streams && !nest.WritesParts()) AddUnique(accesses, {store.param, store.index});
+        }
+      }
+    }
+    std::vector<int> axes;
+    for (const PlacedDim& dim : nest_.dims) Append(axes, dim.axes);
+    std::ranges::sort(axes);
+    Rewriter values = context_.ValuesAt(context_.point(), staged_);
+    std::vector<Write> writes;
+    for (const auto& [buffer, index] : accesses) {
+      const int64_t stride = Linear::Of(index).Stride(nest_.nest.prefetch_axis).value_or(0);
+      if (stride == 0 || index->reads_memory || !std::ranges::includes(axes, index->vars) || !DependsOn(index, nest_.factors.back().dim)) continue;
+      writes.push_back({buffer, b_.Add(values(index), b_.Mul(b_.Int(stride), nest_.nest.prefetch_distance)), b_.Int(0), b_.Bool(true), Write::Kind::kPrefetch});
+    }
+    return writes;
   }
 
   Expr FoldOver(const Fold& fold, Expr value, Expr var) const {
@@ -272,7 +318,7 @@ class NestBuilder {
         const Expr mask =
             b_.And(b_.And(GuardOf(stage.axes), context_.IsLeader(IsReduced)), values(store.mask));
         writes.push_back(
-            {store.param, values(store.index), values(store.value), mask, nest_.nest.streams});
+            {store.param, values(store.index), values(store.value), mask, nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
       }
       if (!stage.IsTemporary()) continue;
       const int fold = IndexOf(nest_.folds, id);

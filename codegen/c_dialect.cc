@@ -127,7 +127,7 @@ class CDialect : public Dialect {
                           const std::string& mask) override {
     const Expr vector = write.value;
     if (mask.empty()) {
-      if (write.streams && SizeOf(vector->type) * vector->lanes % 16 == 0)
+      if (write.kind == Write::Kind::kStream && SizeOf(vector->type) * vector->lanes % 16 == 0)
         return Call(Stream(vector), vector, {address, value});
       return fmt::format("*({}_memory*)({}) = {}", TypeName(vector->type, vector->lanes), address,
                          value);

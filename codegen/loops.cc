@@ -93,7 +93,8 @@ class LoopPrinter {
       if (uses[node] > 1 && node->depth > 3 && !names_.contains(node)) NameValue(node, depth);
     }
     for (const Write& write : assign.writes) {
-      Line(depth, fmt::format("{}[{}] = {}{}", routine_.buffers[write.buffer].name,
+ if (write.kind == Write::Kind::kPrefetch) { Line(depth, fmt::format("prefetch {}[{}]", routine_.buffers[write.buffer].name, Text(write.index))); continue; }
+ Line(depth, fmt::format("{}[{}] = {}{}", routine_.buffers[write.buffer].name,
                               Text(write.index), Text(write.value), Masked(write.mask)));
     }
     names_ = outer_names;
@@ -162,7 +163,7 @@ Block RewriteValues(const Block& block, Rewriter& rewriter) {
     if (auto* assign = std::get_if<Assign>(&stmt)) {
       for (Write& write : assign->writes) {
         write = {write.buffer, rewriter(write.index), rewriter(write.value), rewriter(write.mask),
-                 write.streams};
+                 write.kind};
       }
       std::erase_if(assign->writes, [](const Write& write) { return write.mask->IsConst(0); });
     } else if (auto* loop = std::get_if<For>(&stmt)) {

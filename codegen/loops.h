@@ -30,11 +30,12 @@ struct Buffer {
 };
 
 struct Write {
+  enum class Kind { kStore, kStream, kPrefetch };  // A prefetch writes nothing, and never faults.
   int buffer = 0;
   Expr index = nullptr;
   Expr value = nullptr;
   Expr mask = nullptr;
-  bool streams = false;
+  Kind kind = Kind::kStore;
 };
 
 struct Stmt;

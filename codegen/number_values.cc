@@ -24,7 +24,7 @@ class Numberer {
       scopes_.back().loop = loop;
       ForEach(block, [&](const Stmt& stmt) {
         if (const Assign* assign = stmt.As<Assign>()) {
-          for (const Write& write : assign->writes) scopes_.back().written.insert(write.buffer);
+          for (const Write& write : assign->writes) { if (write.kind != Write::Kind::kPrefetch) scopes_.back().written.insert(write.buffer); }
         }
       });
       for (const int buffer : scopes_.back().written) Forget(buffer);
@@ -102,14 +102,14 @@ class Numberer {
       NameIndex(write.index);
       Name(write.value);
       Name(write.mask);
-      if (read.contains(write.buffer)) {
+      if (read.contains(write.buffer) && write.kind != Write::Kind::kPrefetch) {
         held.writes.push_back(write);
       } else {
         Emit(Assign{.writes = {write}});
       }
     }
     if (!held.writes.empty()) Emit(held);
-    for (const Write& write : assign.writes) Forget(write.buffer);
+    for (const Write& write : assign.writes) { if (write.kind != Write::Kind::kPrefetch) Forget(write.buffer); }
   }
 
   const Routine& routine_;

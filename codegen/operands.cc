@@ -8,7 +8,7 @@ namespace ugtune {
 
 Program WithInlined(const Program& program, const std::vector<int>& stages) {
   Program result = program;
-  if (stages.empty()) return result;
+  
   result.builder = std::make_shared<Builder>();
   // The canonical form reads an inlinable temporary only at its own axes.
   Rewriter rewriter(*result.builder, [&](Expr node, Rewriter& self) {

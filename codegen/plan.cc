@@ -35,10 +35,9 @@ std::vector<Expr> ReadsIn(const std::vector<Expr>& roots) {
 class Planner {
  public:
   Planner(const Program& program, const Schedule& schedule, const Target& target)
-      : schedule_(schedule),
-        plan_{.program = WithInlined(program, InlinedStages(program, schedule)),
+      : schedule_(schedule), inlined_(InlinedStages(program, schedule)), plan_{.program = WithInlined(program, inlined_),
               .target = target,
-              .temporaries = std::vector<TemporaryPlan>(program.stages.size())} {}
+              .temporaries = std::vector<TemporaryPlan>(program.stages.size())}, regions_(FindLiveRegions(plan_.program, inlined_)) {}
 
   Plan Run() {
     for (const Launch& launch : schedule_.launches) plan_.launches.push_back(PlanLaunch(launch));
@@ -143,6 +142,7 @@ class Planner {
     NumberThreads(result, shape);
     NumberLoops(result);
     CheckRegisterTile(result);
+    result.live = LiveRegionOf(result);
     const std::vector<Expr> operands = nest.staged.empty() || nest.combines
                                            ? std::vector<Expr>{}
                                            : OperandsOf(plan_.program, nest.stages);
@@ -277,6 +277,16 @@ class Planner {
     }
   }
 
+  // The region that all the stages in its loop over the limited axis share.
+  LiveRegion LiveRegionOf(const NestPlan& nest) const {
+    const LiveRegion region = regions_[nest.nest.stages[0]];
+    if (region.test == nullptr) return {};
+    const bool reduced = Contains(StageAt(nest.nest.stages[0]).reduced, region.axis);
+    const auto shares = [&](int id) { return regions_[id] == region; };
+    const auto unmerged = [&](int axis) { return std::ranges::count(nest.dims, Dim{axis}, &PlacedDim::axes) > 0; };
+    return std::ranges::all_of(reduced ? nest.folds : nest.nest.stages, shares) && std::ranges::all_of(region.test->vars, unmerged) ? region : LiveRegion{};
+  }
+
   static bool IsVectorWidth(int64_t lanes) { return lanes == 4 || lanes == 8 || lanes == 16; }
 
   StagingPlan PlanStaging(const NestPlan& nest, const Staging& staging, Expr value) const {
@@ -321,7 +331,7 @@ class Planner {
 
   // True if each thread of `reader` wants just the elements that the same thread computed.
   bool StaysInRegisters(Expr read, const NestPlan& writer, const NestPlan& reader) const {
-    if (!gpu() || !plan_.program.ReadsInPlace(read) || !read->mask()->IsConst(1) ||
+    if (!gpu() || !plan_.program.ReadsInPlace(read) ||
         !StageAt(writer.nest.stages.back()).IsTemporary()) {
       return false;
     }
@@ -385,7 +395,9 @@ class Planner {
   }
 
   const Schedule& schedule_;
+  std::vector<int> inlined_;
   Plan plan_;
+  std::vector<LiveRegion> regions_;
   const Nest* unfinished_ = nullptr;  // One that left partial results.
 };
 

@@ -9,7 +9,8 @@
 
 namespace ugtune {
 
-// `program` with the reads of these stages replaced by their values. Stage ids stay as they are.
+// `program`, in a builder of its own, with the reads of these stages replaced by their values.
+// Stage ids stay as they are.
 Program WithInlined(const Program& program, const std::vector<int>& stages);
 
 // The values of a nest that can be staged: the largest that read memory and leave out one of the
@@ -22,6 +23,17 @@ bool DependsOn(Expr value, const Dim& dim);
 // none depends on it, and kScattered if the step is not constant.
 constexpr int64_t kScattered = int64_t{1} << 40;
 int64_t StrideAlong(const Program& program, Expr value, const Dim& dim);
+
+// Where `test` holds. It limits `axis` from above, so loops over that axis can end early.
+struct LiveRegion {
+  Expr test = nullptr;  // Null for everywhere.
+  int axis = 0;
+  bool operator==(const LiveRegion&) const = default;
+};
+
+// For each stage, the region outside which its terms change nothing, or its elements are not used.
+// Reads of a temporary that is zero outside it get its test as their mask.
+std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined);
 
 struct PlacedFactor : Factor {
   int64_t stride = 1;         // Its step along its dim.
@@ -73,6 +85,7 @@ struct NestPlan {
   // far wait in scratch memory between its steps.
   int register_level = 0;
   bool blocked = false;
+  LiveRegion live;
 
   bool WritesParts() const { return parts > 1 && !nest.combines; }
   const PlacedDim& DimOf(const Dim& dim) const;

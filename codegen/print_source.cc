@@ -194,13 +194,17 @@ class BodyPrinter {
   }
 
   void Print(const Write& write) {
+    if (write.kind == Write::Kind::kPrefetch) {
+      Line(fmt::format("__builtin_prefetch({} + ({}));", Use(write.buffer, false).name, Offset(write.index)));
+      return;
+    }
     const Buffer& buffer = Use(write.buffer, true);
     const std::string value = Operand(write.value);
     if (buffer.space == Space::kRegister) {
       Line(fmt::format("{} = {};", RegisterName(buffer, write.index->integer), value));
       return;
     }
-    streams_ |= write.streams && write.value->lanes > 1;
+    streams_ |= write.kind == Write::Kind::kStream && write.value->lanes > 1;
     const bool per_lane = write.mask->lanes > 1;
     const std::string store =
         write.value->lanes == 1

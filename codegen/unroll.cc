@@ -1,7 +1,12 @@
+#include <set>
+#include <tuple>
+
 #include "codegen/passes.h"
 
 namespace ugtune {
 namespace {
+
+constexpr int64_t kCacheLineBytes = 64;
 
 // Folds over a register tile become balanced trees. Those over CPU lanes wait for Vectorize.
 Rewriter FoldExpander(const Routine& routine) {
@@ -26,6 +31,7 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
   int64_t copies = 1;
   for (const Expr var : assign.unrolled) copies *= var->integer;
   Assign result = {.lane = assign.lane};
+  std::set<std::tuple<int, Expr, int64_t>> prefetched;
   for (int64_t copy = 0; copy < copies; ++copy) {
     std::map<int, Expr> digits;
     int64_t rest = copy;
@@ -35,8 +41,13 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
     }
     Rewriter at = Substitution(b, digits);
     for (const Write& write : assign.writes) {
-      Write one = {write.buffer, at(write.index), at(write.value), at(write.mask), write.streams};
+      Write one = {write.buffer, at(write.index), at(write.value), at(write.mask), write.kind};
       if (one.mask->IsConst(0)) continue;
+      if (one.kind == Write::Kind::kPrefetch) {
+        const auto [base, offset] = SplitOffset(b, one.index);
+        const int64_t line = FloorDiv(offset * SizeOf(routine.buffers[one.buffer].type), kCacheLineBytes);
+        if (!prefetched.emplace(one.buffer, base, line).second) continue;
+      }
       if (routine.buffers[one.buffer].space == Space::kRegister) {
         one.value = b.Select(one.mask, one.value,
                              b.Load(one.buffer, one.value->type, one.index, b.Bool(true)));

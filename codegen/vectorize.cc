@@ -122,7 +122,7 @@ class LaneVectorizer {
     FindTransposedLoads(assign);
     Neighbours<const Write*> strided;
     for (const Write& write : assign.writes) {
-      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id))
+      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id) && write.kind != Write::Kind::kPrefetch)
         strided.Add(b_, write.buffer, write.index, write.mask, &write);
     }
     Assign result;
@@ -136,10 +136,14 @@ class LaneVectorizer {
     }
     for (const Write& write : assign.writes) {
       if (Contains(done, &write)) continue;
+      if (write.kind == Write::Kind::kPrefetch) {
+        result.writes.push_back({write.buffer, at_lane_[0](write.index), write.value, write.mask, write.kind});
+        continue;
+      }
       const Expr value = Vector(write.value);
       if (StrideOf(write.index) == 1) {
         result.writes.push_back(
-            {write.buffer, at_lane_[0](write.index), value, vector_(write.mask), write.streams});
+            {write.buffer, at_lane_[0](write.index), value, vector_(write.mask), write.kind});
         continue;
       }
       for (int i = 0; i < width_; ++i) {
@@ -232,7 +236,7 @@ class LaneVectorizer {
       };
       writes.push_back({first.buffer,
                         b_.Add(at_lane_[0](first.index), n * (interleaved ? width_ : stride)),
-                        interleaved ? Pick(values, source) : values[n], first.mask, first.streams});
+                        interleaved ? Pick(values, source) : values[n], first.mask, first.kind});
     }
   }
 

@@ -9,7 +9,7 @@ bool Samples::AreEnough(double rival_us, double spent_s) const {
   // Noise only ever slows a run, so the fastest sample says whether a candidate could still win.
   const double ratio = rival_us > 0 ? std::ranges::min(times_) / rival_us : 0;
   if (ratio > 3 || (ratio > 1.3 && count() >= 3) || (ratio > 1.05 && count() >= 7)) return true;
-  return (spent_s >= 0.025 && count() >= 11) || (spent_s >= 0.25 && count() >= 3) || spent_s >= 2;
+  return (spent_s >= 0.02 && count() >= 11) || (spent_s >= 0.08 && count() >= 3) || spent_s >= 1;
 }
 
 v1::Timing Samples::Summary(const std::string& timer) const {

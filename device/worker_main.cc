@@ -20,6 +20,7 @@ namespace {
 
 // Samples in a row for each finalist. The first only warms the caches after another's turn.
 constexpr int kSamplesInATurn = 4;
+constexpr double kLongestTurnS = 0.005;
 constexpr int kFewestTurns = 3;
 constexpr double kLongestComparisonS = 5;
 
@@ -108,8 +109,8 @@ class Session {
     for (int turns = 0; more(turns); ++turns) {
       for (int i = 0; i < Count(modules); ++i) {
         Sample(*modules[i], task.artifacts(i));
-        for (int n = 1; n < kSamplesInATurn; ++n)
-          samples[i].Add(Sample(*modules[i], task.artifacts(i)));
+        const Stopwatch turn;
+ for (int n = 1; n < kSamplesInATurn && turn.Seconds() < kLongestTurnS; ++n) { samples[i].Add(Sample(*modules[i], task.artifacts(i))); }
       }
       if (std::exchange(timer, device_->timer()) != device_->timer()) {
         samples.assign(modules.size(), {});

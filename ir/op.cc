@@ -26,7 +26,7 @@ constexpr std::array<OpTraits, static_cast<int>(Op::kLaneXor) + 1> kTraits = {{
     {"*", 2, kNumbers, 8, true, 1, 1},
     {"/", 2, kNumbers, 8, false, 1, 8},
     {"%", 2, kNumbers, 8, false, 1, 8},
-    {"-", 1, kNumbers, 0, false, 1, 1},
+    {"-", 1, kNumbers, 0, false, 0, 1},
     {"==", 2, kAny, 4, true, 1, 1},
     {"!=", 2, kAny, 4, true, 1, 1},
     {"<", 2, kAny, 5, false, 1, 1},

@@ -20,6 +20,11 @@ int LanesFor(const NestShape& shape, const Target& target) {
   return std::max(target.vector_bytes / shape.widest, 4);
 }
 
+// True if its data cannot all stay in the cores' own caches.
+bool IsLarge(const NestShape& shape, const Target& target) {
+  return shape.Extent(shape.parallel) * shape.Extent(shape.reduced) * shape.widest > target.l2_bytes * target.cores;
+}
+
 int ChooseThreads(const std::vector<NestShape>& nests, const Target& target, Knobs& knobs) {
   double cycles = 0;
   for (const NestShape& shape : nests) {
@@ -69,7 +74,11 @@ class CpuNestScheduler {
     BuildLoops();
     if (vector_is_parallel_ && shape_.output_bytes > target_.l2_bytes &&
         shape_.WriteStride(vector_) <= 2) {
-      nest_.streams = knobs_.Flag("stream", shape_.output_bytes >= kStreamedBytes && !transposes_);
+      nest_.streams = knobs_.Flag("stream", shape_.output_bytes >= kStreamedBytes && !transposes_ && !reuses_);
+    }
+    if (tile_ == nullptr && vector_.size() == 1 && !reuses_ && shape_.ReadStride(vector_) <= 2 && IsLarge(shape_, target_)) {
+      nest_.prefetch_distance = static_cast<int>(knobs_.Pick("prefetch", {0, 256, 1024}, 0));
+      nest_.prefetch_axis = nest_.prefetch_distance > 0 ? vector_[0] : 0;
     }
     return nest_;
   }
@@ -81,9 +90,8 @@ class CpuNestScheduler {
   }
   int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile_->size : shape_.Extent(dim); }
 
-  int64_t Reuse(Expr operand) const {
-    int64_t reuse = 1;
-    for (const int axis : Without(free_, operand->vars)) reuse *= Extent({axis});
+  // How often each vector of `operand` along `dim` is used.
+  int64_t Reuse(Expr operand, const Dim& dim) const { int64_t reuse = 1; for (const int axis : Without(Without(free_, dim), operand->vars)) reuse *= Extent({axis});
     return reuse;
   }
 
@@ -106,14 +114,15 @@ class CpuNestScheduler {
     const auto extent = static_cast<double>(Extent(dim));
     const auto terms = static_cast<double>(shape_.Extent(shape_.reduced));
     double cost = shape_.cost;
-    for (const Expr operand : shape_.operands) {
+ bool shared = false;  // The rows of a tile can share only one operand's vectors.
+ for (const Expr operand : shape_.operands) {
       const int64_t stride = Stride(operand, dim);
       double load =
           stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
       if (stride > 4 && !TransposableAlong(operand).empty()) load = 3;
-      cost += shape_.folds > 0 && stride != 0
-                  ? load / static_cast<double>(std::min<int64_t>(Reuse(operand), 64))
-                  : std::min(load, stride == 0 ? 0.2 : load);
+      const int64_t reuse = shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 64) : 1;
+      cost += stride == 0 ? 0.2 : load / static_cast<double>(reuse);
+      shared |= stride != 0 && reuse > 1;
     }
     if (Contains(shape_.reduced, dim[0])) {
       cost += 8.0 * lanes_ / terms + (shape_.IsContraction() ? 0.5 : 0);
@@ -159,7 +168,7 @@ class CpuNestScheduler {
     for (const Expr operand : shape_.operands) {
       if (Stride(operand, vector_) == 0) continue;
       if (const Dim across = TransposableAlong(operand);
-          Stride(operand, vector_) > 4 && !across.empty() && across != vector_) {
+          Stride(operand, vector_) > 4 && !across.empty() && !Contains(vector_, across[0])) {
         rows_ = across;
         transposes_ = true;
         return;
@@ -190,8 +199,19 @@ class CpuNestScheduler {
     const double loads = reuses_ && vector_is_parallel_ ? static_cast<double>(rows + vectors)
                                                         : tile + static_cast<double>(vectors);
     const double latency = shape_.folds > 0 ? 4.5 : 0;
-    return tile * filled(rows_, rows) * filled(vector_, vectors * lanes_) /
+    // With no register to spare, compilers spill.
+    const double room = rows * vectors + vectors + 2 > target_.vector_registers ? 0.9 : 1;
+    return room * tile * filled(rows_, rows) * filled(vector_, vectors * lanes_) /
            (std::max({tile * shape_.cost / 2, loads / 2, latency}) + 0.3 + loads / 16);
+  }
+
+  // Instructions for each vector. A gather computes its index lane by lane.
+  int64_t VectorCost() const {
+    int64_t cost = shape_.cost;
+    for (const Expr operand : shape_.operands) {
+      if (!reuses_ && Stride(operand, vector_) > 4) cost += lanes_ * Count(Reachable({operand})) / 4;
+    }
+    return cost;
   }
 
   void ChooseRegisterTile() {
@@ -202,7 +222,7 @@ class CpuNestScheduler {
       return;
     }
     // Past a few hundred instructions, a longer body gains nothing and compiles slowly.
-    const int64_t longest = std::max(192 / shape_.cost, 1);
+    const int64_t longest = std::max<int64_t>(192 / VectorCost(), 1);
     const int64_t spare = target_.vector_registers - (shape_.cost > 1 ? 3 : 1);
     const auto row_options = [&](int64_t vectors) {
       if (rows_.empty() || (shape_.folds == 0 && !IsExact(rows_))) return std::vector<int64_t>{1};
@@ -288,7 +308,7 @@ class CpuNestScheduler {
         const int64_t panel =
             target_.l1_bytes * 3 / 4 / shape_.widest / (tiled ? 2 * row_count_ : 1);
         const int64_t usual =
-            tiled ? std::min<int64_t>(panel, 1024) / inner_steps : (reuses_ ? length : 8);
+            tiled ? std::min<int64_t>(panel, 512) / inner_steps : (reuses_ ? length : 8);
         depth_blocks = CeilDiv(length, PickBlock("depth", length, usual));
         length = CeilDiv(length, depth_blocks);
         if (depth_blocks > 1 && length > 4 * int64_t{lanes_}) length = RoundUp(length, lanes_);
@@ -336,7 +356,7 @@ class CpuNestScheduler {
 
   void AddReducedLoops(const std::vector<std::pair<Dim, int64_t>>& steps) {
     if (steps.empty()) return;
-    const int64_t body = row_count_ * vector_count_ * (shape_.cost + 1);
+    const int64_t body = row_count_ * vector_count_ * (VectorCost() + 1);
     const int64_t window = steps.back().second;
     const int64_t most =
         knobs_.Pick("repeat", UpTo({1, 2, 4, 9, 27}, std::max<int64_t>(512 / body, 1)),
@@ -416,7 +436,10 @@ SharedTile ChooseTile(const Fusion& fusion, const Target& target, Knobs& knobs) 
   const int64_t lanes = LanesFor(first, target);
   const int64_t extent = first.Extent({tile.axes.back()});
   int64_t usual = 1;
-  if (first.ReadStride({tile.axes.back()}) == 1) usual = 4 * lanes;
+  const auto crosses_rows = [&](const NestShape& shape) {
+    return shape.output_bytes > 0 && shape.parallel != fusion.shared && shape.WriteStride({tile.axes.back()}) == 1;
+  };
+  if (first.ReadStride({tile.axes.back()}) == 1 || std::ranges::any_of(fusion.nests, crosses_rows)) usual = 4 * lanes;
   if (first.Extent(first.reduced) < lanes && first.folds > 0) usual = 2 * lanes;
   if (std::ranges::any_of(fusion.nests, &NestShape::IsContraction)) usual = 48;
   tile.size = knobs.Pick(
@@ -444,8 +467,19 @@ std::vector<Launch> ScheduleForCpu(const Fusion& fusion, const Target& target, K
     launch.nests.push_back(
         CpuNestScheduler(shape, target, knobs, launch, tile ? &*tile : nullptr).Run());
   }
-  int64_t blocks = 1;
-  int64_t parts = 1;
+  if (tile && !tile->axes.empty() && IsLarge(first, target) && std::ranges::none_of(fusion.nests, &NestShape::IsContraction)) {
+    // After the first pass over a tile, memory is idle. The costliest later pass fetches the next.
+    const auto busiest = std::max_element(fusion.nests.begin() + 1, fusion.nests.end(), [](const NestShape& a, const NestShape& b) {
+      return a.cost * a.Extent(a.parallel) * a.Extent(a.reduced) < b.cost * b.Extent(b.parallel) * b.Extent(b.reduced);
+    });
+    std::vector<int64_t> nests(fusion.nests.size() + 1);
+    std::iota(nests.begin(), nests.end(), 0);
+    if (const int64_t chosen = knobs.Pick("prefetch_in", nests, busiest - fusion.nests.begin() + 1); chosen > 0) {
+      launch.nests[chosen - 1].prefetch_axis = tile->axes.back();
+      launch.nests[chosen - 1].prefetch_distance = static_cast<int>(tile->size);
+    }
+  }
+  int64_t blocks = 1; int64_t parts = 1;
   for (const Factor& factor : launch.loops) {
     blocks *= factor.size;
     if (Contains(first.reduced, factor.dim[0])) parts *= factor.size;

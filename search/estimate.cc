@@ -28,6 +28,21 @@ double BytesPerMicrosecond(const v1::Ceilings& ceilings, double footprint) {
 
 double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
+// The share of a nest's points that it cannot skip, by sampling.
+double LiveShare(const LiveRegion& region) {
+  constexpr int kSamples = 512;
+  if (region.test == nullptr) return 1;
+  int live = 0;
+  for (int sample = 0; sample < kSamples; ++sample) {
+    int64_t sum = 0;
+    for (const auto& [axis, coefficient] : Linear::Of(region.test->args[0]).terms) {
+      sum += coefficient * static_cast<int64_t>(Mix(sample, axis->id) % axis->integer);
+    }
+    live += sum < region.test->args[1]->integer ? 1 : 0;
+  }
+  return static_cast<double>(live) / kSamples;
+}
+
 class NestCounter {
  public:
   NestCounter(const Plan& plan, const NestPlan& nest) : plan_(plan), nest_(nest) {}
@@ -137,7 +152,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
     const LaunchPlan& launch = plan.launches[i];
     double slots = 0;
     for (const NestPlan& nest : launch.nests) {
-      slots += NestCounter(plan, nest).Count(estimate);
+      slots += NestCounter(plan, nest).Count(estimate) * LiveShare(nest.live);
       for (const int id : nest.nest.stages) {
         const Stage& stage = plan.program.stages[id];
         const bool stored = nest.WritesParts() ? Contains(nest.folds, id)

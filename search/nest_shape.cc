@@ -33,7 +33,7 @@ NestShape::NestShape(const Program& source, std::vector<int> ids)
   }
   int instructions = 0;
   for (const Expr node : Reachable(inner, [&](Expr node) { return !Contains(operands, node); })) {
-    if (node->reads_memory && !Contains(operands, node)) instructions += TraitsOf(node->op).cost;
+    if (!node->vars.empty() && !Contains(operands, node)) instructions += TraitsOf(node->op).cost;
     // A sum takes its term's last product for free.
     if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++instructions;
   }

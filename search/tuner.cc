@@ -20,6 +20,7 @@ constexpr int kMostFruitlessProposals = 400;
 constexpr int kFinalists = 5;
 constexpr double kFinalistSlack = 1.15;
 constexpr double kShareForFinalists = 0.08;
+constexpr double kFinalRuns = 40;
 // A search this near the floor stops, once it has seen enough not to be fooled by a low ceiling.
 constexpr double kNearFloor = 1.02;
 constexpr uint32_t kTrialsBeforeFloor = 40;
@@ -74,14 +75,16 @@ class Tuner {
            std::cmp_greater_equal(counts_.measured() + counts_.wrong() + counts_.failed() + more,
                                   options_.max_trials);
   }
-  bool OutOfTime() const {
-    return clock_.Seconds() >= options_.budget_s * (1 - kShareForFinalists) || options_.cancelled();
+  // Leaves the finalists their share, or their few runs each where the kernel is slow.
+  bool OutOfTime(double step_s = 0) const {
+    const double reserve_s = std::clamp(kFinalRuns * best_us() / 1e6, options_.budget_s * kShareForFinalists, options_.budget_s / 2);
+    return clock_.Seconds() + step_s + reserve_s >= options_.budget_s || options_.cancelled();
   }
 
   bool Done() const {
     const bool at_floor = counts_.measured() >= kTrialsBeforeFloor && best_us() >= floor_us_ &&
                           best_us() <= floor_us_ * kNearFloor;
-    return OutOfTime() || OutOfTrials() || at_floor;
+    return OutOfTime(compile_s_) || OutOfTrials() || at_floor;
   }
 
   void Report(const std::string& phase) const {
@@ -160,7 +163,9 @@ class Tuner {
     std::vector<v1::Artifact*> artifacts;
     artifacts.reserve(batch.size());
     for (Entrant& entrant : batch) artifacts.push_back(&entrant.artifact);
-    const std::vector<std::string> complaints = measurer_.Compile(artifacts);
+    const Stopwatch compiling;
+ const std::vector<std::string> complaints = measurer_.Compile(artifacts);
+ compile_s_ = compiling.Seconds();
     for (size_t i = 0; i < batch.size(); ++i) {
       Entrant& entrant = batch[i];
       if (!complaints[i].empty()) {
@@ -228,6 +233,7 @@ class Tuner {
   const SearchOptions& options_;
   const double floor_us_;
   Stopwatch clock_;
+ double compile_s_ = 0;  // What the last batch took.
   Strategy strategy_;
   std::set<std::string> seen_;
   std::set<std::string> sources_;
