@@ -47,7 +47,8 @@ class NestBuilder {
                              factor.role == Role::kRepeat, Level(level + 1)});
     } else {
       Assign step = folds_.empty() ? Results(staged_) : Accumulate();
-      if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines) Append(step.writes, Prefetches());
+      if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines)
+        Append(step.writes, Prefetches());
       block.emplace_back(std::move(step));
     }
     if (accumulates) Append(block, Finish());
@@ -108,7 +109,8 @@ class NestBuilder {
     for (const auto& [axis, coefficient] : Linear::Of(nest_.live.test->args[0]).terms) {
       const Dim dim = {axis->id};
       const int64_t reach = coefficient < 0 ? context_.Offset(dim, inside)->range.max : 0;
-      room = b_.Sub(room, b_.Mul(b_.Add(context_.Offset(dim, std::not_fn(inside)), reach), coefficient));
+      room = b_.Sub(room,
+                    b_.Mul(b_.Add(context_.Offset(dim, std::not_fn(inside)), reach), coefficient));
       if (dim == loop.dim) step = coefficient * loop.stride;
     }
     return b_.Add(b_.Div(b_.Apply(Op::kMax, {room, b_.Int(0)}), step), 1);
@@ -171,7 +173,8 @@ class NestBuilder {
       }
       for (const int id : nest.nest.stages) {
         for (const Store& store : program_.stages[id].stores) {
-          if (!nest.nest.streams && !nest.WritesParts()) AddUnique(accesses, {store.param, store.index});
+          if (!nest.nest.streams && !nest.WritesParts())
+            AddUnique(accesses, {store.param, store.index});
         }
       }
     }
@@ -182,8 +185,12 @@ class NestBuilder {
     std::vector<Write> writes;
     for (const auto& [buffer, index] : accesses) {
       const int64_t stride = Linear::Of(index).Stride(nest_.nest.prefetch_axis).value_or(0);
-      if (stride == 0 || index->reads_memory || !std::ranges::includes(axes, index->vars) || !DependsOn(index, nest_.factors.back().dim)) continue;
-      writes.push_back({buffer, b_.Add(values(index), b_.Mul(b_.Int(stride), nest_.nest.prefetch_distance)), b_.Int(0), b_.Bool(true), Write::Kind::kPrefetch});
+      if (stride == 0 || index->reads_memory || !std::ranges::includes(axes, index->vars) ||
+          !DependsOn(index, nest_.factors.back().dim))
+        continue;
+      writes.push_back({buffer,
+                        b_.Add(values(index), b_.Mul(b_.Int(stride), nest_.nest.prefetch_distance)),
+                        b_.Int(0), b_.Bool(true), Write::Kind::kPrefetch});
     }
     return writes;
   }
@@ -317,8 +324,8 @@ class NestBuilder {
       for (const Store& store : stage.stores) {
         const Expr mask =
             b_.And(b_.And(GuardOf(stage.axes), context_.IsLeader(IsReduced)), values(store.mask));
-        writes.push_back(
-            {store.param, values(store.index), values(store.value), mask, nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
+        writes.push_back({store.param, values(store.index), values(store.value), mask,
+                          nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
       }
       if (!stage.IsTemporary()) continue;
       const int fold = IndexOf(nest_.folds, id);

@@ -10,16 +10,23 @@ namespace {
 
 // An axis that `test` limits from above, to a range that depends on other axes and is never empty.
 std::optional<int> AxisLimitedBy(Builder& b, Expr test) {
-  if (test->op != Op::kLt || test->reads_memory || test->vars.size() < 2 || !test->args[1]->IsConst() || test->args[0]->type != DType::kI64) return std::nullopt;
+  if (test->op != Op::kLt || test->reads_memory || test->vars.size() < 2 ||
+      !test->args[1]->IsConst() || test->args[0]->type != DType::kI64)
+    return std::nullopt;
   const Linear sum = Linear::Of(test->args[0]);
-  if (sum.terms.size() != test->vars.size() || !std::ranges::all_of(sum.terms, [](const auto& term) { return term.first->op == Op::kVar; })) return std::nullopt;
+  if (sum.terms.size() != test->vars.size() ||
+      !std::ranges::all_of(sum.terms, [](const auto& term) { return term.first->op == Op::kVar; }))
+    return std::nullopt;
   for (const auto& [axis, coefficient] : sum.terms) {
-    if (coefficient > 0 && Substitution(b, {{axis->id, b.Int(0)}})(test)->IsConst(1)) return axis->id;
+    if (coefficient > 0 && Substitution(b, {{axis->id, b.Int(0)}})(test)->IsConst(1))
+      return axis->id;
   }
   return std::nullopt;
 }
 
-bool IsMinusInfinity(Expr value) { return value->IsConst() && std::isinf(value->real) && value->real < 0; }
+bool IsMinusInfinity(Expr value) {
+  return value->IsConst() && std::isinf(value->real) && value->real < 0;
+}
 
 // What the notation lets a masked term come to, whatever its other operands are. Null if unknown.
 Expr Absorbed(Builder& b, Expr node, const std::vector<Expr>& args) {
@@ -34,7 +41,8 @@ Expr Absorbed(Builder& b, Expr node, const std::vector<Expr>& args) {
     case Op::kAdd: return std::ranges::any_of(args, IsMinusInfinity) ? minus_infinity : nullptr;
     case Op::kSub: return IsMinusInfinity(args[0]) ? minus_infinity : nullptr;
     case Op::kMul: return product();
-    case Op::kFma: return IsMinusInfinity(args[2]) || product() == minus_infinity ? minus_infinity : nullptr;
+    case Op::kFma:
+      return IsMinusInfinity(args[2]) || product() == minus_infinity ? minus_infinity : nullptr;
     case Op::kExp:
     case Op::kExp2: return IsMinusInfinity(args[0]) ? b.Number(0, node->type) : nullptr;
     default: return nullptr;
@@ -54,7 +62,9 @@ class RegionFinder {
       if (!stage.IsTemporary() || Contains(inlined_, id)) continue;
       const Expr outside = Outside(zero, true)(stage.value);
       if (stage.IsInlinable() && outside->IsConst(0) && Spans(stage)) zero.push_back(id);
-      if (Contains(stage.reduced, region_.axis) && outside == b_.Identity(stage.reduction, outside->type)) regions[id] = region_;
+      if (Contains(stage.reduced, region_.axis) &&
+          outside == b_.Identity(stage.reduction, outside->type))
+        regions[id] = region_;
     }
     // Backward: temporaries that nothing looks at there. Those are then never computed there, so
     // the readers of one that is zero get their zero from a mask.
@@ -67,25 +77,30 @@ class RegionFinder {
       for (const Expr node : Reachable(stage.Roots())) {
         if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->id] = true;
       }
-      for (const Expr node : Reachable(skipped ? std::vector<Expr>{} : Outside(zero, false)(stage.Roots()))) {
+      for (const Expr node :
+           Reachable(skipped ? std::vector<Expr>{} : Outside(zero, false)(stage.Roots()))) {
         if (node->op == Op::kRead) needed[node->id] = true;
       }
     }
     Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
       if (node->op != Op::kRead || !Contains(zero, node->id)) return nullptr;
-      return b_.Read(node->id, node->type, {node->args.begin(), node->args.end() - 1}, b_.And(node->mask(), region_.test));
+      return b_.Read(node->id, node->type, {node->args.begin(), node->args.end() - 1},
+                     b_.And(node->mask(), region_.test));
     });
     program_.Rewrite(mask_reads);
   }
 
  private:
-  bool Spans(const Stage& stage) const { return std::ranges::includes(stage.axes, region_.test->vars); }
+  bool Spans(const Stage& stage) const {
+    return std::ranges::includes(stage.axes, region_.test->vars);
+  }
 
   // Values as they are where the test is false.
   Rewriter Outside(const std::vector<int>& zero, bool absorbing) const {
     return {b_, [this, &zero, absorbing](Expr node, Rewriter& self) -> Expr {
               if (node == region_.test) return b_.Bool(false);
-              if (node->op == Op::kRead && Contains(zero, node->id)) return b_.Number(0, node->type);
+              if (node->op == Op::kRead && Contains(zero, node->id))
+                return b_.Number(0, node->type);
               return absorbing ? Absorbed(b_, node, self(node->args)) : nullptr;
             }};
   }

@@ -93,8 +93,12 @@ class LoopPrinter {
       if (uses[node] > 1 && node->depth > 3 && !names_.contains(node)) NameValue(node, depth);
     }
     for (const Write& write : assign.writes) {
- if (write.kind == Write::Kind::kPrefetch) { Line(depth, fmt::format("prefetch {}[{}]", routine_.buffers[write.buffer].name, Text(write.index))); continue; }
- Line(depth, fmt::format("{}[{}] = {}{}", routine_.buffers[write.buffer].name,
+      if (write.kind == Write::Kind::kPrefetch) {
+        Line(depth, fmt::format("prefetch {}[{}]", routine_.buffers[write.buffer].name,
+                                Text(write.index)));
+        continue;
+      }
+      Line(depth, fmt::format("{}[{}] = {}{}", routine_.buffers[write.buffer].name,
                               Text(write.index), Text(write.value), Masked(write.mask)));
     }
     names_ = outer_names;

@@ -153,7 +153,8 @@ Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) co
   const bool safe = element->range.Within({0, launch_.routine.buffers[buffer].elements - 1});
   const Expr mask = values(read->mask());
   if (launch_.routine.buffers[buffer].space == Space::kRegister) {
-    return b.Select(mask, b.Load(buffer, read->type, element, b.Bool(true)), b.Number(0, read->type));
+    return b.Select(mask, b.Load(buffer, read->type, element, b.Bool(true)),
+                    b.Number(0, read->type));
   }
   return b.Load(buffer, read->type, element, safe ? mask : b.And(mask, GuardOf(at, read->vars)));
 }

@@ -24,7 +24,9 @@ class Numberer {
       scopes_.back().loop = loop;
       ForEach(block, [&](const Stmt& stmt) {
         if (const Assign* assign = stmt.As<Assign>()) {
-          for (const Write& write : assign->writes) { if (write.kind != Write::Kind::kPrefetch) scopes_.back().written.insert(write.buffer); }
+          for (const Write& write : assign->writes) {
+            if (write.kind != Write::Kind::kPrefetch) scopes_.back().written.insert(write.buffer);
+          }
         }
       });
       for (const int buffer : scopes_.back().written) Forget(buffer);
@@ -109,7 +111,9 @@ class Numberer {
       }
     }
     if (!held.writes.empty()) Emit(held);
-    for (const Write& write : assign.writes) { if (write.kind != Write::Kind::kPrefetch) Forget(write.buffer); }
+    for (const Write& write : assign.writes) {
+      if (write.kind != Write::Kind::kPrefetch) Forget(write.buffer);
+    }
   }
 
   const Routine& routine_;

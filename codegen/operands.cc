@@ -1,5 +1,7 @@
 // What a nest's expressions read, and how: the part of plan.h that needs no Schedule.
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 #include "base/util.h"
 #include "codegen/plan.h"
@@ -8,7 +10,7 @@ namespace ugtune {
 
 Program WithInlined(const Program& program, const std::vector<int>& stages) {
   Program result = program;
-  
+
   result.builder = std::make_shared<Builder>();
   // The canonical form reads an inlinable temporary only at its own axes.
   Rewriter rewriter(*result.builder, [&](Expr node, Rewriter& self) {
@@ -38,6 +40,14 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
   std::vector<Expr> operands =
       Reachable(roots, [&](Expr node) { return !is_operand(node) && !is_access(node); });
   std::erase_if(operands, [&](Expr node) { return !is_operand(node); });
+  // The order of a commutative operator's operands differs between builders, and this must not.
+  std::ranges::stable_sort(operands, {}, [&](Expr operand) {
+    std::set<int> temporaries;
+    for (const Expr node : Reachable({operand})) {
+      if (node->op == Op::kRead) temporaries.insert(node->id);
+    }
+    return std::tuple(operand->vars, operand->buffers, temporaries);
+  });
   return operands;
 }
 

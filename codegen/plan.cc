@@ -35,9 +35,12 @@ std::vector<Expr> ReadsIn(const std::vector<Expr>& roots) {
 class Planner {
  public:
   Planner(const Program& program, const Schedule& schedule, const Target& target)
-      : schedule_(schedule), inlined_(InlinedStages(program, schedule)), plan_{.program = WithInlined(program, inlined_),
+      : schedule_(schedule),
+        inlined_(InlinedStages(program, schedule)),
+        plan_{.program = WithInlined(program, inlined_),
               .target = target,
-              .temporaries = std::vector<TemporaryPlan>(program.stages.size())}, regions_(FindLiveRegions(plan_.program, inlined_)) {}
+              .temporaries = std::vector<TemporaryPlan>(program.stages.size())},
+        regions_(FindLiveRegions(plan_.program, inlined_)) {}
 
   Plan Run() {
     for (const Launch& launch : schedule_.launches) plan_.launches.push_back(PlanLaunch(launch));
@@ -283,8 +286,13 @@ class Planner {
     if (region.test == nullptr) return {};
     const bool reduced = Contains(StageAt(nest.nest.stages[0]).reduced, region.axis);
     const auto shares = [&](int id) { return regions_[id] == region; };
-    const auto unmerged = [&](int axis) { return std::ranges::count(nest.dims, Dim{axis}, &PlacedDim::axes) > 0; };
-    return std::ranges::all_of(reduced ? nest.folds : nest.nest.stages, shares) && std::ranges::all_of(region.test->vars, unmerged) ? region : LiveRegion{};
+    const auto unmerged = [&](int axis) {
+      return std::ranges::count(nest.dims, Dim{axis}, &PlacedDim::axes) > 0;
+    };
+    return std::ranges::all_of(reduced ? nest.folds : nest.nest.stages, shares) &&
+                   std::ranges::all_of(region.test->vars, unmerged)
+               ? region
+               : LiveRegion{};
   }
 
   static bool IsVectorWidth(int64_t lanes) { return lanes == 4 || lanes == 8 || lanes == 16; }

@@ -14,7 +14,7 @@ namespace ugtune {
 Program WithInlined(const Program& program, const std::vector<int>& stages);
 
 // The values of a nest that can be staged: the largest that read memory and leave out one of the
-// nest's axes, and the plain reads. With reductions, those of their terms. In order of first use.
+// nest's axes, and the plain reads. With reductions, those of their terms. Ordered by their axes.
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
 
 bool DependsOn(Expr value, const Dim& dim);

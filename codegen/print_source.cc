@@ -195,7 +195,8 @@ class BodyPrinter {
 
   void Print(const Write& write) {
     if (write.kind == Write::Kind::kPrefetch) {
-      Line(fmt::format("__builtin_prefetch({} + ({}));", Use(write.buffer, false).name, Offset(write.index)));
+      Line(fmt::format("__builtin_prefetch({} + ({}));", Use(write.buffer, false).name,
+                       Offset(write.index)));
       return;
     }
     const Buffer& buffer = Use(write.buffer, true);

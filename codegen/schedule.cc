@@ -135,9 +135,9 @@ class ScheduleParser {
       } else if (tokens_.Accept("stores")) {
         tokens_.Expect("stream");
         nest.streams = true;
-} else if (tokens_.Accept("prefetch")) {
-nest.prefetch_axis = Named(program_.axes, "axis");
-nest.prefetch_distance = Number();
+      } else if (tokens_.Accept("prefetch")) {
+        nest.prefetch_axis = Named(program_.axes, "axis");
+        nest.prefetch_distance = Number();
       } else {
         return nest;
       }
@@ -164,7 +164,10 @@ std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
     if (staging.width != 1) text += fmt::format(" width {}", staging.width);
   }
   if (nest.splits_edges) text += "\n    edges split";
-  if (nest.prefetch_distance > 0) {text += fmt::format("\n    prefetch {} {}", DimName(program, {nest.prefetch_axis}, naming), nest.prefetch_distance);}
+  if (nest.prefetch_distance > 0) {
+    text += fmt::format("\n    prefetch {} {}", DimName(program, {nest.prefetch_axis}, naming),
+                        nest.prefetch_distance);
+  }
   if (nest.streams) text += "\n    stores stream";
   return text + "\n";
 }

@@ -33,7 +33,7 @@ Tile TileOf(const Stmt& stmt) {
 
 class EdgeSplitter {
  public:
-  explicit EdgeSplitter(Builder& builder) : b_(builder) {}
+  explicit EdgeSplitter(const Routine& routine) : routine_(routine), b_(*routine.builder) {}
 
   Block Split(const Block& block) {
     Block result;
@@ -82,7 +82,30 @@ class EdgeSplitter {
     Rewriter assume(b_, [&](Expr node, Rewriter&) {
       return Contains(implied, node) ? b_.Bool(true) : nullptr;
     });
-    return If{whole, RewriteValues({stmt}, assume), {stmt}};
+    return If{whole, RewriteValues({stmt}, assume), Rolled(stmt, tile, guards)};
+  }
+
+  // Edges are rare and their code is long, so their loops stay rolled, which halves compile times.
+  // A loop is still written out where that decides a guard, or names a register.
+  Block Rolled(const Stmt& stmt, const Tile& tile, const std::vector<Expr>& guards) const {
+    std::vector<Expr> needing_constants;
+    for (const Expr guard : guards) {
+      const auto in_tile = [&](int var) { return std::ranges::count(tile.vars, var, &Node::id) > 0; };
+      if (std::ranges::all_of(guard->vars, in_tile)) needing_constants.push_back(guard);
+    }
+    const auto is_register = [&](int buffer) { return routine_.buffers[buffer].space == Space::kRegister; };
+    for (const Write& write : tile.assign->writes) {
+      if (is_register(write.buffer)) needing_constants.push_back(write.index);
+    }
+    for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
+      if (node->op == Op::kLoad && is_register(node->id)) needing_constants.push_back(node->args[0]);
+    }
+    return RewriteBottomUp({stmt}, [&](Stmt part) -> Block {
+      if (For* loop = std::get_if<For>(&part)) {
+        loop->repeats = std::ranges::any_of(needing_constants, [&](Expr value) { return value->Uses(loop->var->id); });
+      }
+      return {std::move(part)};
+    });
   }
 
   // A loop around a choice becomes a choice of loops, or a clean loop and then a guarded one.
@@ -123,13 +146,14 @@ class EdgeSplitter {
                {}}};
   }
 
-  Builder& b_;
+  const Routine& routine_;
+ Builder& b_;
 };
 
 }  // namespace
 
 Block SplitEdges(const Routine& routine, const Target& /*target*/) {
-  return EdgeSplitter(*routine.builder).Split(routine.body);
+  return EdgeSplitter(routine).Split(routine.body);
 }
 
 }  // namespace ugtune

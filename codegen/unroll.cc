@@ -45,7 +45,8 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
       if (one.mask->IsConst(0)) continue;
       if (one.kind == Write::Kind::kPrefetch) {
         const auto [base, offset] = SplitOffset(b, one.index);
-        const int64_t line = FloorDiv(offset * SizeOf(routine.buffers[one.buffer].type), kCacheLineBytes);
+        const int64_t line =
+            FloorDiv(offset * SizeOf(routine.buffers[one.buffer].type), kCacheLineBytes);
         if (!prefetched.emplace(one.buffer, base, line).second) continue;
       }
       if (routine.buffers[one.buffer].space == Space::kRegister) {

@@ -122,7 +122,8 @@ class LaneVectorizer {
     FindTransposedLoads(assign);
     Neighbours<const Write*> strided;
     for (const Write& write : assign.writes) {
-      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id) && write.kind != Write::Kind::kPrefetch)
+      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id) &&
+          write.kind != Write::Kind::kPrefetch)
         strided.Add(b_, write.buffer, write.index, write.mask, &write);
     }
     Assign result;
@@ -137,7 +138,8 @@ class LaneVectorizer {
     for (const Write& write : assign.writes) {
       if (Contains(done, &write)) continue;
       if (write.kind == Write::Kind::kPrefetch) {
-        result.writes.push_back({write.buffer, at_lane_[0](write.index), write.value, write.mask, write.kind});
+        result.writes.push_back(
+            {write.buffer, at_lane_[0](write.index), write.value, write.mask, write.kind});
         continue;
       }
       const Expr value = Vector(write.value);

@@ -4,13 +4,12 @@
 
 namespace ugtune {
 
-bool Samples::AreEnough(double rival_us, double spent_s) const {
-  if (times_.empty()) return false;
-  // Noise only ever slows a run, so the fastest sample says whether a candidate could still win.
-  const double ratio = rival_us > 0 ? std::ranges::min(times_) / rival_us : 0;
-  if (ratio > 3 || (ratio > 1.3 && count() >= 3) || (ratio > 1.05 && count() >= 7)) return true;
-  return (spent_s >= 0.02 && count() >= 11) || (spent_s >= 0.08 && count() >= 3) || spent_s >= 1;
+bool ScreenedEnough(double ratio, int rounds, double spent_s) {
+  if (ratio > 1.3 || (ratio > 1.03 && rounds >= 2)) return true;
+  return (spent_s >= 0.03 && rounds >= 4) || (spent_s >= 0.2 && rounds >= 2) || spent_s >= 1;
 }
+
+double Samples::Fastest() const { return std::ranges::min(times_); }
 
 v1::Timing Samples::Summary(const std::string& timer) const {
   std::vector<double> sorted = times_;

@@ -190,14 +190,13 @@ std::optional<std::string> TestCase::Judge(int param, const char* output,
                                            const Expectation& expected) const {
   const DType type = kernel_.params[param].type;
   if (Allows(expected.value, output, expected.element, type)) return std::nullopt;
-  const std::string values =
-      IsFloat(type)
-          ? fmt::format("{:.9g}, and should be {:.9g} within {:.3g}",
-                        LoadReal(output, expected.element, type), expected.value.real,
-                        expected.value.error)
-          : fmt::format("{}, and should be {}",
-                        LoadInt(output, expected.element, StorageType(type)),
-                        expected.value.integer);
+  const std::string values = IsFloat(type)
+                                 ? fmt::format("{:.9g}, and should be {:.9g} within {:.3g}",
+                                               LoadReal(output, expected.element, type),
+                                               expected.value.real, expected.value.error)
+                                 : fmt::format("{}, and should be {}",
+                                               LoadInt(output, expected.element, StorageType(type)),
+                                               expected.value.integer);
   return fmt::format("on {} inputs, {} is {}",
                      flavor_ == Flavor::kRandom ? "random" : "sparse integer",
                      ElementName(kernel_.params[param], expected.element), values);

@@ -18,11 +18,13 @@
 namespace ugtune {
 namespace {
 
-// Samples in a row for each finalist. The first only warms the caches after another's turn.
 constexpr int kSamplesInATurn = 4;
-constexpr double kLongestTurnS = 0.005;
-constexpr int kFewestTurns = 3;
+constexpr double kLongestTurnS = 0.008;
+constexpr int kFewestRounds = 4;
 constexpr double kLongestComparisonS = 5;
+// A first run this many times the rival's, beyond what page faults can cost, ends the trial.
+constexpr double kHopeless = 4;
+constexpr double kFirstRunSlackUs = 30000;
 
 class Session {
  public:
@@ -72,52 +74,77 @@ class Session {
         Harness::Options{task.seed(), static_cast<int>(task.alignment()), task.checks()});
   }
 
-  double Sample(Module& module, const v1::Artifact& artifact) {
-    return harness_->Time(module, static_cast<int64_t>(artifact.workspace_bytes()));
+  struct Contender {
+    std::unique_ptr<Module> module;
+    int64_t workspace_bytes = 0;
+    Samples samples;
+  };
+
+  void Enter(std::vector<Contender>& contenders, const v1::Artifact& artifact) {
+    contenders.push_back(
+        {device_->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())});
+  }
+
+  // Gives each contender a few samples in a row, round after round, until `enough` says so.
+  void TimeInTurns(std::vector<Contender>& contenders,
+                   const std::function<bool(int rounds, double spent_s)>& enough,
+                   worker::Reply& reply) {
+    const Stopwatch clock;
+    std::string timer = device_->timer();
+    for (int rounds = 0; rounds == 0 || !enough(rounds, clock.Seconds()); ++rounds) {
+      for (Contender& contender : contenders) {
+        const Stopwatch turn;
+        for (int n = 0; n < kSamplesInATurn; ++n) {
+          const double time_us = harness_->Time(*contender.module, contender.workspace_bytes);
+          const bool over = turn.Seconds() >= kLongestTurnS;
+          // The first finds the caches as the turn before left them, which only a short run feels.
+          if (n > 0 || over) contender.samples.Add(time_us);
+          if (over) break;
+        }
+      }
+      // Times from two timers must not mix, and CUPTI can fail at any point.
+      if (std::exchange(timer, device_->timer()) != device_->timer()) {
+        for (Contender& contender : contenders) contender.samples = {};
+        rounds = -1;
+      }
+    }
+    for (const Contender& contender : contenders)
+      *reply.add_timings() = contender.samples.Summary(timer);
   }
 
   void Measure(const worker::Request::Measure& task, worker::Reply& reply) {
-    const std::unique_ptr<Module> module = device_->Load(task.artifact());
-    if (task.check())
-      reply.set_wrong(
-          harness_->Check(*module, static_cast<int64_t>(task.artifact().workspace_bytes()))
-              .value_or(""));
-    if (!task.time() || !reply.wrong().empty()) return;
-    const Stopwatch clock;
-    Samples samples;
-    std::string timer;
-    while (!samples.AreEnough(task.rival_us(), clock.Seconds())) {
-      const double time_us = Sample(*module, task.artifact());
-      // Times from two timers must not mix, and CUPTI can fail at any point.
-      if (std::exchange(timer, device_->timer()) != device_->timer()) samples.Clear();
-      samples.Add(time_us);
+    std::vector<Contender> contenders;
+    Enter(contenders, task.artifact());
+    Module& module = *contenders[0].module;
+    const int64_t workspace_bytes = contenders[0].workspace_bytes;
+    if (task.rival_us() > 0 &&
+        harness_->Time(module, workspace_bytes) > kHopeless * task.rival_us() + kFirstRunSlackUs) {
+      reply.set_abandoned(true);
+      return;
     }
-    *reply.add_timings() = samples.Summary(timer);
+    if (task.check()) reply.set_wrong(harness_->Check(module, workspace_bytes).value_or(""));
+    if (!task.time() || !reply.wrong().empty()) return;
+    if (task.has_rival()) Enter(contenders, task.rival());
+    TimeInTurns(
+        contenders,
+        [&](int rounds, double spent_s) {
+          const double rival_us =
+              task.has_rival() ? contenders[1].samples.Fastest() : task.rival_us();
+          return ScreenedEnough(rival_us > 0 ? contenders[0].samples.Fastest() / rival_us : 1,
+                                rounds, spent_s);
+        },
+        reply);
   }
 
   void Compare(const worker::Request::Compare& task, worker::Reply& reply) {
-    std::vector<std::unique_ptr<Module>> modules;
-    for (const v1::Artifact& artifact : task.artifacts())
-      modules.push_back(device_->Load(artifact));
-    std::vector<Samples> samples(modules.size());
-    const Stopwatch clock;
-    std::string timer = device_->timer();
-    const auto more = [&](int turns) {
-      return turns == 0 ||
-             clock.Seconds() < (turns < kFewestTurns ? kLongestComparisonS : task.seconds());
-    };
-    for (int turns = 0; more(turns); ++turns) {
-      for (int i = 0; i < Count(modules); ++i) {
-        Sample(*modules[i], task.artifacts(i));
-        const Stopwatch turn;
- for (int n = 1; n < kSamplesInATurn && turn.Seconds() < kLongestTurnS; ++n) { samples[i].Add(Sample(*modules[i], task.artifacts(i))); }
-      }
-      if (std::exchange(timer, device_->timer()) != device_->timer()) {
-        samples.assign(modules.size(), {});
-        turns = -1;
-      }
-    }
-    for (const Samples& finalist : samples) *reply.add_timings() = finalist.Summary(timer);
+    std::vector<Contender> contenders;
+    for (const v1::Artifact& artifact : task.artifacts()) Enter(contenders, artifact);
+    TimeInTurns(
+        contenders,
+        [&](int rounds, double spent_s) {
+          return spent_s >= (rounds < kFewestRounds ? kLongestComparisonS : task.seconds());
+        },
+        reply);
   }
 
   std::unique_ptr<Device> device_;

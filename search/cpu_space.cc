@@ -22,7 +22,8 @@ int LanesFor(const NestShape& shape, const Target& target) {
 
 // True if its data cannot all stay in the cores' own caches.
 bool IsLarge(const NestShape& shape, const Target& target) {
-  return shape.Extent(shape.parallel) * shape.Extent(shape.reduced) * shape.widest > target.l2_bytes * target.cores;
+  return shape.Extent(shape.parallel) * shape.Extent(shape.reduced) * shape.widest >
+         target.l2_bytes * target.cores;
 }
 
 int ChooseThreads(const std::vector<NestShape>& nests, const Target& target, Knobs& knobs) {
@@ -74,9 +75,11 @@ class CpuNestScheduler {
     BuildLoops();
     if (vector_is_parallel_ && shape_.output_bytes > target_.l2_bytes &&
         shape_.WriteStride(vector_) <= 2) {
-      nest_.streams = knobs_.Flag("stream", shape_.output_bytes >= kStreamedBytes && !transposes_ && !reuses_);
+      nest_.streams =
+          knobs_.Flag("stream", shape_.output_bytes >= kStreamedBytes && !transposes_ && !reuses_);
     }
-    if (tile_ == nullptr && vector_.size() == 1 && !reuses_ && shape_.ReadStride(vector_) <= 2 && IsLarge(shape_, target_)) {
+    if (tile_ == nullptr && vector_.size() == 1 && !reuses_ && shape_.ReadStride(vector_) <= 2 &&
+        IsLarge(shape_, target_)) {
       nest_.prefetch_distance = static_cast<int>(knobs_.Pick("prefetch", {0, 256, 1024}, 0));
       nest_.prefetch_axis = nest_.prefetch_distance > 0 ? vector_[0] : 0;
     }
@@ -91,7 +94,9 @@ class CpuNestScheduler {
   int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile_->size : shape_.Extent(dim); }
 
   // How often each vector of `operand` along `dim` is used.
-  int64_t Reuse(Expr operand, const Dim& dim) const { int64_t reuse = 1; for (const int axis : Without(Without(free_, dim), operand->vars)) reuse *= Extent({axis});
+  int64_t Reuse(Expr operand, const Dim& dim) const {
+    int64_t reuse = 1;
+    for (const int axis : Without(Without(free_, dim), operand->vars)) reuse *= Extent({axis});
     return reuse;
   }
 
@@ -114,13 +119,14 @@ class CpuNestScheduler {
     const auto extent = static_cast<double>(Extent(dim));
     const auto terms = static_cast<double>(shape_.Extent(shape_.reduced));
     double cost = shape_.cost;
- bool shared = false;  // The rows of a tile can share only one operand's vectors.
- for (const Expr operand : shape_.operands) {
+    bool shared = false;  // The rows of a tile can share only one operand's vectors.
+    for (const Expr operand : shape_.operands) {
       const int64_t stride = Stride(operand, dim);
       double load =
           stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
       if (stride > 4 && !TransposableAlong(operand).empty()) load = 3;
-      const int64_t reuse = shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 64) : 1;
+      const int64_t reuse =
+          shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 64) : 1;
       cost += stride == 0 ? 0.2 : load / static_cast<double>(reuse);
       shared |= stride != 0 && reuse > 1;
     }
@@ -209,7 +215,8 @@ class CpuNestScheduler {
   int64_t VectorCost() const {
     int64_t cost = shape_.cost;
     for (const Expr operand : shape_.operands) {
-      if (!reuses_ && Stride(operand, vector_) > 4) cost += lanes_ * Count(Reachable({operand})) / 4;
+      if (!reuses_ && Stride(operand, vector_) > 4)
+        cost += lanes_ * Count(Reachable({operand})) / 4;
     }
     return cost;
   }
@@ -360,7 +367,7 @@ class CpuNestScheduler {
     const int64_t window = steps.back().second;
     const int64_t most =
         knobs_.Pick("repeat", UpTo({1, 2, 4, 9, 27}, std::max<int64_t>(512 / body, 1)),
-                    window <= 7 ? 9 : (body < 32 && reuses_ ? 2 : 1));
+                    window <= 7 ? 9 : (reuses_ ? (body < 32 ? 4 : 2) : 1));
     // Short loops are written out whole, from the innermost; a long innermost one in equal pieces.
     size_t rolled = steps.size();
     for (int64_t copies = 1; rolled > 0 && (copies *= steps[rolled - 1].second) <= most;) --rolled;
@@ -382,15 +389,19 @@ class CpuNestScheduler {
       const bool plain =
           (operand->op == Op::kLoad || operand->op == Op::kRead) && operand->mask()->IsConst(1);
       const Dim along = {shape_.InReadOrder(shape_.reduced).back()};
+      // Rows a multiple of 4 KiB apart would compete for one set of the cache.
+      const bool rows_collide =
+          Stride(operand, rows_) * shape_.widest % 4096 == 0 && rows_.size() == 1;
       const bool usual =
-          !plain || (in_lanes ? Stride(operand, vector_) != 1 || row_block > 4
-                              : Stride(operand, along) > 16 && Stride(operand, rows_) > 16);
+          !plain ||
+          (in_lanes ? Stride(operand, vector_) != 1 || row_block > 4
+                    : rows_collide || (Stride(operand, along) > 16 && Stride(operand, rows_) > 16));
       if (!knobs_.Flag(fmt::format("stage{}", i), usual)) continue;
       Staging staging = {
           .operand = i, .level = in_lanes ? vector_level : row_level, .width = lanes_};
       if (!in_lanes) {
         staging.rows = Stride(operand, along) == 1 && Extent(along) >= lanes_ ? along : rows_;
-        // Rows a power of two apart would compete for the same cache sets.
+
         staging.pad = staging.rows == along && Extent(along) >= 256 ? 16 : 0;
       }
       nest_.staged.push_back(staging);
@@ -437,9 +448,11 @@ SharedTile ChooseTile(const Fusion& fusion, const Target& target, Knobs& knobs) 
   const int64_t extent = first.Extent({tile.axes.back()});
   int64_t usual = 1;
   const auto crosses_rows = [&](const NestShape& shape) {
-    return shape.output_bytes > 0 && shape.parallel != fusion.shared && shape.WriteStride({tile.axes.back()}) == 1;
+    return shape.output_bytes > 0 && shape.parallel != fusion.shared &&
+           shape.WriteStride({tile.axes.back()}) == 1;
   };
-  if (first.ReadStride({tile.axes.back()}) == 1 || std::ranges::any_of(fusion.nests, crosses_rows)) usual = 4 * lanes;
+  if (first.ReadStride({tile.axes.back()}) == 1 || std::ranges::any_of(fusion.nests, crosses_rows))
+    usual = 4 * lanes;
   if (first.Extent(first.reduced) < lanes && first.folds > 0) usual = 2 * lanes;
   if (std::ranges::any_of(fusion.nests, &NestShape::IsContraction)) usual = 48;
   tile.size = knobs.Pick(
@@ -467,19 +480,24 @@ std::vector<Launch> ScheduleForCpu(const Fusion& fusion, const Target& target, K
     launch.nests.push_back(
         CpuNestScheduler(shape, target, knobs, launch, tile ? &*tile : nullptr).Run());
   }
-  if (tile && !tile->axes.empty() && IsLarge(first, target) && std::ranges::none_of(fusion.nests, &NestShape::IsContraction)) {
+  if (tile && !tile->axes.empty() && IsLarge(first, target) &&
+      std::ranges::none_of(fusion.nests, &NestShape::IsContraction)) {
     // After the first pass over a tile, memory is idle. The costliest later pass fetches the next.
-    const auto busiest = std::max_element(fusion.nests.begin() + 1, fusion.nests.end(), [](const NestShape& a, const NestShape& b) {
-      return a.cost * a.Extent(a.parallel) * a.Extent(a.reduced) < b.cost * b.Extent(b.parallel) * b.Extent(b.reduced);
-    });
+    const auto busiest = std::max_element(
+        fusion.nests.begin() + 1, fusion.nests.end(), [](const NestShape& a, const NestShape& b) {
+          return a.cost * a.Extent(a.parallel) * a.Extent(a.reduced) <
+                 b.cost * b.Extent(b.parallel) * b.Extent(b.reduced);
+        });
     std::vector<int64_t> nests(fusion.nests.size() + 1);
     std::iota(nests.begin(), nests.end(), 0);
-    if (const int64_t chosen = knobs.Pick("prefetch_in", nests, busiest - fusion.nests.begin() + 1); chosen > 0) {
+    if (const int64_t chosen = knobs.Pick("prefetch_in", nests, busiest - fusion.nests.begin() + 1);
+        chosen > 0) {
       launch.nests[chosen - 1].prefetch_axis = tile->axes.back();
       launch.nests[chosen - 1].prefetch_distance = static_cast<int>(tile->size);
     }
   }
-  int64_t blocks = 1; int64_t parts = 1;
+  int64_t blocks = 1;
+  int64_t parts = 1;
   for (const Factor& factor : launch.loops) {
     blocks *= factor.size;
     if (Contains(first.reduced, factor.dim[0])) parts *= factor.size;

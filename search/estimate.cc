@@ -69,7 +69,9 @@ class NestCounter {
          Reachable(nest_.Roots(plan_.program), [&](Expr node) { return !is_staged(node); })) {
       const double times = Evaluations(node);
       if (!is_staged(node)) count(node, times, Lanes(node));
-      if (node->op == Op::kLoad || is_staged(node)) loads += kSlotsForLoad * times / Lanes(node);
+      if (node->op == Op::kLoad || is_staged(node)) {
+        loads += kSlotsForLoad * times / (!is_staged(node) && IsGathered(node) ? 1 : Lanes(node));
+      }
     }
     for (const StagingPlan& staging : nest_.staged) {
       const double copied = Points([&](const PlacedFactor& f) {
@@ -126,6 +128,17 @@ class NestCounter {
     return static_cast<double>(nest_.Size([&](const PlacedFactor& f) {
       return f.role == Role::kVector && (node == nullptr || DependsOn(node, f.dim));
     }));
+  }
+
+  // True if its lanes are far apart, and no register tile makes a square of them.
+  bool IsGathered(Expr load) const {
+    const auto stride = [&](const PlacedFactor& f) {
+      return StrideAlong(plan_.program, load, f.dim);
+    };
+    return Lanes(load) > 1 && stride(nest_.factors.back()) > 16 &&
+           std::ranges::none_of(nest_.factors, [&](const PlacedFactor& f) {
+             return f.role == Role::kUnroll && stride(f) == 1;
+           });
   }
 
   bool SumsProducts() const {

@@ -11,6 +11,16 @@ struct Measurement {
   v1::Outcome outcome = v1::OUTCOME_OK;
   std::string detail;  // What went wrong.
   v1::Timing timing;
+  // The rival's time, if it was taken in turns with this one; else 0.
+  double rival_us = 0;
+  // Its first run was so much slower than the rival that it was neither checked nor timed.
+  bool abandoned = false;
+};
+
+// The best so far.
+struct Rival {
+  const v1::Artifact* artifact = nullptr;
+  double time_us = 0;
 };
 
 // All that a search needs of a device. Artifacts number their arguments as the program does.
@@ -23,8 +33,8 @@ class Measurer {
   // Gives each artifact its binary. The result has the compiler's complaint for each, if any.
   virtual std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) = 0;
   // Checks the artifact against the reference and, if it is right, times it. Sampling stops early
-  // for one that is clearly slower than `rival_us`, if that is not 0.
-  virtual Measurement Measure(const v1::Artifact& artifact, double rival_us) = 0;
+  // for one that is clearly slower than the rival, if there is one.
+  virtual Measurement Measure(const v1::Artifact& artifact, const Rival& rival) = 0;
   // Times checked artifacts in turns, for about `seconds`. Empty if that failed.
   virtual std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts,
                                           double seconds) = 0;

@@ -31,6 +31,8 @@ struct Entrant {
   Candidate candidate;
   v1::Artifact artifact;
   v1::Timing timing;
+  // What it ranks by: its time as if the machine ran as it did for the first entrant.
+  double score = 0;
   double bound_us = 0;
   bool is_default = false;
   bool required = false;  // Exempt from pruning.
@@ -77,7 +79,9 @@ class Tuner {
   }
   // Leaves the finalists their share, or their few runs each where the kernel is slow.
   bool OutOfTime(double step_s = 0) const {
-    const double reserve_s = std::clamp(kFinalRuns * best_us() / 1e6, options_.budget_s * kShareForFinalists, options_.budget_s / 2);
+    const double reserve_s =
+        std::clamp(kFinalRuns * best_us() / 1e6, options_.budget_s * kShareForFinalists,
+                   options_.budget_s / 2);
     return clock_.Seconds() + step_s + reserve_s >= options_.budget_s || options_.cancelled();
   }
 
@@ -164,8 +168,8 @@ class Tuner {
     artifacts.reserve(batch.size());
     for (Entrant& entrant : batch) artifacts.push_back(&entrant.artifact);
     const Stopwatch compiling;
- const std::vector<std::string> complaints = measurer_.Compile(artifacts);
- compile_s_ = compiling.Seconds();
+    const std::vector<std::string> complaints = measurer_.Compile(artifacts);
+    compile_s_ = compiling.Seconds();
     for (size_t i = 0; i < batch.size(); ++i) {
       Entrant& entrant = batch[i];
       if (!complaints[i].empty()) {
@@ -176,7 +180,10 @@ class Tuner {
       if (!entrant.required && entrant.artifact.spill_bytes() > kMostSpillBytes) {
         Prune("spills");
       } else if (entrant.required || !OutOfTime()) {
-        Record(entrant, measurer_.Measure(entrant.artifact, entrant.required ? 0 : best_us()));
+        const bool rivalled = !entrant.required && !checked_.empty();
+        const Measurement measurement = measurer_.Measure(
+            entrant.artifact, rivalled ? Rival{&checked_[0].artifact, best_us()} : Rival{});
+        measurement.abandoned ? Prune("first run") : Record(entrant, measurement);
       }
     }
   }
@@ -186,12 +193,13 @@ class Tuner {
     if (measurement.outcome == v1::OUTCOME_OK) {
       counts_.set_measured(counts_.measured() + 1);
       entrant.timing = measurement.timing;
+      entrant.score = entrant.timing.median_us() *
+                      (measurement.rival_us > 0 ? checked_[0].score / measurement.rival_us : 1);
       if (entrant.is_default) default_timing_ = entrant.timing;
       if (!entrant.candidate.knobs.empty())
-        strategy_.Observe(entrant.candidate.given, entrant.candidate.knobs,
-                          entrant.timing.median_us());
+        strategy_.Observe(entrant.candidate.given, entrant.candidate.knobs, entrant.score);
       checked_.push_back(std::move(entrant));
-      std::ranges::stable_sort(checked_, {}, [](const Entrant& e) { return e.timing.median_us(); });
+      std::ranges::stable_sort(checked_, {}, &Entrant::score);
       for (int i = Count(checked_) - 1; i >= kFinalists; --i) {
         if (!checked_[i].required) checked_.erase(checked_.begin() + i);
       }
@@ -206,9 +214,8 @@ class Tuner {
   // The search's own minimum is biased low, so what is published comes from a fresh comparison.
   SearchResult Confirm() {
     const bool interrupted = options_.cancelled();
-    const double limit = best_us() * kFinalistSlack;
-    std::erase_if(checked_,
-                  [&](const Entrant& e) { return !e.required && e.timing.median_us() > limit; });
+    const double limit = checked_[0].score * kFinalistSlack;
+    std::erase_if(checked_, [&](const Entrant& e) { return !e.required && e.score > limit; });
     if (!interrupted) {
       Report("confirming");
       std::vector<const v1::Artifact*> artifacts;
@@ -218,11 +225,11 @@ class Tuner {
           artifacts, std::min(options_.budget_s, clock_.Seconds()) * kShareForFinalists);
       for (size_t i = 0; i < timings.size(); ++i) {
         checked_[i].timing = timings[i];
+        checked_[i].score = timings[i].median_us();
         if (checked_[i].is_default) default_timing_ = timings[i];
       }
     }
-    const Entrant& winner = *std::ranges::min_element(
-        checked_, {}, [](const Entrant& e) { return e.timing.median_us(); });
+    const Entrant& winner = *std::ranges::min_element(checked_, {}, &Entrant::score);
     return {winner.candidate.schedule, winner.artifact, winner.timing,
             default_timing_,           counts_,         interrupted};
   }
@@ -233,7 +240,7 @@ class Tuner {
   const SearchOptions& options_;
   const double floor_us_;
   Stopwatch clock_;
- double compile_s_ = 0;  // What the last batch took.
+  double compile_s_ = 0;  // What the last batch took.
   Strategy strategy_;
   std::set<std::string> seen_;
   std::set<std::string> sources_;

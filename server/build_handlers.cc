@@ -198,7 +198,7 @@ void Check(const Call& call, const v1::CheckRequest& request,
     const std::vector<std::string> complaints = measurer.Compile(pointers);
     for (int i = 0; i < Count(responses); ++i) {
       const Measurement checked = complaints[i].empty()
-                                      ? measurer.Measure(artifacts[i], 0)
+                                      ? measurer.Measure(artifacts[i], {})
                                       : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
       responses[i].set_outcome(checked.outcome);
       responses[i].set_detail(checked.detail);

@@ -81,7 +81,9 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
       probes.back().working_set = bytes;
     }
   }
-  WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
+  // Again at the end: one moment on a shared machine can be far below its best.
+ probes.push_back(probes[0]);
+ WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
   std::vector<v1::Artifact*> artifacts;
   artifacts.reserve(probes.size());
   for (Probe& probe : probes) artifacts.push_back(&probe.artifact);
@@ -93,7 +95,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
   std::map<int64_t, double> bandwidths;
   for (const Probe& probe : probes) {
     measurer.SetKernel(probe.kernel, probe.program);
-    const Measurement measured = measurer.Measure(probe.artifact, 0);
+    const Measurement measured = measurer.Measure(probe.artifact, {});
     if (measured.outcome != v1::OUTCOME_OK)
       Broken("cannot run on {}: {}", place.device.id(), measured.detail);
     // The quicker quartile, since a ceiling is what the device can do when nothing disturbs it.
@@ -101,8 +103,8 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
         1e3 * std::max(measured.timing.median_us() - measured.timing.spread_us(),
                        measured.timing.median_us() / 2);
     if (probe.working_set == 0) {
-      ceilings.set_gflops(2 * static_cast<double>(probe.program.Points({0, 1, 2, 3})) /
-                          nanoseconds);
+      const double flops = 2 * static_cast<double>(probe.program.Points({0, 1, 2, 3}));
+ ceilings.set_gflops(std::max(ceilings.gflops(), flops / nanoseconds));
     } else {
       bandwidths[probe.working_set] =
           std::max(bandwidths[probe.working_set], WorkOf(probe.program).bytes / nanoseconds);

@@ -126,18 +126,25 @@ v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
   return artifact;
 }
 
-Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, double rival_us) {
+Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& rival) {
   Prepare();
   worker::Request request;
   worker::Request::Measure& measure = *request.mutable_measure();
   *measure.mutable_artifact() = ForWorker(artifact);
   measure.set_check(options_.checks);
   measure.set_time(options_.times);
-  measure.set_rival_us(rival_us);
+  measure.set_rival_us(rival.time_us);
+  // A shared CPU's speed drifts by tens of percent within seconds, so only a fresh ratio is fair.
+  if (rival.artifact != nullptr && !place_.target.gpu)
+    *measure.mutable_rival() = ForWorker(*rival.artifact);
   Measurement result;
   try {
-    const worker::Reply reply = RunOnDevice(request, Deadline(rival_us));
-    if (reply.wrong().empty()) return {.timing = options_.times ? reply.timings(0) : v1::Timing()};
+    const worker::Reply reply = RunOnDevice(request, Deadline(rival.time_us));
+    if (reply.wrong().empty()) {
+      return {.timing = reply.timings().empty() ? v1::Timing() : reply.timings(0),
+              .rival_us = reply.timings_size() > 1 ? reply.timings(1).median_us() : 0,
+              .abandoned = reply.abandoned()};
+    }
     result = {v1::OUTCOME_WRONG, reply.wrong()};
   } catch (const WorkerLost& lost) {
     result = {lost.timed_out() ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};

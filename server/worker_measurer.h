@@ -29,7 +29,7 @@ class WorkerMeasurer : public Measurer {
 
   int Parallelism() const override;
   std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override;
-  Measurement Measure(const v1::Artifact& artifact, double rival_us) override;
+  Measurement Measure(const v1::Artifact& artifact, const Rival& rival) override;
   std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts,
                                   double seconds) override;
 

@@ -17,7 +17,9 @@ class CliFixture : public ::testing::Test {
 
   void TearDown() override { Cli({"stop"}); }
 
-  static CommandResult Run(const Words& words) { return RunCommand(words).value_or(CommandResult{"not found"}); }
+  static CommandResult Run(const Words& words) {
+    return RunCommand(words).value_or(CommandResult{"not found"});
+  }
 
   static CommandResult Cli(Words words) {
     words.insert(words.begin(), ProgramFolder() / "ug-tune");
@@ -54,10 +56,13 @@ class CliFixture : public ::testing::Test {
     return Path(name);
   }
 
-  void WriteFloats(const std::string& name, const std::vector<int64_t>& shape, const std::vector<float>& values) const {
+  void WriteFloats(const std::string& name, const std::vector<int64_t>& shape,
+                   const std::vector<float>& values) const {
     Write(name, PrintNpy({"f4", shape, Bytes(values)}));
   }
-  std::vector<float> ReadFloats(const std::string& name) const { return Values<float>(ParseNpy(ReadFile(Path(name)), name).data); }
+  std::vector<float> ReadFloats(const std::string& name) const {
+    return Values<float>(ParseNpy(ReadFile(Path(name)), name).data);
+  }
 
   TempFolder folder_;
   ScopedVariable home_{"UG_TUNE_HOME", Path("home")};

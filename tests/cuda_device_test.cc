@@ -10,10 +10,13 @@ using ::testing::HasSubstr;
 
 class CudaDeviceTest : public CliFixture {
  protected:
-  nlohmann::json Tune(const std::string& trials = "3") { return Json({"tune", file_, "--trials", trials, "--budget", "10m"}).at(0); }
+  nlohmann::json Tune(const std::string& trials = "3") {
+    return Json({"tune", file_, "--trials", trials, "--budget", "10m"}).at(0);
+  }
 
   ScopedVariable libraries_{"LD_LIBRARY_PATH", UG_TUNE_STAND_INS};
-  std::string file_ = Write("k.ug", "kernel scale(x: f32[3], k: f32) -> (x: f32[3]) {\naxis i: 3\nx[i] = k * x[i]\n}");
+  std::string file_ = Write(
+      "k.ug", "kernel scale(x: f32[3], k: f32) -> (x: f32[3]) {\naxis i: 3\nx[i] = k * x[i]\n}");
   std::string workload_ = SourcePath("bench/workloads/softmax.ug");
 };
 
@@ -27,17 +30,20 @@ TEST_F(CudaDeviceTest, AutoPicksTheGpuAndCuptiTimesItCold) {
 
   WriteFloats("in/x.npy", {3}, {1, 2, 3});
   WriteFloats("in/k.npy", {}, {10});
-  EXPECT_THAT(Succeeds({"run", file_, "--in", Path("in"), "--out", Path("out")}), HasSubstr("on cuda:0"));
+  EXPECT_THAT(Succeeds({"run", file_, "--in", Path("in"), "--out", Path("out")}),
+              HasSubstr("on cuda:0"));
   EXPECT_THAT(ReadFloats("out/x.npy"), ElementsAre(10, 20, 30));
   EXPECT_THAT(Fails(1, {"tune", file_, "--device", "cuda:1"}), HasSubstr("there is no cuda:1"));
 }
 
 TEST_F(CudaDeviceTest, FallsBackOnEventsWheneverCuptiFails) {
-  for (const char* fault : {"cuptiActivityEnable:1:39", "cuptiActivityFlushAll:6:1", "cuptiActivityGetNumDroppedRecords:4:2"}) {
+  for (const char* fault : {"cuptiActivityEnable:1:39", "cuptiActivityFlushAll:6:1",
+                            "cuptiActivityGetNumDroppedRecords:4:2"}) {
     const ScopedVariable injected("UG_STAND_IN_FAIL", fault);
     const nlohmann::json result = Json({"tune", file_, "--trials", "1", "--force"}).at(0);
     EXPECT_EQ(result["timer"], "events") << fault;
-    EXPECT_NEAR(result["time_us"], (stand_in::kColdKernelNs + stand_in::kLaunchNs) / 1e3, 0.01) << fault;
+    EXPECT_NEAR(result["time_us"], (stand_in::kColdKernelNs + stand_in::kLaunchNs) / 1e3, 0.01)
+        << fault;
     Succeeds({"stop"});
   }
 }
@@ -45,8 +51,10 @@ TEST_F(CudaDeviceTest, FallsBackOnEventsWheneverCuptiFails) {
 TEST_F(CudaDeviceTest, AStickyErrorCostsOneTrial) {
   // Each schedule runs twice, so the second one faults, and the third gets a new process.
   const ScopedVariable injected("UG_STAND_IN_FAIL", "cuStreamSynchronize:3:700");
-  const std::string output = Fails(1, {"check", workload_, "-D", "R=3", "-D", "C=50", "--schedules", "2"});
-  EXPECT_THAT(output, HasSubstr("random:0: wrong: CUDA_ERROR_ILLEGAL_ADDRESS while running the kernel"));
+  const std::string output =
+      Fails(1, {"check", workload_, "-D", "R=3", "-D", "C=50", "--schedules", "2"});
+  EXPECT_THAT(output,
+              HasSubstr("random:0: wrong: CUDA_ERROR_ILLEGAL_ADDRESS while running the kernel"));
   EXPECT_THAT(output, HasSubstr("2 of 3 schedules match"));
 }
 
@@ -58,25 +66,31 @@ TEST_F(CudaDeviceTest, OtherErrorsSayWhatWasBeingDone) {
            {"cuLaunchKernel:1:701", "error 701 while launching ug_launch_0"},
            {"nvrtcCompileProgram:1:6", "compile_error: NVRTC failed"}}) {
     const ScopedVariable injected("UG_STAND_IN_FAIL", fault);
-    EXPECT_THAT(Fails(1, {"check", file_, "--device", "cuda", "--schedules", "0"}), HasSubstr(message));
+    EXPECT_THAT(Fails(1, {"check", file_, "--device", "cuda", "--schedules", "0"}),
+                HasSubstr(message));
     Succeeds({"stop"});
   }
 }
 
 TEST_F(CudaDeviceTest, OptsInToLargeSharedMemory) {
-  const std::string schedule = Write("s", "launch r:grid:2\nnest m\nloops c:loop:500 c:lane:32\nnest kept\nloops c:loop:500 c:lane:32\n"
-                                          "nest y_sum\nloops c:loop:500 c:lane:32\nnest y\nloops c:loop:500 c:lane:32");
+  const std::string schedule = Write(
+      "s",
+      "launch r:grid:2\nnest m\nloops c:loop:500 c:lane:32\nnest kept\nloops c:loop:500 c:lane:32\n"
+      "nest y_sum\nloops c:loop:500 c:lane:32\nnest y\nloops c:loop:500 c:lane:32");
   const Words kernel = {workload_, "-D", "R=2", "-D", "C=16000", "--schedule", schedule};
   Words show = {"show", "--as", "estimate"};
   Words check = {"check", "--schedules", "0"};
-  for (Words* command : {&show, &check}) command->insert(command->end(), kernel.begin(), kernel.end());
+  for (Words* command : {&show, &check})
+    command->insert(command->end(), kernel.begin(), kernel.end());
   EXPECT_GT(Json(show).at(0)["local_bytes"], 48 << 10);
   EXPECT_THAT(Succeeds(check), HasSubstr("on cuda:0: 1 of 1"));
 }
 
 TEST_F(CudaDeviceTest, GpuCheckRunsItsStagesAndWritesAReport) {
-  const CommandResult result = Run({SourcePath("scripts/gpu-check"), "--bin", ProgramFolder(), "--out", Path("report"), "--workloads", "add",
-                                    "--stages", "smoke,random,timers,tune", "--small", "--no-peers", "--budget", "1", "--schedules", "1"});
+  const CommandResult result =
+      Run({SourcePath("scripts/gpu-check"), "--bin", ProgramFolder(), "--out", Path("report"),
+           "--workloads", "add", "--stages", "smoke,random,timers,tune", "--small", "--no-peers",
+           "--budget", "1", "--schedules", "1"});
   EXPECT_EQ(result.failure, "") << result.output;
   EXPECT_THAT(ReadFile(Path("report/report.md")), HasSubstr("| add | 50.0 | 53.0 |"));
   EXPECT_THAT(ReadFile(Path("report/trials.csv")), HasSubstr("Stand-in GPU"));

@@ -28,7 +28,8 @@ std::vector<Target> EveryRunnableTarget() {
   return targets;
 }
 
-// Sixteen lanes for any host: built for another target, each helper falls back on its portable body.
+// Sixteen lanes for any host: built for another target, each helper falls back on its portable
+// body.
 Target SixteenLanes() {
   Target target = RunnableCpuTargets()[0];
   target.vector_bytes = 64;
@@ -48,7 +49,8 @@ INSTANTIATE_TEST_SUITE_P(All, WorkloadTest, ::testing::ValuesIn(WorkloadNames())
 
 TEST_P(WorkloadTest, MatchesTheReferenceAtEveryCpuWidth) {
   int schedules = 6;
-  for (const Target& target : RunnableCpuTargets()) ExpectSchedulesRight(SmallWorkload(GetParam()), target, std::exchange(schedules, 1));
+  for (const Target& target : RunnableCpuTargets())
+    ExpectSchedulesRight(SmallWorkload(GetParam()), target, std::exchange(schedules, 1));
   ExpectSchedulesRight(SmallWorkload(GetParam()), SixteenLanes(), 0);
 }
 
@@ -61,36 +63,42 @@ TEST_P(WorkloadTest, CompilesWithNvrtc) {
   const Program program = Canonicalize(SmallWorkload(GetParam()));
   const Target smaller = Target::Named("sm_80");
   std::vector<Schedule> schedules = {DefaultCandidate(program, smaller).schedule};
-  for (int seed = 0; seed < kRandomCudaSchedules; ++seed) AddUnique(schedules, RandomCandidate(program, smaller, seed).schedule);
+  for (int seed = 0; seed < kRandomCudaSchedules; ++seed)
+    AddUnique(schedules, RandomCandidate(program, smaller, seed).schedule);
   for (const Schedule& schedule : schedules) {
     for (const char* target : {"sm_80", "sm_90"}) ExpectNvrtcTakes(program, schedule, target);
   }
 }
 
 TEST_P(WorkloadTest, SchedulesParseBackInBothNamings) {
-  const Program program = Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/" + GetParam() + ".ug"))));
+  const Program program =
+      Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/" + GetParam() + ".ug"))));
   for (const Target& target : EveryRunnableTarget()) {
     for (int seed = 0; seed < 10; ++seed) {
       const Schedule schedule = RandomCandidate(program, target, seed).schedule;
-      for (const Naming naming : {Naming::kCaller, Naming::kCanonical}) EXPECT_EQ(ParseSchedule(program, PrintSchedule(program, schedule, naming)), schedule);
+      for (const Naming naming : {Naming::kCaller, Naming::kCanonical})
+        EXPECT_EQ(ParseSchedule(program, PrintSchedule(program, schedule, naming)), schedule);
     }
   }
 }
 
 std::vector<std::string> CornerNames() {
   std::vector<std::string> names;
-  for (const Kernel& kernel : ParseNotation(ReadFile(SourcePath("tests/kernels.ug")))) names.push_back(kernel.name);
+  for (const Kernel& kernel : ParseNotation(ReadFile(SourcePath("tests/kernels.ug"))))
+    names.push_back(kernel.name);
   return names;
 }
 
 class CornerTest : public ::testing::TestWithParam<std::string> {
  protected:
-  const Kernel kernel_ = ParseNotation(ReadFile(SourcePath("tests/kernels.ug")), {.only = GetParam()})[0];
+  const Kernel kernel_ =
+      ParseNotation(ReadFile(SourcePath("tests/kernels.ug")), {.only = GetParam()})[0];
 };
 INSTANTIATE_TEST_SUITE_P(All, CornerTest, ::testing::ValuesIn(CornerNames()), ParamName);
 
 TEST_P(CornerTest, MatchesTheReferenceOnEveryTarget) {
-  for (const Target& target : EveryRunnableTarget()) ExpectSchedulesRight(kernel_, target, target.name == "portable" ? 0 : 4);
+  for (const Target& target : EveryRunnableTarget())
+    ExpectSchedulesRight(kernel_, target, target.name == "portable" ? 0 : 4);
   ExpectSchedulesRight(kernel_, SixteenLanes(), 0);
 }
 
@@ -102,7 +110,8 @@ TEST_P(CornerTest, MatchesTheReferenceWithClang) {
 
 TEST_P(CornerTest, CompilesForTargetsThatAreNotHere) {
   const Program program = Canonicalize(kernel_);
-  if (UG_TUNE_HAS_CUDA) ExpectNvrtcTakes(program, DefaultCandidate(program, Target::Named("sm_75")).schedule, "sm_75");
+  if (UG_TUNE_HAS_CUDA)
+    ExpectNvrtcTakes(program, DefaultCandidate(program, Target::Named("sm_75")).schedule, "sm_75");
 #if defined(__x86_64__)
   const Target wide = Target::Named("avx512");
   EXPECT_FALSE(Build(program, DefaultCandidate(program, wide).schedule, wide).binary().empty());
@@ -112,18 +121,21 @@ TEST_P(CornerTest, CompilesForTargetsThatAreNotHere) {
 // Where size is not a case's point, it is cut down. `scripts/check-field-cases` runs them whole.
 TEST(FieldCasesTest, MatchTheReferenceOnBothTargets) {
   std::string text = ReadFile(SourcePath("bench/field-cases.ug"));
-  for (const auto& [from, to] : std::vector<std::pair<std::string, std::string>>{{"4096", "136"}, {"262144", "520"}, {"33000", "33"}, {"40960", "4160"}, {"768", "72"}}) {
+  for (const auto& [from, to] : std::vector<std::pair<std::string, std::string>>{
+           {"4096", "136"}, {"262144", "520"}, {"33000", "33"}, {"40960", "4160"}, {"768", "72"}}) {
     text = std::regex_replace(text, std::regex("\\b" + from + "\\b"), to);
   }
   for (const Kernel& kernel : ParseNotation(text)) {
-    for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")}) ExpectSchedulesRight(kernel, target, 2);
+    for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")})
+      ExpectSchedulesRight(kernel, target, 2);
   }
 }
 
 TEST(FieldCasesTest, HugeKernelsGetOneLongGridAndWideOffsets) {
   const Target target = Target::Named("sm_90");
   const auto code = [&](const std::string& name) {
-    const Program program = Canonicalize(ParseNotation(ReadFile(SourcePath("bench/field-cases.ug")), {.only = name})[0]);
+    const Program program = Canonicalize(
+        ParseNotation(ReadFile(SourcePath("bench/field-cases.ug")), {.only = name})[0]);
     return GenerateCode(MakePlan(program, DefaultCandidate(program, target).schedule, target));
   };
   EXPECT_EQ(code("long_grid").launches(0).grid().y(), 1);
@@ -135,28 +147,41 @@ TEST(LoweringTest, TakesSchedulesThatNoGeneratorWrites) {
   const Kernel matmul = SmallWorkload("matmul");
   const Target cpu = RunnableCpuTargets()[0];
   ExpectScheduleRight(matmul, cpu, "launch\nnest c_sum c\nloops k:loop:45 j:loop:75 i:loop:67");
-  ExpectScheduleRight(matmul, cpu, "launch i*j:grid:700\nthreads 2\nnest c_sum\nloops k:loop:23 k:unroll:2 i*j:vector:8\nlaunch\nnest c\nloops j:loop:80 i:loop:70");
-  ExpectScheduleRight(matmul, cpu, "launch k:grid:4\nnest c_sum c\nloops i:loop:67 j:loop:75 k:loop:4 k:vector:4\n"
-                                   "launch\ncombine c_sum c\nloops j:loop:75 i:loop:67 @parts:vector:4");
+  ExpectScheduleRight(matmul, cpu,
+                      "launch i*j:grid:700\nthreads 2\nnest c_sum\nloops k:loop:23 k:unroll:2 "
+                      "i*j:vector:8\nlaunch\nnest c\nloops j:loop:80 i:loop:70");
+  ExpectScheduleRight(
+      matmul, cpu,
+      "launch k:grid:4\nnest c_sum c\nloops i:loop:67 j:loop:75 k:loop:4 k:vector:4\n"
+      "launch\ncombine c_sum c\nloops j:loop:75 i:loop:67 @parts:vector:4");
   ExpectScheduleRight(matmul, Target::Named("sm_90"),
-                      "launch j:grid:5\nnest c_sum c\nloops i:loop:17 k:loop:2 k:warp:3 k:lane:8 i:lane:4 j:unroll:16\nstage 0 level 2 packed\nedges split");
+                      "launch j:grid:5\nnest c_sum c\nloops i:loop:17 k:loop:2 k:warp:3 k:lane:8 "
+                      "i:lane:4 j:unroll:16\nstage 0 level 2 packed\nedges split");
 }
 
 TEST(LoweringTest, RefusesIllegalSchedulesWithTheReason) {
   const Program program = Canonicalize(SmallWorkload("softmax"));
-  const std::string rest = "\nlaunch\nnest y_sum\nloops r:loop:13 c:loop:261\nlaunch\nnest y\nloops r:loop:13 c:loop:261";
+  const std::string rest =
+      "\nlaunch\nnest y_sum\nloops r:loop:13 c:loop:261\nlaunch\nnest y\nloops r:loop:13 "
+      "c:loop:261";
   for (const auto& [text, reason] : std::vector<std::pair<std::string, std::string>>{
            {"", "no nest computes `m`"},
-           {"launch\nnest m\nloops r:loop:12 c:loop:261" + rest, "the factors of `r` cover 12 of its 13"},
+           {"launch\nnest m\nloops r:loop:12 c:loop:261" + rest,
+            "the factors of `r` cover 12 of its 13"},
            {"launch\nnest m\nloops r:loop:13" + rest, "must split `c`"},
            {"launch\nnest m\nloops r*c:loop:4000" + rest, "merges parallel with reduced"},
-           {"launch\nnest m\nloops r:warp:64 c:loop:261" + rest, "2048 threads is over the limit of 1024"},
+           {"launch\nnest m\nloops r:warp:64 c:loop:261" + rest,
+            "2048 threads is over the limit of 1024"},
            {"launch\nnest m\nloops r:loop:13 c:lane:512" + rest, "512 lanes"},
            {"launch c:grid:261\nnest m\nloops r:loop:13" + rest, "`combine` must follow"},
-           {"launch\nnest m\nloops r:loop:13 c:loop:261\nstage 5 level 0 packed" + rest, "no operand 5"},
-           {"launch\nnest m\nloops q:loop:13", "<schedule>:3:7: kernel `softmax` has no such axis; it has: r c"},
+           {"launch\nnest m\nloops r:loop:13 c:loop:261\nstage 5 level 0 packed" + rest,
+            "no operand 5"},
+           {"launch\nnest m\nloops q:loop:13",
+            "<schedule>:3:7: kernel `softmax` has no such axis; it has: r c"},
            {"launch\nnest m\nloops r:fast:13", "<schedule>:3:9: expected a role"}}) {
-    EXPECT_THAT(ErrorOf([&] { MakePlan(program, ParseSchedule(program, text), Target::Named("sm_90")); }), HasSubstr(reason));
+    EXPECT_THAT(
+        ErrorOf([&] { MakePlan(program, ParseSchedule(program, text), Target::Named("sm_90")); }),
+        HasSubstr(reason));
   }
 }
 
@@ -166,12 +191,14 @@ TEST(LoweringTest, WidensGpuAccessesOnlyAsFarAsAlignmentIsPromised) {
   const Schedule schedule = DefaultCandidate(program, target).schedule;
   EXPECT_THAT(GenerateCode(MakePlan(program, schedule, target)).source(), HasSubstr("ug_load<4>"));
   target.alignment = 4;
-  EXPECT_THAT(GenerateCode(MakePlan(program, schedule, target)).source(), Not(HasSubstr("ug_load<")));
+  EXPECT_THAT(GenerateCode(MakePlan(program, schedule, target)).source(),
+              Not(HasSubstr("ug_load<")));
 }
 
 // These values are written out here, so they hold even if the reference and the lowering agree.
 TEST(SemanticsTest, IntegersAndCastsFollowTheNotationAtTheirEdges) {
-  const Kernel kernel = Parse(R"(kernel k(a: i32[4], b: i32[4], x: f32[4]) -> (q: i32[4], r: i32[4], s: i32[4], c: i32[4], u: u8[4]) {
+  const Kernel kernel = Parse(
+      R"(kernel k(a: i32[4], b: i32[4], x: f32[4]) -> (q: i32[4], r: i32[4], s: i32[4], c: i32[4], u: u8[4]) {
     axis i: 4
     q[i] = a[i] / b[i]
     r[i] = a[i] % b[i]
@@ -180,7 +207,9 @@ TEST(SemanticsTest, IntegersAndCastsFollowTheNotationAtTheirEdges) {
     u[i] = u8(x[i])
   })");
   for (const Target& target : EveryRunnableTarget()) {
-    const auto out = Execute(kernel, target, {Bytes<int>({INT32_MIN, 7, -7, 64}), Bytes<int>({-1, 0, 2, 33}), Bytes<float>({NAN, 1e20F, -kInf, -2.9F})});
+    const auto out = Execute(kernel, target,
+                             {Bytes<int>({INT32_MIN, 7, -7, 64}), Bytes<int>({-1, 0, 2, 33}),
+                              Bytes<float>({NAN, 1e20F, -kInf, -2.9F})});
     EXPECT_THAT(Values<int>(out[3]), ElementsAre(INT32_MIN, 0, -3, 1));
     EXPECT_THAT(Values<int>(out[4]), ElementsAre(0, 0, -1, 31));
     EXPECT_THAT(Values<int>(out[5]), ElementsAre(-1, 7, -2, 32));
@@ -190,7 +219,8 @@ TEST(SemanticsTest, IntegersAndCastsFollowTheNotationAtTheirEdges) {
 }
 
 TEST(SemanticsTest, MinAndMaxIgnoreNanAndSumsKeepIt) {
-  const Kernel kernel = Parse(R"(kernel k(a: f32[4], b: f32[4]) -> (y: f32[4], m: f32[], s: f32[], h: f32[4]) {
+  const Kernel kernel =
+      Parse(R"(kernel k(a: f32[4], b: f32[4]) -> (y: f32[4], m: f32[], s: f32[], h: f32[4]) {
     axis i: 4
     y[i] = max(a[i], b[i])
     m[] = min[i](a[i])
@@ -198,7 +228,8 @@ TEST(SemanticsTest, MinAndMaxIgnoreNanAndSumsKeepIt) {
     h[i] = f32(bf16(a[i])) + f32(f16(b[i] * 10000))
   })");
   for (const Target& target : EveryRunnableTarget()) {
-    const auto out = Execute(kernel, target, {Bytes<float>({NAN, 1, NAN, 257}), Bytes<float>({2, NAN, NAN, -7})});
+    const auto out = Execute(kernel, target,
+                             {Bytes<float>({NAN, 1, NAN, 257}), Bytes<float>({2, NAN, NAN, -7})});
     EXPECT_THAT(Values<float>(out[2]), ElementsAre(2, 1, IsNan(), 257));
     EXPECT_THAT(Values<float>(out[3]), ElementsAre(1));
     EXPECT_THAT(Values<float>(out[4]), ElementsAre(IsNan()));
@@ -214,11 +245,14 @@ TEST(SemanticsTest, EveryUseOfATemporaryGivesTheSameBits) {
   })");
   std::vector<float> x(size_t{40} * 37);
   for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(Mix(i) % 100003) / 77777;
-  for (const Target& target : EveryRunnableTarget()) EXPECT_THAT(Values<float>(Execute(kernel, target, {Bytes(x)})[1]), ::testing::Each(0));
+  for (const Target& target : EveryRunnableTarget())
+    EXPECT_THAT(Values<float>(Execute(kernel, target, {Bytes(x)})[1]), ::testing::Each(0));
 }
 
 TEST(SemanticsTest, EveryHalfSurvivesTheTripThroughF32) {
-  const Kernel kernel = Parse("kernel k(x: f16[65536]) -> (wide: f32[65536], back: f16[65536]) {\naxis i: 65536\nwide[i] = f32(x[i])\nback[i] = f16(f32(x[i]) * 1.0001)\n}");
+  const Kernel kernel = Parse(
+      "kernel k(x: f16[65536]) -> (wide: f32[65536], back: f16[65536]) {\naxis i: 65536\nwide[i] = "
+      "f32(x[i])\nback[i] = f16(f32(x[i]) * 1.0001)\n}");
   std::vector<uint16_t> halves(65536);
   std::iota(halves.begin(), halves.end(), 0);
   for (const Target& target : RunnableCpuTargets()) {

@@ -9,7 +9,9 @@ namespace {
 using ::testing::HasSubstr;
 
 std::string WithBody(const std::string& body) {
-  return "kernel k(x: f32[8], n: i32[8], b: bool[8], s: i8[8]) -> (y: f32[8]) {\n  axis i: 8, j: 4\n  " + body + "\n}";
+  return "kernel k(x: f32[8], n: i32[8], b: bool[8], s: i8[8]) -> (y: f32[8]) {\n  axis i: 8, j: "
+         "4\n  " +
+         body + "\n}";
 }
 
 std::string KeyOf(const std::string& text) { return Canonicalize(Parse(text)).key; }
@@ -51,9 +53,11 @@ TEST(NotationTest, NamesThePlaceAndCauseOfEachError) {
 }
 
 TEST(NotationTest, ProvesReadsByIntervals) {
-  for (const char* body : {"y[i] = x[min(max(n[i], 0), 7)]", "y[i] = x[(i + 5) % 8]", "y[i] = x[n[i] & 7]", "y[i] = x[select(b[i], 0, 7 - i)]",
-                           "t[i] = i / 2\ny[i] = x[t[i] + 4]", "y[i] = x[i32(min(max(x[i], 0), 7))]", "y[i] = x[u8(s[i]) / 32]",
-                           "y[i] = pad(x[n[i]], 0)", "y[i] = x[max[j](j + 4)]", "axis e: 0\ny[i] = sum[e](x[e + 100])"}) {
+  for (const char* body :
+       {"y[i] = x[min(max(n[i], 0), 7)]", "y[i] = x[(i + 5) % 8]", "y[i] = x[n[i] & 7]",
+        "y[i] = x[select(b[i], 0, 7 - i)]", "t[i] = i / 2\ny[i] = x[t[i] + 4]",
+        "y[i] = x[i32(min(max(x[i], 0), 7))]", "y[i] = x[u8(s[i]) / 32]", "y[i] = pad(x[n[i]], 0)",
+        "y[i] = x[max[j](j + 4)]", "axis e: 0\ny[i] = sum[e](x[e + 100])"}) {
     EXPECT_NO_THROW(Parse(WithBody(body))) << body;
   }
 }
@@ -61,7 +65,9 @@ TEST(NotationTest, ProvesReadsByIntervals) {
 TEST(NotationTest, AcceptsDisjointWritesToOneOutput) {
   EXPECT_NO_THROW(Parse(WithBody("y[2 * j] = 1\ny[2 * j + 1] = 2")));
   EXPECT_NO_THROW(Parse(WithBody("y[3 - j] = 1\ny[j + 4] = 2")));
-  EXPECT_NO_THROW(Parse("kernel k() -> (y: f32[30]) {\naxis r: 3, a: 4, b: 6\ny[r * 10 + a] = 1\ny[r * 10 + 4 + b] = 2\n}"));
+  EXPECT_NO_THROW(
+      Parse("kernel k() -> (y: f32[30]) {\naxis r: 3, a: 4, b: 6\ny[r * 10 + a] = 1\ny[r * 10 + 4 "
+            "+ b] = 2\n}"));
 }
 
 TEST(NotationTest, OverridesSizesBeforeLaterOnesUseThem) {
@@ -81,34 +87,58 @@ TEST(NotationTest, OrdersArgumentsAsInputsThenNewOutputs) {
 
 TEST(NotationTest, ReadsFilesAsPeopleSaveThem) {
   const std::string clean = ReadFile(SourcePath("examples/softmax.ug"));
-  const std::string saved = "\xEF\xBB\xBF" + std::regex_replace(std::regex_replace(clean, std::regex("\n"), "\r\n"), std::regex("  "), "\t");
+  const std::string saved =
+      "\xEF\xBB\xBF" + std::regex_replace(std::regex_replace(clean, std::regex("\n"), "\r\n"),
+                                          std::regex("  "), "\t");
   EXPECT_EQ(KeyOf(saved.substr(0, saved.size() - 2)), KeyOf(clean));
 }
 
 TEST(NotationTest, PrintsKernelsThatParseBackToTheSameKey) {
   std::vector<Kernel> kernels = ParseNotation(ReadFile(SourcePath("tests/kernels.ug")));
   for (const std::string& name : WorkloadNames()) kernels.push_back(SmallWorkload(name));
-  for (const Kernel& kernel : kernels) EXPECT_EQ(KeyOf(PrintKernel(kernel)), Canonicalize(kernel).key) << PrintKernel(kernel);
+  for (const Kernel& kernel : kernels)
+    EXPECT_EQ(KeyOf(PrintKernel(kernel)), Canonicalize(kernel).key) << PrintKernel(kernel);
 }
 
 TEST(CanonicalTest, ForgetsSpelling) {
-  const std::string key = KeyOf("kernel a(x: f32[6, 5], w: f32[5]) -> (y: f32[6]) {\naxis r: 6, c: 5\ny[r] = sum[c](select(x[r, c] > 0, x[r, c] * w[c], 0))\n}");
-  EXPECT_EQ(KeyOf("kernel b(v: f32[5], unused: i8[3], m: f32[1, 30]) -> (out: f32[6]) {\naxis k: 5, u: 1, i: 6\nt[u, i, k] = m[u, k + 5 * i]\n"
-                  "dead[k] = exp(v[k])\nout[i] = sum[k](select(0 < t[0, i, k], v[k] * t[0, i, k], 0))\n}"),
-            key);
+  const std::string key = KeyOf(
+      "kernel a(x: f32[6, 5], w: f32[5]) -> (y: f32[6]) {\naxis r: 6, c: 5\ny[r] = "
+      "sum[c](select(x[r, c] > 0, x[r, c] * w[c], 0))\n}");
+  EXPECT_EQ(
+      KeyOf(
+          "kernel b(v: f32[5], unused: i8[3], m: f32[1, 30]) -> (out: f32[6]) {\naxis k: 5, u: 1, "
+          "i: 6\nt[u, i, k] = m[u, k + 5 * i]\n"
+          "dead[k] = exp(v[k])\nout[i] = sum[k](select(0 < t[0, i, k], v[k] * t[0, i, k], 0))\n}"),
+      key);
 }
 
 TEST(CanonicalTest, KeepsDifferentMeaningsApart) {
   std::set<std::string> keys;
-  const std::vector<std::string> bodies = {"y[i] = x[i]", "y[i] = x[7 - i]", "y[i] = x[i] * 0", "y[i] = 0", "y[i] = x[i] - 1", "y[i] = 1 - x[i]", "y[j] = x[j]",
-                                           "y[i] = f32(f16(x[i]))", "y[i] = f32(bf16(x[i]))", "y[i] = sum[j](x[j])", "y[i] = max[j](x[j])",
-                                           "y[i] = pad(x[i - 1], 0)", "y[i] = pad(x[i - 1], 1)", "y[i] = f32(x[i] < 1)", "y[i] = f32(!(x[i] >= 1))"};
-  for (const std::string& body : bodies) EXPECT_TRUE(keys.insert(KeyOf(WithBody(body))).second) << body;
+  const std::vector<std::string> bodies = {"y[i] = x[i]",
+                                           "y[i] = x[7 - i]",
+                                           "y[i] = x[i] * 0",
+                                           "y[i] = 0",
+                                           "y[i] = x[i] - 1",
+                                           "y[i] = 1 - x[i]",
+                                           "y[j] = x[j]",
+                                           "y[i] = f32(f16(x[i]))",
+                                           "y[i] = f32(bf16(x[i]))",
+                                           "y[i] = sum[j](x[j])",
+                                           "y[i] = max[j](x[j])",
+                                           "y[i] = pad(x[i - 1], 0)",
+                                           "y[i] = pad(x[i - 1], 1)",
+                                           "y[i] = f32(x[i] < 1)",
+                                           "y[i] = f32(!(x[i] >= 1))"};
+  for (const std::string& body : bodies)
+    EXPECT_TRUE(keys.insert(KeyOf(WithBody(body))).second) << body;
 }
 
 TEST(CanonicalTest, MergesAxesOnlyWhereEveryAccessIsContiguous) {
   const auto axes = [](const std::string& value) {
-    return Canonicalize(Parse("kernel k(x: f32[4, 6], b: f32[6]) -> (y: f32[4, 6]) {\naxis r: 4, c: 6\ny[r, c] = " + value + "\n}")).axes.size();
+    return Canonicalize(Parse("kernel k(x: f32[4, 6], b: f32[6]) -> (y: f32[4, 6]) {\naxis r: 4, "
+                              "c: 6\ny[r, c] = " +
+                              value + "\n}"))
+        .axes.size();
   };
   EXPECT_EQ(axes("x[r, c] + 1"), 1);
   EXPECT_EQ(axes("x[r, c] + b[c]"), 2);

@@ -87,47 +87,69 @@ Ast Reduction(v1::ReduceOp op, int axis, const Shape& shape = {5, 7}) {
 Ast Softmax() {
   Ast ast(2);
   const int x = ast.Load(0, {3, 7});
-  const int e = ast.Unary(v1::UNARY_OP_EXP, ast.Binary(v1::BINARY_OP_SUB, x, ast.Broadcast(ast.Reduce(v1::REDUCE_OP_MAX, x, 1), 1, 7)));
-  return ast.Store(1, {3, 7}, ast.Binary(v1::BINARY_OP_DIV, e, ast.Broadcast(ast.Reduce(v1::REDUCE_OP_SUM, e, 1), 1, 7)));
+  const int e = ast.Unary(
+      v1::UNARY_OP_EXP,
+      ast.Binary(v1::BINARY_OP_SUB, x, ast.Broadcast(ast.Reduce(v1::REDUCE_OP_MAX, x, 1), 1, 7)));
+  return ast.Store(
+      1, {3, 7},
+      ast.Binary(v1::BINARY_OP_DIV, e, ast.Broadcast(ast.Reduce(v1::REDUCE_OP_SUM, e, 1), 1, 7)));
 }
 
 // ug's sample kernels, from their descriptions.
 std::map<std::string, Ast> Samples() {
   Ast add(3);
-  add.Store(2, {5, 7}, add.Binary(v1::BINARY_OP_ADD, add.Broadcast(add.Load(0, {5, 1}), 1, 7), add.Broadcast(add.Load(1, {1, 7}), 0, 5)));
+  add.Store(2, {5, 7},
+            add.Binary(v1::BINARY_OP_ADD, add.Broadcast(add.Load(0, {5, 1}), 1, 7),
+                       add.Broadcast(add.Load(1, {1, 7}), 0, 5)));
   Ast matmul(3);
-  const int products = matmul.Binary(v1::BINARY_OP_MUL, matmul.Broadcast(matmul.Load(0, {4, 6, 1}), 2, 5), matmul.Broadcast(matmul.Load(1, {1, 6, 5}), 0, 4));
+  const int products =
+      matmul.Binary(v1::BINARY_OP_MUL, matmul.Broadcast(matmul.Load(0, {4, 6, 1}), 2, 5),
+                    matmul.Broadcast(matmul.Load(1, {1, 6, 5}), 0, 4));
   matmul.Store(2, {4, 1, 5}, matmul.Reduce(v1::REDUCE_OP_SUM, products, 1));
   Ast strided(2);
   strided.Store(1, {3, 4}, strided.Load(0, {3, 4}, {2, 8}, 9));
   Ast integers(4, v1::DTYPE_I32);
-  integers.Store(2, {4, 6}, integers.Binary(v1::BINARY_OP_DIV, integers.Unary(v1::UNARY_OP_NEG, integers.Load(0, {4, 6})), integers.Load(1, {4, 6})));
+  integers.Store(
+      2, {4, 6},
+      integers.Binary(v1::BINARY_OP_DIV, integers.Unary(v1::UNARY_OP_NEG, integers.Load(0, {4, 6})),
+                      integers.Load(1, {4, 6})));
   integers.Store(3, {4, 1}, integers.Reduce(v1::REDUCE_OP_MAX, integers.Load(2, {4, 6}), 1));
   Ast rank0(3);
   rank0.Store(1, {}, rank0.Binary(v1::BINARY_OP_MUL, rank0.Load(0, {}), rank0.Const(0.1F)));
   rank0.Store(2, {2, 3}, rank0.Binary(v1::BINARY_OP_SUB, rank0.Const(2.5F), rank0.Const(4)));
-  return {{"op_softmax", Softmax()}, {"op_row_sum", Reduction(v1::REDUCE_OP_SUM, 1)}, {"op_row_prod", Reduction(v1::REDUCE_OP_PROD, 1)},
-          {"op_row_min", Reduction(v1::REDUCE_OP_MIN, 1)}, {"op_col_max", Reduction(v1::REDUCE_OP_MAX, 0)},
-          {"op_empty_sum", Reduction(v1::REDUCE_OP_SUM, 1, {3, 0})}, {"op_broadcast_add", add}, {"op_matmul", matmul},
-          {"op_strided_load", strided}, {"op_i32", integers}, {"op_rank0", rank0}};
+  return {{"op_softmax", Softmax()},
+          {"op_row_sum", Reduction(v1::REDUCE_OP_SUM, 1)},
+          {"op_row_prod", Reduction(v1::REDUCE_OP_PROD, 1)},
+          {"op_row_min", Reduction(v1::REDUCE_OP_MIN, 1)},
+          {"op_col_max", Reduction(v1::REDUCE_OP_MAX, 0)},
+          {"op_empty_sum", Reduction(v1::REDUCE_OP_SUM, 1, {3, 0})},
+          {"op_broadcast_add", add},
+          {"op_matmul", matmul},
+          {"op_strided_load", strided},
+          {"op_i32", integers},
+          {"op_rank0", rank0}};
 }
 
 std::string BytesOf(const nlohmann::json& arg, const char* field) {
-  return arg["dtype"] == "f32" ? Bytes(arg[field].get<std::vector<float>>()) : Bytes(arg[field].get<std::vector<int>>());
+  return arg["dtype"] == "f32" ? Bytes(arg[field].get<std::vector<float>>())
+                               : Bytes(arg[field].get<std::vector<int>>());
 }
 
 TEST(OpAstTest, UgsSamplesGiveTheirRecordedResults) {
   const std::filesystem::path folder = SourcePath("../shared/ug-samples");
   if (!std::filesystem::exists(folder)) GTEST_SKIP() << "skipped: there is no ../shared/ug-samples";
   for (const auto& [name, ast] : Samples()) {
-    const nlohmann::json args = nlohmann::json::parse(ReadFile(folder / (name + ".case.json")))["args"];
+    const nlohmann::json args =
+        nlohmann::json::parse(ReadFile(folder / (name + ".case.json")))["args"];
     std::vector<std::string> before;
     for (const nlohmann::json& arg : args) before.push_back(BytesOf(arg, "before"));
     for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")}) {
       const std::vector<std::string> after = Execute(ast.Read(), target, before);
       for (size_t i = 0; i < args.size(); ++i) {
         SCOPED_TRACE(fmt::format("{}, arg {}, on {}", name, i, target.name));
-        if (args[i]["dtype"] == "i32") { EXPECT_EQ(after[i], BytesOf(args[i], "after")); }
+        if (args[i]["dtype"] == "i32") {
+          EXPECT_EQ(after[i], BytesOf(args[i], "after"));
+        }
         for (size_t n = 0; args[i]["dtype"] == "f32" && n < args[i]["after"].size(); ++n) {
           const double expected = args[i]["after"][n];
           EXPECT_NEAR(Values<float>(after[i])[n], expected, 2e-6 * std::fabs(expected));
@@ -141,12 +163,16 @@ TEST(OpAstTest, SamplesMatchTheReferenceAndPrintAsNotation) {
   for (const auto& [name, ast] : Samples()) {
     const Kernel kernel = ast.Read();
     ExpectSchedulesRight(kernel, RunnableCpuTargets()[0], 1);
-    EXPECT_EQ(Canonicalize(Parse(PrintKernel(kernel))).key, Canonicalize(kernel).key) << PrintKernel(kernel);
+    EXPECT_EQ(Canonicalize(Parse(PrintKernel(kernel))).key, Canonicalize(kernel).key)
+        << PrintKernel(kernel);
   }
 }
 
 TEST(OpAstTest, SharesItsKeyWithTheSameKernelInTheNotation) {
-  EXPECT_EQ(Canonicalize(Softmax().Read()).key, Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/softmax.ug")), {{"R", 3}, {"C", 7}})).key);
+  EXPECT_EQ(
+      Canonicalize(Softmax().Read()).key,
+      Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/softmax.ug")), {{"R", 3}, {"C", 7}}))
+          .key);
 }
 
 TEST(OpAstTest, EachStoreSeesTheEarlierOnes) {
@@ -174,16 +200,25 @@ TEST(OpAstTest, ErrorsNameTheNodeOrStore) {
     build(ast);
     return ErrorOf([&] { ast.Read(); });
   };
-  EXPECT_THAT(error([](Ast& a) { a.Binary(v1::BINARY_OP_MUL, 0, a.Const(2)); }), HasSubstr("node 2: its operands have the shapes [4, 3] and []"));
-  EXPECT_THAT(error([](Ast& a) { a.Unary(v1::UNARY_OP_EXP, 1); }), HasSubstr("node 1: its operand 1 is not an earlier node"));
-  EXPECT_THAT(error([](Ast& a) { a.Unary(v1::UNARY_OP_UNSPECIFIED, 0); }), HasSubstr("node 1: its op is missing"));
-  EXPECT_THAT(error([](Ast& a) { a.Reduce(v1::REDUCE_OP_SUM, 0, 2); }), HasSubstr("node 1: its operand has no axis 2"));
-  EXPECT_THAT(error([](Ast& a) { a.Broadcast(0, 1, 5); }), HasSubstr("node 1: axis 1 has length 3"));
+  EXPECT_THAT(error([](Ast& a) { a.Binary(v1::BINARY_OP_MUL, 0, a.Const(2)); }),
+              HasSubstr("node 2: its operands have the shapes [4, 3] and []"));
+  EXPECT_THAT(error([](Ast& a) { a.Unary(v1::UNARY_OP_EXP, 1); }),
+              HasSubstr("node 1: its operand 1 is not an earlier node"));
+  EXPECT_THAT(error([](Ast& a) { a.Unary(v1::UNARY_OP_UNSPECIFIED, 0); }),
+              HasSubstr("node 1: its op is missing"));
+  EXPECT_THAT(error([](Ast& a) { a.Reduce(v1::REDUCE_OP_SUM, 0, 2); }),
+              HasSubstr("node 1: its operand has no axis 2"));
+  EXPECT_THAT(error([](Ast& a) { a.Broadcast(0, 1, 5); }),
+              HasSubstr("node 1: axis 1 has length 3"));
   EXPECT_THAT(error([](Ast& a) { a.Load(2, {1}); }), HasSubstr("node 1: there is no arg 2"));
-  EXPECT_THAT(error([](Ast& a) { a.Load(0, {uint64_t{1} << 63, 4}); }), HasSubstr("node 1: the layout is over the limit"));
-  EXPECT_THAT(error([](Ast& a) { a.Store(1, {3, 4}, 0); }), HasSubstr("store 0: node 0 has the shape [4, 3]"));
-  EXPECT_THAT(error([](Ast& a) { a.Store(1, {4, 3}, 0, {1, 1}); }), HasSubstr("store 0: its layout may write an element twice"));
-  EXPECT_THAT(error([](Ast& a) { a.Store(0, {4, 3}, 0, {}, 1); }), HasSubstr("would depend on the loop order"));
+  EXPECT_THAT(error([](Ast& a) { a.Load(0, {uint64_t{1} << 63, 4}); }),
+              HasSubstr("node 1: the layout is over the limit"));
+  EXPECT_THAT(error([](Ast& a) { a.Store(1, {3, 4}, 0); }),
+              HasSubstr("store 0: node 0 has the shape [4, 3]"));
+  EXPECT_THAT(error([](Ast& a) { a.Store(1, {4, 3}, 0, {1, 1}); }),
+              HasSubstr("store 0: its layout may write an element twice"));
+  EXPECT_THAT(error([](Ast& a) { a.Store(0, {4, 3}, 0, {}, 1); }),
+              HasSubstr("would depend on the loop order"));
 }
 
 }  // namespace

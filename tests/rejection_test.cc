@@ -7,8 +7,10 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr const char* kLongSum = "kernel k(x: f32[3000017]) -> (y: f32[]) {\naxis i: 3000017\ny[] = sum[i](x[i])\n}";
-constexpr const char* kDouble = "kernel k(x: f32[1000000]) -> (y: f32[1000001]) {\naxis i: 1000000\ny[i] = 2 * x[i]\n}";
+constexpr const char* kLongSum =
+    "kernel k(x: f32[3000017]) -> (y: f32[]) {\naxis i: 3000017\ny[] = sum[i](x[i])\n}";
+constexpr const char* kDouble =
+    "kernel k(x: f32[1000000]) -> (y: f32[1000001]) {\naxis i: 1000000\ny[i] = 2 * x[i]\n}";
 
 class RejectionTest : public ::testing::Test {
  protected:
@@ -23,13 +25,14 @@ class RejectionTest : public ::testing::Test {
   Measurement Try(const std::string& body, const std::string& type = "float") {
     v1::Artifact artifact;
     artifact.set_target("portable");
-    artifact.set_source(fmt::format("void k(void* const* a) {{ {0}* x = a[0]; {0}* y = a[1]; {1} }}", type, body));
+    artifact.set_source(
+        fmt::format("void k(void* const* a) {{ {0}* x = a[0]; {0}* y = a[1]; {1} }}", type, body));
     v1::Launch& launch = *artifact.add_launches();
     launch.set_entry("k");
     launch.add_arguments()->set_buffer(0);
     launch.add_arguments()->set_buffer(program_.params.size() - 1);
     measurer_.CompileOrThrow(artifact);
-    return measurer_.Measure(artifact, 0);
+    return measurer_.Measure(artifact, {});
   }
 
   std::string WhyWrong(const std::string& body, const std::string& type = "float") {
@@ -45,26 +48,32 @@ class RejectionTest : public ::testing::Test {
 
 TEST_F(RejectionTest, ADroppedTailInALongSum) {
   Use(kLongSum);
-  EXPECT_EQ(Try("float s = 0; for (int i = 0; i < 3000017; ++i) s += x[i]; *y = s;").outcome, v1::OUTCOME_OK);
-  EXPECT_THAT(WhyWrong("float s = 0; for (int i = 0; i < 3000016; ++i) s += x[i]; *y = s;"), HasSubstr("on sparse integer inputs, y[] is"));
+  EXPECT_EQ(Try("float s = 0; for (int i = 0; i < 3000017; ++i) s += x[i]; *y = s;").outcome,
+            v1::OUTCOME_OK);
+  EXPECT_THAT(WhyWrong("float s = 0; for (int i = 0; i < 3000016; ++i) s += x[i]; *y = s;"),
+              HasSubstr("on sparse integer inputs, y[] is"));
 }
 
 TEST_F(RejectionTest, AResultThatIsSlightlyOff) {
   Use(kDouble);
-  EXPECT_THAT(WhyWrong("for (int i = 0; i < 1000000; ++i) y[i] = 2.000001f * x[i];"), HasSubstr("and should be"));
+  EXPECT_THAT(WhyWrong("for (int i = 0; i < 1000000; ++i) y[i] = 2.000001f * x[i];"),
+              HasSubstr("and should be"));
 }
 
 TEST_F(RejectionTest, AMissedWriteAnywhere) {
   Use(kDouble);
-  EXPECT_THAT(WhyWrong("for (int i = 0; i < 1000000; ++i) if (i != 612345) y[i] = 2 * x[i];"), HasSubstr("y[612345]"));
+  EXPECT_THAT(WhyWrong("for (int i = 0; i < 1000000; ++i) if (i != 612345) y[i] = 2 * x[i];"),
+              HasSubstr("y[612345]"));
   Use("kernel k(x: f32[1000000]) -> (x: f32[1000000]) {\naxis i: 1000000\nx[i] = x[i] + 3\n}");
   EXPECT_EQ(Try("for (int i = 0; i < 1000000; ++i) x[i] += 3;").outcome, v1::OUTCOME_OK);
-  EXPECT_THAT(WhyWrong("for (int i = 0; i < 1000000; ++i) if (i != 612345) x[i] += 3;"), HasSubstr("x[612345]"));
+  EXPECT_THAT(WhyWrong("for (int i = 0; i < 1000000; ++i) if (i != 612345) x[i] += 3;"),
+              HasSubstr("x[612345]"));
 }
 
 TEST_F(RejectionTest, ButNotAResultThatLooksLikeThePoison) {
   Use("kernel k(x: u8[100000] in 0..256) -> (y: u8[100000]) {\naxis i: 100000\ny[i] = x[i]\n}");
-  EXPECT_EQ(Try("for (int i = 0; i < 100000; ++i) y[i] = x[i];", "unsigned char").outcome, v1::OUTCOME_OK);
+  EXPECT_EQ(Try("for (int i = 0; i < 100000; ++i) y[i] = x[i];", "unsigned char").outcome,
+            v1::OUTCOME_OK);
 }
 
 TEST_F(RejectionTest, AWriteThatIsNotItsOwn) {
@@ -72,7 +81,8 @@ TEST_F(RejectionTest, AWriteThatIsNotItsOwn) {
   const std::string right = "for (int i = 0; i < 1000000; ++i) y[i] = 2 * x[i];";
   EXPECT_THAT(WhyWrong(right + "y[1000001] = 0;"), HasSubstr("out of bounds of `y`"));
   EXPECT_THAT(WhyWrong(right + "y[-7] = 0;"), HasSubstr("out of bounds of `y`"));
-  EXPECT_THAT(WhyWrong(right + "y[1000000] = 0;"), HasSubstr("y[1000000], which must keep its value"));
+  EXPECT_THAT(WhyWrong(right + "y[1000000] = 0;"),
+              HasSubstr("y[1000000], which must keep its value"));
   EXPECT_THAT(WhyWrong(right + "x[5] = 0;"), HasSubstr("the input `x`"));
   EXPECT_EQ(Try(right).outcome, v1::OUTCOME_OK);
 }

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/files.h"
 #include "base/util.h"
 #include "device/samples.h"
@@ -24,14 +26,18 @@ class ScriptedMeasurer : public Measurer {
     compiled += Count(artifacts);
     return std::vector<std::string>(artifacts.size());
   }
-  Measurement Measure(const v1::Artifact& artifact, double /*rival_us*/) override {
+  Measurement Measure(const v1::Artifact& artifact, const Rival& rival) override {
+    rival_size =
+        rival.artifact == nullptr ? 0 : static_cast<double>(rival.artifact->source().size());
     measured.push_back(artifact.source());
     return script(artifact);
   }
-  std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts, double /*seconds*/) override {
+  std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts,
+                                  double /*seconds*/) override {
     std::vector<v1::Timing> timings;
     timings.reserve(artifacts.size());
-    for (const v1::Artifact* artifact : artifacts) timings.push_back(TimingOf(script(*artifact).timing.median_us() + 1));
+    for (const v1::Artifact* artifact : artifacts)
+      timings.push_back(TimingOf(script(*artifact).timing.median_us() + 1));
     return timings;
   }
 
@@ -39,6 +45,7 @@ class ScriptedMeasurer : public Measurer {
     return Measurement{.timing = TimingOf(static_cast<double>(artifact.source().size()))};
   };
   int compiled = 0;
+  double rival_size = 0;
   std::vector<std::string> measured;
 };
 
@@ -73,7 +80,9 @@ TEST_F(SearchTest, PublishesTheFreshTimeOfTheFastest) {
 
 TEST_F(SearchTest, NeverPublishesAWrongCandidateHoweverFast) {
   measurer_.script = [&](const v1::Artifact& artifact) {
-    return artifact.source() == measurer_.measured[0] ? Measurement{.timing = TimingOf(100)} : Measurement{v1::OUTCOME_WRONG, "planted", TimingOf(1)};
+    return artifact.source() == measurer_.measured[0]
+               ? Measurement{.timing = TimingOf(100)}
+               : Measurement{v1::OUTCOME_WRONG, "planted", TimingOf(1)};
   };
   const SearchResult result = Tune();
   EXPECT_EQ(result.schedule, DefaultCandidate(program_, target_).schedule);
@@ -81,14 +90,19 @@ TEST_F(SearchTest, NeverPublishesAWrongCandidateHoweverFast) {
 }
 
 TEST_F(SearchTest, FailsIfNothingIsRight) {
-  measurer_.script = [](const v1::Artifact&) { return Measurement{v1::OUTCOME_CRASHED, "planted"}; };
-  EXPECT_THAT(ErrorOf([&] { Tune(); }, ErrorCode::kInternal), HasSubstr("the first failure was: planted"));
+  measurer_.script = [](const v1::Artifact&) {
+    return Measurement{v1::OUTCOME_CRASHED, "planted"};
+  };
+  EXPECT_THAT(ErrorOf([&] { Tune(); }, ErrorCode::kInternal),
+              HasSubstr("the first failure was: planted"));
 }
 
 TEST_F(SearchTest, PrunesByTheEstimateBeforeCompiling) {
   options_.ceilings = Ceilings();
   const double floor_us = FloorMicroseconds(WorkOf(program_), options_.ceilings);
-  measurer_.script = [&](const v1::Artifact&) { return Measurement{.timing = TimingOf(1.1 * floor_us)}; };
+  measurer_.script = [&](const v1::Artifact&) {
+    return Measurement{.timing = TimingOf(1.1 * floor_us)};
+  };
   const SearchResult result = Tune();
   EXPECT_GT(result.counts.pruned_by().at("estimate"), 0);
   EXPECT_EQ(measurer_.compiled, result.counts.generated() - result.counts.pruned());
@@ -125,23 +139,43 @@ TEST_F(SearchTest, EndsWhenTheSpaceIsSpent) {
 }
 
 TEST_F(SearchTest, TheBoundSeesIdleCoresScalarCodeAndPadding) {
-  const auto estimate = [&](const std::string& text) { return EstimateCost(MakePlan(program_, ParseSchedule(program_, text), target_), Ceilings()); };
-  const std::string tile = "\nnest c_sum c\nloops i:loop:128 j:loop:32 k:loop:1024 i:unroll:4 j:unroll:4 j:vector:8";
+  const auto estimate = [&](const std::string& text) {
+    return EstimateCost(MakePlan(program_, ParseSchedule(program_, text), target_), Ceilings());
+  };
+  const std::string tile =
+      "\nnest c_sum c\nloops i:loop:128 j:loop:32 k:loop:1024 i:unroll:4 j:unroll:4 j:vector:8";
   const double floor_us = 2.0 * 1024 * 1024 * 1024 / 100e3;
   EXPECT_DOUBLE_EQ(estimate("launch i:grid:2\nthreads 2" + tile).lower_bound_us, floor_us);
   EXPECT_DOUBLE_EQ(estimate("launch i:grid:2" + tile).lower_bound_us, 2 * floor_us);
-  EXPECT_GE(estimate("launch i:grid:1024\nthreads 2\nnest c_sum c\nloops j:loop:1024 k:loop:1024").lower_bound_us, 8 * floor_us);
-  EXPECT_DOUBLE_EQ(estimate("launch i:grid:171\nnest c_sum c\nloops j:loop:128 k:loop:1024 i:unroll:6 j:vector:8").flops, 2.0 * 1026 * 1024 * 1024);
+  EXPECT_GE(estimate("launch i:grid:1024\nthreads 2\nnest c_sum c\nloops j:loop:1024 k:loop:1024")
+                .lower_bound_us,
+            8 * floor_us);
+  EXPECT_DOUBLE_EQ(
+      estimate(
+          "launch i:grid:171\nnest c_sum c\nloops j:loop:128 k:loop:1024 i:unroll:6 j:vector:8")
+          .flops,
+      2.0 * 1026 * 1024 * 1024);
+}
+
+TEST_F(SearchTest, RanksByTheRatioToTheRivalWhenTheMachineDrifts) {
+  // Each later trial finds the machine 10% slower, and the rival with it.
+  measurer_.script = [&](const v1::Artifact& artifact) {
+    const double drift = std::pow(1.1, measurer_.measured.size());
+    return Measurement{.timing = TimingOf(drift * static_cast<double>(artifact.source().size())),
+                       .rival_us = drift * measurer_.rival_size};
+  };
+  const SearchResult result = Tune();
+  EXPECT_EQ(result.artifact.source().size(),
+            std::ranges::min(measurer_.measured, {}, &std::string::size).size());
 }
 
 TEST(SamplesTest, LosersStopEarlyAndContendersGoOn) {
+  EXPECT_TRUE(ScreenedEnough(2, 1, 0.001));
+  EXPECT_FALSE(ScreenedEnough(1.1, 1, 0.001));
+  EXPECT_TRUE(ScreenedEnough(1.1, 2, 0.002));
+  EXPECT_FALSE(ScreenedEnough(0.9, 3, 0.05));
   Samples samples;
-  samples.Add(400);
-  EXPECT_TRUE(samples.AreEnough(100, 0.001));
-  EXPECT_FALSE(samples.AreEnough(390, 0.001));
-  for (const double time_us : {380, 9000, 390, 410}) samples.Add(time_us);
-  EXPECT_TRUE(samples.AreEnough(250, 0.01));
-  EXPECT_FALSE(samples.AreEnough(0, 0.01));
+  for (const double time_us : {400, 380, 9000, 390, 410}) samples.Add(time_us);
   EXPECT_EQ(samples.Summary("clock").median_us(), 400);
   EXPECT_EQ(samples.Summary("clock").spread_us(), 10);
 }

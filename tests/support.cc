@@ -24,21 +24,28 @@ std::map<std::string, std::map<std::string, int64_t>> SmallSizes() {
   return table;
 }
 
-std::unique_ptr<Device> DeviceFor(const Target& target) { return OpenDevice(target.gpu ? "emu" : "cpu"); }
+std::unique_ptr<Device> DeviceFor(const Target& target) {
+  return OpenDevice(target.gpu ? "emu" : "cpu");
+}
 
-void ExpectRight(const Kernel& kernel, const Program& program, const Target& target, const std::vector<Schedule>& schedules) {
+void ExpectRight(const Kernel& kernel, const Program& program, const Target& target,
+                 const std::vector<Schedule>& schedules) {
   const std::unique_ptr<Device> device = DeviceFor(target);
   Harness harness(*device, kernel, {.alignment = target.alignment});
   for (const Schedule& schedule : schedules) {
     SCOPED_TRACE(kernel.name + " on " + target.name + " with\n" + PrintSchedule(program, schedule));
     const v1::Artifact artifact = Build(program, schedule, target);
-    EXPECT_EQ(harness.Check(*device->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())), std::nullopt);
+    EXPECT_EQ(
+        harness.Check(*device->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())),
+        std::nullopt);
   }
 }
 
 }  // namespace
 
-std::filesystem::path SourcePath(const std::string& relative) { return std::filesystem::path(UG_TUNE_SOURCE_DIR) / relative; }
+std::filesystem::path SourcePath(const std::string& relative) {
+  return std::filesystem::path(UG_TUNE_SOURCE_DIR) / relative;
+}
 
 Kernel Parse(const std::string& text, const std::map<std::string, int64_t>& sizes) {
   return ParseNotation(text, {.file_name = "k.ug", .sizes = sizes})[0];
@@ -46,12 +53,15 @@ Kernel Parse(const std::string& text, const std::map<std::string, int64_t>& size
 
 std::vector<std::string> WorkloadNames() {
   std::vector<std::string> names;
-  for (const auto& file : std::filesystem::directory_iterator(SourcePath("bench/workloads"))) names.push_back(file.path().stem());
+  for (const auto& file : std::filesystem::directory_iterator(SourcePath("bench/workloads")))
+    names.push_back(file.path().stem());
   std::ranges::sort(names);
   return names;
 }
 
-Kernel SmallWorkload(const std::string& name) { return Parse(ReadFile(SourcePath("bench/workloads/" + name + ".ug")), SmallSizes().at(name)); }
+Kernel SmallWorkload(const std::string& name) {
+  return Parse(ReadFile(SourcePath("bench/workloads/" + name + ".ug")), SmallSizes().at(name));
+}
 
 std::vector<Target> RunnableCpuTargets() {
   const std::string widest = DescribeDevices("cpu")[0].target();
@@ -87,28 +97,35 @@ void ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::
   ExpectRight(kernel, program, target, {ParseSchedule(program, schedule)});
 }
 
-std::vector<std::string> Execute(const Kernel& kernel, const Target& target, std::vector<std::string> arguments) {
+std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
+                                 std::vector<std::string> arguments) {
   const Program program = Canonicalize(kernel);
   const v1::Artifact artifact = Build(program, DefaultCandidate(program, target).schedule, target);
   const std::unique_ptr<Device> device = DeviceFor(target);
   std::vector<std::shared_ptr<char>> memory;
-  const auto allocate = [&](int64_t bytes) { return Span{memory.emplace_back(device->Allocate(bytes)).get(), bytes}; };
+  const auto allocate = [&](int64_t bytes) {
+    return Span{memory.emplace_back(device->Allocate(bytes)).get(), bytes};
+  };
   Bindings bindings = {.workspace = allocate(static_cast<int64_t>(artifact.workspace_bytes()))};
   arguments.resize(kernel.params.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].empty()) arguments[i].resize(kernel.params[i].bytes());
-    device->Upload(bindings.params.emplace_back(allocate(std::ssize(arguments[i]))), arguments[i].data());
+    device->Upload(bindings.params.emplace_back(allocate(std::ssize(arguments[i]))),
+                   arguments[i].data());
   }
   device->Load(artifact)->Run(bindings);
   for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = device->View(bindings.params[i]);
   return arguments;
 }
 
-ScopedVariable::ScopedVariable(std::string name, const std::string& value) : name_(std::move(name)) {
+ScopedVariable::ScopedVariable(std::string name, const std::string& value)
+    : name_(std::move(name)) {
   if (const char* before = std::getenv(name_.c_str())) before_ = before;
   setenv(name_.c_str(), value.c_str(), 1);
 }
 
-ScopedVariable::~ScopedVariable() { before_ ? setenv(name_.c_str(), before_->c_str(), 1) : unsetenv(name_.c_str()); }
+ScopedVariable::~ScopedVariable() {
+  before_ ? setenv(name_.c_str(), before_->c_str(), 1) : unsetenv(name_.c_str());
+}
 
 }  // namespace ugtune::test

@@ -32,7 +32,8 @@ void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random
 void ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule);
 
 // Runs the default schedule on these bytes, one string for each parameter, and gives them back.
-std::vector<std::string> Execute(const Kernel& kernel, const Target& target, std::vector<std::string> arguments);
+std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
+                                 std::vector<std::string> arguments);
 
 template <typename T>
 std::string Bytes(const std::vector<T>& values) {

@@ -17,14 +17,16 @@ bool enabled = false;
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request, CUpti_BuffersCallbackCompleteFunc complete) {
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
+                                           CUpti_BuffersCallbackCompleteFunc complete) {
   request_buffer = request;
   complete_buffer = complete;
   return static_cast<CUptiResult>(Injected("cuptiActivityRegisterCallbacks"));
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-  Require(request_buffer != nullptr && kind == CUPTI_ACTIVITY_KIND_KERNEL, "callbacks are registered before kernels are traced");
+  Require(request_buffer != nullptr && kind == CUPTI_ACTIVITY_KIND_KERNEL,
+          "callbacks are registered before kernels are traced");
   TakeFinished();
   const auto result = static_cast<CUptiResult>(Injected("cuptiActivityEnable"));
   enabled = result == CUPTI_SUCCESS;
@@ -45,7 +47,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     size_t size = 0;
     size_t most_records = 0;
     request_buffer(&buffer, &size, &most_records);
-    Require(size >= sizeof(Record) && reinterpret_cast<uintptr_t>(buffer) % 8 == 0, "a buffer is aligned to 8 bytes");
+    Require(size >= sizeof(Record) && reinterpret_cast<uintptr_t>(buffer) % 8 == 0,
+            "a buffer is aligned to 8 bytes");
     Record record{};
     record.kind = CUPTI_ACTIVITY_KIND_KERNEL;
     record.name = kernel.name.c_str();
@@ -57,14 +60,17 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid_bytes, CUpti_Activity** record) {
-  uint8_t* next = *record == nullptr ? buffer : reinterpret_cast<uint8_t*>(*record) + sizeof(Record);
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid_bytes,
+                                       CUpti_Activity** record) {
+  uint8_t* next =
+      *record == nullptr ? buffer : reinterpret_cast<uint8_t*>(*record) + sizeof(Record);
   if (next >= buffer + valid_bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED;
   *record = reinterpret_cast<CUpti_Activity*>(next);
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext /*context*/, uint32_t /*stream*/, size_t* dropped) {
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext /*context*/, uint32_t /*stream*/,
+                                              size_t* dropped) {
   *dropped = Injected("cuptiActivityGetNumDroppedRecords");
   return CUPTI_SUCCESS;
 }

@@ -54,7 +54,8 @@ thread_local CUcontext current = nullptr;
 
 CUresult Enter(const char* call, bool needs_context = true) {
   Require(gpu().initialized, "cuInit comes first");
-  Require(!needs_context || (current != nullptr && gpu().retained > 0), "a context must be current");
+  Require(!needs_context || (current != nullptr && gpu().retained > 0),
+          "a context must be current");
   return gpu().sticky != CUDA_SUCCESS ? gpu().sticky : static_cast<CUresult>(Injected(call));
 }
 
@@ -73,8 +74,11 @@ void Execute(CUfunc_st& function, void** arguments) {
   launch.clear_arguments();
   ugtune::Bindings bindings;
   for (size_t i = 0; i < function.is_pointer.size(); ++i) {
-    function.is_pointer[i] ? launch.add_arguments()->set_buffer(i) : launch.add_arguments()->set_scalar(i);
-    bindings.params.push_back(function.is_pointer[i] ? RestOf(*static_cast<CUdeviceptr*>(arguments[i])) : ugtune::Span{static_cast<char*>(arguments[i])});
+    function.is_pointer[i] ? launch.add_arguments()->set_buffer(i)
+                           : launch.add_arguments()->set_scalar(i);
+    bindings.params.push_back(function.is_pointer[i]
+                                  ? RestOf(*static_cast<CUdeviceptr*>(arguments[i]))
+                                  : ugtune::Span{static_cast<char*>(arguments[i])});
   }
   try {
     gpu().emulator->Load(function.artifact)->Run(bindings);
@@ -95,7 +99,9 @@ int Injected(const char* call) {
   static std::map<std::string, int> calls;
   const char* wanted = std::getenv("UG_STAND_IN_FAIL");
   const std::string prefix = std::string(call) + ":" + std::to_string(++calls[call]) + ":";
-  return wanted != nullptr && std::string_view(wanted).starts_with(prefix) ? std::stoi(wanted + prefix.size()) : 0;
+  return wanted != nullptr && std::string_view(wanted).starts_with(prefix)
+             ? std::stoi(wanted + prefix.size())
+             : 0;
 }
 
 std::vector<KernelRecord> TakeFinished() { return std::exchange(gpu().finished, {}); }
@@ -140,8 +146,11 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
-  *value = std::map<CUdevice_attribute, int>{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9}, {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
-                                             {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 1}, {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, kL2Bytes}}.at(attribute);
+  *value = std::map<CUdevice_attribute, int>{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+                                             {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                             {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 1},
+                                             {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, kL2Bytes}}
+               .at(attribute);
   return Enter("cuDeviceGetAttribute", false);
 }
 
@@ -173,7 +182,8 @@ CUresult cuStreamSynchronize(CUstream /*stream*/) {
   gpu().sticky = Enter("cuStreamSynchronize");
   ++gpu().synchronizations;
   gpu().cold = false;
-  for (const KernelRecord& record : std::exchange(gpu().running, {})) gpu().finished.push_back(record);
+  for (const KernelRecord& record : std::exchange(gpu().running, {}))
+    gpu().finished.push_back(record);
   return gpu().sticky;
 }
 
@@ -241,10 +251,13 @@ CUresult cuModuleUnload(CUmodule module) {
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   ENTER("cuModuleGetFunction");
   std::smatch header;
-  if (!std::regex_search(module->source, header, std::regex(std::string(" ") + name + R"(\(([^)]*)\))"))) return CUDA_ERROR_NOT_FOUND;
+  if (!std::regex_search(module->source, header,
+                         std::regex(std::string(" ") + name + R"(\(([^)]*)\))")))
+    return CUDA_ERROR_NOT_FOUND;
   CUfunc_st& found = *(*function = &module->functions[name]);
   const std::regex parameter("[^,]+");
-  for (std::sregex_iterator each(header[1].first, header[1].second, parameter), end; each != end; ++each) {
+  for (std::sregex_iterator each(header[1].first, header[1].second, parameter), end; each != end;
+       ++each) {
     found.is_pointer.push_back(each->str().find('*') != std::string::npos);
   }
   found.artifact.set_backend(ugtune::v1::BACKEND_EMULATOR);
@@ -256,16 +269,19 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   ENTER("cuFuncSetAttribute");
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 227 << 10) return CUDA_ERROR_INVALID_VALUE;
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 227 << 10)
+    return CUDA_ERROR_INVALID_VALUE;
   function->most_shared_bytes = value;
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
-                        unsigned block_z, unsigned shared_bytes, CUstream stream, void** arguments, void** /*extra*/) {
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** arguments, void** /*extra*/) {
   ENTER("cuLaunchKernel");
   Require(stream == nullptr, "one stream does everything");
-  if (grid_x == 0 || block_x == 0 || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1 || shared_bytes > function->most_shared_bytes) {
+  if (grid_x == 0 || block_x == 0 || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1 ||
+      shared_bytes > function->most_shared_bytes) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   ugtune::v1::Launch& launch = *function->artifact.mutable_launches(0);

@@ -35,8 +35,9 @@ nvrtcResult nvrtcVersion(int* major, int* minor) {
 
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "an injected error"; }
 
-nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* /*name*/, int /*headers*/,
-                               const char* const* /*texts*/, const char* const* /*names*/) {
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* /*name*/,
+                               int /*headers*/, const char* const* /*texts*/,
+                               const char* const* /*names*/) {
   *program = new _nvrtcProgram{source};
   return NVRTC_SUCCESS;
 }
@@ -52,15 +53,22 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
     uncached |= option == "--no-cache";
     if (option.starts_with("-arch=")) program->cubin = option.substr(6) + "\n" + program->source;
   }
-  stand_in::Require(uncached && !program->cubin.empty(), "NVRTC gets --no-cache and an architecture");
+  stand_in::Require(uncached && !program->cubin.empty(),
+                    "NVRTC gets --no-cache and an architecture");
   program->log = "0 bytes spill stores, Used 32 registers";
   return static_cast<nvrtcResult>(stand_in::Injected("nvrtcCompileProgram"));
 }
 
-nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) { return SizeOf(program->log, size); }
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) {
+  return SizeOf(program->log, size);
+}
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* log) { return Copy(program->log, log); }
-nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) { return SizeOf(program->cubin, size); }
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
+  return SizeOf(program->cubin, size);
+}
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) { return Copy(program->cubin, cubin); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) { return SizeOf(program->source, size); }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) {
+  return SizeOf(program->source, size);
+}
 nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* ptx) { return Copy(program->source, ptx); }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,bugprone-reserved-identifier,readability-identifier-naming)
