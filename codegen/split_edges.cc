@@ -90,19 +90,25 @@ class EdgeSplitter {
   Block Rolled(const Stmt& stmt, const Tile& tile, const std::vector<Expr>& guards) const {
     std::vector<Expr> needing_constants;
     for (const Expr guard : guards) {
-      const auto in_tile = [&](int var) { return std::ranges::count(tile.vars, var, &Node::id) > 0; };
+      const auto in_tile = [&](int var) {
+        return std::ranges::count(tile.vars, var, &Node::id) > 0;
+      };
       if (std::ranges::all_of(guard->vars, in_tile)) needing_constants.push_back(guard);
     }
-    const auto is_register = [&](int buffer) { return routine_.buffers[buffer].space == Space::kRegister; };
+    const auto is_register = [&](int buffer) {
+      return routine_.buffers[buffer].space == Space::kRegister;
+    };
     for (const Write& write : tile.assign->writes) {
       if (is_register(write.buffer)) needing_constants.push_back(write.index);
     }
     for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
-      if (node->op == Op::kLoad && is_register(node->id)) needing_constants.push_back(node->args[0]);
+      if (node->op == Op::kLoad && is_register(node->id))
+        needing_constants.push_back(node->args[0]);
     }
     return RewriteBottomUp({stmt}, [&](Stmt part) -> Block {
       if (For* loop = std::get_if<For>(&part)) {
-        loop->repeats = std::ranges::any_of(needing_constants, [&](Expr value) { return value->Uses(loop->var->id); });
+        loop->repeats = std::ranges::any_of(needing_constants,
+                                            [&](Expr value) { return value->Uses(loop->var->id); });
       }
       return {std::move(part)};
     });
@@ -147,7 +153,7 @@ class EdgeSplitter {
   }
 
   const Routine& routine_;
- Builder& b_;
+  Builder& b_;
 };
 
 }  // namespace

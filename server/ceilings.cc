@@ -82,8 +82,8 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
     }
   }
   // Again at the end: one moment on a shared machine can be far below its best.
- probes.push_back(probes[0]);
- WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
+  probes.push_back(probes[0]);
+  WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
   std::vector<v1::Artifact*> artifacts;
   artifacts.reserve(probes.size());
   for (Probe& probe : probes) artifacts.push_back(&probe.artifact);
@@ -104,7 +104,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                        measured.timing.median_us() / 2);
     if (probe.working_set == 0) {
       const double flops = 2 * static_cast<double>(probe.program.Points({0, 1, 2, 3}));
- ceilings.set_gflops(std::max(ceilings.gflops(), flops / nanoseconds));
+      ceilings.set_gflops(std::max(ceilings.gflops(), flops / nanoseconds));
     } else {
       bandwidths[probe.working_set] =
           std::max(bandwidths[probe.working_set], WorkOf(probe.program).bytes / nanoseconds);
