@@ -20,7 +20,14 @@ import torch
 from workloads import BENCH, NAMES, Cli, kernel_arguments
 
 # Our speed as a multiple of PyTorch's.
-TARGETS = {"softmax": 1.0, "layernorm": 1.0, "bias_gelu": 1.0, "add": 0.9, "dot": 0.9, "matmul": 0.6}
+TARGETS = {
+    "softmax": 1.0,
+    "layernorm": 1.0,
+    "bias_gelu": 1.0,
+    "add": 0.9,
+    "dot": 0.9,
+    "matmul": 0.6,
+}
 
 
 def load_export(cli: Cli, name: str, folder: Path) -> Any:
@@ -50,13 +57,20 @@ def compare(cli: Cli, name: str, folder: Path, seconds: float) -> list[float]:
     ours = [peers.make_argument(parameter, "cpu") for parameter in parameters]
     theirs = [value.clone() if torch.is_tensor(value) else value for value in ours]
     function = load_export(cli, name, folder)
-    pointers = [ctypes.c_void_p(value.data_ptr()) if torch.is_tensor(value) else ctypes.c_float(value) for value in ours]
+    pointers = [
+        ctypes.c_void_p(value.data_ptr()) if torch.is_tensor(value) else ctypes.c_float(value)
+        for value in ours
+    ]
     peer = peers.bind(name, parameters, theirs)
 
     function(*pointers)
     expected = peer()
-    outputs = [value for parameter, value in zip(parameters, ours, strict=True) if parameter.is_output]
-    for got, wanted in zip(outputs, expected if isinstance(expected, tuple) else [expected], strict=True):
+    outputs = [
+        value for parameter, value in zip(parameters, ours, strict=True) if parameter.is_output
+    ]
+    for got, wanted in zip(
+        outputs, expected if isinstance(expected, tuple) else [expected], strict=True
+    ):
         error = (got.double() - wanted.double()).norm() / wanted.double().norm()
         if not error < (1e-2 if got.element_size() == 2 else 1e-3):
             raise RuntimeError(f"{name}: the results differ by {error:.2g}")
@@ -77,19 +91,28 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["UG_TUNE_HOME"] = folder
         print(f"{cli.text('devices')}PyTorch {torch.__version__}, budget {options.budget}\n")
-        print("| workload | ug-tune, us | PyTorch, us | speed-up | target | `tune` reported, us | over the default | trials |")
+        print(
+            "| workload | ug-tune, us | PyTorch, us | speed-up | target | `tune` reported, us | over the default | trials |"
+        )
         print("| --- |" + " ---: |" * 7)
         for name in options.workloads:
-            result = cli.json("tune", *kernel_arguments(name), "--device", "cpu", "--budget", options.budget)
+            result = cli.json(
+                "tune", *kernel_arguments(name), "--device", "cpu", "--budget", options.budget
+            )
             if result["trials"]["wrong"] + result["trials"]["failed"] > 0:
                 raise RuntimeError(f"{name}: some trials went wrong: {result['trials']}")
             ours, theirs = compare(cli, name, Path(folder), options.seconds)
             ratios[name] = theirs / ours
-            print(f"| {name} | {ours:.0f} | {theirs:.0f} | {ratios[name]:.2f} | {TARGETS.get(name, '')} | {result['time_us']:.0f} "
-                  f"| {result['default_time_us'] / result['time_us']:.2f} | {result['trials']['measured']} |", flush=True)
+            print(
+                f"| {name} | {ours:.0f} | {theirs:.0f} | {ratios[name]:.2f} | {TARGETS.get(name, '')} | {result['time_us']:.0f} "
+                f"| {result['default_time_us'] / result['time_us']:.2f} | {result['trials']['measured']} |",
+                flush=True,
+            )
         cli.text("stop")
     missed = [name for name, ratio in ratios.items() if ratio < TARGETS.get(name, 0)]
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}. Targets missed: {', '.join(missed) or 'none'}.")
+    print(
+        f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}. Targets missed: {', '.join(missed) or 'none'}."
+    )
     return 1 if missed else 0
 
 

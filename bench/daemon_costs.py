@@ -29,10 +29,17 @@ def main() -> int:
                 start = time.perf_counter()
                 assert cli.json(*tune)["cached"]
                 times.append((time.perf_counter() - start) * 1e3)
-            resident_mb = int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[0]) / 1024
+            resident_mb = (
+                int(
+                    re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[0]
+                )
+                / 1024
+            )
             cli.text("stop")
     hit_ms = statistics.median(times)
-    print(f"A hit through the CLI: median {hit_ms:.1f} ms, slowest {max(times):.1f} ms (target {MOST_HIT_MS})")
+    print(
+        f"A hit: median {hit_ms:.1f} ms, slowest {max(times):.1f} ms (target {MOST_HIT_MS})"
+    )
     print(f"The daemon, idle after a search: {resident_mb:.0f} MB (target {MOST_IDLE_MB})")
     return 0 if hit_ms < MOST_HIT_MS and resident_mb < MOST_IDLE_MB else 1
 

@@ -19,7 +19,9 @@ SAMPLES = 7
 
 
 def kernel_microseconds(call: Callable[[], Any]) -> float:
-    flush = torch.empty(2 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.uint8, device="cuda")
+    flush = torch.empty(
+        2 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.uint8, device="cuda"
+    )
     call()
     times = []
     for _ in range(SAMPLES):
@@ -28,7 +30,13 @@ def kernel_microseconds(call: Callable[[], Any]) -> float:
         with profile(activities=[ProfilerActivity.CUDA]) as trace:
             call()
             torch.cuda.synchronize()
-        times.append(sum(event.time_range.elapsed_us() for event in trace.events() if event.device_type == DeviceType.CUDA))
+        times.append(
+            sum(
+                event.time_range.elapsed_us()
+                for event in trace.events()
+                if event.device_type == DeviceType.CUDA
+            )
+        )
     return float(statistics.median(times))
 
 
@@ -37,7 +45,12 @@ def main(bin_folder: str, name: str, sizes: str) -> None:
     torch.backends.cudnn.benchmark = True
     parameters = Cli(Path(bin_folder)).parameters(kernel_arguments(name, sizes))
     arguments = [peers.make_argument(parameter, "cuda") for parameter in parameters]
-    times = {form: kernel_microseconds(peers.bind(name, parameters, arguments, compiled=form == "compiled")) for form in ("eager", "compiled")}
+    times = {
+        form: kernel_microseconds(
+            peers.bind(name, parameters, arguments, compiled=form == "compiled")
+        )
+        for form in ("eager", "compiled")
+    }
     print(json.dumps(times))
 
 

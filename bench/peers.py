@@ -13,7 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from workloads import Parameter
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i8": torch.int8, "i32": torch.int32}
+DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i8": torch.int8,
+    "i32": torch.int32,
+}
 
 
 def adam(p: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float) -> tuple[Tensor, ...]:
@@ -113,13 +119,21 @@ def make_argument(parameter: Parameter, device: str) -> Any:
     low, high = parameter.bounds or (-1.0, 1.0)
     if parameter.shape is None:
         return (low + high) / 2
-    return torch.empty(parameter.shape, device=device).uniform_(low, high).to(DTYPES[parameter.dtype])
+    return (
+        torch.empty(parameter.shape, device=device).uniform_(low, high).to(DTYPES[parameter.dtype])
+    )
 
 
-def bind(name: str, parameters: list[Parameter], arguments: list[Any], compiled: bool = False) -> Callable[[], Any]:
+def bind(
+    name: str, parameters: list[Parameter], arguments: list[Any], compiled: bool = False
+) -> Callable[[], Any]:
     """The workload as a call with no arguments."""
     function = globals()[name]
-    inputs = [argument for parameter, argument in zip(parameters, arguments, strict=True) if parameter.is_input]
+    inputs = [
+        argument
+        for parameter, argument in zip(parameters, arguments, strict=True)
+        if parameter.is_input
+    ]
     keywords = {}
     if compiled:
         function = torch.compile(function)

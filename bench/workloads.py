@@ -37,21 +37,37 @@ class Cli:
         self.program = str(bin_folder / "ug-tune")
 
     def text(self, *arguments: str, timeout: float | None = None) -> str:
-        done = subprocess.run([self.program, *arguments], capture_output=True, text=True, timeout=timeout, check=False)
+        done = subprocess.run(
+            [self.program, *arguments], capture_output=True, text=True, timeout=timeout, check=False
+        )
         if done.returncode != 0:
             raise RuntimeError((done.stdout + done.stderr).strip())
         return done.stdout
 
     def json(self, *arguments: str, timeout: float | None = None) -> dict[str, Any]:
-        first: dict[str, Any] = json.loads(self.text(*arguments, "--json", timeout=timeout).splitlines()[0])
+        first: dict[str, Any] = json.loads(
+            self.text(*arguments, "--json", timeout=timeout).splitlines()[0]
+        )
         return first
 
     def parameters(self, kernel: list[str]) -> list[Parameter]:
         """In argument order."""
         header = self.text("show", *kernel, "--as", "kernel").splitlines()[0]
         form = r"(\w+): (\w+)(\[[\d, ]*\])?(?: in (\S+?)\.\.([^,)]+))?"
-        inputs, outputs = ({found[0]: found for found in re.findall(form, side)} for side in header.split("->"))
+        inputs, outputs = (
+            {found[0]: found for found in re.findall(form, side)} for side in header.split("->")
+        )
         return [
-            Parameter(name, dtype, tuple(json.loads(shape)) if shape else None, (float(low), float(high)) if low else None, name in inputs, name in outputs)
-            for name, dtype, shape, low, high in [*inputs.values(), *(outputs[name] for name in outputs if name not in inputs)]
+            Parameter(
+                name,
+                dtype,
+                tuple(json.loads(shape)) if shape else None,
+                (float(low), float(high)) if low else None,
+                name in inputs,
+                name in outputs,
+            )
+            for name, dtype, shape, low, high in [
+                *inputs.values(),
+                *(outputs[name] for name in outputs if name not in inputs),
+            ]
         ]

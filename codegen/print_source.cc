@@ -106,8 +106,7 @@ class BodyPrinter {
                  ? name
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
-    const std::string text =
-        load->lanes == 1
+    std::string text = load->lanes == 1
             ? fmt::format("{}[{}]", buffer.name, Offset(index))
             : dialect_.LoadVector(load, fmt::format("{} + ({})", buffer.name, Offset(index)),
                                   mask->lanes > 1 ? Operand(mask) : "");

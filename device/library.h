@@ -38,6 +38,8 @@ void* RequireSymbol(void* library, const char* name);
 // Declares a member that points to the function `name` of the library in the member `library`.
 // The name is expanded first, since cuda.h renames many calls to their current versions by macro.
 #define UG_STRINGIZE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares the name.
 #define UG_IMPORT(name)    \
   decltype(&::name) name = \
       reinterpret_cast<decltype(&::name)>(RequireSymbol(library, UG_STRINGIZE(name)))
+// NOLINTEND(bugprone-macro-parentheses)

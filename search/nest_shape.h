@@ -10,7 +10,7 @@ namespace ugtune {
 
 // A nest's access pattern: all that a generator knows of it.
 struct NestShape {
-  NestShape(const Program& program, std::vector<int> stages);
+  NestShape(const Program& source, std::vector<int> ids);
 
   int64_t Extent(const Dim& dim) const { return program->Points(dim); }
   // The smallest step along `dim` that an operand takes, or that a result does; 0 if none does.

@@ -38,7 +38,7 @@ class CliTest : public CliFixture {
     return rows.Next() ? rows.Text(0) : "";
   }
 
-  v1::EntryState StateOf(const std::string& text) const {
+  static v1::EntryState StateOf(const std::string& text) {
     v1::LookupRequest request;
     request.add_kernels()->mutable_notation()->set_text(text);
     request.set_device("cpu");
@@ -66,7 +66,7 @@ TEST_F(CliTest, AHitSurvivesARestartAndShowsInTheViews) {
   for (const char* field : {"key", "device", "schedule", "time_us", "default_time_us", "floor_us"})
     EXPECT_EQ(second[field], first[field]);
   EXPECT_EQ(StateOf(kKernel), v1::ENTRY_STATE_COMPLETE);
-  EXPECT_EQ(Sql("SELECT schedule FROM best WHERE name = 'axpy'"), first["schedule"]);
+  EXPECT_EQ(Sql("SELECT schedule FROM best WHERE name = 'axpy'"), first["schedule"].get<std::string>());
   EXPECT_EQ(Sql("SELECT count(*) FROM trials JOIN best USING (key, device) WHERE outcome = 'ok' "
                 "AND trials.time_us > 0"),
             first["trials"]["measured"].dump());
