@@ -22,13 +22,14 @@ class Parameter:
 
 
 def kernel_arguments(name: str, sizes: str = "default") -> list[str]:
-    """A workload's file and -D flags, at its `default`, `small` or `gpu` sizes."""
+    """A workload's file and -D flags, at its `default`, `gpu`, `small` or `reduced` sizes."""
     path = BENCH / "workloads" / f"{name}.ug"
     line = ""
     if sizes == "gpu":
         line = path.read_text().partition("gpu:")[2].partition("\n")[0]
-    elif sizes == "small":
-        line = (BENCH / "small-sizes.txt").read_text().partition(f"\n{name} ")[2].partition("\n")[0]
+    elif sizes != "default":
+        table = (BENCH / f"{sizes}-sizes.txt").read_text()
+        line = table.partition(f"\n{name} ")[2].partition("\n")[0]
     return [str(path), *(f"-D{size}" for size in re.findall(r"\w+=\d+", line))]
 
 

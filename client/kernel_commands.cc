@@ -59,9 +59,10 @@ int CheckCommand(const Flags& flags) {
     std::string device;
     int checked = 0;
     Json failures = Json::array();
+    std::optional<v1::EmulatorCounts> counts;  // Of the first schedule.
     daemon.Check(request, [&](const v1::CheckResponse& response) {
       device = response.device();
-      ++checked;
+      if (++checked == 1 && response.has_counts()) counts = response.counts();
       if (response.outcome() == v1::OUTCOME_OK) return;
       const std::string outcome = LowerName(v1::Outcome_Name(response.outcome()), "OUTCOME_");
       failures.push_back({{"label", response.label()},
@@ -74,10 +75,14 @@ int CheckCommand(const Flags& flags) {
     });
     all_right &= failures.empty();
     if (flags.json) {
-      PrintJson({{"name", name}, {"device", device}, {"checked", checked}, {"failures", failures}});
+      Json object = {
+          {"name", name}, {"device", device}, {"checked", checked}, {"failures", failures}};
+      if (counts) object["counts"] = CountsJson(*counts);
+      PrintJson(object);
     } else {
       fmt::print("{} on {}: {} of {} schedules match the reference\n", name, device,
                  checked - Count(failures), checked);
+      if (counts) fmt::print("{}", CountsText(*counts));
       std::fflush(stdout);
     }
   }

@@ -55,6 +55,31 @@ std::string LowerName(const std::string& value, std::string_view prefix) {
   return name;
 }
 
+std::string CountsText(const v1::EmulatorCounts& counts) {
+  const auto used = [](uint64_t bytes, uint64_t sectors) {
+    return fmt::format("{} ({:.0f}% used)", sectors,
+                       100.0 * static_cast<double>(bytes) /
+                           static_cast<double>(std::max<uint64_t>(32 * sectors, 1)));
+  };
+  return fmt::format(
+      "  work     {} flops, {} global bytes\n"
+      "  sectors  {} requested, {} fetched\n"
+      "  banks    {} passes, with {} conflicts in loads and {} in stores\n",
+      counts.flops(), counts.global_bytes(),
+      used(counts.requested_sector_bytes_used(), counts.requested_sectors()),
+      used(counts.fetched_sector_bytes_used(), counts.fetched_sectors()), counts.shared_passes(),
+      counts.shared_load_conflicts(), counts.shared_store_conflicts());
+}
+
+Json CountsJson(const v1::EmulatorCounts& counts) {
+  Json object;
+  for (int i = 0; i < v1::EmulatorCounts::descriptor()->field_count(); ++i) {
+    const google::protobuf::FieldDescriptor* field = v1::EmulatorCounts::descriptor()->field(i);
+    object[field->name()] = v1::EmulatorCounts::GetReflection()->GetUInt64(counts, field);
+  }
+  return object;
+}
+
 std::string ResultText(const v1::Result& result) {
   const v1::Timing& timing = result.timing();
   const double time_us = std::max(timing.median_us(), 1e-6);

@@ -18,6 +18,8 @@ std::string LowerName(const std::string& value, std::string_view prefix);
 
 std::string ResultText(const v1::Result& result);
 Json ResultJson(const v1::Result& result);
+std::string CountsText(const v1::EmulatorCounts& counts);
+Json CountsJson(const v1::EmulatorCounts& counts);
 // One line on stdout, at once.
 void PrintJson(const Json& object);
 

@@ -1,5 +1,6 @@
 add_library(ug_codegen
-  build_loops.cc c_dialect.cc cuda_dialect.cc export.cc legalize.cc live_regions.cc loops.cc lower.cc math.cc
-  nest_context.cc number_values.cc operands.cc plan.cc print_source.cc schedule.cc split_edges.cc
-  stage_operand.cc target.cc unroll.cc vectorize.cc)
+  atom.cc build_loops.cc build_nest.cc c_dialect.cc carry.cc cuda_dialect.cc export.cc legalize.cc
+  live_regions.cc loops.cc lower.cc math.cc matrix_step.cc nest_context.cc number_values.cc
+  operands.cc plan.cc plan_operands.cc plan_sharing.cc print_source.cc schedule.cc split_edges.cc
+  staged_tile.cc target.cc unroll.cc vectorize.cc widen_accesses.cc)
 target_link_libraries(ug_codegen PUBLIC ug_ir)

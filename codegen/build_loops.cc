@@ -8,348 +8,6 @@ namespace {
 
 constexpr int64_t kWorkspaceAlignment = 256;
 
-bool IsParallelTile(const PlacedFactor& f) { return f.InRegisters() && !f.reduced; }
-bool IsReduced(const PlacedFactor& f) { return f.reduced; }
-
-class NestBuilder {
- public:
-  NestBuilder(LaunchContext& launch, const NestPlan& nest)
-      : context_(launch, nest),
-        launch_(launch),
-        nest_(nest),
-        program_(launch.plan.program),
-        b_(context_.builder()) {
-    for (const PlacedFactor& factor : nest.factors) {
-      if (factor.IsSerial()) loops_.push_back(&factor);
-    }
-    copies_.resize(loops_.size() + 1);
-    for (const StagingPlan& staging : nest.staged) {
-      StagedOperand operand = StageOperand(context_, staging);
-      Append(copies_[staging.level], std::move(operand.copy));
-      staged_[staging.value] = operand.read;
-    }
-    for (const int stage : nest.folds) folds_.push_back(MakeFold(stage));
-  }
-
-  Block Level(int level) {
-    Block block;
-    const bool shares = context_.gpu() && !copies_[level].empty();
-    // Threads may still be reading the tile of the step before.
-    if (shares && level > 0) block.emplace_back(Barrier{});
-    Append(block, copies_[level]);
-    if (shares) block.emplace_back(Barrier{});
-
-    const bool accumulates = !folds_.empty() && level == nest_.register_level;
-    if (accumulates) block.emplace_back(Start());
-    if (level < Count(loops_)) {
-      const PlacedFactor& factor = *loops_[level];
-      block.emplace_back(For{context_.Digit(factor), b_.Int(0), End(factor),
-                             factor.role == Role::kRepeat, Level(level + 1)});
-    } else {
-      Assign step = folds_.empty() ? Results(staged_) : Accumulate();
-      if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines)
-        Append(step.writes, Prefetches());
-      block.emplace_back(std::move(step));
-    }
-    if (accumulates) Append(block, Finish());
-    return block;
-  }
-
- private:
-  struct Fold {
-    int stage = 0;
-    Op op = Op::kAdd;
-    Expr accumulator = nullptr;  // Loads from registers.
-    Expr total = nullptr;
-    int parts = -1;  // The buffer of partial results.
-  };
-
-  Expr Registers(const std::string& name, DType type, const FactorTest& tile) {
-    const PlacedFactor& last = nest_.factors.back();
-    const int lanes = !context_.gpu() && last.role == Role::kVector && tile(last)
-                          ? static_cast<int>(last.size)
-                          : 1;
-    const int buffer =
-        launch_.routine.NewBuffer({name, type, Space::kRegister, nest_.Size(tile), 0, lanes});
-    return b_.Load(buffer, type, context_.Number(tile), b_.Bool(true));
-  }
-
-  Fold MakeFold(int id) {
-    const Stage& stage = program_.stages[id];
-    const DType type = stage.value->type;
-    Fold fold = {id, stage.reduction, Registers("acc", type, &PlacedFactor::InRegisters),
-                 Registers(stage.name, type, IsParallelTile)};
-    // An accumulator is never NaN, so the cheaper form still ignores a NaN term.
-    if (IsFloat(type) && fold.op == Op::kMax) fold.op = Op::kMaxOrSecond;
-    if (IsFloat(type) && fold.op == Op::kMin) fold.op = Op::kMinOrSecond;
-    if (nest_.parts > 1) fold.parts = launch_.routine.NewBuffer(launch_.workspace.parts.at(id));
-    return fold;
-  }
-
-  Write Into(Expr load, Expr value, Expr mask = nullptr) const {
-    return {load->id, load->args[0], value, mask == nullptr ? b_.Bool(true) : mask};
-  }
-
-  Expr End(const PlacedFactor& factor) const {
-    if (!factor.clipped) return b_.Int(factor.size);
-    const Expr start = context_.Offset(
-        factor.dim, [&](const PlacedFactor& f) { return f.stride > factor.stride; });
-    const Expr left = b_.Sub(b_.Int(nest_.DimOf(factor.dim).extent + factor.stride - 1), start);
-    const Expr end = b_.Apply(Op::kMin, {b_.Div(left, factor.stride), b_.Int(factor.size)});
-    const bool limited = nest_.live.test != nullptr && factor.dim == Dim{nest_.live.axis};
-    return limited ? b_.Apply(Op::kMin, {end, LiveSteps(factor)}) : end;
-  }
-
-  // How many steps of `loop` touch the live region, for any value of the factors inside it. At
-  // least one, so that every loop runs.
-  Expr LiveSteps(const PlacedFactor& loop) const {
-    Expr room = b_.Int(nest_.live.test->args[1]->integer - 1);
-    int64_t step = 0;
-    const auto inside = [&](const PlacedFactor& f) { return f.IsInside(loop.level); };
-    for (const auto& [axis, coefficient] : Linear::Of(nest_.live.test->args[0]).terms) {
-      const Dim dim = {axis->id};
-      const int64_t reach = coefficient < 0 ? context_.Offset(dim, inside)->range.max : 0;
-      room = b_.Sub(room,
-                    b_.Mul(b_.Add(context_.Offset(dim, std::not_fn(inside)), reach), coefficient));
-      if (dim == loop.dim) step = coefficient * loop.stride;
-    }
-    return b_.Add(b_.Div(b_.Apply(Op::kMax, {room, b_.Int(0)}), step), 1);
-  }
-
-  std::vector<Expr> OwnIndices(const Stage& stage) const {
-    std::vector<Expr> indices;
-    indices.reserve(stage.axes.size());
-    for (const int axis : stage.axes) indices.push_back(context_.AxisAt(context_.point(), axis));
-    return indices;
-  }
-
-  Expr GuardOf(const std::vector<int>& axes) const {
-    return context_.GuardOf(context_.point(), axes);
-  }
-
-  Expr PartElement(const Stage& stage, Expr part) const {
-    return b_.Add(b_.Mul(part, program_.Points(stage.axes)),
-                  context_.DenseOffset(stage.axes, OwnIndices(stage)));
-  }
-
-  Assign Start() const {
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      writes.push_back(Into(fold.accumulator,
-                            b_.Identity(program_.stages[fold.stage].reduction, fold.total->type)));
-    }
-    return context_.OverTile(writes, true);
-  }
-
-  // Padding is skipped here, after the pointwise work, so it never enters a reduction.
-  Assign Accumulate() const {
-    Rewriter values = context_.ValuesAt(context_.point(), staged_);
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      const Stage& stage = program_.stages[fold.stage];
-      const Expr counts = GuardOf(nest_.nest.combines ? std::vector{kPartsAxis} : stage.reduced);
-      const Expr term = nest_.nest.combines
-                            ? b_.Load(fold.parts, fold.total->type,
-                                      PartElement(stage, context_.point().index.at({kPartsAxis})),
-                                      b_.And(counts, GuardOf(stage.axes)))
-                            : values(stage.value);
-      const bool fuses = fold.op == Op::kAdd && term->op == Op::kMul && IsFloat(term->type);
-      writes.push_back(
-          Into(fold.accumulator,
-               fuses ? b_.Apply(Op::kFma, {term->args[0], term->args[1], fold.accumulator})
-                     : b_.Apply(fold.op, {term, fold.accumulator}),
-               counts));
-    }
-    return context_.OverTile(writes, true);
-  }
-
-  // For the launch's accesses that move with this nest's innermost factor. So a nest that only
-  // computes can fetch the next tile for the nests that wait on memory.
-  std::vector<Write> Prefetches() const {
-    std::vector<std::pair<int, Expr>> accesses;
-    for (const NestPlan& nest : launch_.launch.nests) {
-      for (const Expr node : Reachable(nest.Roots(program_))) {
-        if (node->op == Op::kLoad) AddUnique(accesses, {node->id, node->args[0]});
-      }
-      for (const int id : nest.nest.stages) {
-        for (const Store& store : program_.stages[id].stores) {
-          if (!nest.nest.streams && !nest.WritesParts())
-            AddUnique(accesses, {store.param, store.index});
-        }
-      }
-    }
-    std::vector<int> axes;
-    for (const PlacedDim& dim : nest_.dims) Append(axes, dim.axes);
-    std::ranges::sort(axes);
-    Rewriter values = context_.ValuesAt(context_.point(), staged_);
-    std::vector<Write> writes;
-    for (const auto& [buffer, index] : accesses) {
-      const int64_t stride = Linear::Of(index).Stride(nest_.nest.prefetch_axis).value_or(0);
-      if (stride == 0 || index->reads_memory || !std::ranges::includes(axes, index->vars) ||
-          !DependsOn(index, nest_.factors.back().dim))
-        continue;
-      writes.push_back({buffer,
-                        b_.Add(values(index), b_.Mul(b_.Int(stride), nest_.nest.prefetch_distance)),
-                        b_.Int(0), b_.Bool(true), Write::Kind::kPrefetch});
-    }
-    return writes;
-  }
-
-  Expr FoldOver(const Fold& fold, Expr value, Expr var) const {
-    return b_.Intern({.op = Op::kReduce,
-                      .type = value->type,
-                      .id = static_cast<int>(fold.op),
-                      .args = {value, var}});
-  }
-
-  // Always in the same order, and alike in every thread that takes part.
-  Assign CombineTileAndLanes() const {
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      Expr value = fold.accumulator;
-      for (const PlacedFactor& factor : nest_.factors) {
-        if (factor.reduced && factor.InRegisters())
-          value = FoldOver(fold, value, context_.Digit(factor));
-      }
-      for (const PlacedFactor& factor : nest_.factors) {
-        for (int64_t bit = factor.size / 2; factor.reduced && factor.role == Role::kLane && bit > 0;
-             bit /= 2) {
-          const Expr other = b_.Intern({.op = Op::kLaneXor,
-                                        .type = value->type,
-                                        .integer = bit * factor.thread_stride,
-                                        .args = {value}});
-          value = b_.Apply(fold.op, {value, other});
-        }
-      }
-      writes.push_back(Into(fold.total, value));
-    }
-    return context_.OverTile(writes, false);
-  }
-
-  Block CombineWarps() {
-    const auto reduced_warp = [](const PlacedFactor& f) {
-      return f.reduced && f.role == Role::kWarp;
-    };
-    const auto slot = [](const PlacedFactor& f) {
-      return !f.reduced && (f.IsThread() || f.InRegisters());
-    };
-    const Expr source = launch_.routine.NewVar("warp", nest_.Size(reduced_warp));
-    const auto element = [&](Expr warp) {
-      return b_.Add(b_.Mul(warp, nest_.Size(slot)), context_.Number(slot));
-    };
-    const Expr leads =
-        context_.IsLeader([](const PlacedFactor& f) { return f.reduced && f.role == Role::kLane; });
-    std::vector<Write> shares;
-    std::vector<Write> totals;
-    for (const Fold& fold : folds_) {
-      const int buffer = launch_.NewLocal("warps", fold.total->type, WarpCombineElements(nest_));
-      shares.push_back({buffer, element(context_.Number(reduced_warp)), fold.total, leads});
-      totals.push_back(
-          Into(fold.total,
-               FoldOver(fold, b_.Load(buffer, fold.total->type, element(source), b_.Bool(true)),
-                        source)));
-    }
-    Block block = {context_.OverTile(shares, false), Barrier{}, context_.OverTile(totals, false)};
-    if (nest_.register_level > 0) block.emplace_back(Barrier{});
-    return block;
-  }
-
-  Block Finish() {
-    Block block = {CombineTileAndLanes()};
-    if (WarpCombineElements(nest_) > 0) Append(block, CombineWarps());
-    const Assign results = nest_.WritesParts() ? PartialResults() : Results({});
-    if (!nest_.blocked) {
-      block.emplace_back(results);
-      return block;
-    }
-    // Totals so far wait in scratch memory, and the epilogue runs once, on the last block.
-    Expr first = b_.Bool(true);
-    Expr last = b_.Bool(true);
-    for (const PlacedFactor* factor : loops_) {
-      if (!factor->reduced || factor->level >= nest_.register_level) continue;
-      first = b_.And(first, b_.Equals(context_.Digit(*factor), 0));
-      last = b_.And(last, b_.Equals(b_.Sub(End(*factor), context_.Digit(*factor)), 1));
-    }
-    const auto indexes = [&](const PlacedFactor& f) { return IndexesBlockedSums(nest_, f); };
-    std::vector<Write> resume;
-    std::vector<Write> suspend;
-    for (const Fold& fold : folds_) {
-      const int buffer = launch_.NewLocal("so_far", fold.total->type, nest_.Size(indexes));
-      const Expr so_far =
-          b_.Load(buffer, fold.total->type, context_.Number(indexes), b_.Bool(true));
-      resume.push_back(Into(fold.total, b_.Apply(fold.op, {fold.total, so_far})));
-      suspend.push_back(Into(so_far, fold.total));
-    }
-    block.emplace_back(If{b_.Apply(Op::kNot, {first}), {context_.OverTile(resume, false)}, {}});
-    block.emplace_back(If{last, {results}, {context_.OverTile(suspend, false)}});
-    return block;
-  }
-
-  Assign PartialResults() const {
-    const Expr part =
-        context_.Number([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      const Stage& stage = program_.stages[fold.stage];
-      writes.push_back({fold.parts, PartElement(stage, part), fold.total,
-                        b_.And(GuardOf(stage.axes), context_.IsLeader(IsReduced))});
-    }
-    return context_.OverTile(writes, false);
-  }
-
-  Write Keep(int id, Expr value) const {
-    const Stage& stage = program_.stages[id];
-    const TemporaryPlan& temporary = launch_.plan.temporaries[id];
-    Write write = {context_.BufferOf(id),
-                   context_.ElementOf(id, OwnIndices(stage), context_.point()), value,
-                   b_.Bool(true)};
-    if (temporary.place == Place::kRegisters) return write;
-    // A tile has room for the padding of each dim that it holds whole.
-    std::vector<int> guarded;
-    for (const PlacedDim& dim : nest_.dims) {
-      const bool roomy = std::ranges::count(temporary.pieces, dim.axes, &TilePiece::dim) > 0;
-      if (!dim.reduced && !roomy) Append(guarded, dim.axes);
-    }
-    write.mask = b_.And(GuardOf(guarded), context_.IsLeader(IsReduced));
-    return write;
-  }
-
-  // Everything that the nest leaves behind, in one statement: so in-place reads precede the writes.
-  Assign Results(std::map<Expr, Expr> known) const {
-    Rewriter values = context_.ValuesAt(context_.point(), known);
-    const std::vector<Expr> nodes = Reachable(nest_.Roots(program_));
-    std::vector<Write> writes;
-    for (const int id : nest_.nest.stages) {
-      const Stage& stage = program_.stages[id];
-      for (const Store& store : stage.stores) {
-        const Expr mask =
-            b_.And(b_.And(GuardOf(stage.axes), context_.IsLeader(IsReduced)), values(store.mask));
-        writes.push_back({store.param, values(store.index), values(store.value), mask,
-                          nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
-      }
-      if (!stage.IsTemporary()) continue;
-      const int fold = IndexOf(nest_.folds, id);
-      const Expr value = fold >= 0 ? folds_[fold].total : values(stage.value);
-      if (launch_.plan.temporaries[id].place != Place::kNowhere) writes.push_back(Keep(id, value));
-      for (const Expr read : nodes) {
-        if (read->op != Op::kRead || read->id != id) continue;
-        known[read] = b_.Select(values(read->mask()), value, b_.Number(0, value->type));
-      }
-    }
-    return context_.OverTile(writes, false);
-  }
-
-  NestContext context_;
-  LaunchContext& launch_;
-  const NestPlan& nest_;
-  const Program& program_;
-  Builder& b_;
-  std::vector<const PlacedFactor*> loops_;
-  std::vector<Block> copies_;  // By level.
-  std::map<Expr, Expr> staged_;
-  std::vector<Fold> folds_;
-};
-
 Workspace LayOutWorkspace(const Plan& plan) {
   Workspace workspace;
   const auto reserve = [&](int id, const std::string& suffix, int64_t copies) {
@@ -375,20 +33,55 @@ Workspace LayOutWorkspace(const Plan& plan) {
 // True if other threads of the block must be done with the nests before `position` first: they
 // wrote what it reads, or read what it overwrites.
 bool NeedsBarrier(const Plan& plan, int launch, int position) {
-  const std::vector<NestPlan>& nests = plan.launches[launch].nests;
-  for (const Expr node : Reachable(nests[position].Roots(plan.program))) {
-    if (node->op != Op::kRead) continue;
-    const TemporaryPlan& temporary = plan.temporaries[node->id];
+  if (!plan.target.gpu) return false;
+  const NestPlan& nest = plan.launches[launch].nests[position];
+  std::vector<Expr> roots = nest.Roots(plan.program);
+  for (const auto& [id, rescaling] : nest.rescaled) roots.push_back(rescaling.pivot);
+  for (const Expr read : ReadsIn(roots)) {
+    const TemporaryPlan& temporary = plan.temporaries[read->id];
     if (temporary.launch == launch && temporary.nest < position &&
         temporary.place != Place::kRegisters)
       return true;
   }
-  for (const int id : nests[position].nest.stages) {
+  for (const int id : nest.nest.stages) {
     for (const Store& store : plan.program.stages[id].stores) {
       if (position > 0 && plan.program.params[store.param].input) return true;
     }
   }
   return false;
+}
+
+void AppendAfterBarrier(Block& block, Block more, bool barrier) {
+  const auto first =
+      std::ranges::find_if(more, [](const Stmt& stmt) { return stmt.As<CopyFence>() == nullptr; });
+  if (barrier && first != more.end() && first->As<Barrier>() == nullptr)
+    block.emplace_back(Barrier{});
+  Append(block, std::move(more));
+}
+
+// The nests from `first` to before `last`: one, or those that share a carry loop.
+Block BuildNests(LaunchContext& context, int launch, int first, int last) {
+  const Plan& plan = context.plan;
+  NestParts all;
+  for (int position = first; position < last; ++position) {
+    NestParts parts = BuildNest(context, context.launch.nests[position]);
+    const bool barrier = NeedsBarrier(plan, launch, position);
+    // A step overwrites the tiles that other threads read in the step before.
+    const bool overwrites =
+        plan.target.gpu && position == first &&
+        std::ranges::any_of(plan.temporaries, [&](const TemporaryPlan& t) {
+          return t.launch == launch && t.nest >= first && t.nest < last && t.place >= Place::kTile;
+        });
+    AppendAfterBarrier(all.before, std::move(parts.before), barrier && first > 0);
+    AppendAfterBarrier(all.loop.body, std::move(parts.loop.body), barrier || overwrites);
+    AppendAfterBarrier(all.after, std::move(parts.after), barrier);
+    if (position == first)
+      all.loop = {parts.loop.var, parts.loop.begin, parts.loop.end, false,
+                  std::move(all.loop.body)};
+  }
+  if (all.loop.var != nullptr) all.before.emplace_back(std::move(all.loop));
+  Append(all.before, std::move(all.after));
+  return std::move(all.before);
 }
 
 }  // namespace
@@ -399,7 +92,10 @@ Lowered BuildLoops(const Plan& plan) {
   for (int number = 0; number < Count(plan.launches); ++number) {
     const LaunchPlan& launch = plan.launches[number];
     LaunchContext context = {
-        plan, launch, workspace, {.blocks = launch.blocks, .threads = launch.threads}};
+        plan,
+        launch,
+        workspace,
+        {.blocks = launch.blocks, .threads = launch.threads, .resident = launch.resident}};
     Routine& routine = context.routine;
     routine.block = routine.NewVar("block", launch.blocks);
     if (plan.target.gpu) routine.thread = routine.NewVar("thread", launch.threads);
@@ -407,10 +103,12 @@ Lowered BuildLoops(const Plan& plan) {
       routine.NewBuffer({param.name, StorageType(param.type),
                          param.scalar ? Space::kScalar : Space::kParam, param.elements()});
     }
-    for (int position = 0; position < Count(launch.nests); ++position) {
-      if (plan.target.gpu && NeedsBarrier(plan, number, position))
-        routine.body.emplace_back(Barrier{});
-      Append(routine.body, NestBuilder(context, launch.nests[position]).Level(0));
+    for (int first = 0, last = 0; first < Count(launch.nests); first = last) {
+      do {
+        ++last;
+      } while (last < Count(launch.nests) &&
+               launch.nests[last].SharesLoopWith(launch.nests[first]));
+      Append(routine.body, BuildNests(context, number, first, last));
     }
     lowered.routines.push_back(std::move(routine));
   }

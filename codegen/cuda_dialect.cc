@@ -1,9 +1,10 @@
 // CUDA with no headers. All that the host compiler cannot build (dynamic shared memory, wide
-// accesses, inline PTX) is in the prelude, and has a twin in device/emulator_shim.h.
+// accesses, inline PTX) is in the prelude, and has a twin in device/emulator_shim.inc.
 #include <fmt/format.h>
 
 #include <bit>
 
+#include "codegen/atom.h"
 #include "codegen/dialect.h"
 
 namespace ugtune {
@@ -32,6 +33,39 @@ UG_INLINE unsigned short ug_to_bf16(float x) {
 #endif
 })";
 
+constexpr std::string_view kPairs =
+    R"(template <int N> UG_INLINE ug_pack<unsigned short, N> ug_to_{0}(ug_pack<float, N> x) {{
+  union {{ ug_pack<unsigned short, N> all; unsigned pairs[N / 2]; }} r;
+  for (int i = 0; i < N / 2; ++i)
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.{0}x2.f32 %0, %1, %2;" : "=r"(r.pairs[i]) : "f"(x.v[2 * i + 1]), "f"(x.v[2 * i]));
+#else
+    r.pairs[i] = ug_to_{0}(x.v[2 * i]) | (unsigned)ug_to_{0}(x.v[2 * i + 1]) << 16;
+#endif
+  return r.all;
+}})";
+
+constexpr std::string_view kBits =
+    R"(template <class T> UG_INLINE unsigned ug_bits(T x) { union { T from; unsigned to; } u = {x}; return u.to; })";
+
+// A copy that is masked off reads nothing, and fills its place with zeros. Only 16 bytes can skip
+// L1.
+constexpr std::string_view kCopies =
+    R"(template <int N> UG_INLINE void ug_copy(void* to, const void* from, bool reads) {
+  const unsigned at = __cvta_generic_to_shared(to);
+  if (N == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(at), "l"(from), "r"(reads ? 16 : 0) : "memory");
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" :: "r"(at), "l"(from), "n"(N), "r"(reads ? N : 0) : "memory");
+}
+UG_INLINE void ug_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int N> UG_INLINE void ug_wait() { asm volatile("cp.async.wait_group %0;" :: "n"(N) : "memory"); })";
+
+// `form`, with each number from `first` to before `last` in turn.
+std::string Each(std::string_view form, int first, int last) {
+  std::vector<std::string> items;
+  for (int i = first; i < last; ++i) items.push_back(fmt::format(fmt::runtime(form), i));
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
 class CudaDialect : public Dialect {
  public:
   std::string TypeName(DType type, int lanes) override {
@@ -55,6 +89,9 @@ class CudaDialect : public Dialect {
     const auto library = [&](std::string_view name) {
       return call(fmt::format("{}{}", name, single ? "f" : ""));
     };
+    const auto rounded = [&](std::string_view name) {
+      return call(fmt::format("__{}{}_rn", single ? 'f' : 'd', name));
+    };
     switch (node->op) {
       case Op::kSplat:
       case Op::kPack: {
@@ -66,12 +103,18 @@ class CudaDialect : public Dialect {
                            fmt::join(lanes, ", "));
       }
       case Op::kExtract: return fmt::format("{}.v[{}]", args[0], node->integer);
+      case Op::kBitcast: Define(std::string(kBits)); return call("ug_bits");
+      case Op::kMatrixProduct: return call(DefineProduct(Atoms()[node->id], Count(args)));
       case Op::kLaneXor:
         return fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", args[0], node->integer);
       case Op::kCast:
         for (const DType type : {DType::kF16, DType::kBF16}) {
           if (node->type != type && node->args[0]->type != type) continue;
           Define(std::string(type == DType::kF16 ? kHalf : kBfloat));
+          if (node->lanes > 1) {
+            Define(std::string(kPack));
+            Define(fmt::format(kPairs, Name(type)));
+          }
           return call(fmt::format("ug_{}_{}", node->type == type ? "to" : "from", Name(type)));
         }
         return "";
@@ -80,7 +123,10 @@ class CudaDialect : public Dialect {
     if (!IsFloat(node->type)) return "";
     switch (node->op) {
       // The compiler never fuses these, whatever flags an exported file is built with.
-      case Op::kMul: return call(single ? "__fmul_rn" : "__dmul_rn");
+      case Op::kAdd: return rounded("add");
+      case Op::kSub: return rounded("sub");
+      case Op::kMul: return rounded("mul");
+      case Op::kDiv: return rounded("div");
       case Op::kMod: return library("fmod");
       case Op::kAbs: return library("fabs");
       case Op::kMin:
@@ -96,6 +142,7 @@ class CudaDialect : public Dialect {
   std::string LoadVector(Expr load, const std::string& address,
                          const std::string& /*mask*/) override {
     Define(std::string(kPack));
+    if (load->op == Op::kLoadMatrix) return fmt::format("{}({})", DefineMatrixLoad(load), address);
     return fmt::format("ug_load<{}>({})", load->lanes, address);
   }
 
@@ -113,6 +160,7 @@ class CudaDialect : public Dialect {
         fmt::format("  const int {} = threadIdx.x;\n", routine.var_names[routine.thread->id]);
     if (routine.blocks > 1)
       head += fmt::format("  const int {} = blockIdx.x;\n", routine.var_names[routine.block->id]);
+    if (spelled.copies) Define(std::string(kCopies));
     for (const Declared& local : spelled.locals) {
       Define(std::string(kShared));
       head +=
@@ -120,15 +168,54 @@ class CudaDialect : public Dialect {
                       ScalarTypeName(local.buffer->type), local.buffer->name, local.buffer->offset,
                       local.buffer->elements * SizeOf(local.buffer->type));
     }
-    return fmt::format("{} __global__ void __launch_bounds__({}) {}({}) {{\n{}{}}}\n",
-                       exported ? "static" : "extern \"C\"", routine.threads, spelled.entry,
-                       fmt::join(parameters, ", "), head, spelled.body);
+    return fmt::format("{} __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n",
+                       exported ? "static" : "extern \"C\"", routine.threads,
+                       routine.resident > 1 ? fmt::format(", {}", routine.resident) : "",
+                       spelled.entry, fmt::join(parameters, ", "), head, spelled.body);
   }
 
   std::string Prelude() override {
     return fmt::format(
         "#ifndef UG_EMULATED\n#define UG_INLINE static __device__ __forceinline__\n{}\n#endif\n",
         fmt::join(definitions(), "\n"));
+  }
+
+ private:
+  std::string DefineMatrixLoad(Expr load) {
+    const int count = load->lanes;
+    const char* way = load->integer == 1 ? "trans" : "plain";
+    std::string name = fmt::format("ug_ldmatrix_x{}_{}", count, way);
+    Define(fmt::format(R"(UG_INLINE {0} {1}(const void* row) {{
+  ug_pack<unsigned, {2}> r;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x{2}{3}.shared.b16 {{{4}}}, [%{2}];" : {5} : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");
+  return r{6};
+}})",
+                       TypeName(DType::kU32, count), name, count,
+                       load->integer == 1 ? ".trans" : "", Each("%{}", 0, count),
+                       Each(R"("=r"(r.v[{}]))", 0, count), count == 1 ? ".v[0]" : ""));
+    return name;
+  }
+
+  // It takes the registers of A and B, and then the sums.
+  std::string DefineProduct(const Atom& atom, int arguments) {
+    const int sums = atom.c.Slots();
+    const int factors = arguments - sums;
+    const int of_a = atom.a.Slots() * SizeOf(atom.type) / 4;
+    std::string rounding;
+    for (int i = 0; i < factors && atom.type == DType::kF32; ++i)
+      rounding += fmt::format(
+          "  asm(\"cvt.rna.tf32.f32 %0, %1;\" : \"=r\"(x{0}) : \"f\"(__int_as_float(x{0})));\n", i);
+    std::string name = fmt::format("ug_mma_{}_{}", atom.shape, atom.format);
+    Define(fmt::format(R"(UG_INLINE {0} {1}({2}, {3}) {{
+{4}  asm volatile("mma.sync.aligned.{5}.row.col.f32.{6}.{6}.f32 {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};" : {10} : {11});
+  return {{{{{12}}}}};
+}})",
+                       TypeName(DType::kF32, sums), name, Each("unsigned x{}", 0, factors),
+                       Each("float c{}", 0, sums), rounding, atom.shape, atom.format,
+                       Each("%{}", 0, sums), Each("%{}", sums, sums + of_a),
+                       Each("%{}", sums + of_a, arguments), Each(R"("+f"(c{}))", 0, sums),
+                       Each(R"("r"(x{}))", 0, factors), Each("c{}", 0, sums)));
+    return name;
   }
 };
 

@@ -23,6 +23,7 @@ struct SpelledRoutine {
   std::vector<Declared> locals;
   std::string body;
   bool streams = false;
+  bool copies = false;  // Asynchronously.
 };
 
 // What one language of the C family spells in its own way. It collects the helper functions that

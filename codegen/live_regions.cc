@@ -54,7 +54,7 @@ class RegionFinder {
   RegionFinder(Program& program, const std::vector<int>& inlined, LiveRegion region)
       : program_(program), b_(*program.builder), inlined_(inlined), region_(region) {}
 
-  void Mark(std::vector<LiveRegion>& regions) {
+  void Mark(std::vector<LiveRegion>& regions, const std::function<bool(int, int)>& skips) {
     // Forward: reductions whose masked terms change nothing, and temporaries that are zero there.
     std::vector<int> zero;
     for (int id = 0; id < Count(program_.stages); ++id) {
@@ -83,7 +83,8 @@ class RegionFinder {
       }
     }
     Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
-      if (node->op != Op::kRead || !Contains(zero, node->id)) return nullptr;
+      if (node->op != Op::kRead || !Contains(zero, node->id) || !skips(node->id, region_.axis))
+        return nullptr;
       return b_.Read(node->id, node->type, {node->args.begin(), node->args.end() - 1},
                      b_.And(node->mask(), region_.test));
     });
@@ -113,7 +114,8 @@ class RegionFinder {
 
 }  // namespace
 
-std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined) {
+std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
+                                        const std::function<bool(int stage, int axis)>& skips) {
   std::vector<LiveRegion> regions(program.stages.size());
   std::vector<Expr> roots;
   for (const Stage& stage : program.stages) {
@@ -124,7 +126,7 @@ std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>
     for (const Expr test : Conjuncts(node->args[0])) {
       const std::optional<int> axis = AxisLimitedBy(*program.builder, test);
       if (!axis) continue;
-      RegionFinder(program, inlined, {test, *axis}).Mark(regions);
+      RegionFinder(program, inlined, {test, *axis}).Mark(regions, skips);
       return regions;
     }
   }

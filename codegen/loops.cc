@@ -59,6 +59,7 @@ class LoopPrinter {
     args.reserve(node->args.size());
     for (const Expr arg : node->args) args.push_back(Text(arg));
     std::string_view name = node->op == Op::kCast ? Name(node->type) : TraitsOf(node->op).name;
+    if (node->op == Op::kLoadMatrix) args.insert(args.begin(), routine_.buffers[node->id].name);
     if (node->op == Op::kReduce) name = ReductionName(node->reduction());
     if (TraitsOf(node->op).precedence > 0) return fmt::format("({} {} {})", args[0], name, args[1]);
     for (const int64_t lane : node->ints) args.push_back(std::to_string(lane));
@@ -98,8 +99,9 @@ class LoopPrinter {
                                 Text(write.index)));
         continue;
       }
-      Line(depth, fmt::format("{}[{}] = {}{}", routine_.buffers[write.buffer].name,
-                              Text(write.index), Text(write.value), Masked(write.mask)));
+      Line(depth,
+           fmt::format("{}[{}] {} {}{}", routine_.buffers[write.buffer].name, Text(write.index),
+                       write.IsAsynchronous() ? "<-" : "=", Text(write.value), Masked(write.mask)));
     }
     names_ = outer_names;
   }
@@ -120,6 +122,11 @@ class LoopPrinter {
                    Print(branch.otherwise, depth + 1);
                  },
                  [&](const Barrier&) { Line(depth, "barrier"); },
+                 [&](const CopyFence& fence) {
+                   Line(depth, fence.waits
+                                   ? fmt::format("wait for all copies but {} groups", fence.pending)
+                                   : "commit copies");
+                 },
                  [&](const Let& let) { NameValue(let.value, depth); });
     }
     names_ = outer_names;

@@ -30,12 +30,20 @@ struct Buffer {
 };
 
 struct Write {
-  enum class Kind { kStore, kStream, kPrefetch };  // A prefetch writes nothing, and never faults.
+  enum class Kind {
+    kStore,
+    kStream,
+    kPrefetch,  // Writes nothing, and never faults.
+    kCopy,  // Of a load, to shared memory, where it may not arrive until a CopyFence waits for it.
+  };
   int buffer = 0;
   Expr index = nullptr;
   Expr value = nullptr;
   Expr mask = nullptr;
   Kind kind = Kind::kStore;
+
+  // A copy whose load folded away is a plain store.
+  bool IsAsynchronous() const { return kind == Kind::kCopy && value->op == Op::kLoad; }
 };
 
 struct Stmt;
@@ -66,12 +74,18 @@ struct If {
 
 struct Barrier {};
 
+// Closes a group of this thread's copies; or waits until just the latest `pending` groups are left.
+struct CopyFence {
+  bool waits = false;
+  int pending = 0;
+};
+
 // Computes a value here, for the statements after it.
 struct Let {
   Expr value = nullptr;
 };
 
-struct Stmt : std::variant<Assign, For, If, Barrier, Let> {
+struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let> {
   using variant::variant;
 
   template <typename Kind>
@@ -95,6 +109,7 @@ struct Routine {
   std::vector<Expr> vector_vars;  // Those that become the lanes of CPU vectors.
   int64_t blocks = 1;
   int threads = 1;
+  int resident = 1;
   int64_t local_bytes = 0;
   Block body;
 

@@ -21,6 +21,11 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
       digits_.push_back(b.Mod(b.Div(routine.block, blocks_inside), factor.size));
     } else if (factor.IsThread()) {
       digits_.push_back(b.Mod(b.Div(routine.thread, factor.thread_stride), factor.size));
+    } else if (factor.role == Role::kCarry) {
+      Expr& shared = launch.carry_vars[factor.dim];
+      if (shared == nullptr || shared->integer != factor.size)
+        shared = routine.NewVar(program().axes[factor.dim[0]].name, factor.size);
+      digits_.push_back(shared);
     } else {
       const int axis = factor.dim.back();
       digits_.push_back(
@@ -35,6 +40,21 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
     point_.guard[factor.dim] =
         factor.clipped ? b.Bool(true) : b.Less(index, nest.DimOf(factor.dim).extent);
   }
+  for (const PlacedDim& dim : nest.dims) {
+    if (!launch.launch.Shifts(dim.axes)) continue;
+    const std::map<Expr, Expr> none;
+    const Expr early =
+        b.Mod(ValuesAt(point_, none)(launch.launch.row_start), launch.launch.alignment);
+    const Expr index = point_.index[dim.axes] = b.Sub(point_.index[dim.axes], early);
+    point_.guard[dim.axes] = b.And(b.Apply(Op::kLe, {b.Int(0), index}), b.Less(index, dim.extent));
+  }
+}
+
+Point NestContext::Moved(Point at, const Dim& dim, const FactorTest& replaced,
+                         Expr distance) const {
+  at.index[dim] = builder().Add(Offset(dim, std::not_fn(replaced)), distance);
+  at.guard[dim] = builder().Less(at.index[dim], nest_.DimOf(dim).extent);
+  return at;
 }
 
 Expr NestContext::Number(const FactorTest& chosen) const {
@@ -114,13 +134,15 @@ Expr NestContext::ElementOf(int stage, const std::vector<Expr>& indices, const P
   if (temporary.place == Place::kWorkspace) return DenseOffset(axes, indices);
   if (temporary.place == Place::kRegisters) {
     return Number([&](const PlacedFactor& f) {
-      return !f.of_launch && !f.IsThread() && Contains(axes, f.dim[0]);
+      return !f.of_launch && !f.IsThread() && f.role != Role::kCarry && Contains(axes, f.dim[0]);
     });
   }
+  const bool carried = launch_.launch.nests[temporary.nest].SharesLoopWith(nest_);
   Expr element = b.Int(0);
   for (const TilePiece& piece : temporary.pieces) {
-    const Expr start =
-        Offset(piece.dim, [](const PlacedFactor& f) { return f.role == Role::kGrid; });
+    const Expr start = Offset(piece.dim, [&](const PlacedFactor& f) {
+      return f.role == Role::kGrid || (carried && f.role == Role::kCarry);
+    });
     const Expr index =
         piece.dim.size() > 1 ? at.index.at(piece.dim) : indices[IndexOf(axes, piece.dim[0])];
     element = b.Add(b.Mul(element, piece.room), b.Sub(index, start));

@@ -23,6 +23,7 @@ struct LaunchContext {
   const Workspace& workspace;
   Routine routine;
   std::map<int, int> buffer_of_stage;
+  std::map<Dim, Expr> carry_vars;
 
   int NewLocal(const std::string& name, DType type, int64_t elements);
 };
@@ -54,6 +55,8 @@ class NestContext {
   Expr Offset(const Dim& dim, const FactorTest& chosen) const;
   // The point at which the nest's innermost statements stand.
   const Point& point() const { return point_; }
+  // The same, but with `distance` in place of what the `replaced` factors add to `dim`.
+  Point Moved(Point at, const Dim& dim, const FactorTest& replaced, Expr distance) const;
   // True in the threads that have distinct work, and in which the chosen factors are 0.
   Expr IsLeader(const FactorTest& chosen) const;
   // `writes`, for the whole register tile, or for its parallel factors only.
@@ -77,11 +80,12 @@ class NestContext {
   Point point_;
 };
 
-// The statements that fill a staged operand's tile, and the read of it at the nest's point.
-struct StagedOperand {
-  Block copy;
-  Expr read = nullptr;
+// A nest with a carry factor gives that loop, and what goes around it. Any other has just `before`.
+struct NestParts {
+  Block before;
+  For loop;
+  Block after;
 };
-StagedOperand StageOperand(const NestContext& context, const StagingPlan& staging);
+NestParts BuildNest(LaunchContext& launch, const NestPlan& nest);
 
 }  // namespace ugtune

@@ -70,18 +70,19 @@ class Numberer {
 
   void NameIndex(Expr index) { Name(SplitOffset(*routine_.builder, index).first); }
 
+  void NameOperands(Expr value) {
+    const bool loads = value->op == Op::kLoad || value->op == Op::kLoadMatrix;
+    for (int i = 0; i < Count(value->args); ++i)
+      loads&& i == 0 ? NameIndex(value->args[i]) : Name(value->args[i]);
+  }
+
   void Name(Expr value) {
     if (value->op == Op::kVar || value->op == Op::kScalar || IsLiteral(value) ||
         std::ranges::any_of(scopes_,
                             [&](const Scope& scope) { return scope.named.contains(value); })) {
       return;
     }
-    if (value->op == Op::kLoad) {
-      NameIndex(value->args[0]);
-      Name(value->mask());
-    } else {
-      for (const Expr arg : value->args) Name(arg);
-    }
+    NameOperands(value);
     auto scope = scopes_.rbegin();
     while (scope->loop != nullptr && !value->Uses(scope->loop->var->id) &&
            std::ranges::none_of(value->buffers,
@@ -102,7 +103,7 @@ class Numberer {
     Assign held;
     for (const Write& write : assign.writes) {
       NameIndex(write.index);
-      Name(write.value);
+      write.IsAsynchronous() ? NameOperands(write.value) : Name(write.value);
       Name(write.mask);
       if (read.contains(write.buffer) && write.kind != Write::Kind::kPrefetch) {
         held.writes.push_back(write);

@@ -30,7 +30,8 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
   }
   const auto is_access = [](Expr node) { return node->op == Op::kLoad || node->op == Op::kRead; };
   const auto is_operand = [&](Expr node) {
-    if (!node->reads_memory || node->vars.empty() || SizeOf(node->type) < 4) return false;
+    if (!node->reads_memory || node->vars.empty() || (SizeOf(node->type) < 4 && !is_access(node)))
+      return false;
     const bool plain = is_access(node) || (node->op == Op::kCast && is_access(node->args[0]));
     if (!plain && node->vars.size() == first.axes.size() + first.reduced.size()) return false;
     return std::ranges::none_of(Reachable({node}), [&](Expr part) {
@@ -51,8 +52,26 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
   return operands;
 }
 
+std::vector<Expr> ReadsIn(const std::vector<Expr>& roots) {
+  std::vector<Expr> reads = Reachable(roots);
+  std::erase_if(reads, [](Expr node) { return node->op != Op::kRead; });
+  return reads;
+}
+
 bool DependsOn(Expr value, const Dim& dim) {
   return std::ranges::any_of(dim, [&](int axis) { return value->Uses(axis); });
+}
+
+Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
+                        int alignment) {
+  for (const Expr node : Reachable(roots)) {
+    if (node->op != Op::kLoad || Linear::Of(node->args[0]).Stride(axis) != 1) continue;
+    const Expr start =
+        Substitution(*program.builder, {{axis, program.builder->Int(0)}})(node->args[0]);
+    if (start->multiple % alignment != 0 && start->range.min >= 0 && !start->reads_memory)
+      return start;
+  }
+  return nullptr;
 }
 
 int64_t StrideAlong(const Program& program, Expr value, const Dim& dim) {

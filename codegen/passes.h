@@ -22,10 +22,12 @@ Block SplitEdges(const Routine& routine, const Target& target);
 // Writes out `repeat` loops and register tiles. Registers then have constant indices and no masks.
 Block Unroll(const Routine& routine, const Target& target);
 
-// On a CPU, turns the lanes of each statement into vector values. On a GPU, joins neighbouring
-// accesses into wide ones where their alignment is proven. Runs after Unroll, so that it sees the
-// neighbours.
+// On a CPU, turns the lanes of each statement into vector values. Runs after Unroll, so that it
+// sees neighbouring accesses.
 Block Vectorize(const Routine& routine, const Target& target);
+// What Vectorize does on a GPU: joins neighbours into wide accesses where their alignment is
+// proven.
+Block WidenAccesses(const Routine& routine, const Target& target);
 
 // Expands what the target has no operator for, or where C's differs from the notation's.
 Block Legalize(const Routine& routine, const Target& target);

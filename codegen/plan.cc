@@ -3,20 +3,17 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/error.h"
 #include "base/util.h"
+#include "codegen/plan_steps.h"
 
 namespace ugtune {
 namespace {
 
 // Past these, compiling takes many seconds and registers spill anyway.
 constexpr int64_t kMostWrittenOut = 4096;
+// On the smallest multiprocessor.
+constexpr int kMostResidentThreads = 1024;
 constexpr int64_t kMostScratchBytes = int64_t{256} << 20;
-
-template <typename... Args>
-void Require(bool holds, fmt::format_string<Args...> reason, Args&&... args) {
-  if (!holds) Refuse("illegal schedule: {}", fmt::format(reason, std::forward<Args>(args)...));
-}
 
 int64_t SizeOfRole(const std::vector<Factor>& factors, Role role) {
   std::vector<int64_t> sizes;
@@ -26,10 +23,16 @@ int64_t SizeOfRole(const std::vector<Factor>& factors, Role role) {
   return Product(sizes);
 }
 
-std::vector<Expr> ReadsIn(const std::vector<Expr>& roots) {
-  std::vector<Expr> reads = Reachable(roots);
-  std::erase_if(reads, [](Expr node) { return node->op != Op::kRead; });
-  return reads;
+bool HasOwnLoop(const Schedule& schedule, int stage, int axis) {
+  for (const Launch& launch : schedule.launches) {
+    for (const Nest& nest : launch.nests) {
+      const auto loops = [&](const Factor& f) {
+        return f.role == Role::kLoop && f.dim == Dim{axis};
+      };
+      if (Contains(nest.stages, stage) && std::ranges::any_of(nest.loops, loops)) return true;
+    }
+  }
+  return false;
 }
 
 class Planner {
@@ -40,19 +43,15 @@ class Planner {
         plan_{.program = WithInlined(program, inlined_),
               .target = target,
               .temporaries = std::vector<TemporaryPlan>(program.stages.size())},
-        regions_(FindLiveRegions(plan_.program, inlined_)) {}
+        regions_(FindLiveRegions(plan_.program, inlined_, [&](int stage, int axis) {
+          return HasOwnLoop(schedule, stage, axis);
+        })) {}
 
   Plan Run() {
     for (const Launch& launch : schedule_.launches) plan_.launches.push_back(PlanLaunch(launch));
     Require(unfinished_ == nullptr,
             "a reduction split over the grid needs a `combine` launch after it");
-    for (int launch = 0; launch < Count(plan_.launches); ++launch) {
-      for (int nest = 0; nest < Count(plan_.launches[launch].nests); ++nest)
-        PlaceWhatIsRead(launch, nest);
-    }
-    for (int stage = 0; stage < Count(plan_.temporaries); ++stage) {
-      if (plan_.temporaries[stage].place == Place::kTile) LayOutTile(stage);
-    }
+    PlaceTemporaries(plan_);
     const int64_t allowed = gpu() ? plan_.target.most_shared_bytes : kMostScratchBytes;
     for (int launch = 0; launch < Count(plan_.launches); ++launch) {
       const int64_t bytes = LocalBytes(plan_, launch);
@@ -87,7 +86,10 @@ class Planner {
 
   LaunchPlan PlanLaunch(const Launch& launch) {
     LaunchPlan result = {.blocks = SizeOfRole(launch.loops, Role::kGrid),
-                         .threads = launch.threads};
+                         .threads = launch.threads,
+                         .resident = launch.resident,
+                         .alignment = launch.alignment,
+                         .aligned_axis = launch.aligned_axis};
     Require(result.blocks <= INT32_MAX, "a grid of {} blocks is too large", result.blocks);
     Require(launch.threads >= 1 && launch.threads <= (gpu() ? 1 : plan_.target.cores),
             "it asks for {} CPU threads, and {} are allowed", launch.threads,
@@ -105,6 +107,9 @@ class Planner {
               plan_.target.most_block_threads);
       result.threads = static_cast<int>(threads);
     }
+    Require(launch.resident == 1 || (gpu() && launch.resident > 1 &&
+                                     launch.resident <= kMostResidentThreads / result.threads),
+            "{} blocks cannot be resident", launch.resident);
     for (const Nest& nest : launch.nests) {
       result.nests.push_back(PlanNest(launch, result, nest));
       const NestPlan& planned = result.nests.back();
@@ -123,6 +128,9 @@ class Planner {
                                     .nest = Count(result.nests) - 1};
       }
     }
+    PlanCarryLoops(plan_.program, result);
+    for (NestPlan& nest : result.nests) PlanStaging(plan_, nest);
+    if (launch.alignment != 1) PlanAlignment(plan_.program, result);
     return result;
   }
 
@@ -135,7 +143,8 @@ class Planner {
     CheckStages(result);
     if (nest.combines) result.parts = plan_.launches.back().nests[0].parts;
     for (const Factor& factor : launch.loops) AddFactor(result, factor, true);
-    for (const Factor& factor : nest.loops) AddFactor(result, factor, false);
+    result.atom = PlanAtom(plan_, nest);
+    for (const Factor& factor : nest.loops) AddOwnFactor(result, factor);
     CheckCoverage(result);
     if (!nest.combines) {
       result.parts =
@@ -143,17 +152,9 @@ class Planner {
     }
     unfinished_ = result.WritesParts() ? &nest : nullptr;
     NumberThreads(result, shape);
-    NumberLoops(result);
+    NumberLoops(result, shape);
     CheckRegisterTile(result);
     result.live = LiveRegionOf(result);
-    const std::vector<Expr> operands = nest.staged.empty() || nest.combines
-                                           ? std::vector<Expr>{}
-                                           : OperandsOf(plan_.program, nest.stages);
-    for (const Staging& staging : nest.staged) {
-      Require(staging.operand < Count(operands), "there is no operand {} to stage",
-              staging.operand);
-      result.staged.push_back(PlanStaging(result, staging, operands[staging.operand]));
-    }
     return result;
   }
 
@@ -208,6 +209,26 @@ class Planner {
     nest.factors.push_back(placed);
   }
 
+  void AddOwnFactor(NestPlan& nest, const Factor& factor) const {
+    Require(
+        factor.role != Role::kCarry || (factor == nest.nest.loops[0] && nest.Carry() == nullptr &&
+                                        factor.dim.size() == 1 && !nest.nest.combines),
+        "a carry factor is its nest's first, and has one axis");
+    Require(
+        std::ranges::none_of(
+            nest.factors, [&](const PlacedFactor& f) { return f.of_atom && f.dim == factor.dim; }),
+        "an atom factor must be the last of `{}`", NameOf(factor.dim));
+    std::vector<Factor> parts = {factor};
+    if (factor.role == Role::kAtom && factor.dim != nest.atom.depth) {
+      const Fragment& sums = nest.atom.instruction->c;
+      parts = FactorsOf(factor.dim == nest.atom.rows ? sums.outer : sums.inner, factor.dim);
+    }
+    for (const Factor& part : parts) {
+      AddFactor(nest, part, false);
+      nest.factors.back().of_atom = factor.role == Role::kAtom;
+    }
+  }
+
   void CheckCoverage(const NestPlan& nest) const {
     const Stage& first = StageAt(nest.nest.stages[0]);
     std::vector<int> covered;
@@ -240,7 +261,7 @@ class Planner {
     number(Role::kWarp, true, warp * shape.nest_warps);
   }
 
-  void NumberLoops(NestPlan& nest) const {
+  void NumberLoops(NestPlan& nest, const LaunchPlan& shape) const {
     int level = 0;
     bool inside_reduced = false;
     for (PlacedFactor& factor : nest.factors) {
@@ -255,10 +276,10 @@ class Planner {
     // A loop can be clipped while the digits before it are the same for a whole block, and are
     // themselves inside the extent: it then runs at least once.
     for (const PlacedDim& dim : nest.dims) {
-      bool in_range = true;
+      bool in_range = !shape.Shifts(dim.axes);
       for (PlacedFactor& factor : nest.factors) {
         if (factor.dim != dim.axes) continue;
-        factor.clipped = in_range && factor.role == Role::kLoop;
+        factor.clipped = in_range && (factor.role == Role::kLoop || factor.role == Role::kCarry);
         const bool tight =
             factor.size * factor.stride == dim.padded && dim.padded - factor.stride < dim.extent;
         in_range = factor.clipped || (in_range && tight && factor.role == Role::kGrid);
@@ -295,113 +316,6 @@ class Planner {
                : LiveRegion{};
   }
 
-  static bool IsVectorWidth(int64_t lanes) { return lanes == 4 || lanes == 8 || lanes == 16; }
-
-  StagingPlan PlanStaging(const NestPlan& nest, const Staging& staging, Expr value) const {
-    StagingPlan result = {staging, value};
-    Require(staging.level <= std::ranges::count_if(nest.factors, &PlacedFactor::IsSerial),
-            "operand {} is staged inside more loops than there are", staging.operand);
-    Require(staging.width == 1 || IsVectorWidth(staging.width) || (gpu() && staging.width == 2),
-            "{} is not a copy width", staging.width);
-    std::vector<TilePiece> reduced;
-    std::vector<TilePiece> innermost;
-    for (const PlacedDim& dim : nest.dims) {
-      if (!DependsOn(value, dim.axes)) continue;
-      int64_t local = 1;
-      int64_t in_registers = 1;
-      for (const PlacedFactor& factor : nest.factors) {
-        if (factor.dim != dim.axes) continue;
-        Require(factor.IsInside(staging.level) || local == 1,
-                "a staged tile of `{}` must be one range", NameOf(dim.axes));
-        if (factor.IsInside(staging.level)) local *= factor.size;
-        in_registers = factor.InRegisters() ? in_registers * factor.size : 1;
-      }
-      if (local == 1) continue;
-      if (dim.axes == staging.rows) {
-        innermost.push_back({dim.axes, 1, local, RoundUp(local, staging.width) + staging.pad});
-      } else if (dim.reduced || !staging.rows.empty() || in_registers == 1) {
-        // A CPU transposes whole squares, so it needs room for the last one.
-        const bool transposed =
-            !gpu() && StrideAlong(plan_.program, value, dim.axes) == 1 && local >= staging.width;
-        (dim.reduced ? reduced : result.pieces)
-            .push_back({dim.axes, 1, local, RoundUp(local, transposed ? staging.width : 1)});
-      } else {
-        if (local > in_registers)
-          result.pieces.push_back(
-              {dim.axes, in_registers, local / in_registers, local / in_registers});
-        innermost.push_back({dim.axes, 1, in_registers, in_registers});
-      }
-    }
-    Append(result.pieces, reduced);
-    Append(result.pieces, innermost);
-    return result;
-  }
-
-  // True if each thread of `reader` wants just the elements that the same thread computed.
-  bool StaysInRegisters(Expr read, const NestPlan& writer, const NestPlan& reader) const {
-    if (!gpu() || !plan_.program.ReadsInPlace(read) ||
-        !StageAt(writer.nest.stages.back()).IsTemporary()) {
-      return false;
-    }
-    for (const StagingPlan& staging : reader.staged) {
-      if (Contains(Reachable({staging.value}), read)) return false;
-    }
-    const auto digits = [&](const NestPlan& nest) {
-      std::vector<std::tuple<Dim, Role, int64_t, int64_t>> list;
-      for (const PlacedFactor& f : nest.factors) {
-        if (DependsOn(read, f.dim)) list.emplace_back(f.dim, f.role, f.size, f.thread_stride);
-      }
-      return list;
-    };
-    return digits(writer) == digits(reader) &&
-           std::ranges::none_of(writer.factors, [](const PlacedFactor& f) {
-             return f.role == Role::kLoop && !f.reduced;
-           });
-  }
-
-  void PlaceWhatIsRead(int launch, int nest) {
-    const NestPlan& reader = plan_.launches[launch].nests[nest];
-    for (const Expr read : ReadsIn(reader.Roots(plan_.program))) {
-      TemporaryPlan& temporary = plan_.temporaries[read->id];
-      if (temporary.launch == launch && temporary.nest == nest) continue;
-      Place place = Place::kWorkspace;
-      if (temporary.launch == launch) {
-        for (const Factor& factor : schedule_.launches[launch].loops) {
-          for (const int axis : factor.dim) {
-            Require(plan_.program.ReadsAlong(read, axis),
-                    "`{}` is read across the tiles of `{}`, so it needs an earlier launch",
-                    StageAt(read->id).name, NameOf({axis}));
-          }
-        }
-        const NestPlan& writer = plan_.launches[launch].nests[temporary.nest];
-        place = StaysInRegisters(read, writer, reader) ? Place::kRegisters : Place::kTile;
-      }
-      temporary.place = std::max(temporary.place, place);
-    }
-  }
-
-  // The dim whose factors come last in the writer's loops is the contiguous one.
-  void LayOutTile(int stage) {
-    TemporaryPlan& temporary = plan_.temporaries[stage];
-    const NestPlan& writer = plan_.launches[temporary.launch].nests[temporary.nest];
-    for (const PlacedFactor& factor : writer.factors) {
-      if (factor.reduced || factor.stride > 1) continue;
-      const bool shared = writer.Size([&](const PlacedFactor& f) {
-        return f.dim == factor.dim && f.of_launch;
-      }) > 1;
-      if (shared || factor.dim.size() == 1) {
-        const int64_t size = writer.Size(
-            [&](const PlacedFactor& f) { return f.dim == factor.dim && f.role != Role::kGrid; });
-        temporary.pieces.push_back({factor.dim, 1, size, size});
-        continue;
-      }
-      for (const int axis : factor.dim) {
-        const int64_t extent = plan_.program.axes[axis].extent;
-        temporary.pieces.push_back({{axis}, 1, extent, extent});
-      }
-    }
-  }
-
   const Schedule& schedule_;
   std::vector<int> inlined_;
   Plan plan_;
@@ -427,6 +341,15 @@ int64_t NestPlan::Size(const std::function<bool(const PlacedFactor&)>& counts) c
     if (counts(factor) && __builtin_mul_overflow(size, factor.size, &size)) return INT64_MAX;
   }
   return size;
+}
+
+const PlacedFactor* NestPlan::Carry() const {
+  const auto found = std::ranges::find(factors, Role::kCarry, &PlacedFactor::role);
+  return found == factors.end() ? nullptr : &*found;
+}
+
+bool NestPlan::SharesLoopWith(const NestPlan& other) const {
+  return Carry() != nullptr && other.Carry() != nullptr && Carry()->dim == other.Carry()->dim;
 }
 
 std::vector<Expr> NestPlan::Roots(const Program& program) const {
@@ -463,7 +386,7 @@ int64_t LocalBytes(const Plan& plan, int launch) {
   };
   for (const NestPlan& nest : plan.launches[launch].nests) {
     for (const StagingPlan& staging : nest.staged)
-      add(ElementsOf(staging.pieces), staging.value->type);
+      add(Product({staging.Elements(), staging.depth}), staging.type);
     for (const int id : nest.nest.stages) {
       const Stage& stage = plan.program.stages[id];
       if (plan.temporaries[id].place == Place::kTile)

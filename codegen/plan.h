@@ -4,6 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "codegen/atom.h"
+#include "codegen/carry.h"
 #include "codegen/schedule.h"
 #include "codegen/target.h"
 
@@ -17,12 +19,18 @@ Program WithInlined(const Program& program, const std::vector<int>& stages);
 // nest's axes, and the plain reads. With reductions, those of their terms. Ordered by their axes.
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
 
+std::vector<Expr> ReadsIn(const std::vector<Expr>& roots);
 bool DependsOn(Expr value, const Dim& dim);
 
 // The smallest step, in elements, that an access under `value` takes for a step along `dim`: 0 if
 // none depends on it, and kScattered if the step is not constant.
 constexpr int64_t kScattered = int64_t{1} << 40;
 int64_t StrideAlong(const Program& program, Expr value, const Dim& dim);
+
+// The offset at which a row along `axis` starts, for the first load under `roots` whose rows are
+// contiguous but need not start at a multiple of `alignment`. Null if there is none.
+Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
+                        int alignment);
 
 // Where `test` holds. It limits `axis` from above, so loops over that axis can end early.
 struct LiveRegion {
@@ -32,19 +40,22 @@ struct LiveRegion {
 };
 
 // For each stage, the region outside which its terms change nothing, or its elements are not used.
-// Reads of a temporary that is zero outside it get its test as their mask.
-std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined);
+// Reads of a temporary that is zero outside it get its test as their mask, if its nest `skips`
+// there.
+std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
+                                        const std::function<bool(int stage, int axis)>& skips);
 
 struct PlacedFactor : Factor {
   int64_t stride = 1;         // Its step along its dim.
   int64_t thread_stride = 0;  // For a warp or lane factor, its step in the thread's number.
   bool reduced = false;
   bool of_launch = false;
+  bool of_atom =
+      false;       // A parallel atom factor becomes the lanes and registers that hold its sums.
   int level = -1;  // For a serial loop, how many enclose it.
   // A loop that stops at the dim's extent, not at its own size.
   bool clipped = false;
 
-  bool IsSerial() const { return role == Role::kLoop || role == Role::kRepeat; }
   bool IsThread() const { return role == Role::kWarp || role == Role::kLane; }
   bool InRegisters() const { return role == Role::kUnroll || role == Role::kVector; }
   // True if it varies while a copy at this staging level stays the same.
@@ -71,7 +82,22 @@ int64_t ElementsOf(const std::vector<TilePiece>& pieces);
 
 struct StagingPlan : Staging {
   Expr value = nullptr;
+  DType type = DType::kF32;       // In the tile.
   std::vector<TilePiece> pieces;  // Outermost first.
+
+  // Of each of the `depth` tiles.
+  int64_t Elements() const;
+};
+
+// GPUs move up to this many bytes in one access, and shared memory has this many in a row of banks.
+constexpr int kChunkBytes = 16;
+constexpr int kBankRowBytes = 128;
+
+struct AtomPlan {
+  const Atom* instruction = nullptr;
+  Dim rows;
+  Dim columns;
+  Dim depth;
 };
 
 struct NestPlan {
@@ -86,6 +112,16 @@ struct NestPlan {
   int register_level = 0;
   bool blocked = false;
   LiveRegion live;
+  AtomPlan atom;
+  // Both factors of every term are 0 in the padding of reduced dims, so the term needs no guard.
+  bool pads_with_zeros = false;
+  // In a carry loop: the sums that follow a pivot, by stage, and whether this nest computes one.
+  std::map<int, Rescaling> rescaled;
+  bool pivots = false;
+
+  // The factor of the loop that it shares with its neighbours, if any.
+  const PlacedFactor* Carry() const;
+  bool SharesLoopWith(const NestPlan& other) const;
 
   bool WritesParts() const { return parts > 1 && !nest.combines; }
   const PlacedDim& DimOf(const Dim& dim) const;
@@ -102,6 +138,13 @@ struct LaunchPlan {
   // fewer than these leaves the rest to repeat its work, and to store nothing.
   int64_t nest_warps = 1;
   int64_t nest_lanes = 1;
+  int resident = 1;
+  // The tiles of `aligned_axis` start early, by `row_start` modulo `alignment`.
+  int alignment = 1;
+  int aligned_axis = 0;
+  Expr row_start = nullptr;
+
+  bool Shifts(const Dim& dim) const { return alignment > 1 && dim == Dim{aligned_axis}; }
 };
 
 enum class Place {
@@ -115,7 +158,8 @@ struct TemporaryPlan {
   Place place = Place::kNowhere;
   int launch = -1;
   int nest = -1;
-  // For kTile: the launch's dims count from the tile's start, and other axes are whole.
+  // For kTile: the dims of the launch and of its carry loop count from the tile's start, and other
+  // axes are whole.
   std::vector<TilePiece> pieces;
 };
 

@@ -18,7 +18,8 @@ class BodyPrinter {
 
   SpelledRoutine Spell(std::string entry) {
     Print(routine_.body);
-    SpelledRoutine spelled = {.routine = &routine_, .entry = std::move(entry), .streams = streams_};
+    SpelledRoutine spelled = {
+        .routine = &routine_, .entry = std::move(entry), .streams = streams_, .copies = copies_};
     for (const auto& [id, written] : used_) {
       const Buffer& buffer = routine_.buffers[id];
       if (buffer.space != Space::kRegister) {
@@ -96,6 +97,10 @@ class BodyPrinter {
     return routine_.buffers[id];
   }
 
+  std::string Address(int buffer, Expr index, bool writes) {
+    return fmt::format("{} + ({})", Use(buffer, writes).name, Offset(index));
+  }
+
   std::string Load(Expr load) {
     const Buffer& buffer = Use(load->id, false);
     const Expr index = load->args[0];
@@ -106,10 +111,9 @@ class BodyPrinter {
                  ? name
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
-    std::string text = load->lanes == 1
-            ? fmt::format("{}[{}]", buffer.name, Offset(index))
-            : dialect_.LoadVector(load, fmt::format("{} + ({})", buffer.name, Offset(index)),
-                                  mask->lanes > 1 ? Operand(mask) : "");
+    std::string text = load->lanes == 1 ? fmt::format("{}[{}]", buffer.name, Offset(index))
+                                        : dialect_.LoadVector(load, Address(load->id, index, false),
+                                                              mask->lanes > 1 ? Operand(mask) : "");
     if (mask->lanes > 1 || mask->IsConst(1)) return text;
     Builder& b = *routine_.builder;
     return fmt::format("{} ? {} : {}", Operand(mask), text,
@@ -166,6 +170,8 @@ class BodyPrinter {
       case Op::kVar: return routine_.var_names[node->id];
       case Op::kScalar: return Use(node->id, false).name;
       case Op::kLoad: return Load(node);
+      case Op::kLoadMatrix:
+        return dialect_.LoadVector(node, Address(node->id, node->args[0], false), "");
       case Op::kAffine: return Affine(node);
       default: break;
     }
@@ -194,8 +200,14 @@ class BodyPrinter {
 
   void Print(const Write& write) {
     if (write.kind == Write::Kind::kPrefetch) {
-      Line(fmt::format("__builtin_prefetch({} + ({}));", Use(write.buffer, false).name,
-                       Offset(write.index)));
+      Line(fmt::format("__builtin_prefetch({});", Address(write.buffer, write.index, false)));
+      return;
+    }
+    if (const Expr load = write.value; write.IsAsynchronous()) {
+      LineIf(write.mask,
+             fmt::format("ug_copy<{}>({}, {}, {})", load->lanes * SizeOf(load->type),
+                         Address(write.buffer, write.index, true),
+                         Address(load->id, load->args[0], false), Operand(load->mask())));
       return;
     }
     const Buffer& buffer = Use(write.buffer, true);
@@ -209,12 +221,21 @@ class BodyPrinter {
     const std::string store =
         write.value->lanes == 1
             ? fmt::format("{}[{}] = {}", buffer.name, Offset(write.index), value)
-            : dialect_.StoreVector(write,
-                                   fmt::format("{} + ({})", buffer.name, Offset(write.index)),
-                                   value, per_lane ? Operand(write.mask) : "");
-    Line(per_lane || write.mask->IsConst(1)
-             ? store + ";"
-             : fmt::format("if ({}) {};", Operand(write.mask), store));
+            : dialect_.StoreVector(write, Address(write.buffer, write.index, true), value,
+                                   per_lane ? Operand(write.mask) : "");
+    LineIf(write.mask, store);
+  }
+
+  // A mask for each lane is the statement's own business.
+  void LineIf(Expr mask, const std::string& statement) {
+    Line(mask->lanes > 1 || mask->IsConst(1)
+             ? statement + ";"
+             : fmt::format("if ({}) {};", Operand(mask), statement));
+  }
+
+  void Print(const CopyFence& fence) {
+    copies_ = true;
+    Line(fence.waits ? fmt::format("ug_wait<{}>();", fence.pending) : "ug_commit();");
   }
 
   void Print(const For& loop) {
@@ -258,6 +279,7 @@ class BodyPrinter {
   std::map<int, bool> used_;  // Buffers, and whether each is written.
   int next_name_ = 0;
   bool streams_ = false;
+  bool copies_ = false;
 };
 
 }  // namespace

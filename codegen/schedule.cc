@@ -10,8 +10,8 @@
 namespace ugtune {
 namespace {
 
-constexpr std::array<std::string_view, 7> kRoleNames = {"grid",   "warp",   "lane",  "loop",
-                                                        "repeat", "unroll", "vector"};
+constexpr std::array<std::string_view, 9> kRoleNames = {
+    "grid", "warp", "lane", "loop", "repeat", "unroll", "vector", "atom", "carry"};
 
 std::string PrintFactors(const Program& program, const std::vector<Factor>& factors,
                          Naming naming) {
@@ -34,10 +34,7 @@ class ScheduleParser {
     while (!tokens_.At(Token::Kind::kFileEnd)) {
       tokens_.Expect("launch");
       Launch launch = {.loops = Factors()};
-      if (tokens_.Accept("threads")) {
-        launch.threads = Number();
-        tokens_.ExpectLineEnd();
-      }
+      while (ParseSetting(launch)) tokens_.ExpectLineEnd();
       do {
         launch.nests.push_back(ParseNest());
       } while (tokens_.At("nest") || tokens_.At("combine"));
@@ -104,6 +101,20 @@ class ScheduleParser {
     return factors;
   }
 
+  bool ParseSetting(Launch& launch) {
+    if (tokens_.Accept("threads")) {
+      launch.threads = Number();
+    } else if (tokens_.Accept("resident")) {
+      launch.resident = Number();
+    } else if (tokens_.Accept("align")) {
+      launch.aligned_axis = Named(program_.axes, "axis");
+      launch.alignment = Number();
+    } else {
+      return false;
+    }
+    return true;
+  }
+
   Staging ParseStaging() {
     Staging staging = {.operand = Number()};
     tokens_.Expect("level");
@@ -111,10 +122,12 @@ class ScheduleParser {
     if (tokens_.Accept("rows")) {
       staging.rows = ParseDim();
       if (tokens_.Accept("pad")) staging.pad = Number();
+      if (tokens_.Accept("swizzle")) staging.swizzle = Number();
     } else if (!tokens_.Accept("packed")) {
       tokens_.Expected("`rows` or `packed`");
     }
     if (tokens_.Accept("width")) staging.width = Number();
+    if (tokens_.Accept("depth")) staging.depth = Number();
     return staging;
   }
 
@@ -161,7 +174,9 @@ std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
         "\n    stage {} level {} {}", staging.operand, staging.level,
         staging.rows.empty() ? "packed" : "rows " + DimName(program, staging.rows, naming));
     if (staging.pad != 0) text += fmt::format(" pad {}", staging.pad);
+    if (staging.swizzle != 0) text += fmt::format(" swizzle {}", staging.swizzle);
     if (staging.width != 1) text += fmt::format(" width {}", staging.width);
+    if (staging.depth != 1) text += fmt::format(" depth {}", staging.depth);
   }
   if (nest.splits_edges) text += "\n    edges split";
   if (nest.prefetch_distance > 0) {
@@ -188,6 +203,10 @@ std::string PrintSchedule(const Program& program, const Schedule& schedule, Nami
   for (const Launch& launch : schedule.launches) {
     text += "launch" + PrintFactors(program, launch.loops, naming) + "\n";
     if (launch.threads != 1) text += fmt::format("  threads {}\n", launch.threads);
+    if (launch.resident != 1) text += fmt::format("  resident {}\n", launch.resident);
+    if (launch.alignment != 1)
+      text += fmt::format("  align {} {}\n", DimName(program, {launch.aligned_axis}, naming),
+                          launch.alignment);
     for (const Nest& nest : launch.nests) text += PrintNest(program, nest, naming);
   }
   return text;

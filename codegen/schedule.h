@@ -23,6 +23,8 @@ enum class Role {
   kRepeat,  // Serial, and written out.
   kUnroll,  // Side by side in registers. If reduced: several accumulators.
   kVector,  // As kUnroll, in the lanes of a vector.
+  kAtom,    // Taken by a matrix instruction: its rows, then its columns, and its depth.
+  kCarry,   // A serial loop that neighbouring nests share, each carrying its reductions through it.
 };
 
 // A dim's factors, in list order, are its digits from the most significant down. Their product may
@@ -31,6 +33,9 @@ struct Factor {
   Dim dim;
   Role role = Role::kLoop;
   int64_t size = 1;
+  bool IsSerial() const {
+    return role == Role::kLoop || role == Role::kRepeat || role == Role::kCarry;
+  }
   bool operator==(const Factor&) const = default;
 };
 
@@ -42,6 +47,10 @@ struct Staging {
   Dim rows;
   int pad = 0;    // Elements added to each row.
   int width = 1;  // Elements that a GPU thread or a CPU instruction copies at once.
+  // If not 0, the 16-byte chunks of each 128 bytes change places, anew after this many rows.
+  int swizzle = 0;
+  // How many steps of the loop around the copy have a tile. All but one are being fetched.
+  int depth = 1;
   bool operator==(const Staging&) const = default;
 };
 
@@ -65,6 +74,10 @@ struct Launch {
   std::vector<Factor> loops;
   int threads = 1;  // CPU threads.
   std::vector<Nest> nests;
+  int resident = 1;  // Blocks that the compiler must leave room for on a multiprocessor.
+  // If above 1, the tiles of this axis start where its rows are aligned to so many elements.
+  int alignment = 1;
+  int aligned_axis = 0;
   bool operator==(const Launch&) const = default;
 };
 

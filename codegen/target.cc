@@ -41,6 +41,7 @@ Target Target::Named(std::string_view name) {
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.name != name) continue;
     target.gpu = true;
+    target.architecture = std::stoi(target.name.substr(3));
     target.cores = architecture.multiprocessors;
     target.alignment = 16;
     target.most_shared_bytes = int64_t{architecture.shared_kib} << 10;

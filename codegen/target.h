@@ -18,9 +18,13 @@ struct Target {
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 
+  int architecture = 0;  // The NN of sm_NN.
+  bool tf32 = false;     // Products of f32 may drop to that format.
   int warp = 32;
   int most_block_threads = 1024;
   int64_t most_shared_bytes = 48 << 10;
+
+  bool CopiesAsynchronously() const { return architecture >= 80; }
 
   // With typical values for what the name does not fix. Refuses an unknown name.
   static Target Named(std::string_view name);

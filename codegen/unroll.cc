@@ -30,7 +30,7 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
   Builder& b = *routine.builder;
   int64_t copies = 1;
   for (const Expr var : assign.unrolled) copies *= var->integer;
-  Assign result = {.lane = assign.lane};
+  Assign result = {.lane = assign.lane, .splits_edges = assign.splits_edges};
   std::set<std::tuple<int, Expr, int64_t>> prefetched;
   for (int64_t copy = 0; copy < copies; ++copy) {
     std::map<int, Expr> digits;

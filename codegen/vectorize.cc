@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <tuple>
 
+#include "codegen/neighbours.h"
 #include "codegen/passes.h"
 
 namespace ugtune {
@@ -10,91 +10,6 @@ namespace {
 
 // Up to this stride, loading everything and shuffling beats loading each lane.
 constexpr int64_t kLargestShuffledStride = 4;
-constexpr int kWidestGpuAccess = 16;
-
-// Accesses that differ only in their constant offset, by that offset.
-template <typename Access>
-class Neighbours {
- public:
-  void Add(Builder& b, int buffer, Expr index, Expr mask, Access access) {
-    const auto [base, offset] = SplitOffset(b, index);
-    groups_[{buffer, base->serial, mask->serial}][offset] = access;
-  }
-
-  // Removes and returns the runs of consecutive offsets. `length` says how long a run must be to
-  // start at an access, or 0.
-  std::vector<std::vector<Access>> TakeRuns(const std::function<int64_t(const Access&)>& length) {
-    std::vector<std::vector<Access>> runs;
-    for (auto& [key, group] : groups_) {
-      for (auto first = group.begin(); first != group.end();) {
-        const int64_t wanted = length(first->second);
-        std::vector<Access> run;
-        auto next = first;
-        for (;
-             next != group.end() && Count(run) < wanted && next->first == first->first + Count(run);
-             ++next) {
-          run.push_back(next->second);
-        }
-        const bool whole = wanted > 1 && Count(run) == wanted;
-        if (whole) runs.push_back(std::move(run));
-        first = whole ? group.erase(first, next) : std::next(first);
-      }
-    }
-    return runs;
-  }
-
- private:
-  std::map<std::tuple<int, int, int>, std::map<int64_t, Access>> groups_;
-};
-
-Assign WidenAccesses(const Routine& routine, const Target& target, const Assign& assign) {
-  Builder& b = *routine.builder;
-  Neighbours<Expr> loads;
-  Neighbours<const Write*> stores;
-  for (const Expr node : Reachable(ValuesOf(assign))) {
-    if (node->op == Op::kLoad) loads.Add(b, node->id, node->args[0], node->mask(), node);
-  }
-  for (const Write& write : assign.writes)
-    stores.Add(b, write.buffer, write.index, write.mask, &write);
-
-  std::map<Expr, std::pair<std::vector<Expr>, int>> load_runs;
-  std::map<const Write*, std::vector<const Write*>> store_runs;
-  for (int bytes = kWidestGpuAccess; bytes > 1; bytes /= 2) {
-    const auto length = [&](int id, Expr index) -> int64_t {
-      const Buffer& buffer = routine.buffers[id];
-      if (buffer.space == Space::kRegister ||
-          (buffer.space == Space::kParam && bytes > target.alignment))
-        return 0;
-      const int elements = bytes / SizeOf(buffer.type);
-      return elements > 1 && index->multiple % elements == 0 ? elements : 0;
-    };
-    for (const auto& run :
-         loads.TakeRuns([&](Expr load) { return length(load->id, load->args[0]); })) {
-      for (int lane = 0; lane < Count(run); ++lane) load_runs[run[lane]] = {run, lane};
-    }
-    for (const auto& run :
-         stores.TakeRuns([&](const Write* write) { return length(write->buffer, write->index); })) {
-      for (const Write* write : run) store_runs[write] = run;
-    }
-  }
-  Rewriter widen(b, [&](Expr node, Rewriter& self) -> Expr {
-    if (!load_runs.contains(node)) return nullptr;
-    const auto& [run, lane] = load_runs.at(node);
-    return b.Extract(
-        b.Load(node->id, node->type, self(run[0]->args[0]), self(node->mask()), Count(run)), lane);
-  });
-  Assign result;
-  for (const Write& write : assign.writes) {
-    const std::vector<const Write*> run =
-        store_runs.contains(&write) ? store_runs[&write] : std::vector{&write};
-    if (run[0] != &write) continue;
-    std::vector<Expr> values;
-    values.reserve(run.size());
-    for (const Write* part : run) values.push_back(widen(part->value));
-    result.writes.push_back({write.buffer, widen(write.index), b.Pack(values), widen(write.mask)});
-  }
-  return result;
-}
 
 // Turns the values of one lane variable into CPU vectors. What does not use it stays scalar.
 class LaneVectorizer {
@@ -318,6 +233,7 @@ class LaneVectorizer {
 }  // namespace
 
 Block Vectorize(const Routine& routine, const Target& target) {
+  if (target.gpu) return WidenAccesses(routine, target);
   Builder& b = *routine.builder;
   Rewriter folds(b, [&](Expr node, Rewriter&) {
     return node->op == Op::kReduce
@@ -326,7 +242,6 @@ Block Vectorize(const Routine& routine, const Target& target) {
   });
   return RewriteBottomUp(RewriteValues(routine.body, folds), [&](Stmt stmt) -> Block {
     const Assign* assign = stmt.As<Assign>();
-    if (assign != nullptr && target.gpu) return {WidenAccesses(routine, target, *assign)};
     if (assign != nullptr && assign->lane != nullptr)
       return {LaneVectorizer(b, assign->lane).Run(*assign)};
     return {std::move(stmt)};

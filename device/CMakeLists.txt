@@ -4,7 +4,8 @@ file(READ emulator_shim.inc SHIM)
 file(CONFIGURE OUTPUT emulator_shim_text.h CONTENT "constexpr const char* kEmulatorShim = R\"shim(@SHIM@)shim\";\n" @ONLY)
 
 # Compiling, loading and running. Clients use this part too.
-add_library(ug_device compiler.cc cpu_device.cc device.cc emulator.cc library.cc)
+add_library(ug_device
+  access_counter.cc compiler.cc cpu_device.cc device.cc emulator.cc library.cc warp_instructions.cc)
 target_include_directories(ug_device SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ug_device PUBLIC ug_base ug_proto ${CMAKE_DL_LIBS} PRIVATE ug_ir Boost::context)
 # Emulated kernels call back into the program that loads them.

@@ -73,7 +73,8 @@ void Compile(v1::Artifact& artifact) {
     for (const v1::Launch& launch : artifact.launches())
       source += fmt::format("\nUG_EMULATE({})", launch.entry());
     const Words flags = {
-        "-xc++", "-std=c++17", "-O1", "-fsanitize=thread", "-ffp-contract=off", "-fno-exceptions"};
+        "-xc++",           "-std=c++17", "-O1", "-fsanitize=thread", "-ffp-contract=off",
+        "-fno-exceptions", "-fno-inline"};
     artifact.set_binary(
         BuildSharedObject(CommandIn("CXX", "c++"), flags, {}, source,
                           "the emulator needs a C++ compiler (apt install g++) or CXX set"));

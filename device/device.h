@@ -41,6 +41,8 @@ class Module {
   virtual void Run(const Bindings& bindings) = 0;
   // One sample, in microseconds.
   virtual double Time(const Bindings& bindings) = 0;
+  // Of the last run. Only the emulator counts.
+  virtual v1::EmulatorCounts counts() const { return {}; }
 };
 
 // One thread at a time may use a device.

@@ -3,12 +3,15 @@
 // access passes through here. It checks, and never supplies a time.
 #include <boost/context/detail/fcontext.hpp>
 #include <cstring>
+#include <deque>
 #include <list>
 
 #include "base/error.h"
 #include "base/util.h"
+#include "device/access_counter.h"
 #include "device/backends.h"
 #include "device/library.h"
+#include "device/warp_instructions.h"
 #include "ir/dtype.h"
 
 namespace ugtune {
@@ -17,7 +20,7 @@ namespace {
 // The plain context switch, because a faulted fiber is dropped, and boost's fiber would unwind it.
 namespace context = boost::context::detail;
 
-constexpr int kWarp = 32;
+constexpr unsigned kMostCountedBlocks = 64;
 constexpr int64_t kStackBytes = 256 << 10;
 constexpr int64_t kSharedSlotBytes = 1 << 20;  // Far more than any array, so overruns hit nothing.
 constexpr uint8_t kUnsetSharedByte = 0xff;
@@ -29,6 +32,7 @@ struct Touches {
   int64_t read_in = -1;
   int writer = 0;
   int reader = 0;
+  int64_t awaited_in = -1;  // The block in which a copy to it is on its way.
 };
 
 struct SharedArray {
@@ -38,13 +42,23 @@ struct SharedArray {
   std::vector<Touches> touches;
 };
 
+// An asynchronous copy arrives only when its thread waits for it.
+struct PendingCopy {
+  SharedArray* array = nullptr;
+  int64_t start = 0;
+  int bytes = 0;
+  int64_t group = 0;
+  std::array<char, 16> data{};
+};
+
 struct Thread {
-  enum class State { kReady, kAtBarrier, kAtShuffle, kDone };
+  enum class State { kReady, kAtBarrier, kAtWarpInstruction, kDone };
   State state = State::kReady;
   context::fcontext_t resume = nullptr;
-  uint64_t offered = 0;
-  uint64_t received = 0;
-  int lane_xor = 0;
+  WarpInstruction instruction = nullptr;
+  LaneOperands* operands = nullptr;
+  std::deque<PendingCopy> copies;
+  int64_t committed = 0;  // Groups of copies.
 };
 
 bool Holds(Span span, const void* address, int64_t bytes) {
@@ -68,10 +82,23 @@ class Grid {
       arguments_.push_back(bindings.Resolve(argument));
   }
 
-  void Run() {
+  void Run(v1::EmulatorCounts& counts) {
     running = this;
-    for (block_ = 0; block_ < launch_.grid().x(); ++block_) RunBlock();
+    // An odd step does not keep hitting the same edge of the grid.
+    const unsigned blocks = launch_.grid().x();
+    const unsigned step = CeilDiv(blocks, kMostCountedBlocks) | 1;
+    for (block_ = 0; block_ < blocks; ++block_) {
+      counting_ = block_ % step == 0;
+      RunBlock();
+      counter_.EndBlock();
+    }
+    counter_.AddTo(counts, blocks / static_cast<double>(CeilDiv(blocks, step)));
+    counts.set_flops(counts.flops() + flops_);
+    counts.set_global_bytes(counts.global_bytes() + global_bytes_);
   }
+
+  void CountFlops(int flops) { flops_ += flops; }
+  int lane() const { return thread_ % kWarpLanes; }
 
   unsigned Geometry(int which) const {
     const std::array<unsigned, 4> values = {static_cast<unsigned>(thread_), block_,
@@ -83,9 +110,10 @@ class Grid {
     if (position >= Count(arguments_))
       Stop("the kernel takes more arguments than the launch gives");
     const Span& span = arguments_[position];
+    const void* pointer = span.data;
     std::memcpy(
         value,
-        launch_.arguments(position).has_scalar() ? static_cast<const void*>(span.data) : &span.data,
+        launch_.arguments(position).has_scalar() ? pointer : static_cast<const void*>(&pointer),
         bytes);
   }
 
@@ -106,31 +134,73 @@ class Grid {
         .span.data;
   }
 
-  void Access(const void* address, int64_t bytes, bool writes, bool aligned) {
-    if (Holds({stacks_.get() + thread_ * kStackBytes, kStackBytes}, address, bytes)) return;
+  // `site` is the place in the code; null for an access of no fixed width, which is not counted.
+  // Gives the shared array, if it is in one.
+  SharedArray* Access(const void* address, int64_t bytes, bool writes, const void* site) {
+    if (Holds({stacks_.get() + thread_ * kStackBytes, kStackBytes}, address, bytes)) return nullptr;
     const char* verb = writes ? "write" : "read";
-    if (aligned && (reinterpret_cast<uintptr_t>(address) & (bytes - 1)) != 0)
+    const auto number = reinterpret_cast<uintptr_t>(address);
+    if (site != nullptr && (number & (bytes - 1)) != 0)
       Stop("misaligned {} of {} bytes", verb, bytes);
+    const auto count = [&](bool shared) {
+      if (counting_ && site != nullptr)
+        counter_.Add({site, number, static_cast<int>(bytes), lane(), shared, writes});
+    };
     for (SharedArray& array : shared_) {
       if (!Holds(array.span, address, bytes)) continue;
       const int64_t start = static_cast<const char*>(address) - array.span.data;
       for (int64_t byte = start; byte < start + bytes; ++byte) Touch(array, byte, writes);
-      return;
+      count(true);
+      return &array;
     }
-    for (const Span& buffer : arguments_) {
-      if (Holds(buffer, address, bytes)) return;
+    if (std::ranges::none_of(arguments_,
+                             [&](Span buffer) { return Holds(buffer, address, bytes); }))
+      Stop("{} of {} bytes out of bounds{}", verb, bytes, Whereabouts(address));
+    global_bytes_ += bytes;
+    count(false);
+    return nullptr;
+  }
+
+  SharedArray& SharedAccess(const void* address, int bytes, bool writes, const void* site) {
+    SharedArray* array = Access(address, bytes, writes, site);
+    if (array == nullptr) Stop("an instruction for shared memory got another address");
+    return *array;
+  }
+
+  void StartCopy(void* to, const void* from, int bytes, bool reads, const void* site) {
+    SharedArray& array = SharedAccess(to, bytes, true, site);
+    Thread& thread = threads_[thread_];
+    PendingCopy copy = {&array, static_cast<char*>(to) - array.span.data, bytes, thread.committed};
+    if (reads) {
+      if (Access(from, bytes, false, site) != nullptr)
+        Stop("an asynchronous copy reads shared memory");
+      std::memcpy(copy.data.data(), from, bytes);
     }
-    Stop("{} of {} bytes out of bounds{}", verb, bytes, Whereabouts(address));
+    for (int i = 0; i < bytes; ++i) array.touches[copy.start + i].awaited_in = block_;
+    thread.copies.push_back(copy);
+  }
+
+  void CommitCopies() { ++threads_[thread_].committed; }
+
+  void AwaitCopies(int pending) {
+    Thread& thread = threads_[thread_];
+    for (; !thread.copies.empty() && thread.copies[0].group < thread.committed - pending;
+         thread.copies.pop_front()) {
+      const PendingCopy& copy = thread.copies[0];
+      for (int64_t byte = copy.start; byte < copy.start + copy.bytes; ++byte) {
+        copy.array->touches[byte].awaited_in = -1;
+        Touch(*copy.array, byte, true);
+      }
+      std::memcpy(copy.array->span.data + copy.start, copy.data.data(), copy.bytes);
+    }
   }
 
   void Barrier() { Yield(Thread::State::kAtBarrier); }
 
-  void Shuffle(void* value, int bytes, int lane_xor) {
-    Thread& thread = threads_[thread_];
-    std::memcpy(&thread.offered, value, bytes);
-    thread.lane_xor = lane_xor;
-    Yield(Thread::State::kAtShuffle);
-    std::memcpy(value, &thread.received, bytes);
+  void WithWarp(WarpInstruction instruction, LaneOperands& operands) {
+    threads_[thread_].instruction = instruction;
+    threads_[thread_].operands = &operands;
+    Yield(Thread::State::kAtWarpInstruction);
   }
 
  private:
@@ -177,6 +247,9 @@ class Grid {
   // A race is two threads on one byte between two barriers, at least one of them writing.
   void Touch(SharedArray& array, int64_t byte, bool writes) {
     Touches& touches = array.touches[byte];
+    if (touches.awaited_in == block_)
+      Stop("byte {} of shared memory is {} before the wait for its asynchronous copy",
+           array.offset + byte, writes ? "written" : "read");
     const bool after_write = touches.written_in == phase_ && touches.writer != thread_;
     if (after_write || (writes && touches.read_in == phase_ && touches.reader != thread_)) {
       Stop(
@@ -202,31 +275,36 @@ class Grid {
 
   // Until each of its threads is at a barrier, or done.
   void RunWarp(int first) {
-    const int last = std::min(first + kWarp, Count(threads_));
+    const int last = std::min(first + kWarpLanes, Count(threads_));
     while (true) {
       for (int lane = first; lane < last; ++lane) {
         thread_ = lane;
         threads_[lane].resume = context::jump_fcontext(threads_[lane].resume, nullptr).fctx;
         if (!fault_.empty()) Report(fault_);
       }
-      const int shuffling = CountIn(Thread::State::kAtShuffle, first, last);
-      if (shuffling == 0) return;
-      if (shuffling != kWarp) Report("only part of a warp reached a shuffle");
-      for (int lane = first; lane < last; ++lane) {
-        threads_[lane].received = threads_[lane ^ (threads_[lane].lane_xor % kWarp)].offered;
+      const int waiting = CountIn(Thread::State::kAtWarpInstruction, first, last);
+      if (waiting == 0) return counter_.EndWarp();
+      WarpOperands operands{};
+      for (int lane = 0; lane < kWarpLanes; ++lane) {
+        if (waiting != kWarpLanes ||
+            threads_[first + lane].instruction != threads_[first].instruction)
+          Report("only part of a warp reached a shuffle or a matrix instruction");
+        operands[lane] = threads_[first + lane].operands;
       }
+      threads_[first].instruction(operands);
     }
   }
 
   void RunBlock() {
     for (const SharedArray& array : shared_) host_.Fill(array.span, kUnsetSharedByte);
     for (int i = 0; i < Count(threads_); ++i) {
-      threads_[i] = {.resume = context::make_fcontext(stacks_.get() + (i + 1) * kStackBytes,
-                                                      kStackBytes, Start)};
+      threads_[i].copies.clear();
+      threads_[i].resume =
+          context::make_fcontext(stacks_.get() + (i + 1) * kStackBytes, kStackBytes, Start);
     }
     while (true) {
       ++phase_;
-      for (int first = 0; first < Count(threads_); first += kWarp) RunWarp(first);
+      for (int first = 0; first < Count(threads_); first += kWarpLanes) RunWarp(first);
       const int done = CountIn(Thread::State::kDone, 0, Count(threads_));
       if (done == Count(threads_)) return;
       if (done > 0) Report("some threads left before a barrier that others wait at");
@@ -245,6 +323,10 @@ class Grid {
   int thread_ = 0;
   int64_t phase_ = 0;  // Counts barriers and blocks.
   std::string fault_;
+  AccessCounter counter_;
+  bool counting_ = false;
+  int64_t flops_ = 0;
+  int64_t global_bytes_ = 0;
 };
 
 class EmulatedModule : public Module {
@@ -253,9 +335,12 @@ class EmulatedModule : public Module {
       : host_(host), code_(artifact.binary()), launches_(artifact.launches()) {}
 
   void Run(const Bindings& bindings) override {
+    counts_.Clear();
     for (const v1::Launch& launch : launches_)
-      Grid(host_, launch, code_.Find(launch.entry() + "_emulated"), bindings).Run();
+      Grid(host_, launch, code_.Find(launch.entry() + "_emulated"), bindings).Run(counts_);
   }
+
+  v1::EmulatorCounts counts() const override { return counts_; }
 
   double Time(const Bindings& /*bindings*/) override {
     Refuse("the emulator checks kernels; it cannot time them");
@@ -265,6 +350,7 @@ class EmulatedModule : public Module {
   Device& host_;
   SharedObject code_;
   google::protobuf::RepeatedPtrField<v1::Launch> launches_;
+  v1::EmulatorCounts counts_;
 };
 
 class Emulator : public HostDevice {
@@ -289,13 +375,48 @@ void ug_emu_argument(int position, void* value, int bytes) {
 }
 void* ug_emu_shared(int offset, int bytes) { return running->Shared(offset, bytes); }
 void ug_emu_barrier() { running->Barrier(); }
-void ug_emu_shuffle(void* value, int bytes, int lane_xor) {
-  running->Shuffle(value, bytes, lane_xor);
-}
+void ug_emu_flops(int flops) { running->CountFlops(flops); }
+
+#define UG_SITE __builtin_return_address(0)
 
 void ug_emu_access(void* address, void* value, int bytes, bool writes) {
-  running->Access(address, bytes, writes, true);
+  running->Access(address, bytes, writes, UG_SITE);
   std::memcpy(writes ? address : value, writes ? value : address, bytes);
+}
+
+void ug_emu_copy(void* to, const void* from, int bytes, bool reads) {
+  running->StartCopy(to, from, bytes, reads, UG_SITE);
+}
+void ug_emu_commit() { running->CommitCopies(); }
+void ug_emu_wait(int pending) { running->AwaitCopies(pending); }
+
+void ug_emu_shuffle(void* value, int bytes, int lane_xor) {
+  LaneOperands operands = {.lane_xor = lane_xor};
+  std::memcpy(operands.in.data(), value, bytes);
+  running->WithWarp(ShuffleLanes, operands);
+  std::memcpy(value, operands.out.data(), bytes);
+}
+
+void ug_emu_ldmatrix(const void* row, void* registers, int count, bool transposed) {
+  constexpr int kRowBytes = 16;
+  LaneOperands operands = {.transposed = transposed};
+  if (running->lane() < 8 * count) {
+    running->SharedAccess(row, kRowBytes, false, UG_SITE);
+    std::memcpy(operands.in.data(), row, kRowBytes);
+  }
+  running->WithWarp(LoadMatrices, operands);
+  std::memcpy(registers, operands.out.data(), count * sizeof(uint32_t));
+}
+
+// `registers` are A's, B's and C's.
+void ug_emu_mma(const char* type, int depth, const uint32_t* registers, int count, void* sums) {
+  LaneOperands operands = {.depth = depth, .type = *DTypeNamed(type)};
+  const int factors = count - Count(operands.out);
+  std::copy(registers, registers + factors, operands.in.begin());
+  std::copy(registers + factors, registers + count, operands.out.begin());
+  running->WithWarp(MultiplyMatrices, operands);
+  running->CountFlops(2 * depth * Count(operands.out));
+  std::memcpy(sums, operands.out.data(), sizeof(operands.out));
 }
 
 float ug_emu_widen(uint16_t bits, bool brain) {
@@ -312,21 +433,22 @@ void __tsan_init() {}
 void __tsan_func_entry(void* /*caller*/) {}
 void __tsan_func_exit() {}
 void __tsan_read_range(void* address, size_t bytes) {
-  running->Access(address, static_cast<int64_t>(bytes), false, false);
+  running->Access(address, static_cast<int64_t>(bytes), false, nullptr);
 }
 void __tsan_write_range(void* address, size_t bytes) {
-  running->Access(address, static_cast<int64_t>(bytes), true, false);
+  running->Access(address, static_cast<int64_t>(bytes), true, nullptr);
 }
 void* __tsan_memcpy(void* to, const void* from, size_t bytes) {
   return std::memcpy(to, from, bytes);
 }
 void* __tsan_memset(void* to, int byte, size_t bytes) { return std::memset(to, byte, bytes); }
 
-#define UG_HOOKS(bytes)                                                                    \
-  void __tsan_read##bytes(void* address) { running->Access(address, bytes, false, true); } \
-  void __tsan_write##bytes(void* address) { running->Access(address, bytes, true, true); } \
-  void __tsan_unaligned_read##bytes(void* address) { __tsan_read##bytes(address); }        \
-  void __tsan_unaligned_write##bytes(void* address) { __tsan_write##bytes(address); }
+#define UG_HOOK(name, bytes, writes) \
+  void __tsan_##name##bytes(void* address) { running->Access(address, bytes, writes, UG_SITE); }
+#define UG_HOOKS(bytes)                                             \
+  UG_HOOK(read, bytes, false)                                       \
+  UG_HOOK(write, bytes, true) UG_HOOK(unaligned_read, bytes, false) \
+      UG_HOOK(unaligned_write, bytes, true)
 UG_HOOKS(1)
 UG_HOOKS(2)
 UG_HOOKS(4)

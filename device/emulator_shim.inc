@@ -1,7 +1,8 @@
 // Goes before CUDA source that the host compiler builds for the emulator. It gives CUDA's words
 // and the generator's prelude their CPU twins, over the functions that emulator.cc exports.
 #define UG_EMULATED
-#define UG_INLINE static inline
+// Each use must be a place of its own in the code, which is how accesses are grouped into requests.
+#define UG_INLINE static inline __attribute__((always_inline))
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -16,6 +17,12 @@ void* ug_emu_shared(int offset, int bytes);
 void ug_emu_access(const void* address, void* value, int bytes, bool writes);
 void ug_emu_barrier();
 void ug_emu_shuffle(void* value, int bytes, int lane_xor);
+void ug_emu_copy(void* to, const void* from, int bytes, bool reads);
+void ug_emu_commit();
+void ug_emu_wait(int pending);
+void ug_emu_ldmatrix(const void* row, void* registers, int count, bool transposed);
+void ug_emu_mma(const char* type, int depth, const unsigned* registers, int count, void* sums);
+void ug_emu_flops(int flops);
 float ug_emu_widen(unsigned short bits, bool brain);
 unsigned short ug_emu_narrow(float value, bool brain);
 }
@@ -36,26 +43,66 @@ template <class T> T* ug_shared(int offset, int bytes) { return (T*)ug_emu_share
 
 // One access of the whole width, which the compiler would split into scalars.
 template <class T, int N> struct ug_pack { T v[N]; };
-template <int N, class T> ug_pack<T, N> ug_load(const T* address) {
+template <int N, class T> UG_INLINE ug_pack<T, N> ug_load(const T* address) {
   ug_pack<T, N> value;
   ug_emu_access(address, &value, sizeof value, false);
   return value;
 }
-template <int N, class T> void ug_store(T* address, ug_pack<T, N> value) {
+template <int N, class T> UG_INLINE void ug_store(T* address, ug_pack<T, N> value) {
   ug_emu_access(address, &value, sizeof value, true);
 }
 
+template <int N> UG_INLINE void ug_copy(void* to, const void* from, bool reads) { ug_emu_copy(to, from, N, reads); }
+#define ug_commit ug_emu_commit
+template <int N> void ug_wait() { ug_emu_wait(N); }
+
+template <int N> UG_INLINE ug_pack<unsigned, N> ug_ldmatrix(const void* row, bool transposed) {
+  ug_pack<unsigned, N> registers;
+  ug_emu_ldmatrix(row, &registers, N, transposed);
+  return registers;
+}
+#define ug_ldmatrix_x1_plain(row) ug_ldmatrix<1>(row, false).v[0]
+#define ug_ldmatrix_x1_trans(row) ug_ldmatrix<1>(row, true).v[0]
+#define ug_ldmatrix_x2_plain(row) ug_ldmatrix<2>(row, false)
+#define ug_ldmatrix_x2_trans(row) ug_ldmatrix<2>(row, true)
+#define ug_ldmatrix_x4_plain(row) ug_ldmatrix<4>(row, false)
+#define ug_ldmatrix_x4_trans(row) ug_ldmatrix<4>(row, true)
+
+// These touch only their own stack, so their accesses need no checks.
+#define UG_UNCHECKED __attribute__((no_sanitize("thread")))
+template <class T> UG_UNCHECKED unsigned ug_bits(T x) { return __builtin_bit_cast(unsigned, x); }
+template <class... T> UG_UNCHECKED ug_pack<float, 4> ug_mma(const char* type, int depth, T... x) {
+  const unsigned registers[] = {ug_bits(x)...};
+  ug_pack<float, 4> sums;
+  ug_emu_mma(type, depth, registers, sizeof...(x), &sums);
+  return sums;
+}
+#define ug_mma_m16n8k16_f16(...) ug_mma("f16", 16, __VA_ARGS__)
+#define ug_mma_m16n8k16_bf16(...) ug_mma("bf16", 16, __VA_ARGS__)
+#define ug_mma_m16n8k8_f16(...) ug_mma("f16", 8, __VA_ARGS__)
+#define ug_mma_m16n8k8_tf32(...) ug_mma("f32", 8, __VA_ARGS__)
+
+template <int N> UG_UNCHECKED ug_pack<unsigned short, N> ug_narrow(ug_pack<float, N> x, bool brain) {
+  ug_pack<unsigned short, N> result;
+  for (int i = 0; i < N; ++i) result.v[i] = ug_emu_narrow(x.v[i], brain);
+  return result;
+}
 #define ug_from_f16(x) ug_emu_widen(x, false)
 #define ug_from_bf16(x) ug_emu_widen(x, true)
-#define ug_to_f16(x) ug_emu_narrow(x, false)
-#define ug_to_bf16(x) ug_emu_narrow(x, true)
+inline unsigned short ug_narrow(float x, bool brain) { return ug_emu_narrow(x, brain); }
+#define ug_to_f16(...) ug_narrow(__VA_ARGS__, false)
+#define ug_to_bf16(...) ug_narrow(__VA_ARGS__, true)
 #define __int_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
-#define __fmul_rn(a, b) ((a) * (b))
-#define __dmul_rn(a, b) ((a) * (b))
 
+#define UG_OPERATOR(name, symbol) \
+  inline float __f##name##_rn(float a, float b) { return ug_emu_flops(1), a symbol b; } \
+  inline double __d##name##_rn(double a, double b) { return ug_emu_flops(1), a symbol b; }
+UG_OPERATOR(add, +) UG_OPERATOR(sub, -) UG_OPERATOR(mul, *) UG_OPERATOR(div, /)
+
+// Just fma has three operands, and counts twice.
 #define UG_LIBRARY(name) \
-  template <class... T> float name##f(T... x) { return __builtin_##name##f(x...); } \
-  template <class... T> double name(T... x) { return __builtin_##name(x...); }
+  template <class... T> float name##f(T... x) { return ug_emu_flops(1 + sizeof...(x) / 3), __builtin_##name##f(x...); } \
+  template <class... T> double name(T... x) { return ug_emu_flops(1 + sizeof...(x) / 3), __builtin_##name(x...); }
 UG_LIBRARY(exp) UG_LIBRARY(exp2) UG_LIBRARY(log) UG_LIBRARY(log2) UG_LIBRARY(sqrt) UG_LIBRARY(sin)
 UG_LIBRARY(cos) UG_LIBRARY(tanh) UG_LIBRARY(erf) UG_LIBRARY(fabs) UG_LIBRARY(floor) UG_LIBRARY(pow)
 UG_LIBRARY(fmin) UG_LIBRARY(fmax) UG_LIBRARY(fmod) UG_LIBRARY(fma)

@@ -82,7 +82,7 @@ Harness::Harness(Device& device, const Kernel& kernel, const Options& options)
   std::vector<std::future<std::unique_ptr<TestCase>>> tests;
   for (const Flavor flavor : options.checks ? FlavorsFor(kernel) : std::vector{Flavor::kRandom}) {
     tests.push_back(std::async(std::launch::async, [&kernel, &options, flavor] {
-      auto test = std::make_unique<TestCase>(kernel, flavor, options.seed);
+      auto test = std::make_unique<TestCase>(kernel, flavor, options.seed, options.tf32);
       if (options.checks) test->ComputeExpectations();
       return test;
     }));

@@ -18,6 +18,7 @@ class Harness {
     uint64_t seed = 0;
     int alignment = 1;   // In the emulator, buffers have no more than this.
     bool checks = true;  // If not, no reference is computed, and only Time may be called.
+    bool tf32 = false;   // Allows for products in that format.
   };
   Harness(Device& device, const Kernel& kernel, const Options& options);
 

@@ -106,7 +106,7 @@ std::string ElementName(const Param& param, int64_t element) {
   return fmt::format("{}[{}]", param.name, fmt::join(PointAt(param.shape, element), ", "));
 }
 
-TestCase::TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed)
+TestCase::TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed, bool tf32)
     : kernel_(kernel),
       flavor_(flavor),
       seed_(seed),
@@ -123,7 +123,7 @@ TestCase::TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed)
     }
     pointers.push_back(inputs_[i].data());
   }
-  reference_ = std::make_unique<Reference>(kernel, pointers);
+  reference_ = std::make_unique<Reference>(kernel, pointers, tf32);
 }
 
 void TestCase::ComputeExpectations() {

@@ -23,7 +23,7 @@ std::vector<Flavor> FlavorsFor(const Kernel& kernel);
 // Seeded inputs for a kernel, which must outlive this object, and the outputs that they must give.
 class TestCase {
  public:
-  TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed);
+  TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed, bool tf32);
 
   // Empty for a parameter that is not an input.
   const std::vector<char>& input(int param) const { return inputs_[param]; }

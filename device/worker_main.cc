@@ -69,9 +69,10 @@ class Session {
     harness_.reset();
     if (device_ == nullptr) device_ = OpenDevice(task.device());
     kernel_ = ReadKernel(task.kernel());
-    harness_ = std::make_unique<Harness>(
-        *device_, kernel_,
-        Harness::Options{task.seed(), static_cast<int>(task.alignment()), task.checks()});
+    harness_ =
+        std::make_unique<Harness>(*device_, kernel_,
+                                  Harness::Options{task.seed(), static_cast<int>(task.alignment()),
+                                                   task.checks(), task.tf32()});
   }
 
   struct Contender {
@@ -123,6 +124,7 @@ class Session {
       return;
     }
     if (task.check()) reply.set_wrong(harness_->Check(module, workspace_bytes).value_or(""));
+    *reply.mutable_counts() = module.counts();
     if (!task.time() || !reply.wrong().empty()) return;
     if (task.has_rival()) Enter(contenders, task.rival());
     TimeInTurns(

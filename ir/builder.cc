@@ -175,7 +175,8 @@ Expr Builder::Cast(DType type, Expr value) {
 Expr Builder::Bitcast(DType type, Expr value) {
   if (value->op == Op::kBitcast) value = value->args[0];
   if (value->type == type) return value;
-  return Intern({.op = Op::kBitcast, .type = type, .lanes = value->lanes, .args = {value}});
+  const int lanes = value->lanes * SizeOf(value->type) / SizeOf(type);
+  return Intern({.op = Op::kBitcast, .type = type, .lanes = lanes, .args = {value}});
 }
 
 Expr Builder::Load(int buffer, DType type, Expr index, Expr mask, int lanes) {
@@ -238,6 +239,8 @@ Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
     case Op::kRead:
     case Op::kReduce:
     case Op::kShuffle:
+    case Op::kLoadMatrix:
+    case Op::kMatrixProduct:
     case Op::kLaneXor: {
       Node copy = *like;
       copy.args = std::move(args);

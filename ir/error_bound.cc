@@ -139,6 +139,14 @@ Bounded CastBounded(DType to, DType from, const Bounded& value) {
   return result;
 }
 
+Bounded WithTf32Error(Bounded term) {
+  // The factors of a small, exact integer fit tf32's 11 bits.
+  const double size = std::fabs(term.real);
+  const bool exact = term.error == 0 && size <= 0x1p11 && std::trunc(size) == size;
+  if (!exact && std::isfinite(size)) term.error += (0x1p-10 + 0x1p-22) * (size + term.error);
+  return term;
+}
+
 BoundedFold::BoundedFold(Op op, DType type) : op_(op), type_(type) {
   if (IsFloat(type)) {
     folded_.real = RealIdentity(op);

@@ -19,6 +19,9 @@ Bounded ApplyBounded(Op op, DType type, const Bounded& a, const Bounded& b);
 Bounded SelectBounded(DType type, const Bounded& test, const Bounded& a, const Bounded& b);
 Bounded CastBounded(DType to, DType from, const Bounded& value);
 
+// A term of a sum, if it may be the product of two factors that were rounded to tf32.
+Bounded WithTf32Error(Bounded term);
+
 // A reduction whose terms a kernel may combine in any order.
 class BoundedFold {
  public:

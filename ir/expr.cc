@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/util.h"
+#include "ir/builder.h"
 
 namespace ugtune {
 namespace {
@@ -20,13 +21,30 @@ void Unite(std::vector<int>& into, const std::vector<int>& more) {
   into = std::move(both);
 }
 
+// `x - x % n` is a multiple of n. So each remainder is also tried as its dividend, modulo n.
+int64_t MultipleDespiteRemainder(const Node& sum, size_t position) {
+  const Expr remainder = sum.args[position];
+  if (remainder->op != Op::kMod || !remainder->args[1]->IsConst() ||
+      remainder->args[1]->integer <= 0)
+    return 1;
+  Linear rest = Linear::Of(&sum).Add(Linear::Of(remainder), -sum.ints[position]);
+  rest.Add(Linear::Of(remainder->args[0]), sum.ints[position]);
+  int64_t multiple = std::gcd(remainder->args[1]->integer, kLargestMultiple);
+  multiple = std::gcd(multiple, rest.constant % kLargestMultiple);
+  for (const auto& [term, coefficient] : rest.terms)
+    multiple = std::gcd(multiple, coefficient % kLargestMultiple);
+  return multiple;
+}
+
 int64_t MultipleOf(const Node& node) {
   if (node.op != Op::kAffine && node.op != Op::kConst) return 1;
   int64_t multiple = std::gcd(node.integer % kLargestMultiple, kLargestMultiple);
+  int64_t despite = 1;
   for (size_t i = 0; i < node.args.size(); ++i) {
     multiple = std::gcd(multiple, node.ints[i] % kLargestMultiple * node.args[i]->multiple);
+    if (node.ints[i] < 0) despite = std::max(despite, MultipleDespiteRemainder(node, i));
   }
-  return multiple;
+  return std::max(multiple, despite);
 }
 
 }  // namespace
@@ -55,8 +73,9 @@ bool ExprPool::Equal::operator()(Expr a, Expr b) const {
 Expr ExprPool::Intern(Node node, Expr definition) {
   if (const auto found = index_.find(&node); found != index_.end()) return *found;
   node.vars = node.op == Op::kVar ? std::vector{node.id} : std::vector<int>{};
-  node.buffers = node.op == Op::kLoad ? std::vector{node.id} : std::vector<int>{};
-  node.reads_memory = node.op == Op::kLoad || node.op == Op::kRead;
+  const bool loads = node.op == Op::kLoad || node.op == Op::kLoadMatrix;
+  node.buffers = loads ? std::vector{node.id} : std::vector<int>{};
+  node.reads_memory = loads || node.op == Op::kRead;
   node.depth = definition == nullptr ? 1 : definition->depth + 1;
   for (const Expr arg : node.args) {
     Unite(node.vars, arg->vars);

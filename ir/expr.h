@@ -28,6 +28,8 @@ using Expr = const Node*;
 //   kAffine   `integer` + the sum of ints[i] * args[i], in i64
 //   kExtract  lane `integer` of a vector; kLaneXor takes the value of GPU lane ^ `integer`
 //   kShuffle  lane i is lane ints[i] of the two operands laid end to end
+//   kLoadMatrix     ldmatrix from element args[0] of buffer `id`, transposed if `integer` is 1
+//   kMatrixProduct  row `id` of Atoms(), on the registers of its A, B and C
 struct Node {
   Op op = Op::kConst;
   DType type = DType::kI64;

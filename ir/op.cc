@@ -62,6 +62,8 @@ constexpr std::array<OpTraits, static_cast<int>(Op::kLaneXor) + 1> kTraits = {{
     {"pack"},
     {"extract", 1},
     {"shuffle", 2},
+    {"load_matrix", 1},
+    {"matrix_product"},
     {"lane_xor", 1},
 }};
 

@@ -25,8 +25,8 @@ Bounded Stored(const void* array, int64_t index, DType type) {
 
 }  // namespace
 
-Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs)
-    : kernel_(kernel), inputs_(std::move(inputs)) {}
+Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32)
+    : kernel_(kernel), inputs_(std::move(inputs)), tf32_(tf32) {}
 
 Bounded Reference::Evaluate(const Statement& statement, const std::vector<int64_t>& point) {
   const DType type = statement.value->type;
@@ -151,6 +151,8 @@ Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
   const int64_t terms = Product(extents);
   std::vector<int64_t> next(over.size());
   BoundedFold fold(node->reduction(), node->type);
+  const bool narrowed =
+      tf32_ && node->reduction() == Op::kAdd && ComputeType(node->type) == DType::kF32;
   for (int64_t start = 0; start < terms; start += kBatchPoints) {
     const int64_t rows = std::min(kBatchPoints, terms - start);
     Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
@@ -161,7 +163,8 @@ Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
       for (int i = Count(over) - 1; i >= 0 && ++next[i] == extents[i]; --i) next[i] = 0;
     }
     const Column& column = Values(node->args[0], batch);
-    for (int64_t row = 0; row < rows; ++row) fold.Add(Row(column, row));
+    for (int64_t row = 0; row < rows; ++row)
+      fold.Add(narrowed ? WithTf32Error(Row(column, row)) : Row(column, row));
     work_ += rows;
   }
   return memory[flat] = fold.Result();

@@ -15,8 +15,8 @@ namespace ugtune {
 class Reference {
  public:
   // `inputs` has a pointer for each parameter, null for a pure output. They and the kernel must
-  // outlive this object.
-  Reference(const Kernel& kernel, std::vector<const void*> inputs);
+  // outlive this object. With `tf32`, the bounds allow for that format in sums of f32 products.
+  Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32 = false);
 
   // What an output statement stores at `point`, which has a value for each of its axes.
   Bounded Evaluate(const Statement& statement, const std::vector<int64_t>& point);
@@ -42,6 +42,7 @@ class Reference {
 
   const Kernel& kernel_;
   std::vector<const void*> inputs_;
+  bool tf32_;
   // Reductions and temporaries, by the flat position of their point.
   std::unordered_map<Expr, std::unordered_map<int64_t, Bounded>> folds_;
   std::map<int, std::unordered_map<int64_t, Bounded>> temporaries_;

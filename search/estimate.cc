@@ -1,6 +1,8 @@
 #include "search/estimate.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "base/util.h"
 
@@ -43,9 +45,14 @@ double LiveShare(const LiveRegion& region) {
   return static_cast<double>(live) / kSamples;
 }
 
+// Values that the nests of a launch compute in straight-line code, with the factors that they did
+// it by.
+using Computed = std::map<Expr, std::vector<Factor>>;
+
 class NestCounter {
  public:
-  NestCounter(const Plan& plan, const NestPlan& nest) : plan_(plan), nest_(nest) {}
+  NestCounter(const Plan& plan, const NestPlan& nest, Computed& computed)
+      : plan_(plan), nest_(nest), computed_(computed) {}
 
   // Adds to `estimate`, and gives the fewest multiply-add slots that the nest can take.
   double Count(Estimate& estimate) const {
@@ -67,7 +74,7 @@ class NestCounter {
     };
     for (const Expr node :
          Reachable(nest_.Roots(plan_.program), [&](Expr node) { return !is_staged(node); })) {
-      const double times = Evaluations(node);
+      const double times = IsComputed(node) ? 0 : Evaluations(node) * DistinctShare(node);
       if (!is_staged(node)) count(node, times, Lanes(node));
       if (node->op == Op::kLoad || is_staged(node)) {
         loads += kSlotsForLoad * times / (!is_staged(node) && IsGathered(node) ? 1 : Lanes(node));
@@ -82,7 +89,8 @@ class NestCounter {
 
     const double points = Points([](const PlacedFactor&) { return true; });
     const auto folds = static_cast<double>(nest_.folds.size());
-    estimate.flops += folds * points;
+    estimate.flops += folds * (points + CombiningSteps());
+    CountResults(estimate);
     arithmetic += folds * kSlotsForOtherArithmetic * points / Lanes(nullptr);
     if (plan_.target.gpu) return arithmetic;
     const double steps = points / Points(&PlacedFactor::InRegisters);
@@ -93,6 +101,72 @@ class NestCounter {
   }
 
  private:
+  // A later nest finds such a value still in its register.
+  bool IsComputed(Expr node) const {
+    if (!plan_.target.gpu || nest_.nest.splits_edges ||
+        std::ranges::count(nest_.factors, Role::kLoop, &Factor::role) > 0)
+      return false;
+    std::vector<Factor> factors;
+    for (const PlacedFactor& factor : nest_.factors) {
+      if (factor.role == Role::kCarry || DependsOn(node, factor.dim)) factors.push_back(factor);
+    }
+    const auto [entry, fresh] = computed_.try_emplace(node, factors);
+    return !fresh && entry->second == factors;
+  }
+
+  // Where windows overlap, straight-line code loads each element once.
+  double DistinctShare(Expr node) const {
+    if (node->op != Op::kLoad) return 1;
+    std::set<int64_t> offsets = {0};
+    double copies = 1;
+    for (const PlacedFactor& factor : nest_.factors) {
+      const int64_t stride =
+          Linear::Of(node->args[0]).Stride(factor.dim.back()).value_or(0) * factor.stride;
+      if (!plan_.target.gpu || stride == 0 ||
+          !(factor.InRegisters() || factor.role == Role::kRepeat))
+        continue;
+      copies *= static_cast<double>(factor.size);
+      for (const int64_t start : std::set(offsets)) {
+        for (int64_t i = 1; i < factor.size; ++i) offsets.insert(start + i * stride);
+      }
+    }
+    return static_cast<double>(offsets.size()) / copies;
+  }
+
+  // For each reduction: the operations that fold a thread's accumulators, lanes and warps.
+  double CombiningSteps() const {
+    const auto reduced = [&](auto kind) {
+      return static_cast<double>(
+          nest_.Size([&](const PlacedFactor& f) { return f.reduced && kind(f); }));
+    };
+    const double each =
+        reduced([](const PlacedFactor& f) { return f.InRegisters(); }) - 1 +
+        std::log2(reduced([](const PlacedFactor& f) { return f.role == Role::kLane; })) +
+        reduced([](const PlacedFactor& f) { return f.role == Role::kWarp; }) - 1;
+    return each * Points([&](const PlacedFactor& f) {
+             return !f.reduced || f.IsThread() || f.role == Role::kGrid ||
+                    (f.role == Role::kCarry && nest_.pivots);
+           });
+  }
+
+  void CountResults(Estimate& estimate) const {
+    for (const int id : nest_.nest.stages) {
+      const Stage& stage = plan_.program.stages[id];
+      const auto elements = static_cast<double>(plan_.program.Points(stage.axes));
+      for (const Store& store : stage.stores)
+        estimate.stored_bytes += nest_.WritesParts() ? 0 : elements * SizeOf(store.value->type);
+      const bool partial = nest_.parts > 1 && Contains(nest_.folds, id);
+      const double bytes = stage.IsTemporary() ? elements * SizeOf(stage.value->type) : 0;
+      if (partial && nest_.nest.combines)
+        estimate.operand_bytes += bytes * static_cast<double>(nest_.parts);
+      if (nest_.WritesParts() ? !partial : plan_.temporaries[id].place != Place::kWorkspace)
+        continue;
+      const double stored = bytes * static_cast<double>(nest_.WritesParts() ? nest_.parts : 1);
+      estimate.workspace_bytes += stored;
+      estimate.stored_bytes += stored;
+    }
+  }
+
   // A clipped loop skips the padding, so on average it runs less than its size.
   double Points(const std::function<bool(const PlacedFactor&)>& counts) const {
     double points = 1;
@@ -151,6 +225,7 @@ class NestCounter {
 
   const Plan& plan_;
   const NestPlan& nest_;
+  Computed& computed_;
 };
 
 }  // namespace
@@ -164,17 +239,18 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
   for (int i = 0; i < Count(plan.launches); ++i) {
     const LaunchPlan& launch = plan.launches[i];
     double slots = 0;
+    Computed computed;
     for (const NestPlan& nest : launch.nests) {
-      slots += NestCounter(plan, nest).Count(estimate) * LiveShare(nest.live);
-      for (const int id : nest.nest.stages) {
-        const Stage& stage = plan.program.stages[id];
-        const bool stored = nest.WritesParts() ? Contains(nest.folds, id)
-                                               : plan.temporaries[id].place == Place::kWorkspace;
-        if (!stored) continue;
-        estimate.workspace_bytes +=
-            static_cast<double>(plan.program.Points(stage.axes) * SizeOf(stage.value->type)) *
-            static_cast<double>(nest.WritesParts() ? nest.parts : 1);
-      }
+      Estimate own;
+      const double share = LiveShare(nest.live);
+      const Atom* atom = nest.atom.instruction;
+      const double speed =
+          atom == nullptr ? 1 : Ratio(ceilings.matrix_gflops() * atom->rate, ceilings.gflops());
+      slots += Ratio(NestCounter(plan, nest, computed).Count(own) * share, speed);
+      estimate.flops += own.flops * share;
+      estimate.operand_bytes += own.operand_bytes * share;
+      estimate.stored_bytes += own.stored_bytes;
+      estimate.workspace_bytes += own.workspace_bytes;
     }
     // The core with the most blocks sets the time.
     const int64_t busiest = CeilDiv(launch.blocks, target.gpu ? target.cores : launch.threads);
@@ -195,9 +271,22 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
   return estimate;
 }
 
-double FloorMicroseconds(const Work& work, const v1::Ceilings& ceilings) {
-  return std::max(Ratio(work.flops, ceilings.gflops() * 1e3),
-                  Ratio(work.bytes, BytesPerMicrosecond(ceilings, work.footprint)));
+double FloorMicroseconds(const Program& program, const Target& target,
+                         const v1::Ceilings& ceilings) {
+  const Work work = WorkOf(program);
+  double plain_flops = work.flops;
+  double matrix_us = 0;
+  for (int id = 0; id < Count(program.stages); ++id) {
+    const Atom* atom = AtomFor(program, {id}, target);
+    if (atom == nullptr) continue;
+    const Stage& stage = program.stages[id];
+    const double flops = 2 * static_cast<double>(program.Points(stage.axes)) *
+                         static_cast<double>(program.Points(stage.reduced));
+    plain_flops -= flops;
+    matrix_us += Ratio(flops, ceilings.matrix_gflops() * atom->rate * 1e3);
+  }
+  return std::max({Ratio(plain_flops, ceilings.gflops() * 1e3), matrix_us,
+                   Ratio(work.bytes, BytesPerMicrosecond(ceilings, work.footprint))});
 }
 
 }  // namespace ugtune

@@ -9,6 +9,7 @@ namespace ugtune {
 struct Estimate {
   double flops = 0;            // With padding and recomputation.
   double operand_bytes = 0;    // Loaded from buffers and the workspace, at whatever cache level.
+  double stored_bytes = 0;     // Likewise stored.
   double workspace_bytes = 0;  // Written by one launch for another.
   double local_bytes = 0;      // The most that a launch needs.
   // No run can be faster, if the ceilings hold. 0 without ceilings.
@@ -18,6 +19,7 @@ struct Estimate {
 Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings);
 
 // The time that the ceilings allow for a kernel's own flops and bytes, whatever the schedule.
-double FloorMicroseconds(const Work& work, const v1::Ceilings& ceilings);
+double FloorMicroseconds(const Program& program, const Target& target,
+                         const v1::Ceilings& ceilings);
 
 }  // namespace ugtune

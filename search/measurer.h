@@ -15,6 +15,7 @@ struct Measurement {
   double rival_us = 0;
   // Its first run was so much slower than the rival that it was neither checked nor timed.
   bool abandoned = false;
+  v1::EmulatorCounts counts;
 };
 
 // The best so far.

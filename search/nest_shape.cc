@@ -85,14 +85,42 @@ Dim NestShape::InReadOrder(Dim axes) const {
   return axes;
 }
 
+int64_t NestShape::StreamStep(const Dim& dim) const {
+  int64_t step = 0;
+  int64_t most = 0;
+  for (const Expr node : Reachable(operands)) {
+    if (node->op != Op::kLoad && node->op != Op::kRead) continue;
+    const int64_t stride = StrideAlong(*program, node, dim);
+    const int64_t bytes = Extent(node->vars) * SizeOf(node->type);
+    if (stride == 0 || stride > 4 || bytes <= most) continue;
+    most = bytes;
+    step = stride * SizeOf(node->type);
+  }
+  return step == 0 ? narrowest : step;
+}
+
+Carried FindCarried(const Fusion& fusion) {
+  for (int count = Count(fusion.nests); count > 1; --count) {
+    const Dim& reduced = fusion.nests[count - 1].reduced;
+    std::vector<std::vector<int>> stages;
+    bool fits = reduced.size() == 1;
+    for (int i = 0; i < count; ++i) {
+      const NestShape& shape = fusion.nests[i];
+      fits &= shape.reduced == reduced || Without(shape.parallel, fusion.shared) == reduced;
+      stages.push_back(shape.stages);
+    }
+    if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0])) return {reduced[0], count};
+  }
+  return {};
+}
+
 void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size) {
   if (size > 1) factors.push_back({dim, role, size});
 }
 
 int SerialLoops(const Nest& nest) {
-  return static_cast<int>(std::ranges::count_if(nest.loops, [](const Factor& factor) {
-    return factor.role == Role::kLoop || factor.role == Role::kRepeat;
-  }));
+  return static_cast<int>(
+      std::ranges::count_if(nest.loops, [](const Factor& factor) { return factor.IsSerial(); }));
 }
 
 Dim Without(Dim axes, const Dim& dropped) {

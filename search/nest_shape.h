@@ -20,6 +20,8 @@ struct NestShape {
   Dim ReusedAlong(Expr operand) const;
   // True if it reduces two operands that are each reused along axes of the other.
   bool IsContraction() const;
+  // The bytes between neighbours along `dim`, in the operand that is read the most.
+  int64_t StreamStep(const Dim& dim) const;
   // `axes`, with the one that operands step through fastest last.
   Dim InReadOrder(Dim axes) const;
 
@@ -40,6 +42,13 @@ struct Fusion {
   std::vector<NestShape> nests;
   Dim shared;
 };
+
+// The first nests of a fusion, where they can share a loop over one axis.
+struct Carried {
+  int axis = 0;
+  int nests = 0;  // 0 if they cannot.
+};
+Carried FindCarried(const Fusion& fusion);
 
 // Adds a factor, unless its size is 1.
 void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size);

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kTinyPoints = 4096;
 // A kept row should stay in the first two cache levels, or in a GPU block's registers.
 constexpr int64_t kLongestKeptRow = 16384;
+// For each multiprocessor. With fewer, separate launches fill a GPU better.
+constexpr int64_t kRowsForAChain = 16;
 
 std::vector<Expr> ReadsOf(const Program& program, const std::vector<int>& readers,
                           const std::vector<int>& read) {
@@ -69,30 +71,66 @@ std::vector<NestShape> FormNests(const Program& program, const std::vector<int>&
   return nests;
 }
 
-// Adds `nest` to `fusion` if that is possible and the knobs say so.
-bool Fuse(Fusion& fusion, const NestShape& nest, const Target& target, Knobs& knobs) {
+int64_t MostPoints(const Fusion& fusion) {
+  int64_t points = 0;
+  for (const NestShape& nest : fusion.nests)
+    points = std::max(points, nest.Extent(nest.parallel) * nest.Extent(nest.reduced));
+  return points;
+}
+
+// `fusion` with `nest` added, if they can share a launch.
+std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   const Program& program = *nest.program;
   std::vector<int> earlier;
-  int64_t points = nest.Extent(nest.parallel) * nest.Extent(nest.reduced);
-  bool contracts = nest.IsContraction();
-  for (const NestShape& member : fusion.nests) {
-    Append(earlier, member.stages);
-    points = std::max(points, member.Extent(member.parallel) * member.Extent(member.reduced));
-    contracts |= member.IsContraction();
-  }
-  if (program.stages[earlier[0]].snapshot) return false;
-  Dim shared = Common(fusion.shared, nest.parallel);
-  for (const Expr read : ReadsOf(program, nest.stages, earlier)) {
-    std::erase_if(shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
-  }
-  const bool tiny = points <= kTinyPoints;
-  if (shared.empty() && points > 16 * kTinyPoints) return false;
-  const bool fills_device = !shared.empty() && program.Points(shared) >= target.cores;
-  EnterNest(knobs, nest);
-  if (!knobs.Flag("fuse", (tiny || fills_device) && !(target.gpu && contracts))) return false;
+  for (const NestShape& member : fusion.nests) Append(earlier, member.stages);
+  if (program.stages[earlier[0]].snapshot) return std::nullopt;
   fusion.nests.push_back(nest);
-  fusion.shared = shared;
-  return true;
+  fusion.shared = Common(fusion.shared, nest.parallel);
+  for (const Expr read : ReadsOf(program, nest.stages, earlier)) {
+    std::erase_if(fusion.shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
+  }
+  if (fusion.shared.empty() && MostPoints(fusion) > 16 * kTinyPoints) return std::nullopt;
+  return fusion;
+}
+
+// The longest run of nests from `first` that leads from one contraction to another in one loop,
+// so that what lies between them stays on the chip.
+std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int first) {
+  std::optional<Fusion> longest;
+  std::optional<Fusion> fusion = Fusion{{nests[first]}, nests[first].parallel};
+  for (int next = first + 1; next < Count(nests) && nests[first].IsContraction(); ++next) {
+    fusion = Joined(*fusion, nests[next]);
+    if (!fusion || fusion->shared.empty()) break;
+    const int carried = FindCarried(*fusion).nests;
+    const bool ends_with_epilogue = carried + 1 == Count(fusion->nests) && nests[next].folds == 0;
+    if ((carried == Count(fusion->nests) || ends_with_epilogue) && carried > 1 &&
+        std::any_of(fusion->nests.begin() + 1, fusion->nests.end(),
+                    std::mem_fn(&NestShape::IsContraction)))
+      longest = fusion;
+  }
+  return longest;
+}
+
+// The nests from `first` on that share a launch.
+Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target, Knobs& knobs) {
+  if (const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, first) : std::nullopt) {
+    EnterNest(knobs, nests[first]);
+    if (knobs.Flag("on_chip", nests[first].Extent(chain->shared) >= kRowsForAChain * target.cores))
+      return *chain;
+  }
+  Fusion fusion = {{nests[first]}, nests[first].parallel};
+  for (int next = first + 1; next < Count(nests); ++next) {
+    const std::optional<Fusion> joined = Joined(fusion, nests[next]);
+    if (!joined) break;
+    const bool tiny = MostPoints(*joined) <= kTinyPoints;
+    const bool fills_device =
+        !joined->shared.empty() && nests[next].Extent(joined->shared) >= target.cores;
+    const bool contracts = std::ranges::any_of(joined->nests, &NestShape::IsContraction);
+    EnterNest(knobs, nests[next]);
+    if (!knobs.Flag("fuse", (tiny || fills_device) && !(target.gpu && contracts))) break;
+    fusion = *joined;
+  }
+  return fusion;
 }
 
 bool IsLegal(const Program& program, const Target& target, const Candidate& candidate) {
@@ -109,26 +147,27 @@ bool IsLegal(const Program& program, const Target& target, const Candidate& cand
 Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   const std::vector<int> inlined = ChooseInlined(program, knobs);
   const Program expanded = WithInlined(program, inlined);
-  std::vector<Fusion> fusions;
-  for (const NestShape& nest : FormNests(expanded, inlined)) {
-    if (fusions.empty() || !Fuse(fusions.back(), nest, target, knobs))
-      fusions.push_back({{nest}, nest.parallel});
-  }
+  const std::vector<NestShape> nests = FormNests(expanded, inlined);
   Schedule schedule;
-  for (const Fusion& fusion : fusions) {
+  for (int first = 0; first < Count(nests);) {
+    const Fusion fusion = Fuse(nests, first, target, knobs);
     Append(schedule.launches,
            (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, target, knobs));
+    first += Count(fusion.nests);
   }
   return {knobs.given(), knobs.asked(), std::move(schedule)};
 }
 
 Candidate DefaultCandidate(const Program& program, const Target& target) {
   // Only local memory can run out, so each step gives some of it up.
-  for (const KnobValues& given : {KnobValues{}, KnobValues{{"keep", 0}}, KnobValues{{"fuse", 0}}}) {
+  const KnobValues apart = {{"fuse", 0}, {"on_chip", 0}};
+  for (const KnobValues& given : {KnobValues{}, {{"pipeline", 1}}, {{"keep", 0}}, apart}) {
     Candidate candidate = Generate(program, target, Knobs(given));
     if (IsLegal(program, target, candidate)) return candidate;
   }
-  return Generate(program, target, Knobs({{"fuse", 0}, {"tiled", 0}}));
+  KnobValues plain = {{"tiled", 0}};
+  plain.insert(apart.begin(), apart.end());
+  return Generate(program, target, Knobs(plain));
 }
 
 Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed) {

@@ -46,7 +46,7 @@ class Tuner {
         target_(target),
         measurer_(measurer),
         options_(options),
-        floor_us_(FloorMicroseconds(WorkOf(program), options.ceilings)),
+        floor_us_(FloorMicroseconds(program, target, options.ceilings)),
         strategy_(options.seed) {}
 
   SearchResult Run() {

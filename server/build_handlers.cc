@@ -65,10 +65,11 @@ v1::ShowResponse ShowEstimate(const Call& call, const Build& build) {
       {"launches", Count(build.plan.launches)},
       {"scheduled_flops", estimate.flops},
       {"operand_bytes", estimate.operand_bytes},
+      {"global_bytes", estimate.operand_bytes + estimate.stored_bytes},
       {"workspace_bytes", estimate.workspace_bytes},
       {"local_bytes", estimate.local_bytes}};
   if (ceilings.gflops() > 0)
-    Append(figures, {{"floor_us", FloorMicroseconds(work, ceilings)},
+    Append(figures, {{"floor_us", FloorMicroseconds(build.program, build.place.target, ceilings)},
                      {"lower_bound_us", estimate.lower_bound_us}});
   v1::ShowResponse response;
   for (const auto& [name, value] : figures) {
@@ -202,6 +203,8 @@ void Check(const Call& call, const v1::CheckRequest& request,
                                       : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
       responses[i].set_outcome(checked.outcome);
       responses[i].set_detail(checked.detail);
+      if (job.place.device.backend() == v1::BACKEND_EMULATOR && checked.outcome == v1::OUTCOME_OK)
+        *responses[i].mutable_counts() = checked.counts;
       responses[i].set_device(job.place.device.id());
       send(responses[i]);
     }

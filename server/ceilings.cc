@@ -15,6 +15,10 @@ kernel multiply(a: f32[U, B], b: f32[V]) -> (y: f32[B, U, V]) {
   axis n: B, u: U, v: V, k: K
   y[n, u, v] = sum[k](a[u, n] * b[v])
 }
+kernel product(a: f16[U, B], b: f16[V]) -> (y: f32[B, U, V]) {
+  axis n: B, u: U, v: V, k: K
+  y[n, u, v] = sum[k](f32(a[u, n]) * f32(b[v]))
+}
 kernel read(x: f32[B, 2 * K]) -> (y: f32[B]) {
   axis n: B, k: 2 * K
   y[n] = sum[k](x[n, k])
@@ -29,6 +33,7 @@ struct Probe {
   Program program;
   v1::Artifact artifact;
   int64_t working_set = 0;  // 0 for the multiply-adds.
+  bool on_tensor_cores = false;
 };
 
 Probe MakeProbe(const std::string& name, const std::map<std::string, int64_t>& sizes,
@@ -65,12 +70,24 @@ Probe MultiplyProbe(const Target& target) {
                                blocks, target.cores, vectors, lanes));
 }
 
+Probe MatrixProbe(const Target& target) {
+  const int64_t blocks = int64_t{8} * target.cores;
+  const int64_t depth = target.CopiesAsynchronously() ? 16 : 8;
+  Probe probe = MakeProbe("product", {{"B", blocks}, {"U", 32}, {"V", 256}, {"K", 16384}}, target,
+                          fmt::format("launch n:grid:{}\nnest y_sum y\nloops k:loop:{} k:repeat:4 "
+                                      "u:unroll:2 u:atom:16 v:warp:8 v:unroll:4 v:atom:8 k:atom:{}",
+                                      blocks, 4096 / depth, depth));
+  probe.on_tensor_cores = true;
+  return probe;
+}
+
 }  // namespace
 
 v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                              const std::function<bool()>& cancelled) {
   const Target& target = place.target;
   std::vector<Probe> probes = {MultiplyProbe(target)};
+  if (target.gpu) probes.push_back(MatrixProbe(target));
   // GPU times are taken with a cold L2, so one size past it says all.
   const int64_t largest = std::min<int64_t>(target.gpu ? 8 * target.l2_bytes : 128 << 20,
                                             static_cast<int64_t>(place.device.memory_bytes() / 8));
@@ -104,7 +121,8 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                        measured.timing.median_us() / 2);
     if (probe.working_set == 0) {
       const double flops = 2 * static_cast<double>(probe.program.Points({0, 1, 2, 3}));
-      ceilings.set_gflops(std::max(ceilings.gflops(), flops / nanoseconds));
+      probe.on_tensor_cores ? ceilings.set_matrix_gflops(flops / nanoseconds)
+                            : ceilings.set_gflops(std::max(ceilings.gflops(), flops / nanoseconds));
     } else {
       bandwidths[probe.working_set] =
           std::max(bandwidths[probe.working_set], WorkOf(probe.program).bytes / nanoseconds);

@@ -97,10 +97,12 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
     built.alignment = static_cast<int>(std::min(options.alignment(), kLargestAlignment));
   }
 
+  built.tf32 = options.tf32() && !cpu;
+
   place.identity = cpu ? fmt::format("cpu: {}, {}, {} thread{}", place.device.model(), built.name,
                                      built.cores, built.cores == 1 ? "" : "s")
                        : fmt::format("cuda: {}, {}", place.device.model(), built.name);
-  place.options = fmt::format("align={}{}", built.alignment, options.tf32() && !cpu ? " tf32" : "");
+  place.options = fmt::format("align={}{}", built.alignment, built.tf32 ? " tf32" : "");
   place.stamp = fmt::format("generator {}; {}{}", kGeneratorVersion, place.device.compiler(),
                             cpu ? "" : "; " + place.device.driver());
   return place;

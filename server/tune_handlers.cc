@@ -173,7 +173,7 @@ class TuneJob {
     result.set_schedule(PrintSchedule(job_.program, found.schedule));
     *result.mutable_timing() = found.timing;
     *result.mutable_default_timing() = found.default_timing;
-    result.set_floor_us(FloorMicroseconds(work, ceilings));
+    result.set_floor_us(FloorMicroseconds(job_.program, job_.place.target, ceilings));
     result.set_flops(Whole(work.flops));
     result.set_bytes(Whole(work.bytes));
     result.set_search_s(clock_.Seconds());

@@ -102,6 +102,7 @@ void WorkerMeasurer::Prepare() {
   prepare.set_seed(options_.seed);
   prepare.set_alignment(place_.target.alignment);
   prepare.set_checks(options_.checks);
+  prepare.set_tf32(place_.target.tf32);
   const std::shared_lock quiet(machine_.quiet());
   try {
     // The reference is far slower than any device.
@@ -143,7 +144,8 @@ Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& r
     if (reply.wrong().empty()) {
       return {.timing = reply.timings().empty() ? v1::Timing() : reply.timings(0),
               .rival_us = reply.timings_size() > 1 ? reply.timings(1).median_us() : 0,
-              .abandoned = reply.abandoned()};
+              .abandoned = reply.abandoned(),
+              .counts = reply.counts()};
     }
     result = {v1::OUTCOME_WRONG, reply.wrong()};
   } catch (const WorkerLost& lost) {

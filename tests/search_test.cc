@@ -99,8 +99,8 @@ TEST_F(SearchTest, FailsIfNothingIsRight) {
 
 TEST_F(SearchTest, PrunesByTheEstimateBeforeCompiling) {
   options_.ceilings = Ceilings();
- options_.max_trials = 80;
- const double floor_us = FloorMicroseconds(WorkOf(program_), options_.ceilings);
+  options_.max_trials = 80;
+  const double floor_us = FloorMicroseconds(program_, target_, options_.ceilings);
   measurer_.script = [&](const v1::Artifact&) {
     return Measurement{.timing = TimingOf(1.1 * floor_us)};
   };

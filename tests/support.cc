@@ -28,17 +28,19 @@ std::unique_ptr<Device> DeviceFor(const Target& target) {
   return OpenDevice(target.gpu ? "emu" : "cpu");
 }
 
-void ExpectRight(const Kernel& kernel, const Program& program, const Target& target,
+v1::EmulatorCounts ExpectRight(const Kernel& kernel, const Program& program, const Target& target,
                  const std::vector<Schedule>& schedules) {
   const std::unique_ptr<Device> device = DeviceFor(target);
-  Harness harness(*device, kernel, {.alignment = target.alignment});
+  Harness harness(*device, kernel, {.alignment = target.alignment, .tf32 = target.tf32});
+  v1::EmulatorCounts counts;
   for (const Schedule& schedule : schedules) {
     SCOPED_TRACE(kernel.name + " on " + target.name + " with\n" + PrintSchedule(program, schedule));
     const v1::Artifact artifact = Build(program, schedule, target);
-    EXPECT_EQ(
-        harness.Check(*device->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())),
-        std::nullopt);
+    const std::unique_ptr<Module> module = device->Load(artifact);
+    EXPECT_EQ(harness.Check(*module, static_cast<int64_t>(artifact.workspace_bytes())), std::nullopt);
+    counts = module->counts();
   }
+  return counts;
 }
 
 }  // namespace
@@ -92,16 +94,21 @@ void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random
   ExpectRight(kernel, program, target, schedules);
 }
 
-void ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule) {
+v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule) {
   const Program program = Canonicalize(kernel);
-  ExpectRight(kernel, program, target, {ParseSchedule(program, schedule)});
+  return ExpectRight(kernel, program, target, {schedule.empty() ? DefaultCandidate(program, target).schedule : ParseSchedule(program, schedule)});
+}
+
+std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs) {
+  const Program program = Canonicalize(kernel);
+  return PrintSchedule(program, Generate(program, target, Knobs(knobs)).schedule);
 }
 
 std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
-                                 std::vector<std::string> arguments) {
+                                 std::vector<std::string> arguments, const KnobValues& knobs) {
   const Program program = Canonicalize(kernel);
-  const v1::Artifact artifact = Build(program, DefaultCandidate(program, target).schedule, target);
-  const std::unique_ptr<Device> device = DeviceFor(target);
+  const v1::Artifact artifact = Build(program, Generate(program, target, Knobs(knobs)).schedule, target);
+const std::unique_ptr<Device> device = DeviceFor(target);
   std::vector<std::shared_ptr<char>> memory;
   const auto allocate = [&](int64_t bytes) {
     return Span{memory.emplace_back(device->Allocate(bytes)).get(), bytes};

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "codegen/lower.h"
 #include "ir/notation.h"
+#include "search/knobs.h"
 
 namespace ugtune::test {
 
@@ -29,11 +30,14 @@ v1::Artifact Build(const Program& program, const Schedule& schedule, const Targe
 
 // Checks the default and some random schedules against the reference, in this process.
 void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules);
-void ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule);
+// The default, if `schedule` is empty. Gives what the emulator counted.
+v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule = "");
 
-// Runs the default schedule on these bytes, one string for each parameter, and gives them back.
+// Runs the default schedule, with these knobs changed, on one string of bytes for each parameter.
+// Gives the strings back.
 std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
-                                 std::vector<std::string> arguments);
+                                 std::vector<std::string> arguments, const KnobValues& knobs = {});
+std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs = {});
 
 template <typename T>
 std::string Bytes(const std::vector<T>& values) {
