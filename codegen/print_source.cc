@@ -85,20 +85,17 @@ class BodyPrinter {
 
   std::string Wide(Expr value) { return (IsNarrow(value) ? "(long long)" : "") + Operand(value); }
 
-  std::string Offset(Expr index) {
-    const auto [base, constant] = SplitOffset(*routine_.builder, index);
-    if (base->IsConst()) return std::to_string(constant);
-    const std::string text = IsNarrow(index) ? Operand(base) : Wide(base);
-    return constant == 0 ? text : fmt::format("{} + {}", text, constant);
-  }
-
   const Buffer& Use(int id, bool writes) {
     used_[id] |= writes;
     return routine_.buffers[id];
   }
 
+  // The constant is added to the pointer, and last, so that it goes into the addressing mode.
   std::string Address(int buffer, Expr index, bool writes) {
-    return fmt::format("{} + ({})", Use(buffer, writes).name, Offset(index));
+    const auto [base, constant] = SplitOffset(*routine_.builder, index);
+    std::string text = Use(buffer, writes).name;
+    if (!base->IsConst()) text += " + " + Operand(base);
+    return constant == 0 ? text : fmt::format("{} + {}", text, constant);
   }
 
   std::string Load(Expr load) {
@@ -111,7 +108,7 @@ class BodyPrinter {
                  ? name
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
-    std::string text = load->lanes == 1 ? fmt::format("{}[{}]", buffer.name, Offset(index))
+    std::string text = load->lanes == 1 ? fmt::format("*({})", Address(load->id, index, false))
                                         : dialect_.LoadVector(load, Address(load->id, index, false),
                                                               mask->lanes > 1 ? Operand(mask) : "");
     if (mask->lanes > 1 || mask->IsConst(1)) return text;
@@ -220,7 +217,7 @@ class BodyPrinter {
     const bool per_lane = write.mask->lanes > 1;
     const std::string store =
         write.value->lanes == 1
-            ? fmt::format("{}[{}] = {}", buffer.name, Offset(write.index), value)
+            ? fmt::format("*({}) = {}", Address(write.buffer, write.index, true), value)
             : dialect_.StoreVector(write, Address(write.buffer, write.index, true), value,
                                    per_lane ? Operand(write.mask) : "");
     LineIf(write.mask, store);

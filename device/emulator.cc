@@ -23,6 +23,7 @@ namespace context = boost::context::detail;
 constexpr unsigned kMostCountedBlocks = 64;
 constexpr int64_t kStackBytes = 256 << 10;
 constexpr int64_t kSharedSlotBytes = 1 << 20;  // Far more than any array, so overruns hit nothing.
+constexpr int64_t kBufferSpacing = int64_t{1} << 48;
 constexpr uint8_t kUnsetSharedByte = 0xff;
 
 // Who touched a byte of shared memory since the last barrier.
@@ -142,22 +143,26 @@ class Grid {
     const auto number = reinterpret_cast<uintptr_t>(address);
     if (site != nullptr && (number & (bytes - 1)) != 0)
       Stop("misaligned {} of {} bytes", verb, bytes);
-    const auto count = [&](bool shared) {
+    const auto count = [&](uintptr_t place, bool shared) {
       if (counting_ && site != nullptr)
-        counter_.Add({site, number, static_cast<int>(bytes), lane(), shared, writes});
+        counter_.Add({site, place, static_cast<int>(bytes), lane(), shared, writes});
     };
     for (SharedArray& array : shared_) {
       if (!Holds(array.span, address, bytes)) continue;
       const int64_t start = static_cast<const char*>(address) - array.span.data;
       for (int64_t byte = start; byte < start + bytes; ++byte) Touch(array, byte, writes);
-      count(true);
+      count(number, true);
       return &array;
     }
-    if (std::ranges::none_of(arguments_,
-                             [&](Span buffer) { return Holds(buffer, address, bytes); }))
+    const auto buffer =
+        std::ranges::find_if(arguments_, [&](Span span) { return Holds(span, address, bytes); });
+    if (buffer == arguments_.end())
       Stop("{} of {} bytes out of bounds{}", verb, bytes, Whereabouts(address));
     global_bytes_ += bytes;
-    count(false);
+    // As if each buffer began at a sector, as those from CUDA's allocators do.
+    count((buffer - arguments_.begin()) * kBufferSpacing +
+              (static_cast<const char*>(address) - buffer->data),
+          false);
     return nullptr;
   }
 
@@ -445,10 +450,10 @@ void* __tsan_memset(void* to, int byte, size_t bytes) { return std::memset(to, b
 
 #define UG_HOOK(name, bytes, writes) \
   void __tsan_##name##bytes(void* address) { running->Access(address, bytes, writes, UG_SITE); }
-#define UG_HOOKS(bytes)                                             \
-  UG_HOOK(read, bytes, false)                                       \
-  UG_HOOK(write, bytes, true) UG_HOOK(unaligned_read, bytes, false) \
-      UG_HOOK(unaligned_write, bytes, true)
+#define UG_HOOKS(bytes)       \
+  UG_HOOK(read, bytes, false) \
+  UG_HOOK(write, bytes, true) \
+  UG_HOOK(unaligned_read, bytes, false) UG_HOOK(unaligned_write, bytes, true)
 UG_HOOKS(1)
 UG_HOOKS(2)
 UG_HOOKS(4)

@@ -92,9 +92,10 @@ class StageLifter {
     auto group = std::ranges::find_if(program_.stages, [&](const Stage& stage) {
       return !stage.IsTemporary() && stage.axes == axes;
     });
-    if (group == program_.stages.end()) {
-      group = program_.stages.insert(group, {.name = statement.name, .axes = axes});
-    }
+    if (group == program_.stages.end()) group = program_.stages.insert(group, {.axes = axes});
+    const Statement*& first = first_outputs_[axes];
+    if (first == nullptr || &statement < first) first = &statement;
+    group->name = first->name;
     group->stores.push_back({statement.output, index, value, b_.Bool(true)});
   }
 
@@ -272,6 +273,8 @@ class StageLifter {
   Program program_;
   Builder& b_;
   std::string name_;  // Of the statement being expanded.
+  // For each set of axes, the output that comes first in the source. It names their stage.
+  std::map<std::vector<int>, const Statement*> first_outputs_;
   std::map<Expr, uint64_t> shapes_;
   std::map<std::pair<Expr, Binding>, Expr> converted_;
   std::map<Expr, Lifted> lifted_;

@@ -30,19 +30,26 @@ double BytesPerMicrosecond(const v1::Ceilings& ceilings, double footprint) {
 
 double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
-// The share of a nest's points that it cannot skip, by sampling.
-double LiveShare(const LiveRegion& region) {
+// The share of a nest's tiles that it cannot skip, by sampling.
+double LiveShare(const NestPlan& nest) {
   constexpr int kSamples = 512;
-  if (region.test == nullptr) return 1;
-  int live = 0;
-  for (int sample = 0; sample < kSamples; ++sample) {
-    int64_t sum = 0;
-    for (const auto& [axis, coefficient] : Linear::Of(region.test->args[0]).terms) {
-      sum += coefficient * static_cast<int64_t>(Mix(sample, axis->id) % axis->integer);
-    }
-    live += sum < region.test->args[1]->integer ? 1 : 0;
+  int level = -1;
+  for (const PlacedFactor& factor : nest.factors) {
+    if (factor.clipped && factor.dim == Dim{nest.live.axis}) level = factor.level;
   }
-  return static_cast<double>(live) / kSamples;
+  if (nest.live.test == nullptr || level < 0) return 1;
+  std::vector<int64_t> sums(kSamples);
+  for (const auto& [axis, coefficient] : Linear::Of(nest.live.test->args[0]).terms) {
+    const int64_t tile = nest.Size([&, id = axis->id](const PlacedFactor& f) {
+      return f.dim == Dim{id} && f.IsInside(level + 1);
+    });
+    for (int i = 0; i < kSamples; ++i) {
+      const int64_t start = static_cast<int64_t>(Mix(i, axis->id) % axis->integer) / tile * tile;
+      sums[i] += coefficient * (coefficient < 0 ? start + tile - 1 : start);
+    }
+  }
+  const auto is_live = [&](int64_t sum) { return sum < nest.live.test->args[1]->integer; };
+  return static_cast<double>(std::ranges::count_if(sums, is_live)) / kSamples;
 }
 
 // Values that the nests of a launch compute in straight-line code, with the factors that they did
@@ -114,23 +121,36 @@ class NestCounter {
     return !fresh && entry->second == factors;
   }
 
-  // Where windows overlap, straight-line code loads each element once.
+  // Straight-line code loads each element once, however many of its points share it.
   double DistinctShare(Expr node) const {
-    if (node->op != Op::kLoad) return 1;
-    std::set<int64_t> offsets = {0};
-    double copies = 1;
+    if (node->op != Op::kLoad || !plan_.target.gpu) return 1;
+    const Program& program = plan_.program;
+    std::vector<std::map<Dim, int64_t>> points(1);
     for (const PlacedFactor& factor : nest_.factors) {
-      const int64_t stride =
-          Linear::Of(node->args[0]).Stride(factor.dim.back()).value_or(0) * factor.stride;
-      if (!plan_.target.gpu || stride == 0 ||
-          !(factor.InRegisters() || factor.role == Role::kRepeat))
+      if (!DependsOn(node, factor.dim) || !(factor.InRegisters() || factor.role == Role::kRepeat))
         continue;
-      copies *= static_cast<double>(factor.size);
-      for (const int64_t start : std::set(offsets)) {
-        for (int64_t i = 1; i < factor.size; ++i) offsets.insert(start + i * stride);
+      for (auto point : std::vector(points)) {
+        for (int64_t i = 1; i < factor.size; ++i) {
+          point[factor.dim] += factor.stride;
+          points.push_back(point);
+        }
       }
     }
-    return static_cast<double>(offsets.size()) / copies;
+    Builder b;
+    std::set<Expr> elements;
+    for (const auto& point : points) {
+      std::map<int, int64_t> at;
+      for (auto [dim, rest] : point) {
+        for (auto axis = dim.rbegin(); axis != dim.rend(); ++axis) {
+          const int64_t extent = axis + 1 == dim.rend() ? INT64_MAX : program.axes[*axis].extent;
+          at[*axis] = std::exchange(rest, rest / extent) % extent;
+        }
+      }
+      elements.insert(Rewriter(b, [&](Expr part, Rewriter&) {
+        return part->op == Op::kVar ? b.Int(at[part->id]) : nullptr;
+      })(node->args[0]));
+    }
+    return static_cast<double>(elements.size()) / static_cast<double>(points.size());
   }
 
   // For each reduction: the operations that fold a thread's accumulators, lanes and warps.
@@ -242,7 +262,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
     Computed computed;
     for (const NestPlan& nest : launch.nests) {
       Estimate own;
-      const double share = LiveShare(nest.live);
+      const double share = LiveShare(nest);
       const Atom* atom = nest.atom.instruction;
       const double speed =
           atom == nullptr ? 1 : Ratio(ceilings.matrix_gflops() * atom->rate, ceilings.gflops());

@@ -41,8 +41,8 @@ class EmulatorTest : public ::testing::Test {
     return "";
   }
 
-  alignas(32) std::array<float, size_t{2} * kThreads> x_{};
- v1::EmulatorCounts counts_;
+  alignas(16) std::array<float, size_t{2} * kThreads> x_{};
+  v1::EmulatorCounts counts_;
 };
 
 TEST_F(EmulatorTest, RunsBarriersAndShuffles) {
@@ -81,7 +81,8 @@ TEST_F(EmulatorTest, ReportsThreadsThatLeaveEarly) {
   EXPECT_THAT(FaultOf("if (t > 40) return; __syncthreads();"), HasSubstr("left before a barrier"));
   EXPECT_THAT(FaultOf("if (t < 16) x[t] = __shfl_xor_sync(~0u, x[t], 1);"),
               HasSubstr("only part of a warp"));
-  EXPECT_THAT(FaultOf("if (t % 32 < 16) x[t] = ug_ldmatrix_x1_plain(tile);"), HasSubstr("only part of a warp"));
+  EXPECT_THAT(FaultOf("if (t % 32 < 16) x[t] = ug_ldmatrix_x1_plain(tile);"),
+              HasSubstr("only part of a warp"));
 }
 
 TEST_F(EmulatorTest, AsynchronousCopiesArriveOnlyAtTheirWait) {
@@ -94,10 +95,13 @@ TEST_F(EmulatorTest, AsynchronousCopiesArriveOnlyAtTheirWait) {
   const auto unawaited = HasSubstr("is read before the wait for its asynchronous copy");
   EXPECT_THAT(FaultOf(copies + "__syncthreads(); x[t] = tile[t];"), unawaited);
   EXPECT_THAT(FaultOf(copies + "ug_wait<1>(); __syncthreads(); x[t] = next[t];"), unawaited);
-  EXPECT_THAT(FaultOf("ug_copy<4>(tile + t, x + t, true); ug_wait<0>(); x[t] = tile[t];"), unawaited);
+  EXPECT_THAT(FaultOf("ug_copy<4>(tile + t, x + t, true); ug_wait<0>(); x[t] = tile[t];"),
+              unawaited);
   // A wait covers only its own thread's copies.
-  EXPECT_THAT(FaultOf(copies + "__syncthreads(); ug_wait<0>(); x[t] = tile[t / 2];"), HasSubstr("race in shared memory"));
-  EXPECT_THAT(FaultOf("if (t == 0) ug_copy<16>(tile, x + 1, true);"), HasSubstr("misaligned read of 16 bytes"));
+  EXPECT_THAT(FaultOf(copies + "__syncthreads(); ug_wait<0>(); x[t] = tile[t / 2];"),
+              HasSubstr("race in shared memory"));
+  EXPECT_THAT(FaultOf("if (t == 0) ug_copy<16>(tile, x + 1, true);"),
+              HasSubstr("misaligned read of 16 bytes"));
 }
 
 TEST_F(EmulatorTest, CountsSectors) {

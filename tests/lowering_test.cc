@@ -1,6 +1,5 @@
 #include <cmath>
 #include <numeric>
-#include <regex>
 
 #include "base/files.h"
 #include "base/process.h"
@@ -118,14 +117,9 @@ TEST_P(CornerTest, CompilesForTargetsThatAreNotHere) {
 #endif
 }
 
-// Where size is not a case's point, it is cut down. `scripts/check-field-cases` runs them whole.
+// `scripts/check-field-cases` runs them at full size.
 TEST(FieldCasesTest, MatchTheReferenceOnBothTargets) {
-  std::string text = ReadFile(SourcePath("bench/field-cases.ug"));
-  for (const auto& [from, to] : std::vector<std::pair<std::string, std::string>>{
-           {"4096", "136"}, {"262144", "520"}, {"33000", "33"}, {"40960", "4160"}, {"768", "72"}}) {
-    text = std::regex_replace(text, std::regex("\\b" + from + "\\b"), to);
-  }
-  for (const Kernel& kernel : ParseNotation(text)) {
+  for (const Kernel& kernel : ParseNotation(ReadFile(SourcePath("bench/small-field-cases.ug")))) {
     for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")})
       ExpectSchedulesRight(kernel, target, 2);
   }
