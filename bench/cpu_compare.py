@@ -1,7 +1,7 @@
-"""Times tuned CPU kernels beside PyTorch eager, in turns, in one process. Start it with bench/run.
+"""Times tuned CPU kernels beside their peers, in turns, in one process. Start it with bench/run.
 
-Ours is the exported C, built as a user would build it. Both sides get the same inputs and threads,
-and their results must agree.
+Ours is the exported C, built as a user would build it. All get the same inputs and threads, and
+their results must agree. A section that runs whole, at the full budget, is written to the docs.
 """
 
 import argparse
@@ -15,105 +15,141 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import cpu_report
 import peers
+import search_peers
 import torch
-from workloads import BENCH, NAMES, Cli, kernel_arguments
+from cpu_report import Row
+from workloads import BENCH, EXTRAS, NAMES, Cli, kernel_arguments
 
-# Our speed as a multiple of PyTorch's.
-TARGETS = {
-    "softmax": 1.0,
-    "layernorm": 1.0,
-    "bias_gelu": 1.0,
-    "add": 0.9,
-    "dot": 0.9,
-    "matmul": 0.6,
-}
+SECTIONS = {"workloads": NAMES, "extras": EXTRAS, "searchers": search_peers.NAMES}
+# The first half of a turn is not counted: it warms the caches, and lets the threads of the
+# contender before stop spinning.
+TURN_S = 0.04
+Call = Callable[[], Any]
 
 
-def load_export(cli: Cli, name: str, folder: Path) -> Any:
-    cli.text("export", *kernel_arguments(name), "--device", "cpu", "--out", str(folder))
-    library = folder / f"{name}.so"
-    flags = ["-O2", "-march=native", "-fopenmp", "-fPIC", "-shared"]
-    subprocess.run(["cc", *flags, folder / f"{name}.c", "-lm", "-o", library], check=True)
-    return ctypes.CDLL(str(library))[name]
-
-
-def time_in_turns(calls: list[Callable[[], Any]], seconds: float) -> list[float]:
-    """The median microseconds of each. The first call of a turn only warms the caches."""
-    samples: list[list[float]] = [[] for _ in calls]
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or len(samples[0]) < 12:
-        for call, times in zip(calls, samples, strict=True):
-            call()
-            for _ in range(4):
-                start = time.perf_counter()
+def time_in_turns(calls: dict[str, Call], rounds: int) -> dict[str, float]:
+    """The median microseconds of each."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            times: list[float] = []
+            end = time.perf_counter() + TURN_S
+            while (start := time.perf_counter()) < end or len(times) < 2:
                 call()
                 times.append((time.perf_counter() - start) * 1e6)
-    return [statistics.median(times) for times in samples]
+            samples[name] += times[len(times) // 2 :]
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def compare(cli: Cli, name: str, folder: Path, seconds: float) -> list[float]:
-    parameters = cli.parameters(kernel_arguments(name))
-    ours = [peers.make_argument(parameter, "cpu") for parameter in parameters]
-    theirs = [value.clone() if torch.is_tensor(value) else value for value in ours]
-    function = load_export(cli, name, folder)
-    pointers = [
-        ctypes.c_void_p(value.data_ptr()) if torch.is_tensor(value) else ctypes.c_float(value)
-        for value in ours
-    ]
-    peer = peers.bind(name, parameters, theirs)
-
-    function(*pointers)
-    expected = peer()
-    outputs = [
-        value for parameter, value in zip(parameters, ours, strict=True) if parameter.is_output
-    ]
-    for got, wanted in zip(
-        outputs, expected if isinstance(expected, tuple) else [expected], strict=True
+def require_same(label: str, got: Any, wanted: Any) -> None:
+    for one, other in zip(
+        *(side if isinstance(side, tuple) else [side] for side in (got, wanted)), strict=True
     ):
-        error = (got.double() - wanted.double()).norm() / wanted.double().norm()
-        if not error < (1e-2 if got.element_size() == 2 else 1e-3):
-            raise RuntimeError(f"{name}: the results differ by {error:.2g}")
-    return time_in_turns([lambda: function(*pointers), peer], seconds)
+        difference = torch.as_tensor(one).double() - other.double()
+        error = difference.norm() / other.double().norm()
+        if not error < (1e-2 if other.element_size() == 2 else 1e-3):
+            raise RuntimeError(f"{label}: the results differ by {error:.2g}")
+
+
+class Contest:
+    def __init__(self, cli: Cli, name: str, folder: Path) -> None:
+        self.cli, self.name, self.folder = cli, name, folder
+        self.parameters = cli.parameters(kernel_arguments(name))
+        self.arguments = [peers.make_argument(parameter, "cpu") for parameter in self.parameters]
+
+    def own_arguments(self) -> list[Any]:
+        """Inputs are shared, and what is written is not."""
+        pairs = zip(self.parameters, self.arguments, strict=True)
+        return [value.clone() if parameter.is_output else value for parameter, value in pairs]
+
+    def exported(self, schedule: str) -> Call:
+        out = Path(tempfile.mkdtemp(dir=self.folder))
+        choice = ["--device", "cpu", "--schedule", schedule, "--out", str(out)]
+        self.cli.text("export", *kernel_arguments(self.name), *choice)
+        build = ["cc", "-O2", "-march=native", "-fopenmp", "-fPIC", "-shared", f"{self.name}.c"]
+        subprocess.run([*build, "-lm", "-o", "kernel.so"], check=True, cwd=out)
+        function = ctypes.CDLL(str(out / "kernel.so"))[self.name]
+        values = self.own_arguments()
+        pointers = [
+            ctypes.c_void_p(value.data_ptr()) if torch.is_tensor(value) else ctypes.c_float(value)
+            for value in values
+        ]
+        outputs = tuple(v for p, v in zip(self.parameters, values, strict=True) if p.is_output)
+
+        def call() -> Any:
+            function(*pointers)
+            return outputs
+
+        return call
+
+    def in_pytorch(self, compiled: bool) -> Call:
+        return peers.bind(self.name, self.parameters, self.own_arguments(), compiled)
+
+    def with_pytorch(self, rounds: int) -> dict[str, float]:
+        calls = {"ours": self.exported("best"), "default": self.exported("default")}
+        calls |= {"eager": self.in_pytorch(False), "compiled": self.in_pytorch(True)}
+        wanted = self.in_pytorch(False)()
+        for label, call in calls.items():
+            require_same(f"{self.name}, {label}", call(), wanted)
+        return time_in_turns(calls, rounds)
+
+    def with_searchers(self, rounds: int, halide_s: float) -> dict[str, float]:
+        wanted = self.in_pytorch(False)()
+        inputs = [value.numpy() for value in self.arguments[:-1]]
+        calls = {
+            "tinygrad": search_peers.tinygrad_beam(self.name, inputs),
+            "halide": search_peers.halide_search(self.name, inputs, wanted.numpy(), halide_s),
+        }
+        for label, call in calls.items():
+            require_same(f"{self.name}, {label}", call()(), wanted)
+        calls["ours"] = self.exported("best")
+        require_same(self.name, calls["ours"](), wanted)
+        return time_in_turns(calls, rounds)
+
+
+def measure(cli: Cli, section: str, name: str, options: argparse.Namespace) -> Row:
+    contest = Contest(cli, name, Path(os.environ["UG_TUNE_HOME"]))
+    result = cli.json("tune", *kernel_arguments(name), "--device=cpu", "--budget", options.budget)
+    if result["trials"]["wrong"] + result["trials"]["failed"] > 0:
+        raise RuntimeError(f"{name}: some trials went wrong: {result['trials']}")
+    if section == "searchers":
+        times = contest.with_searchers(options.rounds, options.halide_seconds)
+    else:
+        times = contest.with_pytorch(options.rounds)
+    row = times | {"reported": result["time_us"], "floor": result["floor_us"]}
+    print(name, ", ".join(f"{label} {us:.1f}" for label, us in row.items()), flush=True)
+    return row
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=NAMES)
+    parser.add_argument("chosen", nargs="*", help=f"{', '.join(SECTIONS)}, or kernels' names")
     parser.add_argument("--budget", default="20s")
-    parser.add_argument("--seconds", type=float, default=2, help="for timing each pair")
+    parser.add_argument("--rounds", type=int, default=12, help="turns for each contender")
+    parser.add_argument("--halide-seconds", type=float, default=300)
     options = parser.parse_args()
+    chosen = set(options.chosen or SECTIONS)
+    if unknown := chosen - {*SECTIONS, *NAMES, *EXTRAS}:
+        parser.error(f"no such section or kernel: {', '.join(sorted(unknown))}")
+    in_full = vars(options) == vars(parser.parse_args(options.chosen))
 
     cli = Cli(BENCH.parent / "build/bin")
     torch.manual_seed(0)
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
-    ratios = {}
+    torch.set_num_threads(search_peers.THREADS)
+    met = True
     with tempfile.TemporaryDirectory() as folder:
         os.environ["UG_TUNE_HOME"] = folder
-        print(f"{cli.text('devices')}PyTorch {torch.__version__}, budget {options.budget}\n")
-        print(
-            "| workload | ug-tune, us | PyTorch, us | speed-up | target | `tune` reported, us | over the default | trials |"
-        )
-        print("| --- |" + " ---: |" * 7)
-        for name in options.workloads:
-            result = cli.json(
-                "tune", *kernel_arguments(name), "--device", "cpu", "--budget", options.budget
-            )
-            if result["trials"]["wrong"] + result["trials"]["failed"] > 0:
-                raise RuntimeError(f"{name}: some trials went wrong: {result['trials']}")
-            ours, theirs = compare(cli, name, Path(folder), options.seconds)
-            ratios[name] = theirs / ours
-            print(
-                f"| {name} | {ours:.0f} | {theirs:.0f} | {ratios[name]:.2f} | {TARGETS.get(name, '')} | {result['time_us']:.0f} "
-                f"| {result['default_time_us'] / result['time_us']:.2f} | {result['trials']['measured']} |",
-                flush=True,
-            )
+        for section, names in SECTIONS.items():
+            if section not in chosen:
+                names = [name for name in names if name in chosen and section != "searchers"]
+            rows = {name: measure(cli, section, name, options) for name in names}
+            if rows:
+                machine = cli.text("devices")
+                met &= cpu_report.publish(section, rows, machine, in_full and section in chosen)
         cli.text("stop")
-    missed = [name for name, ratio in ratios.items() if ratio < TARGETS.get(name, 0)]
-    print(
-        f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}. Targets missed: {', '.join(missed) or 'none'}."
-    )
-    return 1 if missed else 0
+    return 0 if met else 1
 
 
 if __name__ == "__main__":

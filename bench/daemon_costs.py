@@ -37,9 +37,7 @@ def main() -> int:
             )
             cli.text("stop")
     hit_ms = statistics.median(times)
-    print(
-        f"A hit: median {hit_ms:.1f} ms, slowest {max(times):.1f} ms (target {MOST_HIT_MS})"
-    )
+    print(f"A hit: median {hit_ms:.1f} ms, slowest {max(times):.1f} ms (target {MOST_HIT_MS})")
     print(f"The daemon, idle after a search: {resident_mb:.0f} MB (target {MOST_IDLE_MB})")
     return 0 if hit_ms < MOST_HIT_MS and resident_mb < MOST_IDLE_MB else 1
 

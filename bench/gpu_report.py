@@ -13,18 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workloads import BENCH, NAMES, Cli, kernel_arguments
+from workloads import BENCH, CONTRACTIONS, NAMES, Cli, kernel_arguments
 
 TARGET = ["--target", "sm_90", "--schedule", "default"]
-CONTRACTIONS = {
-    "attention",
-    "conv3x3",
-    "l1_distance",
-    "linear_relu",
-    "matmul",
-    "matmul_bf16",
-    "matmul_prime",
-}
 ARITHMETIC = {"FFMA", "FADD", "FMUL", "HMMA"}
 
 INTRODUCTION = """# The default schedules for sm_90

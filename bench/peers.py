@@ -18,6 +18,7 @@ DTYPES = {
     "f16": torch.float16,
     "bf16": torch.bfloat16,
     "i8": torch.int8,
+    "u8": torch.uint8,
     "i32": torch.int32,
 }
 
@@ -114,6 +115,64 @@ def transpose(x: Tensor, out: Tensor | None = None) -> Tensor:
     return x.T.contiguous() if out is None else out.copy_(x.T)
 
 
+def batch_norm_relu(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    return F.batch_norm(x, None, None, gain, bias, training=True, eps=1e-5).relu_()
+
+
+def conv_nhwc_silu(x: Tensor, f: Tensor, bias: Tensor) -> Tensor:
+    y = F.conv2d(x.permute(0, 3, 1, 2), f.permute(0, 3, 1, 2), bias, stride=2, padding=1)
+    return F.silu(y, inplace=True).permute(0, 2, 3, 1)
+
+
+def embedding_bag(table: Tensor, ids: Tensor, weight: Tensor) -> Tensor:
+    return F.embedding_bag(ids, table, mode="sum", per_sample_weights=weight)
+
+
+def fourier_features(t: Tensor, power: Tensor) -> Tensor:
+    angle = torch.pow(t[:, None], power)
+    return torch.stack([angle.sin(), angle.cos()], 1)
+
+
+def image_planes(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    planes = x.permute(2, 0, 1).to(torch.float32, memory_format=torch.contiguous_format)
+    return planes.sub_(mean[:, None, None]).mul_(scale[:, None, None])
+
+
+def max_pool(x: Tensor) -> Tensor:
+    return F.max_pool2d(x, 3, stride=2, padding=1)
+
+
+def skinny_f16(x: Tensor, w: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.mm(x, w.T, out=out)
+
+
+def small_log_softmax(x: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.log_softmax(x, 1, out=out)
+
+
+def weight_gradient(dy: Tensor, x: Tensor, dw: Tensor) -> Tensor:
+    return dw.addmm_(dy.T, x)
+
+
+def window_scores(q: Tensor, k: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.baddbmm(bias, q, k.mT, alpha=0.25, out=out)
+
+
+# Forms that suit torch.compile better, as it fuses them where it calls a library for the above.
+def compiled_l1_distance(p: Tensor, q: Tensor) -> Tensor:
+    return (p[:, None] - q).abs().sum(2)
+
+
+def compiled_matvec_q8(w: Tensor, scale: Tensor, x: Tensor) -> Tensor:
+    weights = w.view(*scale.shape, 32) * scale.float()[..., None]
+    return (weights * x.view(-1, 32)).sum((1, 2))
+
+
+def compiled_rope(x: Tensor, co: Tensor, si: Tensor) -> Tensor:
+    even, odd, co, si = x[..., 0::2], x[..., 1::2], co[:, None], si[:, None]
+    return torch.stack([even * co - odd * si, even * si + odd * co], 3).view(x.shape)
+
+
 def make_argument(parameter: Parameter, device: str) -> Any:
     """A random input within its range, or room for an output."""
     low, high = parameter.bounds or (-1.0, 1.0)
@@ -136,7 +195,7 @@ def bind(
     ]
     keywords = {}
     if compiled:
-        function = torch.compile(function)
+        function = torch.compile(globals().get(f"compiled_{name}", function), dynamic=False)
     elif "out" in inspect.signature(function).parameters:
         keywords["out"] = torch.empty_like(arguments[len(inputs)])
     return lambda: function(*inputs, **keywords)

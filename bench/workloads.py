@@ -9,6 +9,17 @@ from typing import Any
 
 BENCH = Path(__file__).resolve().parent
 NAMES = sorted(path.stem for path in (BENCH / "workloads").glob("*.ug"))
+CONTRACTIONS = {
+    "attention",
+    "conv3x3",
+    "l1_distance",
+    "linear_relu",
+    "matmul",
+    "matmul_bf16",
+    "matmul_prime",
+}
+# Other shapes and fusions, which show whether the speed is general.
+EXTRAS = sorted(path.stem for path in (BENCH / "extras").glob("*.ug"))
 
 
 @dataclass(frozen=True)
@@ -23,7 +34,7 @@ class Parameter:
 
 def kernel_arguments(name: str, sizes: str = "default") -> list[str]:
     """A workload's file and -D flags, at its `default`, `gpu`, `small` or `reduced` sizes."""
-    path = BENCH / "workloads" / f"{name}.ug"
+    path = BENCH / ("extras" if name in EXTRAS else "workloads") / f"{name}.ug"
     line = ""
     if sizes == "gpu":
         line = path.read_text().partition("gpu:")[2].partition("\n")[0]

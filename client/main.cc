@@ -122,7 +122,7 @@ class CommandLine {
   }
   void AddTarget(CLI::App& command) {
     command.add_option("--target", flags_.target,
-                       "sm_NN, avx2, avx512 or portable, whatever the device's own is");
+                       "sm_NN, portable, avx2, avx512 or avx512bf16, whatever the device's own is");
   }
   CLI::App& AddJson(CLI::App& command) {
     command.add_flag("--json", flags_.json, "Print one JSON object a line");

@@ -64,11 +64,13 @@ const std::vector<Atom>& Atoms() {
   static const Fragment kShallowB = {{kGroup}, {kInGroup, SlotBit(0)}};
   static const Fragment kWideA = {{SlotBit(0), kGroup}, {SlotBit(1), kInGroup}};
   static const Fragment kWideB = {{kGroup}, {SlotBit(0), kInGroup}};
+  static const Fragment kPair = {{}, {SlotBit(0)}};
   static const std::vector<Atom> kAtoms = {
       {"m16n8k16", "f16", DType::kF16, 80, 1, kDeepA, kDeepB, kSums},
       {"m16n8k16", "bf16", DType::kBF16, 80, 1, kDeepA, kDeepB, kSums},
       {"m16n8k8", "f16", DType::kF16, 75, 1, kSums, kShallowB, kSums},
       {"m16n8k8", "tf32", DType::kF32, 80, 0.5, kWideA, kWideB, kSums},
+      {"dot", "bf16", DType::kBF16, 0, 2, kPair, kPair, {}},
   };
   return kAtoms;
 }
@@ -90,7 +92,8 @@ const Atom* AtomFor(const Program& program, const std::vector<int>& stages, cons
                                          return Holds(atom, target, factor);
                                        }));
     };
-    if (atom.since <= target.architecture && (depth == 0 || depth == atom.depth()) &&
+    const bool present = atom.since == 0 ? target.dots_bf16 : atom.since <= target.architecture;
+    if (present && (depth == 0 || depth == atom.depth()) &&
         !program.stages[stages[0]].reduced.empty() && std::ranges::all_of(stages, computes))
       return &atom;
   }

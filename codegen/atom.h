@@ -8,6 +8,7 @@
 #include "codegen/target.h"
 
 // Matrix instructions, as data: a warp computes C += A * B, each lane holding a fragment of each.
+// A CPU's dot instruction has depth alone, and each lane of a vector does its own.
 namespace ugtune {
 
 // One digit of a row or column number: (lane or slot) / stride % size. A lane's slots are the
@@ -36,8 +37,8 @@ struct Atom {
   std::string_view shape;    // As PTX spells it.
   std::string_view format;   // Of A and B, likewise. C is f32.
   DType type = DType::kF16;  // In which A and B are held.
-  int since = 0;             // The first architecture that has it.
-  double rate = 1;           // Its multiply-adds a second, as a share of f16's.
+  int since = 0;             // The first GPU architecture that has it; 0 for the CPU.
+  double rate = 1;           // Its multiply-adds a second, over those of f16, or on a CPU of f32.
   Fragment a;
   Fragment b;
   Fragment c;

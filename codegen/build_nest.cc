@@ -138,13 +138,14 @@ class NestBuilder {
 
   Block Step() {
     Block block;
-    if (nest_.atom.instruction != nullptr) {
+    if (nest_.atom.instruction != nullptr && context_.gpu()) {
       for (const Fold& fold : folds_)
         block.emplace_back(
             MatrixStep(context_, tiles_, program_.stages[fold.stage].value, fold.accumulator));
       return block;
     }
-    Assign step = folds_.empty() ? Results(staged_) : Accumulate();
+    Assign step = folds_.empty() ? Results(staged_)
+                                 : (nest_.atom.TakesPairs() ? AccumulatePairs() : Accumulate());
     if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines)
       Append(step.writes, Prefetches());
     return {step};
@@ -270,6 +271,20 @@ class NestBuilder {
                fuses ? b_.Apply(Op::kFma, {term->args[0], term->args[1], fold.accumulator})
                      : b_.Apply(fold.op, {term, fold.accumulator}),
                nest_.pads_with_zeros ? nullptr : counts));
+    }
+    return context_.OverTile(writes, true);
+  }
+
+  Assign AccumulatePairs() const {
+    std::vector<Write> writes;
+    for (const Fold& fold : folds_) {
+      std::vector<Expr> args = program_.stages[fold.stage].value->args;
+      for (Expr& factor : args)
+        factor = staged_.contains(factor)
+                     ? staged_.at(factor)
+                     : context_.PairAt(factor, context_.point(), b_.Bool(true));
+      writes.push_back(
+          Into(fold.accumulator, b_.Apply(Op::kDotPairs, {args[0], args[1], fold.accumulator})));
     }
     return context_.OverTile(writes, true);
   }

@@ -21,6 +21,7 @@ constexpr std::string_view kPreamble = R"(#if defined(__clang__)
 #endif
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define UG_INLINE static inline __attribute__((always_inline))
+typedef unsigned ug_pair __attribute__((aligned(1), may_alias));
 )";
 
 // $T is the helper's vector or scalar type, $E its element, $N its lanes, $M its mask, and $I the
@@ -31,6 +32,7 @@ struct Helper {
   std::string portable;
   std::string condition;  // For the preprocessor: when `fast` applies.
   std::string fast;
+  bool rare = false;
 };
 
 void ReplaceAll(std::string& text, std::string_view from, const std::string& to) {
@@ -97,6 +99,8 @@ class CDialect : public Dialect {
       return fmt::format("{}[{}]{}", args[0], node->integer,
                          node->type == DType::kBool ? " != 0" : "");
     }
+    if (node->op == Op::kPatch) return Patch(node, args);
+    if (node->op == Op::kDotPairs) return DotPairs(node, args);
     if (node->lanes > 1) return VectorOperation(node, args);
     if (node->op == Op::kBitcast) return Bitcast(node->type, node->args[0]->type, args[0]);
     return IsLibraryCall(node)
@@ -189,10 +193,11 @@ class CDialect : public Dialect {
                    const std::vector<std::string>& args) {
     const std::string name = fmt::format("ug_{}_{}x{}", helper.name, Name(type), lanes);
     std::string text =
-        helper.fast.empty()
-            ? fmt::format("UG_INLINE {} {{ {} }}", helper.signature, helper.portable)
-            : fmt::format("UG_INLINE {} {{\n#if {}\n  {}\n#else\n  {}\n#endif\n}}",
-                          helper.signature, helper.condition, helper.fast, helper.portable);
+        fmt::format("{} {} ", helper.rare ? "static __attribute__((cold, noinline))" : "UG_INLINE",
+                    helper.signature);
+    text += helper.fast.empty() ? fmt::format("{{ {} }}", helper.portable)
+                                : fmt::format("{{\n#if {}\n  {}\n#else\n  {}\n#endif\n}}",
+                                              helper.condition, helper.fast, helper.portable);
     ReplaceAll(text, "@", name);
     ReplaceAll(text, "$E", ScalarTypeName(type));
     ReplaceAll(text, "$N", std::to_string(lanes));
@@ -274,6 +279,45 @@ class CDialect : public Dialect {
           bits == 512 ? "512_mask(a, b, c, -1, 4)"
                       : fmt::format("{}(a, b, c)", bits == 256 ? "256" : ""));
     }
+    return Call(helper, node, args);
+  }
+
+  std::string Patch(Expr node, const std::vector<std::string>& args) {
+    const std::string function = LibraryName(static_cast<Op>(node->id), node->type);
+    if (node->lanes == 1)
+      return fmt::format("{} ? {}({}) : {}", args[1], function, args[2], args[0]);
+    const std::string any =
+        Call({"any", "int @($M m)", "int r = 0; for (int i = 0; i < $N; ++i) r |= m[i]; return r;",
+              ExtensionFor(node->lanes),
+              node->lanes == 16 ? "return __builtin_ia32_cvtd2mask512(m);"
+                                : fmt::format("return __builtin_ia32_movmskps{}(($T)m);",
+                                              node->lanes == 8 ? "256" : "")},
+             node, {"m"});
+    const std::string name(TraitsOf(static_cast<Op>(node->id)).name);
+    // Out of line, so that the usual path keeps its registers.
+    const std::string mended =
+        Call({.name = name + "_where",
+              .signature = "$T @($T v, $M m, $T x)",
+              .portable = EachLane(fmt::format("m[i] ? {}(x[i]) : v[i]", function)),
+              .rare = true},
+             node, {"v", "m", "x"});
+    return Call({"patch_" + name, "$T @($T v, $M m, $T x)",
+                 fmt::format("return {} ? {} : v;", any, mended)},
+                node, args);
+  }
+
+  std::string DotPairs(Expr node, const std::vector<std::string>& args) {
+    const auto half = [&](const std::string& bits) {
+      return node->lanes == 1 ? Bitcast(DType::kF32, DType::kU32, bits)
+                              : fmt::format("($T)({})", bits);
+    };
+    Helper helper = {"dot_pairs",
+                     fmt::format("$T @({0} a, {0} b, $T c)", TypeName(DType::kU32, node->lanes)),
+                     fmt::format("return c + {} * {} + {} * {};", half("a & 0xffff0000"),
+                                 half("b & 0xffff0000"), half("a << 16"), half("b << 16")),
+                     "defined(__AVX512BF16__) && defined(__AVX512VL__)"};
+    if (node->lanes > 1)
+      helper.fast = R"(__asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;)";
     return Call(helper, node, args);
   }
 

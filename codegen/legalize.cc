@@ -78,7 +78,7 @@ class Legalizer {
     }
     if (op == Op::kRsqrt)
       return b_.Apply(Op::kDiv, {b_.Number(1, a->type), b_.Apply(Op::kSqrt, {a})});
-    return a->type == DType::kF32 ? ExpandMath(b_, op, a) : nullptr;
+    return a->type == DType::kF32 ? ExpandMath(b_, op, args) : nullptr;
   }
 
   Builder& b_;

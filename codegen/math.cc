@@ -1,6 +1,7 @@
 // The polynomials are minimax fits, lowest power first.
 #include "codegen/math.h"
 
+#include <array>
 #include <cfloat>
 #include <limits>
 #include <numbers>
@@ -9,11 +10,16 @@ namespace ugtune {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
 constexpr double kLn2High = 0.693359375;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-// Adding this to a small float leaves it, rounded and biased as an exponent, in the low bits.
-constexpr double kToExponent = 0x1.8p23 + 127;
+constexpr std::array kPiInParts = {0x1.921fb6p+1, -0x1.777a5cp-24, -0x1.ee59dap-49};
+// Past this, those parts hold too few bits of pi.
+constexpr double kLargestReducedAngle = 0x1p17;
+// Adding these to a small float leaves it in the low bits: rounded, or also biased as an exponent.
+constexpr double kToInteger = 0x1.8p23;
+constexpr double kToExponent = kToInteger + 127;
 
 class MathExpander {
  public:
@@ -31,31 +37,73 @@ class MathExpander {
   Expr Exp2(Expr x) {
     x = Clamp(x, -127, 128);
     const Expr n = b_.Apply(Op::kFloor, {x});
-    const Expr power = Polynomial(
-        b_.Sub(x, n), {1, 0.693151295, 0.240164444, 0.0557999127, 0.00901702885, 0.00186713052});
-    return b_.Mul(power, PowerOfTwo(b_.Add(n, Real(kToExponent))));
+    return Exp2(n, b_.Sub(x, n));
   }
 
   Expr Log(Expr x, bool base_two) {
-    const Expr subnormal = b_.Apply(Op::kLt, {x, Real(FLT_MIN)});
-    const Expr bits = b_.Bitcast(DType::kI32, b_.Select(subnormal, b_.Mul(x, Real(0x1p23)), x));
-    // x = 2^n * (1 + f), with 1 + f between the roots of 1/2 and 2.
-    constexpr int32_t kRootOfHalf = 0x3f3504f3;
-    const Expr shifted = b_.Add(bits, -kRootOfHalf);
-    const Expr n = b_.Add(b_.Cast(DType::kF32, b_.Apply(Op::kShr, {shifted, Int(23)})),
-                          b_.Select(subnormal, Real(-23), Real(0)));
-    const Expr f = b_.Add(
-        b_.Bitcast(DType::kF32, b_.Add(b_.And(shifted, Int(0x7fffff)), kRootOfHalf)), Real(-1));
+    const auto [n, f] = Decompose(x);
     const Expr log = Fma(b_.Mul(f, f),
                          Polynomial(f, {-0.499999911, 0.333339512, -0.250017554, 0.199620724,
                                         -0.16570507, 0.149179757, -0.143075272, 0.0873484462}),
                          f);
     const Expr finite = base_two ? Fma(log, Real(std::numbers::log2e), n)
                                  : Fma(n, Real(kLn2High), Fma(n, Real(kLn2Low), log));
-    const Expr not_positive = b_.Select(b_.Apply(Op::kEq, {x, Real(0)}), Real(-kInfinity),
-                                        Real(std::numeric_limits<double>::quiet_NaN()));
-    return b_.Select(b_.Apply(Op::kLt, {Real(0), x}),
-                     b_.Select(b_.Apply(Op::kLt, {x, Real(kInfinity)}), finite, x), not_positive);
+    return LogAtItsEnds(x, finite);
+  }
+
+  // The exponent y * log2 |x| needs 31 good bits, so it is found in f64.
+  Expr Pow(Expr x, Expr y) {
+    const auto wide = [&](Expr value) { return b_.Cast(DType::kF64, value); };
+    const auto is_whole = [&](Expr value) { return Equal(b_.Apply(Op::kFloor, {value}), value); };
+    const Expr size = Magnitude(x);
+    const auto [n, f] = Decompose(size);
+    const Expr s = b_.Apply(Op::kDiv, {wide(f), b_.Add(wide(f), 2)});
+    Expr series = b_.Number(0, DType::kF64);
+    for (const double c :
+         {0.340640845561, 0.411678616895, 0.57708345518, 0.961796674397, 2.88539008179}) {
+      const Expr term = b_.Real(c, DType::kF64);
+      series = series->IsConst(0) ? term : b_.Add(b_.Mul(series, b_.Mul(s, s)), term);
+    }
+    const Expr exponent = b_.Mul(b_.Add(b_.Mul(series, s), wide(LogAtItsEnds(size, n))), wide(y));
+    Expr whole = b_.Apply(Op::kFloor, {Clamp(b_.Cast(DType::kF32, exponent), -127, 129)});
+    Expr rest = Clamp(b_.Cast(DType::kF32, b_.Sub(exponent, wide(whole))), -1, 1);
+    const Expr borrow = b_.Select(b_.Apply(Op::kLt, {rest, Real(0)}), Real(1), Real(0));
+    whole = Clamp(b_.Sub(whole, borrow), -127, 128);
+    rest = b_.Add(rest, borrow);
+
+    // As in C: these are 1 even with a NaN or an infinity, and a negative base needs a whole power.
+    const Expr is_one =
+        b_.Apply(Op::kOr, {Equal(y, Real(0)), b_.And(Equal(size, Real(1)), Equal(y, y))});
+    const Expr power =
+        b_.Select(b_.Apply(Op::kOr, {is_one, Equal(x, Real(1))}), Real(1), Exp2(whole, rest));
+    const Expr negative =
+        b_.And(b_.Apply(Op::kLt, {x, Real(0)}), b_.Apply(Op::kLt, {Real(-kInfinity), x}));
+    return b_.Select(is_whole(y),
+                     b_.Select(is_whole(b_.Mul(y, Real(0.5))), power, WithSignOf(x, power)),
+                     b_.Select(negative, Real(kNan), power));
+  }
+
+  // (-1)^m * sin(x - n * pi), where n is m, or for the cosine m - 1/2.
+  Expr Sine(Op op, Expr x) {
+    const double shift = op == Op::kCos ? 0.5 : 0;
+    const Expr turns = Fma(x, Real(std::numbers::inv_pi), Real(shift));
+    const Expr biased = b_.Add(turns, Real(kToInteger));
+    const Expr n = b_.Sub(b_.Sub(biased, Real(kToInteger)), Real(shift));
+    Expr r = x;
+    for (const double part : kPiInParts) r = Fma(n, Real(-part), r);
+    const Expr square = b_.Mul(r, r);
+    const Expr sine =
+        Fma(b_.Mul(r, square),
+            Polynomial(square, {-0.166666589, 0.00833304952, -0.000198083053, 2.60277583e-06}), r);
+    const Expr sign = b_.Apply(Op::kShl, {b_.Bitcast(DType::kI32, biased), Int(31)});
+    const Expr near =
+        b_.Bitcast(DType::kF32, b_.Apply(Op::kXor, {b_.Bitcast(DType::kI32, sine), sign}));
+    const Expr far = b_.Apply(Op::kLt, {Real(kLargestReducedAngle), Magnitude(x)});
+    return b_.Intern({.op = Op::kPatch,
+                      .type = x->type,
+                      .lanes = x->lanes,
+                      .id = static_cast<int>(op),
+                      .args = {near, far, x}});
   }
 
   // t / (t + 2), with t = expm1(2 |x|), which keeps its precision near 0.
@@ -89,6 +137,34 @@ class MathExpander {
   Expr Fma(Expr a, Expr b, Expr c) { return b_.Apply(Op::kFma, {a, b, c}); }
   Expr MinusLn2Times(Expr n, Expr x) { return Fma(n, Real(-kLn2Low), Fma(n, Real(-kLn2High), x)); }
 
+  Expr Equal(Expr a, Expr b) { return b_.Apply(Op::kEq, {a, b}); }
+
+  // 2^(n + fraction), for a whole n from -127 to 128, and a fraction from 0 to 1.
+  Expr Exp2(Expr n, Expr fraction) {
+    const Expr power = Polynomial(
+        fraction, {1, 0.693151295, 0.240164444, 0.0557999127, 0.00901702885, 0.00186713052});
+    return b_.Mul(power, PowerOfTwo(b_.Add(n, Real(kToExponent))));
+  }
+
+  // x = 2^n * (1 + f), with 1 + f between the roots of 1/2 and 2.
+  std::pair<Expr, Expr> Decompose(Expr x) {
+    constexpr int32_t kRootOfHalf = 0x3f3504f3;
+    const Expr subnormal = b_.Apply(Op::kLt, {x, Real(FLT_MIN)});
+    const Expr bits = b_.Bitcast(DType::kI32, b_.Select(subnormal, b_.Mul(x, Real(0x1p23)), x));
+    const Expr shifted = b_.Add(bits, -kRootOfHalf);
+    return {b_.Add(b_.Cast(DType::kF32, b_.Apply(Op::kShr, {shifted, Int(23)})),
+                   b_.Select(subnormal, Real(-23), Real(0))),
+            b_.Add(b_.Bitcast(DType::kF32, b_.Add(b_.And(shifted, Int(0x7fffff)), kRootOfHalf)),
+                   Real(-1))};
+  }
+
+  // `finite`, where the logarithm of x is.
+  Expr LogAtItsEnds(Expr x, Expr finite) {
+    return b_.Select(b_.Apply(Op::kLt, {Real(0), x}),
+                     b_.Select(b_.Apply(Op::kLt, {x, Real(kInfinity)}), finite, x),
+                     b_.Select(Equal(x, Real(0)), Real(-kInfinity), Real(kNan)));
+  }
+
   // NaN passes through.
   Expr Clamp(Expr x, double low, double high) {
     return b_.Apply(Op::kMinOrSecond, {Real(high), b_.Apply(Op::kMaxOrSecond, {Real(low), x})});
@@ -117,13 +193,17 @@ class MathExpander {
 
 }  // namespace
 
-Expr ExpandMath(Builder& builder, Op op, Expr x) {
+Expr ExpandMath(Builder& builder, Op op, const std::vector<Expr>& args) {
   MathExpander math(builder);
+  const Expr x = args[0];
   switch (op) {
     case Op::kExp: return math.Exp(x);
     case Op::kExp2: return math.Exp2(x);
     case Op::kLog: return math.Log(x, false);
     case Op::kLog2: return math.Log(x, true);
+    case Op::kSin:
+    case Op::kCos: return math.Sine(op, x);
+    case Op::kPow: return math.Pow(x, args[1]);
     case Op::kTanh: return math.Tanh(x);
     case Op::kErf: return math.Erf(x);
     default: return nullptr;

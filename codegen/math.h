@@ -4,9 +4,9 @@
 
 namespace ugtune {
 
-// exp, exp2, log, log2, tanh or erf of an f32 scalar or vector, in plain arithmetic, so that every
-// width gives the same bits. Null for any other operator. Good to 4 ulp: scripts/check-math tries
-// every input.
-Expr ExpandMath(Builder& builder, Op op, Expr x);
+// A transcendental function of f32 scalars or vectors, in plain arithmetic, so that every width
+// gives the same bits. Null for any other operator. Good to 4 ulp: scripts/check-math tries every
+// input.
+Expr ExpandMath(Builder& builder, Op op, const std::vector<Expr>& args);
 
 }  // namespace ugtune

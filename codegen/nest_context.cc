@@ -21,6 +21,8 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
       digits_.push_back(b.Mod(b.Div(routine.block, blocks_inside), factor.size));
     } else if (factor.IsThread()) {
       digits_.push_back(b.Mod(b.Div(routine.thread, factor.thread_stride), factor.size));
+    } else if (factor.role == Role::kAtom && !gpu()) {
+      digits_.push_back(b.Int(0));
     } else if (factor.role == Role::kCarry) {
       Expr& shared = launch.carry_vars[factor.dim];
       if (shared == nullptr || shared->integer != factor.size)
@@ -55,6 +57,35 @@ Point NestContext::Moved(Point at, const Dim& dim, const FactorTest& replaced,
   at.index[dim] = builder().Add(Offset(dim, std::not_fn(replaced)), distance);
   at.guard[dim] = builder().Less(at.index[dim], nest_.DimOf(dim).extent);
   return at;
+}
+
+Expr NestContext::PairAt(Expr operand, const Point& at, Expr active) const {
+  Builder& b = builder();
+  const Dim& depth = nest_.atom.depth;
+  std::array<Expr, 2> halves{};
+  for (const int half : {0, 1}) {
+    Point own = at;
+    own.index[depth] = b.Add(at.index.at(depth), half);
+    own.guard[depth] = b.And(b.Less(own.index[depth], nest_.DimOf(depth).extent), active);
+    const std::map<Expr, Expr> none;
+    halves[half] = b.Select(GuardOf(own, program().stages[nest_.folds[0]].reduced),
+                            ValuesAt(own, none)(operand), b.Number(0, operand->type));
+  }
+  const auto is_load = [](Expr half) {
+    return half->op == Op::kCast && half->args[0]->op == Op::kLoad &&
+           half->args[0]->type == DType::kBF16;
+  };
+  if (std::ranges::all_of(halves, is_load)) {
+    const Expr low = halves[0]->args[0];
+    const Expr next = b.Load(low->id, low->type, b.Add(low->args[0], 1), low->mask());
+    Linear pairs = Linear::Of(low->args[0]);
+    for (auto& term : pairs.terms) term.second /= 2;
+    pairs.constant /= 2;
+    if (halves[1]->args[0] == next && b.Mul(b.Sum(pairs), 2) == low->args[0])
+      return b.Load(low->id, DType::kU32, b.Sum(pairs), low->mask());
+  }
+  const Expr low = b.Apply(Op::kShr, {b.Bitcast(DType::kU32, halves[0]), b.Int(16, DType::kU32)});
+  return b.Apply(Op::kOr, {low, b.Bitcast(DType::kU32, halves[1])});
 }
 
 Expr NestContext::Number(const FactorTest& chosen) const {

@@ -64,6 +64,8 @@ class NestContext {
 
   // Evaluates program expressions at `at`. Nodes in `known` are replaced instead.
   Rewriter ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const;
+  // A factor of a dot atom at `at` and one step deeper, as two bf16 in a u32. Zeros in the padding.
+  Expr PairAt(Expr operand, const Point& at, Expr active) const;
   Expr AxisAt(const Point& at, int axis) const;
   Expr GuardOf(const Point& at, const std::vector<int>& axes) const;
   // The element of a temporary's buffer, given an index for each of its axes.

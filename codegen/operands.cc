@@ -74,12 +74,17 @@ Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, 
   return nullptr;
 }
 
-int64_t StrideAlong(const Program& program, Expr value, const Dim& dim) {
+int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
+                    const std::map<int, int>& tile_rows) {
   int64_t smallest = 0;
   for (const Expr node : Reachable({value})) {
     if ((node->op != Op::kLoad && node->op != Op::kRead) || !DependsOn(node, dim)) continue;
     int64_t stride = std::abs(program.Offset(node).Stride(dim.back()).value_or(kScattered));
     if (stride == 0) stride = kScattered;
+    if (node->op == Op::kRead && tile_rows.contains(node->id) && program.ReadsInPlace(node)) {
+      const int row = tile_rows.at(node->id);
+      stride = row == dim.back() ? 1 : program.axes[row].extent;
+    }
     smallest = smallest == 0 ? stride : std::min(smallest, stride);
   }
   return smallest;

@@ -23,9 +23,11 @@ std::vector<Expr> ReadsIn(const std::vector<Expr>& roots);
 bool DependsOn(Expr value, const Dim& dim);
 
 // The smallest step, in elements, that an access under `value` takes for a step along `dim`: 0 if
-// none depends on it, and kScattered if the step is not constant.
+// none depends on it, and kScattered if the step is not constant. Temporaries count as dense, but
+// for those that `tile_rows` gives another contiguous axis.
 constexpr int64_t kScattered = int64_t{1} << 40;
-int64_t StrideAlong(const Program& program, Expr value, const Dim& dim);
+int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
+                    const std::map<int, int>& tile_rows = {});
 
 // The offset at which a row along `axis` starts, for the first load under `roots` whose rows are
 // contiguous but need not start at a multiple of `alignment`. Null if there is none.
@@ -98,6 +100,9 @@ struct AtomPlan {
   Dim rows;
   Dim columns;
   Dim depth;
+
+  // The CPU's dot instruction: its operands are held as pairs along the depth.
+  bool TakesPairs() const { return instruction != nullptr && rows.empty(); }
 };
 
 struct NestPlan {

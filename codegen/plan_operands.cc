@@ -12,8 +12,9 @@ constexpr int kDeepestPipeline = 8;
 
 StagingPlan PlanTile(const Plan& plan, const NestPlan& nest, const Staging& staging, Expr value) {
   const bool gpu = plan.target.gpu;
-  StagingPlan result = {
-      staging, value, nest.atom.instruction != nullptr ? nest.atom.instruction->type : value->type};
+  StagingPlan result = {staging, value, value->type};
+  if (nest.atom.instruction != nullptr)
+    result.type = gpu ? nest.atom.instruction->type : DType::kU32;
   Require(staging.level <= std::ranges::count_if(nest.factors, &PlacedFactor::IsSerial),
           "operand {} is staged inside more loops than there are", staging.operand);
   Require(staging.width == 1 || IsVectorWidth(staging.width) || (gpu && staging.width == 2),
@@ -31,15 +32,17 @@ StagingPlan PlanTile(const Plan& plan, const NestPlan& nest, const Staging& stag
       if (factor.IsInside(staging.level)) local *= factor.size;
       in_registers = factor.InRegisters() ? in_registers * factor.size : 1;
     }
+    const int64_t step = nest.atom.TakesPairs() && dim.axes == nest.atom.depth ? 2 : 1;
+    local /= step;
     if (local == 1) continue;
     if (dim.axes == staging.rows) {
-      innermost.push_back({dim.axes, 1, local, RoundUp(local, staging.width) + staging.pad});
+      innermost.push_back({dim.axes, step, local, RoundUp(local, staging.width) + staging.pad});
     } else if (dim.reduced || !staging.rows.empty() || in_registers == 1) {
       // A CPU transposes whole squares, so it needs room for the last one.
       const bool transposed =
           !gpu && StrideAlong(plan.program, value, dim.axes) == 1 && local >= staging.width;
       (dim.reduced ? reduced : result.pieces)
-          .push_back({dim.axes, 1, local, RoundUp(local, transposed ? staging.width : 1)});
+          .push_back({dim.axes, step, local, RoundUp(local, transposed ? staging.width : 1)});
     } else {
       if (local > in_registers)
         result.pieces.push_back(
@@ -94,6 +97,14 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest) {
         .push_back(factor);
   }
   if (parallel.empty() && reduced.empty()) return {};
+  if (!plan.target.gpu) {
+    const Atom* dot = AtomFor(plan.program, nest.stages, plan.target);
+    Require(
+        dot != nullptr && parallel.empty() && reduced.size() == 1 &&
+            reduced[0].size == dot->depth() && !nest.combines,
+        "on a CPU, an atom is one reduced factor of 2, for sums of products of bf16 on avx512bf16");
+    return {.instruction = dot, .depth = reduced[0].dim};
+  }
   Require(parallel.size() == 2 && reduced.size() == 1 && !nest.combines,
           "an atom takes two parallel factors and a reduced one");
   const AtomPlan atom = {AtomFor(plan.program, nest.stages, plan.target, reduced[0].size),
@@ -132,8 +143,8 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
       return !dim.reduced || DependsOn(factor, dim.axes);
     });
   };
-  nest.pads_with_zeros = plan.target.gpu && !nest.nest.combines && !nest.folds.empty() &&
-                         std::ranges::all_of(nest.folds, [&](int id) {
+  nest.pads_with_zeros = (plan.target.gpu || nest.atom.TakesPairs()) && !nest.nest.combines &&
+                         !nest.folds.empty() && std::ranges::all_of(nest.folds, [&](int id) {
                            const Stage& stage = plan.program.stages[id];
                            return stage.reduction == Op::kAdd && stage.value->op == Op::kMul &&
                                   std::ranges::all_of(stage.value->args, gets_zeros);

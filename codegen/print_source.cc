@@ -91,9 +91,9 @@ class BodyPrinter {
   }
 
   // The constant is added to the pointer, and last, so that it goes into the addressing mode.
-  std::string Address(int buffer, Expr index, bool writes) {
+  std::string Address(int buffer, Expr index, bool writes, bool in_pairs = false) {
     const auto [base, constant] = SplitOffset(*routine_.builder, index);
-    std::string text = Use(buffer, writes).name;
+    std::string text = (in_pairs ? "(const ug_pair*)" : "") + Use(buffer, writes).name;
     if (!base->IsConst()) text += " + " + Operand(base);
     return constant == 0 ? text : fmt::format("{} + {}", text, constant);
   }
@@ -108,9 +108,11 @@ class BodyPrinter {
                  ? name
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
-    std::string text = load->lanes == 1 ? fmt::format("*({})", Address(load->id, index, false))
-                                        : dialect_.LoadVector(load, Address(load->id, index, false),
-                                                              mask->lanes > 1 ? Operand(mask) : "");
+    const std::string address =
+        Address(load->id, index, false, SizeOf(load->type) > SizeOf(buffer.type));
+    std::string text =
+        load->lanes == 1 ? fmt::format("*({})", address)
+                         : dialect_.LoadVector(load, address, mask->lanes > 1 ? Operand(mask) : "");
     if (mask->lanes > 1 || mask->IsConst(1)) return text;
     Builder& b = *routine_.builder;
     return fmt::format("{} ? {} : {}", Operand(mask), text,

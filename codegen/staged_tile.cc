@@ -20,8 +20,8 @@ Expr StagedTile::ElementAt(const Point& at) const {
 }
 
 Expr StagedTile::Read(const Point& at) const {
-  return b_.Cast(staging_.value->type,
-                 b_.Load(buffer_, staging_.type, ElementAt(at), b_.Bool(true)));
+  const Expr held = b_.Load(buffer_, staging_.type, ElementAt(at), b_.Bool(true));
+  return context_.nest().atom.TakesPairs() ? held : b_.Cast(staging_.value->type, held);
 }
 
 StagedTile::Copy StagedTile::MakeCopy() const {
@@ -87,6 +87,11 @@ Write StagedTile::CopyAt(const Locals& locals, Expr active) const {
     const Expr inside = b_.Less(index, dim.extent);
     at.guard[dim.axes] = b_.And(b_.And(inside, b_.Less(local, LocalExtent(dim.axes))), active);
     if (dim.reduced && context_.nest().pads_with_zeros) counts = b_.And(counts, inside);
+  }
+  if (const AtomPlan& atom = context_.nest().atom; atom.TakesPairs()) {
+    const Expr local = b_.Sub(at.index.at(atom.depth), Start(atom.depth));
+    return {buffer_, Element(locals),
+            context_.PairAt(staging_.value, at, b_.Less(local, LocalExtent(atom.depth))), active};
   }
   const std::map<Expr, Expr> none;
   const Expr value = context_.ValuesAt(at, none)(staging_.value);
@@ -177,7 +182,8 @@ Block StagedTile::CopyInLoops(const std::vector<TilePiece>& order) const {
   Locals locals;
   std::vector<Expr> loops;
   for (const TilePiece& piece : order) {
-    const bool is_row = piece.dim == staging_.pieces.back().dim && piece.step == 1;
+    const bool is_row =
+        piece.dim == staging_.pieces.back().dim && piece.step == staging_.pieces.back().step;
     const bool is_source_row = &piece == &order.back() && SourceStride(piece) == 1;
     const int64_t room = piece.step * piece.size < LocalExtent(piece.dim) ? piece.size : piece.room;
     const bool whole = width > 1 && RoundUp(piece.size, width) <= room;

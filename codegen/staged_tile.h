@@ -15,7 +15,7 @@ class StagedTile {
   const StagingPlan& plan() const { return staging_; }
   int buffer() const { return buffer_; }
   Expr ElementAt(const Point& at) const;
-  // The operand's value.
+  // The operand's value, or for a dot atom its pair.
   Expr Read(const Point& at) const;
 
   // Both are in terms of the step that they fetch. In a pipeline, other work goes between them, and

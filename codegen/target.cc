@@ -1,8 +1,9 @@
 #include "codegen/target.h"
 
-#include <array>
+#include <fmt/format.h>
 
 #include "base/error.h"
+#include "base/util.h"
 
 namespace ugtune {
 namespace {
@@ -33,7 +34,8 @@ constexpr std::array<Architecture, 12> kArchitectures = {{
 Target Target::Named(std::string_view name) {
   Target target = {.name = std::string(name)};
   if (name == "portable") return target;
-  if (name == "avx2" || name == "avx512") {
+  if (Contains(kCpuTargets, name)) {
+    target.dots_bf16 = name == "avx512bf16";
     target.vector_bytes = name == "avx2" ? 32 : 64;
     target.vector_registers = name == "avx2" ? 16 : 32;
     return target;
@@ -47,7 +49,8 @@ Target Target::Named(std::string_view name) {
     target.most_shared_bytes = int64_t{architecture.shared_kib} << 10;
     return target;
   }
-  Refuse("unknown target `{}`: use avx512, avx2, portable, or one of sm_75 to sm_121", name);
+  Refuse("unknown target `{}`: use {}, or one of sm_75 to sm_121", name,
+         fmt::join(kCpuTargets, ", "));
 }
 
 }  // namespace ugtune

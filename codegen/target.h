@@ -1,20 +1,26 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace ugtune {
 
+// A CPU that runs one runs those before it.
+constexpr std::array<std::string_view, 4> kCpuTargets = {"portable", "avx2", "avx512",
+                                                         "avx512bf16"};
+
 // What code generation needs to know about a device.
 struct Target {
-  std::string name;  // "avx512", "avx2", "portable" or "sm_NN".
+  std::string name;  // One of kCpuTargets, or "sm_NN".
   bool gpu = false;
   int cores = 1;      // CPU threads that may be used, or multiprocessors.
   int alignment = 1;  // Promised for every buffer, in bytes.
 
   int vector_bytes = 16;
   int vector_registers = 16;
+  bool dots_bf16 = false;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 

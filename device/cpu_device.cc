@@ -79,7 +79,8 @@ std::string HostTarget() {
     return "portable";
   const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                     __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-  return wide ? "avx512" : "avx2";
+  if (!wide) return "avx2";
+  return __builtin_cpu_supports("avx512bf16") ? "avx512bf16" : "avx512";
 #else
   return "portable";
 #endif

@@ -239,6 +239,7 @@ Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
     case Op::kRead:
     case Op::kReduce:
     case Op::kShuffle:
+    case Op::kPatch:
     case Op::kLoadMatrix:
     case Op::kMatrixProduct:
     case Op::kLaneXor: {

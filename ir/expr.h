@@ -24,10 +24,13 @@ using Expr = const Node*;
 //   kLoad     buffer `id`; kRead likewise reads the temporary of stage `id`.
 //             In a Kernel: an index for each dimension, then pad's fill if `integer` is 1.
 //             Later: the indices (a load has one, flat), then a mask; masked off, it gives 0.
+//             A u32 load from a bf16 buffer takes pairs, and its index counts those.
 //   kReduce   folds args[0] with operator `id` over the variables args[1...]
 //   kAffine   `integer` + the sum of ints[i] * args[i], in i64
 //   kExtract  lane `integer` of a vector; kLaneXor takes the value of GPU lane ^ `integer`
 //   kShuffle  lane i is lane ints[i] of the two operands laid end to end
+//   kPatch    args[0], but where args[1] holds, which is rare, the C library's function `id` of
+//   args[2] kDotPairs       args[2] + the products of the two bf16 in each of args[0] and args[1]
 //   kLoadMatrix     ldmatrix from element args[0] of buffer `id`, transposed if `integer` is 1
 //   kMatrixProduct  row `id` of Atoms(), on the registers of its A, B and C
 struct Node {

@@ -57,6 +57,8 @@ constexpr std::array<OpTraits, static_cast<int>(Op::kLaneXor) + 1> kTraits = {{
     {"fma", 3, kFloats, 0, false, 2, 1},
     {"min_or_second", 2, kFloats, 0, false, 1, 1},
     {"max_or_second", 2, kFloats, 0, false, 1, 1},
+    {"patch", 3},
+    {"dot_pairs", 3},
     {"bitcast", 1},
     {"splat", 1},
     {"pack"},

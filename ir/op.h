@@ -20,7 +20,7 @@ enum class Op {
   kAffine, kFma,
   // In loop nests only.
   kMinOrSecond, kMaxOrSecond,  // The second operand if either is NaN: one x86 instruction.
-  kBitcast, kSplat, kPack, kExtract, kShuffle, kLoadMatrix, kMatrixProduct, kLaneXor,
+  kPatch, kDotPairs, kBitcast, kSplat, kPack, kExtract, kShuffle, kLoadMatrix, kMatrixProduct, kLaneXor,
 };
 // clang-format on
 

@@ -145,6 +145,8 @@ Interval RangeOf(const Node& node) {
     case Op::kScalar:
     case Op::kLoad:
     case Op::kRead:
+    case Op::kPatch:
+    case Op::kDotPairs:
     case Op::kLoadMatrix:
     case Op::kMatrixProduct:
     case Op::kBitcast: return LimitsOf(node.type);

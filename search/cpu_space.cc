@@ -70,6 +70,13 @@ class CpuNestScheduler {
     nest_ = {.stages = shape_.stages, .splits_edges = true};
     ChooseVectorDim();
     ChooseRowDim();
+    if (reuses_ && vector_is_parallel_ &&
+        AtomFor(*shape_.program, shape_.stages, target_) != nullptr &&
+        std::ranges::all_of(
+            shape_.operands,
+            [&](Expr operand) { return Without(shape_.reduced, operand->vars).empty(); }) &&
+        knobs_.Flag("atom", true))
+      paired_ = {shape_.InReadOrder(shape_.reduced).back()};
     ChooseRegisterTile();
     for (const int axis : Without(Without(free_, vector_), rows_)) Spread({axis}, Extent({axis}));
     BuildLoops();
@@ -93,6 +100,13 @@ class CpuNestScheduler {
   }
   int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile_->size : shape_.Extent(dim); }
 
+  // Then its results lie however it writes them.
+  bool FillsTile() const {
+    return tile_ != nullptr && std::ranges::all_of(shape_.stages, [&](int id) {
+             return shape_.program->stages[id].IsTemporary();
+           });
+  }
+
   // How often each vector of `operand` along `dim` is used.
   int64_t Reuse(Expr operand, const Dim& dim) const {
     int64_t reuse = 1;
@@ -101,7 +115,7 @@ class CpuNestScheduler {
   }
 
   int64_t Stride(Expr operand, const Dim& dim) const {
-    const int64_t stride = StrideAlong(*shape_.program, operand, dim);
+    const int64_t stride = StrideAlong(*shape_.program, operand, dim, shape_.tile_rows);
     return dim.size() > 1 && stride != 0 ? kScattered : stride;
   }
 
@@ -126,14 +140,14 @@ class CpuNestScheduler {
           stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
       if (stride > 4 && !TransposableAlong(operand).empty()) load = 3;
       const int64_t reuse =
-          shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 64) : 1;
+          shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 512) : 1;
       cost += stride == 0 ? 0.2 : load / static_cast<double>(reuse);
       shared |= stride != 0 && reuse > 1;
     }
     if (Contains(shape_.reduced, dim[0])) {
       cost += 8.0 * lanes_ / terms + (shape_.IsContraction() ? 0.5 : 0);
     } else {
-      cost += (shape_.WriteStride(dim) <= 2 ? 1 : 2.0 * lanes_) / terms;
+      cost += (FillsTile() || shape_.WriteStride(dim) <= 2 ? 1 : 2.0 * lanes_) / terms;
     }
     return cost * std::ceil(extent / lanes_) / extent;
   }
@@ -285,7 +299,7 @@ class CpuNestScheduler {
   std::vector<std::pair<Dim, int64_t>> ReducedSteps() const {
     std::vector<std::pair<Dim, int64_t>> steps;
     for (const int axis : Without(shape_.InReadOrder(shape_.reduced), vector_))
-      steps.emplace_back(Dim{axis}, Extent({axis}));
+      steps.emplace_back(Dim{axis}, CeilDiv(Extent({axis}), paired_ == Dim{axis} ? 2 : 1));
     if (!vector_is_parallel_ && !vector_.empty())
       steps.emplace_back(vector_, CeilDiv(Extent(vector_), vector_count_ * lanes_));
     return steps;
@@ -356,6 +370,7 @@ class CpuNestScheduler {
       StageOperands(rows_outside ? block_level : panel_level,
                     rows_outside ? panel_level : block_level, row_block);
     AddReducedLoops(steps);
+    if (!paired_.empty()) Loop(paired_, Role::kAtom, 2);
     Loop(rows_, Role::kUnroll, row_count_);
     Loop(vector_, Role::kUnroll, vector_count_);
     if (!vector_.empty()) Loop(vector_, Role::kVector, lanes_);
@@ -386,15 +401,23 @@ class CpuNestScheduler {
       const Expr operand = shape_.operands[i];
       const bool in_lanes = DependsOn(operand, vector_);
       if (in_lanes == DependsOn(operand, rows_) || !DependsOn(operand, shape_.reduced)) continue;
+      // Pairs that lie side by side need no conversion.
+      const bool whole_pairs = !paired_.empty() && !in_lanes && operand->op == Op::kCast &&
+                               Stride(operand, paired_) == 1 && Extent(paired_) % 2 == 0;
+      const Expr read = whole_pairs ? operand->args[0] : operand;
       const bool plain =
-          (operand->op == Op::kLoad || operand->op == Op::kRead) && operand->mask()->IsConst(1);
+          (read->op == Op::kLoad || read->op == Op::kRead) && read->mask()->IsConst(1);
+      if (plain && read->op == Op::kRead && shape_.tile_rows.contains(read->id) &&
+          (!in_lanes || Stride(operand, vector_) == 1))
+        continue;
       const Dim along = {shape_.InReadOrder(shape_.reduced).back()};
       // Rows a multiple of 4 KiB apart would compete for one set of the cache.
       const bool rows_collide =
           Stride(operand, rows_) * shape_.widest % 4096 == 0 && rows_.size() == 1;
       const bool usual =
           !plain ||
-          (in_lanes ? Stride(operand, vector_) != 1 || row_block > 4
+          (in_lanes ? Stride(operand, vector_) != 1 ||
+                          (row_block > 4 && Stride(operand, along) > vector_count_ * lanes_)
                     : rows_collide || (Stride(operand, along) > 16 && Stride(operand, rows_) > 16));
       if (!knobs_.Flag(fmt::format("stage{}", i), usual)) continue;
       Staging staging = {
@@ -418,6 +441,7 @@ class CpuNestScheduler {
   Nest nest_;
   Dim vector_;
   Dim rows_;
+  Dim paired_;  // The depth of a dot atom.
   bool vector_is_parallel_ = false;
   bool reuses_ = false;      // Each vector that is loaded serves all the rows.
   bool transposes_ = false;  // An operand is contiguous along the rows.
@@ -475,10 +499,16 @@ std::vector<Launch> ScheduleForCpu(const Fusion& fusion, const Target& target, K
                 CeilDiv(first.Extent({axis}), axis == tile->axes.back() ? tile->size : 1));
     }
   }
-  for (const NestShape& shape : fusion.nests) {
+  std::map<int, int> tile_rows;
+  for (NestShape shape : fusion.nests) {
     EnterNest(knobs, shape);
-    launch.nests.push_back(
+    shape.tile_rows = tile_rows;
+    const Nest& nest = launch.nests.emplace_back(
         CpuNestScheduler(shape, target, knobs, launch, tile ? &*tile : nullptr).Run());
+    for (const Factor& factor : nest.loops) {
+      if (factor.role != Role::kVector || !Contains(shape.parallel, factor.dim.back())) continue;
+      for (const int id : shape.stages) tile_rows[id] = factor.dim.back();
+    }
   }
   if (tile && !tile->axes.empty() && IsLarge(first, target) &&
       std::ranges::none_of(fusion.nests, &NestShape::IsContraction)) {

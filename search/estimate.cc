@@ -30,6 +30,10 @@ double BytesPerMicrosecond(const v1::Ceilings& ceilings, double footprint) {
 
 double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
+double GflopsOf(const Atom& atom, const v1::Ceilings& ceilings) {
+  return atom.rate * (atom.since == 0 ? ceilings.gflops() : ceilings.matrix_gflops());
+}
+
 // The share of a nest's tiles that it cannot skip, by sampling.
 double LiveShare(const NestPlan& nest) {
   constexpr int kSamples = 512;
@@ -265,7 +269,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
       const double share = LiveShare(nest);
       const Atom* atom = nest.atom.instruction;
       const double speed =
-          atom == nullptr ? 1 : Ratio(ceilings.matrix_gflops() * atom->rate, ceilings.gflops());
+          atom == nullptr ? 1 : Ratio(GflopsOf(*atom, ceilings), ceilings.gflops());
       slots += Ratio(NestCounter(plan, nest, computed).Count(own) * share, speed);
       estimate.flops += own.flops * share;
       estimate.operand_bytes += own.operand_bytes * share;
@@ -303,7 +307,7 @@ double FloorMicroseconds(const Program& program, const Target& target,
     const double flops = 2 * static_cast<double>(program.Points(stage.axes)) *
                          static_cast<double>(program.Points(stage.reduced));
     plain_flops -= flops;
-    matrix_us += Ratio(flops, ceilings.matrix_gflops() * atom->rate * 1e3);
+    matrix_us += Ratio(flops, GflopsOf(*atom, ceilings) * 1e3);
   }
   return std::max({Ratio(plain_flops, ceilings.gflops() * 1e3), matrix_us,
                    Ratio(work.bytes, BytesPerMicrosecond(ceilings, work.footprint))});

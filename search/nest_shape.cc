@@ -48,7 +48,8 @@ NestShape::NestShape(const Program& source, std::vector<int> ids)
 
 int64_t NestShape::ReadStride(const Dim& dim) const {
   int64_t smallest = 0;
-  for (const Expr operand : operands) KeepSmaller(smallest, StrideAlong(*program, operand, dim));
+  for (const Expr operand : operands)
+    KeepSmaller(smallest, StrideAlong(*program, operand, dim, tile_rows));
   return smallest;
 }
 

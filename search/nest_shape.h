@@ -35,6 +35,8 @@ struct NestShape {
   int narrowest = 4;  // The sizes of the elements that it touches.
   int widest = 4;
   int64_t output_bytes = 0;  // Of buffers that it writes and does not read.
+  // The contiguous axis of each tile that an earlier nest of its launch leaves, by stage.
+  std::map<int, int> tile_rows;
 };
 
 // Nests that share a launch, and the parallel axes that they all tile alike.

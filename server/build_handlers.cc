@@ -1,5 +1,4 @@
 // The RPCs that take a kernel some way toward running code, and never search.
-#include <array>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -82,11 +81,10 @@ v1::ShowResponse ShowEstimate(const Call& call, const Build& build) {
 
 // Code for a target runs only where that target's instructions exist.
 void RequireRunnable(const Placement& place) {
-  constexpr std::array kWidths = {"portable", "avx2", "avx512"};
   const bool runs =
       place.target.gpu
           ? place.native || place.device.backend() == v1::BACKEND_EMULATOR
-          : IndexOf(kWidths, place.target.name) <= IndexOf(kWidths, place.device.target());
+          : IndexOf(kCpuTargets, place.target.name) <= IndexOf(kCpuTargets, place.device.target());
   if (!runs)
     Fail(ErrorCode::kMissingTool,
          "no device here runs {}; the emulator (--device emu:sm_NN) runs any CUDA target",

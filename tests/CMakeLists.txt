@@ -11,6 +11,7 @@ target_compile_definitions(ug-tests PRIVATE
   UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" UG_TUNE_HAS_CUDA=$<TARGET_EXISTS:ug_cuda_headers>)
 # The tests spend their time in compilers, so building them quickly matters more.
 target_compile_options(ug-tests PRIVATE -O0)
+set_source_files_properties(math_test.cc PROPERTIES COMPILE_OPTIONS -O2)
 add_dependencies(ug-tests ug-tune ug-tuned)
 
 if(TARGET ug_cuda_headers)

@@ -112,7 +112,7 @@ TEST_P(CornerTest, CompilesForTargetsThatAreNotHere) {
   if (UG_TUNE_HAS_CUDA)
     ExpectNvrtcTakes(program, DefaultCandidate(program, Target::Named("sm_75")).schedule, "sm_75");
 #if defined(__x86_64__)
-  const Target wide = Target::Named("avx512");
+  const Target wide = Target::Named("avx512bf16");
   EXPECT_FALSE(Build(program, DefaultCandidate(program, wide).schedule, wide).binary().empty());
 #endif
 }

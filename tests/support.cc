@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/files.h"
+#include "base/util.h"
 #include "device/compiler.h"
 #include "device/harness.h"
 #include "search/space.h"
@@ -29,7 +30,7 @@ std::unique_ptr<Device> DeviceFor(const Target& target) {
 }
 
 v1::EmulatorCounts ExpectRight(const Kernel& kernel, const Program& program, const Target& target,
-                 const std::vector<Schedule>& schedules) {
+                               const std::vector<Schedule>& schedules) {
   const std::unique_ptr<Device> device = DeviceFor(target);
   Harness harness(*device, kernel, {.alignment = target.alignment, .tf32 = target.tf32});
   v1::EmulatorCounts counts;
@@ -37,7 +38,8 @@ v1::EmulatorCounts ExpectRight(const Kernel& kernel, const Program& program, con
     SCOPED_TRACE(kernel.name + " on " + target.name + " with\n" + PrintSchedule(program, schedule));
     const v1::Artifact artifact = Build(program, schedule, target);
     const std::unique_ptr<Module> module = device->Load(artifact);
-    EXPECT_EQ(harness.Check(*module, static_cast<int64_t>(artifact.workspace_bytes())), std::nullopt);
+    EXPECT_EQ(harness.Check(*module, static_cast<int64_t>(artifact.workspace_bytes())),
+              std::nullopt);
     counts = module->counts();
   }
   return counts;
@@ -68,9 +70,8 @@ Kernel SmallWorkload(const std::string& name) {
 std::vector<Target> RunnableCpuTargets() {
   const std::string widest = DescribeDevices("cpu")[0].target();
   std::vector<Target> targets;
-  for (const char* name : {"avx512", "avx2", "portable"}) {
-    if (targets.empty() && name != widest) continue;
-    targets.push_back(Target::Named(name));
+  for (int i = IndexOf(kCpuTargets, widest); i >= 0; --i) {
+    targets.push_back(Target::Named(kCpuTargets.at(i)));
     targets.back().cores = 2;
   }
   return targets;
@@ -94,9 +95,12 @@ void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random
   ExpectRight(kernel, program, target, schedules);
 }
 
-v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule) {
+v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target,
+                                       const std::string& schedule) {
   const Program program = Canonicalize(kernel);
-  return ExpectRight(kernel, program, target, {schedule.empty() ? DefaultCandidate(program, target).schedule : ParseSchedule(program, schedule)});
+  return ExpectRight(kernel, program, target,
+                     {schedule.empty() ? DefaultCandidate(program, target).schedule
+                                       : ParseSchedule(program, schedule)});
 }
 
 std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs) {
@@ -107,8 +111,9 @@ std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobV
 std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
                                  std::vector<std::string> arguments, const KnobValues& knobs) {
   const Program program = Canonicalize(kernel);
-  const v1::Artifact artifact = Build(program, Generate(program, target, Knobs(knobs)).schedule, target);
-const std::unique_ptr<Device> device = DeviceFor(target);
+  const v1::Artifact artifact =
+      Build(program, Generate(program, target, Knobs(knobs)).schedule, target);
+  const std::unique_ptr<Device> device = DeviceFor(target);
   std::vector<std::shared_ptr<char>> memory;
   const auto allocate = [&](int64_t bytes) {
     return Span{memory.emplace_back(device->Allocate(bytes)).get(), bytes};
