@@ -2,6 +2,8 @@ add_library(ug_proto ugtune/v1/kernel.proto ugtune/v1/artifact.proto ugtune/v1/t
 protobuf_generate(TARGET ug_proto LANGUAGE cpp)
 target_include_directories(ug_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ug_proto PUBLIC protobuf::libprotobuf)
+# Each generated file uses the same private names.
+set_target_properties(ug_proto PROPERTIES UNITY_BUILD OFF)
 
 # Apart from the messages, so that workers start without loading gRPC.
 add_library(ug_grpc ugtune/v1/tuner.proto)

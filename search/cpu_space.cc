@@ -70,6 +70,7 @@ class CpuNestScheduler {
     nest_ = {.stages = shape_.stages, .splits_edges = true};
     ChooseVectorDim();
     ChooseRowDim();
+    ChooseColumnDim();
     if (reuses_ && vector_is_parallel_ &&
         AtomFor(*shape_.program, shape_.stages, target_) != nullptr &&
         std::ranges::all_of(
@@ -78,7 +79,8 @@ class CpuNestScheduler {
         knobs_.Flag("atom", true))
       paired_ = {shape_.InReadOrder(shape_.reduced).back()};
     ChooseRegisterTile();
-    for (const int axis : Without(Without(free_, vector_), rows_)) Spread({axis}, Extent({axis}));
+    for (const int axis : Without(Without(Without(free_, vector_), rows_), columns_))
+      Spread({axis}, Extent({axis}));
     BuildLoops();
     if (vector_is_parallel_ && shape_.output_bytes > target_.l2_bytes &&
         shape_.WriteStride(vector_) <= 2) {
@@ -115,8 +117,16 @@ class CpuNestScheduler {
   }
 
   int64_t Stride(Expr operand, const Dim& dim) const {
-    const int64_t stride = StrideAlong(*shape_.program, operand, dim, shape_.tile_rows);
-    return dim.size() > 1 && stride != 0 ? kScattered : stride;
+    const auto along = [&](int axis) {
+      return StrideAlong(*shape_.program, operand, {axis}, shape_.tile_rows);
+    };
+    // Merged axes have one stride only if their rows lie end to end.
+    for (size_t i = 1; i < dim.size(); ++i) {
+      if (along(dim[i]) == kScattered ||
+          along(dim[i - 1]) != along(dim[i]) * shape_.Extent({dim[i]}))
+        return kScattered;
+    }
+    return dim.empty() ? 0 : along(dim.back());
   }
 
   // The parallel axis along which an operand is contiguous, if squares of it can be transposed.
@@ -133,18 +143,24 @@ class CpuNestScheduler {
     const auto extent = static_cast<double>(Extent(dim));
     const auto terms = static_cast<double>(shape_.Extent(shape_.reduced));
     double cost = shape_.cost;
-    bool shared = false;  // The rows of a tile can share only one operand's vectors.
+    const bool reduces = Contains(shape_.reduced, dim[0]);
+    bool shared = false;  // Lanes on a parallel axis can share only one operand's vectors.
     for (const Expr operand : shape_.operands) {
       const int64_t stride = Stride(operand, dim);
       double load =
           stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
-      if (stride > 4 && !TransposableAlong(operand).empty()) load = 3;
+      const bool copied_in_squares =
+          !shared && Reuse(operand, dim) > 1 && std::ranges::any_of(shape_.reduced, [&](int axis) {
+            return Stride(operand, {axis}) == 1 && Extent({axis}) >= lanes_;
+          });
+      if (stride > 4 && (copied_in_squares || !TransposableAlong(operand).empty()))
+        load = copied_in_squares ? 6 : 3;
       const int64_t reuse =
           shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 512) : 1;
       cost += stride == 0 ? 0.2 : load / static_cast<double>(reuse);
-      shared |= stride != 0 && reuse > 1;
+      shared |= stride != 0 && reuse > 1 && !reduces;
     }
-    if (Contains(shape_.reduced, dim[0])) {
+    if (reduces) {
       cost += 8.0 * lanes_ / terms + (shape_.IsContraction() ? 0.5 : 0);
     } else {
       cost += (FillsTile() || shape_.WriteStride(dim) <= 2 ? 1 : 2.0 * lanes_) / terms;
@@ -158,9 +174,11 @@ class CpuNestScheduler {
     for (const int inner : free_) {
       if (IsExact({inner}) && Extent({inner}) % 4 != 0) continue;
       choices.push_back({inner});
-      // Short rows that lie end to end in the output can share vectors.
+      // Rows that lie end to end in the output can share vectors, where they would leave lanes
+      // idle.
       for (const int outer : free_) {
-        if (!IsExact({inner}) && !IsExact({outer}) && Extent({inner}) < 4 * lanes_ &&
+        if (!IsExact({inner}) && !IsExact({outer}) &&
+            (Extent({inner}) < 4 * lanes_ || Filled({inner}, lanes_) < 0.95) &&
             shape_.WriteStride({inner}) == 1 && shape_.WriteStride({outer}) == Extent({inner})) {
           choices.push_back({outer, inner});
         }
@@ -203,6 +221,18 @@ class CpuNestScheduler {
     }
   }
 
+  // With the lanes on a reduced axis, a second parallel axis lets the other operand be shared too.
+  void ChooseColumnDim() {
+    if (vector_is_parallel_ || !reuses_) return;
+    for (const Expr operand : shape_.operands) {
+      const Dim reused = Without(Without(free_, rows_), operand->vars);
+      if (!reused.empty() && DependsOn(operand, vector_) && DependsOn(operand, rows_))
+        columns_ = {std::ranges::max(reused, {}, [&](int axis) { return Extent({axis}); })};
+    }
+    // The columns' loop is inside, so theirs is the operand that is read again.
+    if (Extent(columns_) > Extent(rows_)) std::swap(rows_, columns_);
+  }
+
   std::vector<int64_t> Multiples(const Dim& dim, int64_t unit, std::vector<int64_t> options,
                                  int64_t most) const {
     if (IsExact(dim))
@@ -210,18 +240,19 @@ class CpuNestScheduler {
     return UpTo(options, std::min(most, CeilDiv(Extent(dim), unit)));
   }
 
+  double Filled(const Dim& dim, int64_t size) const {
+    return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
+  }
+
   // Useful results for each cycle, on a core that starts two operations and two loads in each.
   double Throughput(int64_t rows, int64_t vectors) const {
-    const auto filled = [&](const Dim& dim, int64_t size) {
-      return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
-    };
     const auto tile = static_cast<double>(rows * vectors);
     const double loads = reuses_ && vector_is_parallel_ ? static_cast<double>(rows + vectors)
                                                         : tile + static_cast<double>(vectors);
     const double latency = shape_.folds > 0 ? 4.5 : 0;
     // With no register to spare, compilers spill.
     const double room = rows * vectors + vectors + 2 > target_.vector_registers ? 0.9 : 1;
-    return room * tile * filled(rows_, rows) * filled(vector_, vectors * lanes_) /
+    return room * tile * Filled(rows_, rows) * Filled(vector_, vectors * lanes_) /
            (std::max({tile * shape_.cost / 2, loads / 2, latency}) + 0.3 + loads / 16);
   }
 
@@ -245,6 +276,7 @@ class CpuNestScheduler {
     // Past a few hundred instructions, a longer body gains nothing and compiles slowly.
     const int64_t longest = std::max<int64_t>(192 / VectorCost(), 1);
     const int64_t spare = target_.vector_registers - (shape_.cost > 1 ? 3 : 1);
+    if (!columns_.empty()) return ChooseSquareTile(spare, longest);
     const auto row_options = [&](int64_t vectors) {
       if (rows_.empty() || (shape_.folds == 0 && !IsExact(rows_))) return std::vector<int64_t>{1};
       const int64_t room = reuses_ && vector_is_parallel_ ? spare - vectors : spare / 2 + 2;
@@ -263,6 +295,20 @@ class CpuNestScheduler {
         });
     vector_count_ = knobs_.Pick("vectors", options, usual);
     row_count_ = knobs_.Pick("rows", row_options(vector_count_), best_rows(vector_count_));
+  }
+
+  // One vector deep. The columns' vectors stay in registers while each row's passes over them.
+  void ChooseSquareTile(int64_t registers, int64_t longest) {
+    const auto pick = [&](const std::string& name, const Dim& dim, int64_t most) {
+      const std::vector<int64_t> options = Multiples(dim, 1, {1, 2, 3, 4, 5, 6, 8}, most);
+      return knobs_.Pick(name, options, std::ranges::max(options, {}, [&](int64_t count) {
+                           return Filled(dim, count) / (1 + 1 / static_cast<double>(count));
+                         }));
+    };
+    column_count_ = pick("columns", columns_, std::min(registers / shape_.folds / 5, longest));
+    row_count_ =
+        pick("rows", rows_,
+             std::min((registers - column_count_) / shape_.folds, longest) / column_count_);
   }
 
   void Loop(const Dim& dim, Role role, int64_t size) { AddFactor(nest_.loops, dim, role, size); }
@@ -369,16 +415,18 @@ class CpuNestScheduler {
     if (tiled && !transposes_)
       StageOperands(rows_outside ? block_level : panel_level,
                     rows_outside ? panel_level : block_level, row_block);
+    Loop(columns_, Role::kLoop, CeilDiv(Extent(columns_), column_count_));
     AddReducedLoops(steps);
     if (!paired_.empty()) Loop(paired_, Role::kAtom, 2);
     Loop(rows_, Role::kUnroll, row_count_);
+    Loop(columns_, Role::kUnroll, column_count_);
     Loop(vector_, Role::kUnroll, vector_count_);
     if (!vector_.empty()) Loop(vector_, Role::kVector, lanes_);
   }
 
   void AddReducedLoops(const std::vector<std::pair<Dim, int64_t>>& steps) {
     if (steps.empty()) return;
-    const int64_t body = row_count_ * vector_count_ * (VectorCost() + 1);
+    const int64_t body = row_count_ * column_count_ * vector_count_ * (VectorCost() + 1);
     const int64_t window = steps.back().second;
     const int64_t most =
         knobs_.Pick("repeat", UpTo({1, 2, 4, 9, 27}, std::max<int64_t>(512 / body, 1)),
@@ -441,12 +489,14 @@ class CpuNestScheduler {
   Nest nest_;
   Dim vector_;
   Dim rows_;
+  Dim columns_;
   Dim paired_;  // The depth of a dot atom.
   bool vector_is_parallel_ = false;
   bool reuses_ = false;      // Each vector that is loaded serves all the rows.
   bool transposes_ = false;  // An operand is contiguous along the rows.
   int64_t vector_count_ = 1;
   int64_t row_count_ = 1;
+  int64_t column_count_ = 1;
 };
 
 Launch CombineParts(const NestShape& shape, int64_t parts, const Target& target) {

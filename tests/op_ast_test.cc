@@ -96,7 +96,7 @@ Ast Softmax() {
 }
 
 // ug's sample kernels, from their descriptions.
-std::map<std::string, Ast> Samples() {
+std::map<std::string, Ast> UgSamples() {
   Ast add(3);
   add.Store(2, {5, 7},
             add.Binary(v1::BINARY_OP_ADD, add.Broadcast(add.Load(0, {5, 1}), 1, 7),
@@ -138,7 +138,7 @@ std::string BytesOf(const nlohmann::json& arg, const char* field) {
 TEST(OpAstTest, UgsSamplesGiveTheirRecordedResults) {
   const std::filesystem::path folder = SourcePath("../shared/ug-samples");
   if (!std::filesystem::exists(folder)) GTEST_SKIP() << "skipped: there is no ../shared/ug-samples";
-  for (const auto& [name, ast] : Samples()) {
+  for (const auto& [name, ast] : UgSamples()) {
     const nlohmann::json args =
         nlohmann::json::parse(ReadFile(folder / (name + ".case.json")))["args"];
     std::vector<std::string> before;
@@ -160,7 +160,7 @@ TEST(OpAstTest, UgsSamplesGiveTheirRecordedResults) {
 }
 
 TEST(OpAstTest, SamplesMatchTheReferenceAndPrintAsNotation) {
-  for (const auto& [name, ast] : Samples()) {
+  for (const auto& [name, ast] : UgSamples()) {
     const Kernel kernel = ast.Read();
     ExpectSchedulesRight(kernel, RunnableCpuTargets()[0], 1);
     EXPECT_EQ(Canonicalize(Parse(PrintKernel(kernel))).key, Canonicalize(kernel).key)
