@@ -13,7 +13,8 @@ namespace {
 
 // Waking another thread takes a few microseconds, so each should get at least this much work.
 constexpr double kCyclesWorthAThread = 12000;
-// Outputs this large would only push the inputs out of the cache.
+// Outputs this large would only push the inputs out of the cache. A transposition's stores are
+// not prefetched, so it gains sooner.
 constexpr int64_t kStreamedBytes = int64_t{32} << 20;
 
 int LanesFor(const NestShape& shape, const Target& target) {
@@ -84,8 +85,8 @@ class CpuNestScheduler {
     BuildLoops();
     if (vector_is_parallel_ && shape_.output_bytes > target_.l2_bytes &&
         shape_.WriteStride(vector_) <= 2) {
-      nest_.streams =
-          knobs_.Flag("stream", shape_.output_bytes >= kStreamedBytes && !transposes_ && !reuses_);
+      nest_.streams = knobs_.Flag(
+          "stream", shape_.output_bytes >= kStreamedBytes / (transposes_ ? 4 : 1) && !reuses_);
     }
     if (tile_ == nullptr && vector_.size() == 1 && !reuses_ && shape_.ReadStride(vector_) <= 2 &&
         IsLarge(shape_, target_)) {
@@ -249,11 +250,13 @@ class CpuNestScheduler {
     const auto tile = static_cast<double>(rows * vectors);
     const double loads = reuses_ && vector_is_parallel_ ? static_cast<double>(rows + vectors)
                                                         : tile + static_cast<double>(vectors);
+    const double from_l2 = reuses_ ? static_cast<double>(vectors) : 0;
     const double latency = shape_.folds > 0 ? 4.5 : 0;
     // With no register to spare, compilers spill.
     const double room = rows * vectors + vectors + 2 > target_.vector_registers ? 0.9 : 1;
     return room * tile * Filled(rows_, rows) * Filled(vector_, vectors * lanes_) /
-           (std::max({tile * shape_.cost / 2, loads / 2, latency}) + 0.3 + loads / 16);
+           (std::max({tile * shape_.cost / 2, loads / 2, latency}) + 0.3 +
+            (loads + 0.9 * from_l2) / 16);
   }
 
   // Instructions for each vector. A gather computes its index lane by lane.
@@ -285,10 +288,11 @@ class CpuNestScheduler {
     };
     const auto best_rows = [&](int64_t vectors) {
       if (!reuses_) return int64_t{1};
-      return std::ranges::max(row_options(vectors), {},
+      return std::ranges::max(UpTo(row_options(vectors), vector_is_parallel_ ? spare : 4), {},
                               [&](int64_t rows) { return Throughput(rows, vectors); });
     };
-    const std::vector<int64_t> options = Multiples(vector_, lanes_, {1, 2, 3, 4, 6, 7, 8}, longest);
+    const std::vector<int64_t> options =
+        Multiples(vector_, lanes_, {1, 2, 3, 4, 5, 6, 7, 8}, longest);
     const int64_t usual = std::ranges::max(
         UpTo(options, shape_.folds > 0 && vector_is_parallel_ ? 8 : 4), {}, [&](int64_t vectors) {
           return Throughput(best_rows(vectors), vectors) * (vectors == 3 && !reuses_ ? 0.97 : 1);
@@ -372,10 +376,10 @@ class CpuNestScheduler {
         length = SpreadBlocks(steps[0].first, length, length, parts);
       }
       if (vector_is_parallel_ && length * inner_steps > 32 && row_tiles * vector_tiles > 1) {
-        const int64_t panel =
-            target_.l1_bytes * 3 / 4 / shape_.widest / (tiled ? 2 * row_count_ : 1);
+        // Each block of the depth reads and writes the sums again, so it is as deep as L2 allows.
+        const int64_t panel = target_.l2_bytes / 4 / (vector_count_ * lanes_ * shape_.widest);
         const int64_t usual =
-            tiled ? std::min<int64_t>(panel, 512) / inner_steps : (reuses_ ? length : 8);
+            tiled ? std::min<int64_t>(panel, 1024) / inner_steps : (reuses_ ? length : 8);
         depth_blocks = CeilDiv(length, PickBlock("depth", length, usual));
         length = CeilDiv(length, depth_blocks);
         if (depth_blocks > 1 && length > 4 * int64_t{lanes_}) length = RoundUp(length, lanes_);
@@ -459,9 +463,9 @@ class CpuNestScheduler {
           (!in_lanes || Stride(operand, vector_) == 1))
         continue;
       const Dim along = {shape_.InReadOrder(shape_.reduced).back()};
-      // Rows a multiple of 4 KiB apart would compete for one set of the cache.
+      // Rows a multiple of 4 KiB apart share one set of the cache, which holds only a few.
       const bool rows_collide =
-          Stride(operand, rows_) * shape_.widest % 4096 == 0 && rows_.size() == 1;
+          Stride(operand, rows_) * shape_.widest % 4096 == 0 && rows_.size() == 1 && row_count_ > 6;
       const bool usual =
           !plain ||
           (in_lanes ? Stride(operand, vector_) != 1 ||

@@ -108,17 +108,18 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
     if (!complaint.empty()) Broken("cannot build for {}: {}", place.device.id(), complaint);
   }
 
+  const auto time_us = [&](const Probe& probe) {
+    const Measurement measured = measurer.Measure(probe.artifact, {});
+    if (measured.outcome != v1::OUTCOME_OK)
+      Broken("cannot run on {}: {}", place.device.id(), measured.detail);
+    return measured.timing.median_us();
+  };
   v1::Ceilings ceilings;
   std::map<int64_t, double> bandwidths;
   for (const Probe& probe : probes) {
     measurer.SetKernel(probe.kernel, probe.program);
-    const Measurement measured = measurer.Measure(probe.artifact, {});
-    if (measured.outcome != v1::OUTCOME_OK)
-      Broken("cannot run on {}: {}", place.device.id(), measured.detail);
-    // The quicker quartile, since a ceiling is what the device can do when nothing disturbs it.
-    const double nanoseconds =
-        1e3 * std::max(measured.timing.median_us() - measured.timing.spread_us(),
-                       measured.timing.median_us() / 2);
+    // The better of two: the first pays for page faults, and either may be disturbed.
+    const double nanoseconds = 1e3 * std::min(time_us(probe), time_us(probe));
     if (probe.working_set == 0) {
       const double flops = 2 * static_cast<double>(probe.program.Points({0, 1, 2, 3}));
       probe.on_tensor_cores ? ceilings.set_matrix_gflops(flops / nanoseconds)
