@@ -1,12 +1,11 @@
-// CPU schedules. Every nest is a register tile of `rows` x `vectors`, inside loops and blocks.
+// CPU schedules: the loops, blocks, staging and threads around each register tile.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "base/util.h"
-#include "search/nest_shape.h"
+#include "search/cpu_tiler.h"
 
 namespace ugtune {
 namespace {
@@ -16,10 +15,6 @@ constexpr double kCyclesWorthAThread = 12000;
 // Outputs this large would only push the inputs out of the cache. A transposition's stores are
 // not prefetched, so it gains sooner.
 constexpr int64_t kStreamedBytes = int64_t{32} << 20;
-
-int LanesFor(const NestShape& shape, const Target& target) {
-  return std::max(target.vector_bytes / shape.widest, 4);
-}
 
 // True if its data cannot all stay in the cores' own caches.
 bool IsLarge(const NestShape& shape, const Target& target) {
@@ -44,42 +39,15 @@ int ChooseThreads(const std::vector<NestShape>& nests, const Target& target, Kno
   return static_cast<int>(knobs.Pick("threads", counts, UpTo(counts, worthwhile).back()));
 }
 
-// In a fused launch: the axes that the launch spreads over its grid, and its tile of the last.
-struct SharedTile {
-  Dim axes;
-  int64_t size = 1;
-};
-
-class CpuNestScheduler {
+class CpuNestScheduler : CpuTiler {
  public:
   // Without a `tile`, the nest has the launch to itself, and chooses the grid.
   CpuNestScheduler(const NestShape& shape, const Target& target, Knobs& knobs, Launch& launch,
                    const SharedTile* tile)
-      : shape_(shape),
-        target_(target),
-        knobs_(knobs),
-        launch_(launch),
-        tile_(tile),
-        lanes_(LanesFor(shape, target)),
-        free_(shape.parallel) {
-    if (tile == nullptr) return;
-    free_ = Without(free_, tile->axes);
-    if (tile->size > 1) free_.insert(free_.begin(), tile->axes.back());
-  }
+      : CpuTiler(shape, target, knobs, tile), launch_(launch) {}
 
   Nest Run() {
     nest_ = {.stages = shape_.stages, .splits_edges = true};
-    ChooseVectorDim();
-    ChooseRowDim();
-    ChooseColumnDim();
-    if (reuses_ && vector_is_parallel_ &&
-        AtomFor(*shape_.program, shape_.stages, target_) != nullptr &&
-        std::ranges::all_of(
-            shape_.operands,
-            [&](Expr operand) { return Without(shape_.reduced, operand->vars).empty(); }) &&
-        knobs_.Flag("atom", true))
-      paired_ = {shape_.InReadOrder(shape_.reduced).back()};
-    ChooseRegisterTile();
     for (const int axis : Without(Without(Without(free_, vector_), rows_), columns_))
       Spread({axis}, Extent({axis}));
     BuildLoops();
@@ -97,224 +65,6 @@ class CpuNestScheduler {
   }
 
  private:
-  // The nests of a fused launch must cover their tile exactly.
-  bool IsExact(const Dim& dim) const {
-    return tile_ != nullptr && !dim.empty() && Contains(tile_->axes, dim[0]);
-  }
-  int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile_->size : shape_.Extent(dim); }
-
-  // Then its results lie however it writes them.
-  bool FillsTile() const {
-    return tile_ != nullptr && std::ranges::all_of(shape_.stages, [&](int id) {
-             return shape_.program->stages[id].IsTemporary();
-           });
-  }
-
-  // How often each vector of `operand` along `dim` is used.
-  int64_t Reuse(Expr operand, const Dim& dim) const {
-    int64_t reuse = 1;
-    for (const int axis : Without(Without(free_, dim), operand->vars)) reuse *= Extent({axis});
-    return reuse;
-  }
-
-  int64_t Stride(Expr operand, const Dim& dim) const {
-    const auto along = [&](int axis) {
-      return StrideAlong(*shape_.program, operand, {axis}, shape_.tile_rows);
-    };
-    // Merged axes have one stride only if their rows lie end to end.
-    for (size_t i = 1; i < dim.size(); ++i) {
-      if (along(dim[i]) == kScattered ||
-          along(dim[i - 1]) != along(dim[i]) * shape_.Extent({dim[i]}))
-        return kScattered;
-    }
-    return dim.empty() ? 0 : along(dim.back());
-  }
-
-  // The parallel axis along which an operand is contiguous, if squares of it can be transposed.
-  Dim TransposableAlong(Expr operand) const {
-    for (const int axis : free_) {
-      const bool whole = IsExact({axis}) ? Extent({axis}) % lanes_ == 0 : Extent({axis}) >= lanes_;
-      if (whole && shape_.folds == 0 && Stride(operand, {axis}) == 1) return {axis};
-    }
-    return {};
-  }
-
-  // Roughly the instructions for each point if `dim` fills the lanes.
-  double CostOfVectorizing(const Dim& dim) const {
-    const auto extent = static_cast<double>(Extent(dim));
-    const auto terms = static_cast<double>(shape_.Extent(shape_.reduced));
-    double cost = shape_.cost;
-    const bool reduces = Contains(shape_.reduced, dim[0]);
-    bool shared = false;  // Lanes on a parallel axis can share only one operand's vectors.
-    for (const Expr operand : shape_.operands) {
-      const int64_t stride = Stride(operand, dim);
-      double load =
-          stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
-      const bool copied_in_squares =
-          !shared && Reuse(operand, dim) > 1 && std::ranges::any_of(shape_.reduced, [&](int axis) {
-            return Stride(operand, {axis}) == 1 && Extent({axis}) >= lanes_;
-          });
-      if (stride > 4 && (copied_in_squares || !TransposableAlong(operand).empty()))
-        load = copied_in_squares ? 6 : 3;
-      const int64_t reuse =
-          shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 512) : 1;
-      cost += stride == 0 ? 0.2 : load / static_cast<double>(reuse);
-      shared |= stride != 0 && reuse > 1 && !reduces;
-    }
-    if (reduces) {
-      cost += 8.0 * lanes_ / terms + (shape_.IsContraction() ? 0.5 : 0);
-    } else {
-      cost += (FillsTile() || shape_.WriteStride(dim) <= 2 ? 1 : 2.0 * lanes_) / terms;
-    }
-    return cost * std::ceil(extent / lanes_) / extent;
-  }
-
-  void ChooseVectorDim() {
-    std::vector<Dim> choices;
-    for (const int axis : shape_.reduced) choices.push_back({axis});
-    for (const int inner : free_) {
-      if (IsExact({inner}) && Extent({inner}) % 4 != 0) continue;
-      choices.push_back({inner});
-      // Rows that lie end to end in the output can share vectors, where they would leave lanes
-      // idle.
-      for (const int outer : free_) {
-        if (!IsExact({inner}) && !IsExact({outer}) &&
-            (Extent({inner}) < 4 * lanes_ || Filled({inner}, lanes_) < 0.95) &&
-            shape_.WriteStride({inner}) == 1 && shape_.WriteStride({outer}) == Extent({inner})) {
-          choices.push_back({outer, inner});
-        }
-      }
-    }
-    std::ranges::stable_sort(choices, {}, [&](const Dim& dim) { return CostOfVectorizing(dim); });
-    if (choices.empty()) return;
-    std::vector<int64_t> ranks = {0};
-    for (int i = 1; i < std::min(Count(choices), 3); ++i) {
-      if (CostOfVectorizing(choices[i]) < 3 * CostOfVectorizing(choices[0])) ranks.push_back(i);
-    }
-    vector_ = choices[knobs_.Pick("vector_axis", ranks, 0)];
-    vector_is_parallel_ = Contains(free_, vector_[0]);
-    const int64_t extent = Extent(vector_);
-    while (lanes_ > 4 && (IsExact(vector_) ? extent % lanes_ != 0 : extent <= lanes_ / 2))
-      lanes_ /= 2;
-    if (lanes_ == 16 && extent % 16 != 0 && extent < 128)
-      lanes_ = static_cast<int>(knobs_.Pick("lanes", {8, 16}, 16));
-  }
-
-  void ChooseRowDim() {
-    const Dim others = Without(free_, vector_);
-    if (others.empty()) return;
-    rows_ = {others.back()};
-    for (const Expr operand : shape_.operands) {
-      if (Stride(operand, vector_) == 0) continue;
-      if (const Dim across = TransposableAlong(operand);
-          Stride(operand, vector_) > 4 && !across.empty() && !Contains(vector_, across[0])) {
-        rows_ = across;
-        transposes_ = true;
-        return;
-      }
-      const Dim reused = Without(others, operand->vars);
-      if (shape_.folds == 0 || reused.empty() || !DependsOn(operand, shape_.reduced) || reuses_)
-        continue;
-      reuses_ = true;
-      rows_ = {std::ranges::max(reused, {}, [&](int axis) { return Extent({axis}); })};
-      const bool mergeable = reused.size() > 1 && !IsExact(reused);
-      if (mergeable && knobs_.Flag("merge_rows", true)) rows_ = reused;
-    }
-  }
-
-  // With the lanes on a reduced axis, a second parallel axis lets the other operand be shared too.
-  void ChooseColumnDim() {
-    if (vector_is_parallel_ || !reuses_) return;
-    for (const Expr operand : shape_.operands) {
-      const Dim reused = Without(Without(free_, rows_), operand->vars);
-      if (!reused.empty() && DependsOn(operand, vector_) && DependsOn(operand, rows_))
-        columns_ = {std::ranges::max(reused, {}, [&](int axis) { return Extent({axis}); })};
-    }
-    // The columns' loop is inside, so theirs is the operand that is read again.
-    if (Extent(columns_) > Extent(rows_)) std::swap(rows_, columns_);
-  }
-
-  std::vector<int64_t> Multiples(const Dim& dim, int64_t unit, std::vector<int64_t> options,
-                                 int64_t most) const {
-    if (IsExact(dim))
-      std::erase_if(options, [&](int64_t n) { return Extent(dim) % (n * unit) != 0; });
-    return UpTo(options, std::min(most, CeilDiv(Extent(dim), unit)));
-  }
-
-  double Filled(const Dim& dim, int64_t size) const {
-    return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
-  }
-
-  // Useful results for each cycle, on a core that starts two operations and two loads in each.
-  double Throughput(int64_t rows, int64_t vectors) const {
-    const auto tile = static_cast<double>(rows * vectors);
-    const double loads = reuses_ && vector_is_parallel_ ? static_cast<double>(rows + vectors)
-                                                        : tile + static_cast<double>(vectors);
-    const double from_l2 = reuses_ ? static_cast<double>(vectors) : 0;
-    const double latency = shape_.folds > 0 ? 4.5 : 0;
-    // With no register to spare, compilers spill.
-    const double room = rows * vectors + vectors + 2 > target_.vector_registers ? 0.9 : 1;
-    return room * tile * Filled(rows_, rows) * Filled(vector_, vectors * lanes_) /
-           (std::max({tile * shape_.cost / 2, loads / 2, latency}) + 0.3 +
-            (loads + 0.9 * from_l2) / 16);
-  }
-
-  // Instructions for each vector. A gather computes its index lane by lane.
-  int64_t VectorCost() const {
-    int64_t cost = shape_.cost;
-    for (const Expr operand : shape_.operands) {
-      if (!reuses_ && Stride(operand, vector_) > 4)
-        cost += lanes_ * Count(Reachable({operand})) / 4;
-    }
-    return cost;
-  }
-
-  void ChooseRegisterTile() {
-    if (vector_.empty()) return;
-    if (transposes_) {
-      row_count_ = lanes_;
-      vector_count_ = knobs_.Pick("vectors", Multiples(vector_, lanes_, {1, 2}, 2), 16 / lanes_);
-      return;
-    }
-    // Past a few hundred instructions, a longer body gains nothing and compiles slowly.
-    const int64_t longest = std::max<int64_t>(192 / VectorCost(), 1);
-    const int64_t spare = target_.vector_registers - (shape_.cost > 1 ? 3 : 1);
-    if (!columns_.empty()) return ChooseSquareTile(spare, longest);
-    const auto row_options = [&](int64_t vectors) {
-      if (rows_.empty() || (shape_.folds == 0 && !IsExact(rows_))) return std::vector<int64_t>{1};
-      const int64_t room = reuses_ && vector_is_parallel_ ? spare - vectors : spare / 2 + 2;
-      return Multiples(rows_, 1, {1, 2, 3, 4, 5, 6, 7, 8, 12, 14},
-                       std::min(room / std::max(shape_.folds, 1), longest) / vectors);
-    };
-    const auto best_rows = [&](int64_t vectors) {
-      if (!reuses_) return int64_t{1};
-      return std::ranges::max(UpTo(row_options(vectors), vector_is_parallel_ ? spare : 4), {},
-                              [&](int64_t rows) { return Throughput(rows, vectors); });
-    };
-    const std::vector<int64_t> options =
-        Multiples(vector_, lanes_, {1, 2, 3, 4, 5, 6, 7, 8}, longest);
-    const int64_t usual = std::ranges::max(
-        UpTo(options, shape_.folds > 0 && vector_is_parallel_ ? 8 : 4), {}, [&](int64_t vectors) {
-          return Throughput(best_rows(vectors), vectors) * (vectors == 3 && !reuses_ ? 0.97 : 1);
-        });
-    vector_count_ = knobs_.Pick("vectors", options, usual);
-    row_count_ = knobs_.Pick("rows", row_options(vector_count_), best_rows(vector_count_));
-  }
-
-  // One vector deep. The columns' vectors stay in registers while each row's passes over them.
-  void ChooseSquareTile(int64_t registers, int64_t longest) {
-    const auto pick = [&](const std::string& name, const Dim& dim, int64_t most) {
-      const std::vector<int64_t> options = Multiples(dim, 1, {1, 2, 3, 4, 5, 6, 8}, most);
-      return knobs_.Pick(name, options, std::ranges::max(options, {}, [&](int64_t count) {
-                           return Filled(dim, count) / (1 + 1 / static_cast<double>(count));
-                         }));
-    };
-    column_count_ = pick("columns", columns_, std::min(registers / shape_.folds / 5, longest));
-    row_count_ =
-        pick("rows", rows_,
-             std::min((registers - column_count_) / shape_.folds, longest) / column_count_);
-  }
-
   void Loop(const Dim& dim, Role role, int64_t size) { AddFactor(nest_.loops, dim, role, size); }
 
   // Over the grid, if that is this nest's to choose.
@@ -355,6 +105,19 @@ class CpuNestScheduler {
     return steps;
   }
 
+  // Each block of the depth reads and writes the sums again, so it is as deep as the caches allow.
+  int64_t PanelDepth() const {
+    constexpr int64_t kLineBytes = 64;
+    const Dim along = {shape_.InReadOrder(shape_.reduced).back()};
+    const auto takes_a_line_each_step = [&](Expr operand) {
+      return !DependsOn(operand, vector_) && Stride(operand, along) * shape_.widest > kLineBytes;
+    };
+    const int64_t most = std::ranges::any_of(shape_.operands, takes_a_line_each_step)
+                             ? target_.l1_bytes / 2 / kLineBytes
+                             : 1024;
+    return std::min(most, target_.l2_bytes / 4 / (vector_count_ * lanes_ * shape_.widest));
+  }
+
   void BuildLoops() {
     std::vector<std::pair<Dim, int64_t>> steps = ReducedSteps();
     const int64_t row_tiles = CeilDiv(Extent(rows_), row_count_);
@@ -376,10 +139,7 @@ class CpuNestScheduler {
         length = SpreadBlocks(steps[0].first, length, length, parts);
       }
       if (vector_is_parallel_ && length * inner_steps > 32 && row_tiles * vector_tiles > 1) {
-        // Each block of the depth reads and writes the sums again, so it is as deep as L2 allows.
-        const int64_t panel = target_.l2_bytes / 4 / (vector_count_ * lanes_ * shape_.widest);
-        const int64_t usual =
-            tiled ? std::min<int64_t>(panel, 1024) / inner_steps : (reuses_ ? length : 8);
+        const int64_t usual = tiled ? PanelDepth() / inner_steps : (reuses_ ? length : 8);
         depth_blocks = CeilDiv(length, PickBlock("depth", length, usual));
         length = CeilDiv(length, depth_blocks);
         if (depth_blocks > 1 && length > 4 * int64_t{lanes_}) length = RoundUp(length, lanes_);
@@ -483,24 +243,8 @@ class CpuNestScheduler {
     }
   }
 
-  const NestShape& shape_;
-  const Target& target_;
-  Knobs& knobs_;
   Launch& launch_;
-  const SharedTile* tile_;
-  int lanes_;
-  Dim free_;  // The parallel axes that this nest must cover.
   Nest nest_;
-  Dim vector_;
-  Dim rows_;
-  Dim columns_;
-  Dim paired_;  // The depth of a dot atom.
-  bool vector_is_parallel_ = false;
-  bool reuses_ = false;      // Each vector that is loaded serves all the rows.
-  bool transposes_ = false;  // An operand is contiguous along the rows.
-  int64_t vector_count_ = 1;
-  int64_t row_count_ = 1;
-  int64_t column_count_ = 1;
 };
 
 Launch CombineParts(const NestShape& shape, int64_t parts, const Target& target) {

@@ -153,6 +153,32 @@ TEST(LoweringTest, TakesSchedulesThatNoGeneratorWrites) {
                       "i:lane:4 j:unroll:16\nstage 0 level 2 packed\nedges split");
 }
 
+TEST(CpuDefaultTest, ChoosesLanesAndTilesByTheAccessPattern) {
+  const auto expect = [](const std::string& text, const std::string& factors) {
+    const Kernel kernel = Parse(text);
+    const Program program = Canonicalize(kernel);
+    const Schedule schedule = DefaultCandidate(program, Target::Named("avx512")).schedule;
+    EXPECT_THAT(PrintSchedule(program, schedule, Naming::kCaller), HasSubstr(factors));
+    for (const Target& target : RunnableCpuTargets()) ExpectSchedulesRight(kernel, target, 2);
+  };
+  const auto linear = [](const std::string& tokens) {
+    return "size T = " + tokens + R"(
+      kernel k(x: f32[T, 515], w: f32[144, 515]) -> (y: f32[T, 144]) {
+        axis t: T, o: 144, k: 515
+        y[t, o] = sum[k](x[t, k] * w[o, k])
+      })";
+  };
+  // Few rows read each weight once, in place. Many pack the weights, and store whole vectors.
+  expect(linear("3"), "t:unroll:3 k:vector:16");
+  expect(linear("64"), "o:vector:16");
+  // Rows of 20 would fill 20 of 32 lanes.
+  expect(R"(kernel k(x: f32[5, 12, 20], f: f32[24, 5, 3]) -> (y: f32[24, 12, 20]) {
+           axis o: 24, h: 12, w: 20, c: 5, s: 3
+           y[o, h, w] = sum[c, s](pad(x[c, h, w + s - 1], 0) * f[o, c, s])
+         })",
+         "h*w:vector:16");
+}
+
 TEST(LoweringTest, RefusesIllegalSchedulesWithTheReason) {
   const Program program = Canonicalize(SmallWorkload("softmax"));
   const std::string rest =
