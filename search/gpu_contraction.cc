@@ -192,7 +192,7 @@ class ContractionScheduler : public GpuScheduler {
   // Stages the operands that a block reuses. One that the loop at `level` leaves alone goes before
   // it.
   void StageOperands(const NestShape& shape, const Tile& tile, const Depth& depth, int level,
-             bool prefers_depth) {
+                     bool prefers_depth) {
     const auto loop = std::ranges::find_if(nest().loops, [n = 0, level](const Factor& f) mutable {
       return f.IsSerial() && ++n == level;
     });

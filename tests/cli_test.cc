@@ -66,7 +66,8 @@ TEST_F(CliTest, AHitSurvivesARestartAndShowsInTheViews) {
   for (const char* field : {"key", "device", "schedule", "time_us", "default_time_us", "floor_us"})
     EXPECT_EQ(second[field], first[field]);
   EXPECT_EQ(StateOf(kKernel), v1::ENTRY_STATE_COMPLETE);
-  EXPECT_EQ(Sql("SELECT schedule FROM best WHERE name = 'axpy'"), first["schedule"].get<std::string>());
+  EXPECT_EQ(Sql("SELECT schedule FROM best WHERE name = 'axpy'"),
+            first["schedule"].get<std::string>());
   EXPECT_EQ(Sql("SELECT count(*) FROM trials JOIN best USING (key, device) WHERE outcome = 'ok' "
                 "AND trials.time_us > 0"),
             first["trials"]["measured"].dump());

@@ -31,7 +31,8 @@ v1::Artifact Build(const Program& program, const Schedule& schedule, const Targe
 // Checks the default and some random schedules against the reference, in this process.
 void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules);
 // The default, if `schedule` is empty. Gives what the emulator counted.
-v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target, const std::string& schedule = "");
+v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target,
+                                       const std::string& schedule = "");
 
 // Runs the default schedule, with these knobs changed, on one string of bytes for each parameter.
 // Gives the strings back.
