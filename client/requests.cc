@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <google/protobuf/util/json_util.h>
+#include <boost/algorithm/string/predicate.hpp>
 
 #include <charconv>
 #include <nlohmann/json.hpp>
@@ -40,15 +41,15 @@ std::string ReadText(const std::string& path) {
 
 v1::Kernel ReadKernelFile(const std::string& path) {
   v1::Kernel kernel;
-  if (path.ends_with(".pb.json")) {
+  if (boost::iends_with(path, ".pb.json")) {
     const auto status = google::protobuf::util::JsonStringToMessage(
         std::string(WithoutBom(ReadText(path))), &kernel);
     if (!status.ok())
       Refuse("{}: this is not a ugtune.v1.Kernel in JSON: {}", path, std::string(status.message()));
-  } else if (path.ends_with(".pb")) {
+  } else if (boost::iends_with(path, ".pb")) {
     if (!kernel.ParseFromString(ReadFile(path)))
       Refuse("{}: this is not a serialized ugtune.v1.Kernel", path);
-  } else if (path.ends_with(".json")) {
+  } else if (boost::iends_with(path, ".json")) {
     Refuse(
         "{}: this release does not read ug's SSA; a protobuf Kernel in JSON must end in .pb.json",
         path);

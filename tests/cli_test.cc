@@ -140,7 +140,7 @@ TEST_F(CliTest, RunsOnTheCpuAndInTheEmulator) {
 
 TEST_F(CliTest, RunsAnOpAstOnLongerBuffersAndReturnsThemWhole) {
   const std::string file =
-      Write("neg.pb.json", R"({"op": {"args": [{"dtype": "DTYPE_F32"}, {"dtype": "DTYPE_F32"}],
+      Write("neg.PB.JSON", R"({"op": {"args": [{"dtype": "DTYPE_F32"}, {"dtype": "DTYPE_F32"}],
       "nodes": [{"load": {"layout": {"shape": [2]}}}, {"unary": {"op": "UNARY_OP_NEG"}}], "stores": [{"dst": 1, "layout": {"shape": [2]}, "value": 1}]}})");
   WriteFloats("in/arg0.npy", {3}, {1, 2, 3});
   WriteFloats("in/arg1.npy", {4}, {7, 7, 7, 7});
