@@ -31,6 +31,7 @@ add_library(ug_worker worker.cc worker.proto)
 protobuf_generate(TARGET ug_worker LANGUAGE cpp IMPORT_DIRS ${PROJECT_SOURCE_DIR}/proto)
 target_include_directories(ug_worker SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ug_worker PUBLIC ug_base ug_proto)
+# Keeps the generated file apart, so that the linter can leave it out.
 set_target_properties(ug_worker PROPERTIES UNITY_BUILD OFF)
 
 add_executable(ug-tune-worker worker_main.cc)
