@@ -21,6 +21,8 @@ struct Flags {
   bool tf32 = false;
   uint32_t threads = 0;
   uint32_t alignment = 0;
+  uint32_t grid = 0;
+  uint32_t block = 0;
   std::string schedule = "best";
   bool json = false;
 

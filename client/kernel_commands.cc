@@ -96,7 +96,7 @@ int ShowCommand(const Flags& flags) {
       view = static_cast<v1::View>(number);
   }
   if (view == v1::VIEW_UNSPECIFIED)
-    Refuse("--as {}: this release shows kernel, estimate, schedule, loops, c, cuda or ptx",
+    Refuse("--as {}: expected kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx",
            flags.view);
   Connection daemon(flags.server);
   const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
@@ -106,17 +106,23 @@ int ShowCommand(const Flags& flags) {
     request.set_view(view);
     request.set_after_pass(flags.after_pass);
     const v1::ShowResponse response = daemon.Show(request);
+    if (!response.refusal().empty() && !flags.json)
+      fmt::print(stderr, "ug-tune: {}\n", response.refusal());
     if (flags.json) {
       Json object = {{"name", chosen.signature.name()}};
-      if (response.figures().empty()) object["text"] = response.text();
+      if (view != v1::VIEW_ESTIMATE) object["text"] = response.text();
+      if (view == v1::VIEW_SSA) object.update(Json::parse(response.text()));
+      if (!response.refusal().empty()) object["refusal"] = response.refusal();
+      for (const std::string& name : response.unknown_figures()) object[name] = nullptr;
       for (const auto& [name, value] :
            std::map(response.figures().begin(), response.figures().end())) {
-        object[name] = name.ends_with("_us") ? Json(value) : Json(std::llround(value));
+        object[name] =
+            name.ends_with("_us") || value >= 0x1p63 ? Json(value) : Json(std::llround(value));
       }
       PrintJson(object);
       continue;
     }
-    if (kernels.size() > 1)
+    if (kernels.size() > 1 && view != v1::VIEW_SSA)
       fmt::print("{} {}\n", view >= v1::VIEW_C ? "//" : "#", chosen.signature.name());
     fmt::print("{}", response.text());
   }

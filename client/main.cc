@@ -52,7 +52,8 @@ class CommandLine {
 
     CLI::App& show =
         KernelCommand("show", "Print one step of the way from kernel to code", ShowCommand);
-    show.add_option("--as", flags_.view, "kernel, estimate, schedule, loops, c, cuda or ptx")
+    show.add_option("--as", flags_.view,
+                    "kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx")
         ->required();
     show.add_option("--after", flags_.after_pass,
                     "For loops: build, edges, unroll, vectorize, legalize or number");
@@ -96,7 +97,9 @@ class CommandLine {
   CLI::App& KernelCommand(const std::string& name, const std::string& help, Handler handler,
                           int most_files = -1) {
     CLI::App& command = Command(app_, name, help, handler);
-    command.add_option("file", flags_.files, ".ug, or a protobuf Kernel as .pb or .pb.json")
+    command
+        .add_option("file", flags_.files,
+                    ".ug, ug's SSA as .json, or a protobuf Kernel as .pb or .pb.json")
         ->required()
         ->expected(1, most_files);
     command.add_option("-k,--kernel", flags_.kernels, "Only the kernel of this name")
@@ -106,6 +109,12 @@ class CommandLine {
         .add_option("--device", flags_.device,
                     "auto, cpu, cuda[:N] or, for run and check, emu[:sm_NN]")
         ->capture_default_str();
+    command
+        .add_option("--grid", flags_.grid,
+                    "The blocks that an SSA or block kernel is launched with")
+        ->check(CLI::PositiveNumber);
+    command.add_option("--block", flags_.block, "The threads in each block of an SSA kernel")
+        ->check(CLI::PositiveNumber);
     command.add_flag("--tf32", flags_.tf32, "Allow f32 products to drop to tf32");
     command.add_option("--threads", flags_.threads, "The most CPU threads to use")
         ->check(CLI::PositiveNumber);
@@ -121,8 +130,9 @@ class CommandLine {
         ->capture_default_str();
   }
   void AddTarget(CLI::App& command) {
-    command.add_option("--target", flags_.target,
-                       "sm_NN, portable, avx2, avx512 or avx512bf16, whatever the device's own is");
+    command.add_option(
+        "--target", flags_.target,
+        "sm_NN, gfxNNN (HIP), portable, avx2, avx512 or avx512bf16, whatever the device's own is");
   }
   CLI::App& AddJson(CLI::App& command) {
     command.add_flag("--json", flags_.json, "Print one JSON object a line");

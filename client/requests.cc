@@ -50,14 +50,31 @@ v1::Kernel ReadKernelFile(const std::string& path) {
     if (!kernel.ParseFromString(ReadFile(path)))
       Refuse("{}: this is not a serialized ugtune.v1.Kernel", path);
   } else if (boost::iends_with(path, ".json")) {
-    Refuse(
-        "{}: this release does not read ug's SSA; a protobuf Kernel in JSON must end in .pb.json",
-        path);
+    kernel.mutable_ssa_json()->set_text(ReadText(path));
+    kernel.mutable_ssa_json()->set_file_name(path);
+    kernel.mutable_ssa_json()->set_name(std::filesystem::path(path).stem());
   } else {
     kernel.mutable_notation()->set_text(ReadText(path));
     kernel.mutable_notation()->set_file_name(path);
   }
   return kernel;
+}
+
+// False if the kernel's language has no launch shape.
+bool SetLaunch(const Flags& flags, const std::string& path, v1::Kernel& kernel) {
+  const auto set = [&](auto* ssa) {
+    if (flags.grid > 0) ssa->set_grid(flags.grid);
+    if (flags.block > 0) ssa->set_block(flags.block);
+    return true;
+  };
+  if (kernel.has_ssa()) return set(kernel.mutable_ssa());
+  if (kernel.has_ssa_json()) return set(kernel.mutable_ssa_json());
+  if (!kernel.has_block()) return false;
+  if (flags.block > 1)
+    Refuse("--block {}: {} is a block kernel, whose programs have one thread each", flags.block,
+           path);
+  if (flags.grid > 0) kernel.mutable_block()->set_grid(flags.grid);
+  return true;
 }
 
 std::map<std::string, int64_t> ParseSizes(const std::vector<std::string>& definitions) {
@@ -94,8 +111,10 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   std::set<std::string> size_names;
   std::vector<std::string> kernel_names;
   std::vector<std::pair<std::string, v1::Kernel>> wanted;
+  bool has_launch = false;
   for (const std::string& path : flags.files) {
     v1::Kernel kernel = ReadKernelFile(path);
+    has_launch |= SetLaunch(flags, path, kernel);
     const v1::ParseResponse outline = ParseFile(daemon, path, kernel, true);
     for (const std::string& name : outline.sizes()) {
       size_names.insert(name);
@@ -113,6 +132,8 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
     }
   }
   const std::string files = fmt::format("{}", fmt::join(flags.files, ", "));
+  if (!has_launch && std::max(flags.grid, flags.block) > 1)
+    Refuse("--grid and --block are for SSA and block kernels, and {} has none", files);
   for (const auto& [name, value] : sizes) {
     if (!size_names.contains(name))
       Refuse("-D {}: there is no such size in {}; the sizes are: {}", name, files,
@@ -126,8 +147,12 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   if (wanted.empty()) Refuse("{}: `kernel_name` names none of its kernels", files);
   std::vector<ChosenKernel> chosen;
   chosen.reserve(wanted.size());
-  for (const auto& [path, kernel] : wanted)
-    chosen.push_back({kernel, ParseFile(daemon, path, kernel, false).kernels(0)});
+  for (const auto& [path, kernel] : wanted) {
+    // An SSA has an estimate even if it is refused.
+    const bool name_will_do =
+        flags.view == "estimate" && (kernel.has_ssa() || kernel.has_ssa_json());
+    chosen.push_back({kernel, ParseFile(daemon, path, kernel, name_will_do).kernels(0)});
+  }
   return chosen;
 }
 

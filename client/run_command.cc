@@ -28,7 +28,8 @@ NpyArray ReadArgument(const std::string& folder, const v1::Parameter& parameter,
   const int64_t bytes = count * NpyElementSize(wanted.type);
   const std::string path = FileFor(folder, parameter);
   if (!fs::exists(path)) {
-    if (parameter.input() && !(open_ended && count == 0))
+    // In ug's languages, an output is also an input where some of its elements keep their values.
+    if (parameter.input() && !(open_ended && (count == 0 || parameter.output())))
       Refuse("{}: no such file, and `{}` is an input", path, parameter.name());
     wanted.data.resize(bytes);
     return wanted;

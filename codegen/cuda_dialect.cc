@@ -1,5 +1,5 @@
-// CUDA with no headers. All that the host compiler cannot build (dynamic shared memory, wide
-// accesses, inline PTX) is in the prelude, and has a twin in device/emulator_shim.inc.
+// CUDA with no headers, and HIP. All that the host compiler cannot build (dynamic shared memory,
+// wide accesses, inline PTX) is in the prelude, and has a twin in device/emulator_shim.inc.
 #include <fmt/format.h>
 
 #include <bit>
@@ -43,6 +43,23 @@ constexpr std::string_view kPairs =
     r.pairs[i] = ug_to_{0}(x.v[2 * i]) | (unsigned)ug_to_{0}(x.v[2 * i + 1]) << 16;
 #endif
   return r.all;
+}})";
+
+constexpr std::string_view kHipHalf =
+    R"(UG_INLINE float ug_from_f16(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
+UG_INLINE unsigned short ug_to_f16(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); })";
+
+constexpr std::string_view kHipBfloat =
+    R"(UG_INLINE float ug_from_bf16(unsigned short x) { return __uint_as_float((unsigned)x << 16); }
+UG_INLINE unsigned short ug_to_bf16(float x) {
+  const unsigned bits = __float_as_uint(x); return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+})";
+
+constexpr std::string_view kHipPairs =
+    R"(template <int N> UG_INLINE ug_pack<unsigned short, N> ug_to_{0}(ug_pack<float, N> x) {{
+  ug_pack<unsigned short, N> r;
+  for (int i = 0; i < N; ++i) r.v[i] = ug_to_{0}(x.v[i]);
+  return r;
 }})";
 
 constexpr std::string_view kBits =
@@ -110,11 +127,7 @@ class CudaDialect : public Dialect {
       case Op::kCast:
         for (const DType type : {DType::kF16, DType::kBF16}) {
           if (node->type != type && node->args[0]->type != type) continue;
-          Define(std::string(type == DType::kF16 ? kHalf : kBfloat));
-          if (node->lanes > 1) {
-            Define(std::string(kPack));
-            Define(fmt::format(kPairs, Name(type)));
-          }
+          DefineConversions(type, node->lanes > 1);
           return call(fmt::format("ug_{}_{}", node->type == type ? "to" : "from", Name(type)));
         }
         return "";
@@ -181,6 +194,13 @@ class CudaDialect : public Dialect {
   }
 
  private:
+  virtual void DefineConversions(DType type, bool several) {
+    Define(std::string(type == DType::kF16 ? kHalf : kBfloat));
+    if (!several) return;
+    Define(std::string(kPack));
+    Define(fmt::format(kPairs, Name(type)));
+  }
+
   std::string DefineMatrixLoad(Expr load) {
     const int count = load->lanes;
     const char* way = load->integer == 1 ? "trans" : "plain";
@@ -219,8 +239,35 @@ class CudaDialect : public Dialect {
   }
 };
 
+// Its targets have no atoms and no asynchronous copies, so no PTX is left to spell.
+class HipDialect : public CudaDialect {
+ public:
+  std::string Operation(Expr node, const std::vector<std::string>& args) override {
+    if (node->op == Op::kLaneXor) return fmt::format("__shfl_xor({}, {})", args[0], node->integer);
+    // Here a pragma forbids fusing, and it does not reach into the header's __fmul_rn.
+    if (node->op >= Op::kAdd && node->op <= Op::kDiv) return "";
+    return CudaDialect::Operation(node, args);
+  }
+
+  std::string Prelude() override {
+    return "#ifndef UG_EMULATED\n#include <hip/hip_runtime.h>\n#pragma clang fp "
+           "contract(off)\n#endif\n" +
+           CudaDialect::Prelude();
+  }
+
+ private:
+  void DefineConversions(DType type, bool several) override {
+    Define(std::string(type == DType::kF16 ? kHipHalf : kHipBfloat));
+    if (!several) return;
+    Define(std::string(kPack));
+    Define(fmt::format(kHipPairs, Name(type)));
+  }
+};
+
 }  // namespace
 
-std::unique_ptr<Dialect> MakeCudaDialect() { return std::make_unique<CudaDialect>(); }
+std::unique_ptr<Dialect> MakeCudaDialect(bool hip) {
+  return hip ? std::make_unique<HipDialect>() : std::make_unique<CudaDialect>();
+}
 
 }  // namespace ugtune

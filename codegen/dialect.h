@@ -58,7 +58,8 @@ class Dialect {
 };
 
 std::unique_ptr<Dialect> MakeCDialect();
-std::unique_ptr<Dialect> MakeCudaDialect();
+// HIP is CUDA but for a few spellings.
+std::unique_ptr<Dialect> MakeCudaDialect(bool hip);
 
 // The same in every dialect. The 16-bit floats are held as their bits.
 std::string ScalarTypeName(DType type);

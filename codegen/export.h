@@ -8,7 +8,8 @@ namespace ugtune {
 
 struct ExportedCode {
   std::string header;  // For NAME.h.
-  std::string source;  // For NAME.c, or NAME.cu.
+  std::string source;
+  std::string source_suffix;  // For NAME.c, or NAME.cu.
 };
 
 // One function, named after the kernel, that needs nothing of ours. `schedule` goes in a comment.

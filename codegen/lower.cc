@@ -52,7 +52,7 @@ void AddSlice(v1::Launch& launch, int64_t offset, int64_t bytes) {
 v1::Artifact GenerateCode(const Plan& plan, bool exported) {
   const bool gpu = plan.target.gpu;
   const Lowered lowered = Lower(plan, kPasses.back().first);
-  const std::unique_ptr<Dialect> dialect = gpu ? MakeCudaDialect() : MakeCDialect();
+  const std::unique_ptr<Dialect> dialect = gpu ? MakeCudaDialect(plan.target.hip) : MakeCDialect();
   v1::Artifact artifact;
   artifact.set_backend(gpu ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   artifact.set_target(plan.target.name);

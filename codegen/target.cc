@@ -29,6 +29,21 @@ constexpr std::array<Architecture, 12> kArchitectures = {{
     {"sm_121", 99, 48},
 }};
 
+struct AmdGpu {
+  std::string_view name;
+  int warp;
+  int compute_units;  // Of a common card.
+};
+
+constexpr std::array<AmdGpu, 6> kAmdGpus = {{
+    {"gfx906", 64, 60},
+    {"gfx908", 64, 120},
+    {"gfx90a", 64, 104},
+    {"gfx942", 64, 304},
+    {"gfx1030", 32, 80},
+    {"gfx1100", 32, 96},
+}};
+
 }  // namespace
 
 Target Target::Named(std::string_view name) {
@@ -49,8 +64,19 @@ Target Target::Named(std::string_view name) {
     target.most_shared_bytes = int64_t{architecture.shared_kib} << 10;
     return target;
   }
-  Refuse("unknown target `{}`: use {}, or one of sm_75 to sm_121", name,
-         fmt::join(kCpuTargets, ", "));
+  for (const AmdGpu& gpu : kAmdGpus) {
+    if (gpu.name != name) continue;
+    target.gpu = target.hip = true;
+    target.warp = gpu.warp;
+    target.cores = gpu.compute_units;
+    target.alignment = 16;
+    target.most_shared_bytes = 64 << 10;
+    return target;
+  }
+  Refuse(
+      "unknown target `{}`: use {}, one of sm_75 to sm_121, or gfx906, gfx908, gfx90a, gfx942, "
+      "gfx1030 or gfx1100",
+      name, fmt::join(kCpuTargets, ", "));
 }
 
 }  // namespace ugtune

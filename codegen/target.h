@@ -13,7 +13,7 @@ constexpr std::array<std::string_view, 4> kCpuTargets = {"portable", "avx2", "av
 
 // What code generation needs to know about a device.
 struct Target {
-  std::string name;  // One of kCpuTargets, or "sm_NN".
+  std::string name;  // One of kCpuTargets, "sm_NN" or "gfxNNN".
   bool gpu = false;
   int cores = 1;      // CPU threads that may be used, or multiprocessors.
   int alignment = 1;  // Promised for every buffer, in bytes.
@@ -24,6 +24,7 @@ struct Target {
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 
+  bool hip = false;      // An AMD GPU.
   int architecture = 0;  // The NN of sm_NN.
   bool tf32 = false;     // Products of f32 may drop to that format.
   int warp = 32;

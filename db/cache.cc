@@ -32,6 +32,11 @@ CREATE VIEW best AS
          floor_us, flops, bytes, stamp, updated_at FROM entries;
 CREATE VIEW trials AS
   SELECT id, key, device, options, schedule, outcome, time_us, detail, knobs, stamp, created_at FROM trial_log;
+)",
+                                    R"(
+ALTER TABLE entries ADD COLUMN needs_rekey INTEGER NOT NULL DEFAULT 0;
+UPDATE entries SET needs_rekey = 1;
+CREATE INDEX entries_to_rekey ON entries (time_us) WHERE needs_rekey;
 )"};
 
 // In the order of the API's Outcome.
@@ -57,6 +62,13 @@ CacheEntry EntryAt(const Rows& row) {
           .canonical_schedule = row.Text(5),
           .result = Parsed<v1::Result>(row.Text(7)),
           .updated_at = row.Text(6)};
+}
+
+// With the artifact as one more column.
+CacheEntry WholeEntryAt(const Rows& row) {
+  CacheEntry entry = EntryAt(row);
+  *entry.result.mutable_artifact() = Parsed<v1::Artifact>(row.Text(9));
+  return entry;
 }
 
 int64_t VersionOf(Database& database) {
@@ -87,10 +99,7 @@ std::optional<CacheEntry> Cache::Find(const EntryId& id) {
       fmt::format("SELECT {}, artifact FROM entries WHERE key = ? AND device = ? AND options = ?",
                   kEntryColumns),
       {id.key, id.device, id.options});
-  if (!rows.Next()) return std::nullopt;
-  CacheEntry entry = EntryAt(rows);
-  *entry.result.mutable_artifact() = Parsed<v1::Artifact>(rows.Text(9));
-  return entry;
+  return rows.Next() ? std::optional(WholeEntryAt(rows)) : std::nullopt;
 }
 
 std::vector<CacheEntry> Cache::List(const std::string& match) {
@@ -125,6 +134,37 @@ void Cache::Put(const CacheEntry& entry) {
        result.timing().timer(), result.default_timing().median_us(), result.floor_us(),
        whole(result.flops()), whole(result.bytes()), Blob{result.SerializeAsString()},
        Blob{entry.kernel.SerializeAsString()}, Blob{entry.result.artifact().SerializeAsString()}});
+}
+
+std::optional<CacheEntry> Cache::NextToRekey() {
+  const std::lock_guard lock(mutex_);
+  Rows rows = database_.Query(
+      fmt::format("SELECT {}, artifact FROM entries WHERE needs_rekey ORDER BY time_us LIMIT 1",
+                  kEntryColumns));
+  return rows.Next() ? std::optional(WholeEntryAt(rows)) : std::nullopt;
+}
+
+void Cache::Rekey(const CacheEntry& entry, const std::string& key,
+                  const std::optional<std::string>& canonical_schedule) {
+  const std::lock_guard lock(mutex_);
+  const auto& [old_key, device, options] = entry.id;
+  const bool taken =
+      database_
+          .Query("SELECT 1 FROM entries WHERE key = ? AND device = ? AND options = ?",
+                 {key, device, options})
+          .Next();
+  v1::Result result = entry.result;
+  result.clear_artifact();
+  result.set_key(taken ? old_key : key);
+  database_.ExecuteScript("BEGIN");
+  database_.Execute(
+      "UPDATE entries SET needs_rekey = 0, key = ?, result = ?, canonical_schedule = ?, state = ? "
+      "WHERE key = ? AND device = ? AND options = ?",
+      {result.key(), Blob{result.SerializeAsString()}, canonical_schedule.value_or(""),
+       entry.complete && canonical_schedule ? "complete" : "partial", old_key, device, options});
+  database_.Execute("UPDATE trial_log SET key = ? WHERE key = ? AND device = ? AND options = ?",
+                    {result.key(), old_key, device, options});
+  database_.ExecuteScript("COMMIT");
 }
 
 void Cache::AddTrial(const EntryId& id, const std::string& stamp, const StoredTrial& trial) {

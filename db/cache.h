@@ -22,8 +22,8 @@ struct CacheEntry {
   EntryId id;
   std::string stamp;  // The generator, compiler and driver that made it.
   bool complete = true;
-  v1::Kernel kernel;  // As received, so that a migration can compute new keys.
-  std::string canonical_schedule;
+  v1::Kernel kernel;               // As received, so that a migration can compute new keys.
+  std::string canonical_schedule;  // Empty if an upgrade could not carry it over.
   v1::Result result;  // As first reported, but the artifact's arguments are in canonical order.
   std::string updated_at;
 };
@@ -44,6 +44,13 @@ class Cache {
   // Those with this name, or whose key starts so; all if it is empty. Without artifacts.
   std::vector<CacheEntry> List(const std::string& match);
   void Put(const CacheEntry& entry);
+
+  // An entry whose key is from an earlier canonical form, while there is one.
+  std::optional<CacheEntry> NextToRekey();
+  // Moves it, with its trials. With no schedule, it becomes partial. Of two entries that come to
+  // one key, the slower stays under its old one.
+  void Rekey(const CacheEntry& entry, const std::string& key,
+             const std::optional<std::string>& canonical_schedule);
 
   void AddTrial(const EntryId& id, const std::string& stamp, const StoredTrial& trial);
   // In the order in which they ran.

@@ -123,6 +123,7 @@ Expr Builder::SimplifyArithmetic(Op op, const std::vector<Expr>& args) {
   if ((op == Op::kMul || op == Op::kDiv) && b->IsConst(1)) return a;
   if (op == Op::kNeg && a->op == Op::kNeg) return a->args[0];
   if (op == Op::kFma && b->IsConst(0)) return Mul(a, args[1]);
+  if (op == Op::kFma && args[1]->IsConst(1)) return Add(a, b);
   if (IsFloat(a->type) || op == Op::kSelect) return nullptr;
 
   const bool below = a->range.max < b->range.min;
@@ -221,6 +222,10 @@ Expr Builder::Shuffle(Expr a, Expr b, std::vector<int64_t> lanes) {
 }
 
 Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
+  if (args == like->args && pool_.Holds(like)) return like;
+  // A division that waits for ChooseReciprocals keeps its number.
+  if (like->op == Op::kDiv && like->id != 0)
+    return Intern({.op = Op::kDiv, .type = like->type, .id = like->id, .args = std::move(args)});
   switch (like->op) {
     case Op::kCast: return Cast(like->type, args[0]);
     case Op::kBitcast: return Bitcast(like->type, args[0]);

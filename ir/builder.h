@@ -1,8 +1,9 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <functional>
 #include <map>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -89,7 +90,7 @@ class Rewriter {
  private:
   Builder& builder_;
   Rule rule_;
-  std::unordered_map<Expr, Expr> done_;
+  absl::flat_hash_map<Expr, Expr> done_;
 };
 
 // A rewriter that replaces variables, by id.

@@ -14,6 +14,10 @@ namespace {
 
 // From about a division's cost on, a store and a load are cheaper than computing a value again.
 constexpr int kCostWorthKeeping = 8;
+// Each is a pass over the program, and a knob of the search.
+constexpr int kMostKeptValues = 64;
+// Real kernels settle in three.
+constexpr int kMostSimplifyingRounds = 6;
 
 Expr ReadInPlace(Program& program, int stage) {
   Builder& b = *program.builder;
@@ -23,115 +27,161 @@ Expr ReadInPlace(Program& program, int stage) {
   return b.Read(stage, program.stages[stage].value->type, indices, b.Bool(true));
 }
 
-bool IsWorthKeeping(Expr value) {
-  if (!IsFloat(value->type) || SizeOf(value->type) < 4 || value->vars.empty()) return false;
-  return std::ranges::any_of(Reachable({value}), [&](Expr node) {
-    return IsFloat(node->type) && node->vars == value->vars &&
-           TraitsOf(node->op).cost >= kCostWorthKeeping;
-  });
-}
-
-// An outermost value that is worth keeping and that two stages compute, or null.
+// An outermost value that two stages compute and that has a costly step at each point, or null.
 Expr FindSharedValue(const Program& program) {
-  std::map<Expr, int> users;
-  std::vector<Expr> roots;
+  std::vector<int> users(program.builder->size());
   for (const Stage& stage : program.stages) {
-    for (const Expr node : Reachable(stage.Roots())) ++users[node];
-    Append(roots, stage.Roots());
+    for (const Expr node : Reachable(stage.Roots())) ++users[node->serial];
   }
-  const std::vector<Expr> nodes = Reachable(roots);
-  const auto found = std::find_if(nodes.rbegin(), nodes.rend(), [&](Expr node) {
-    return users[node] > 1 && IsWorthKeeping(node);
-  });
-  return found == nodes.rend() ? nullptr : *found;
+  Expr outermost = nullptr;
+  std::vector<bool> costly(users.size());
+  for (const Expr node : Reachable(program.Roots())) {
+    const auto is_costly = [&](Expr arg) { return costly[arg->serial] && arg->vars == node->vars; };
+    costly[node->serial] = (IsFloat(node->type) && TraitsOf(node->op).cost >= kCostWorthKeeping) ||
+                           std::ranges::any_of(node->args, is_costly);
+    if (users[node->serial] > 1 && costly[node->serial] && IsFloat(node->type) &&
+        SizeOf(node->type) >= 4 && !node->vars.empty())
+      outermost = node;
+  }
+  return outermost;
 }
 
 // The loads of a stage, with those of the temporaries that a schedule may inline into it.
 std::vector<Expr> LoadsOf(const Program& program, const Stage& stage) {
   std::vector<Expr> loads;
-  for (const Expr node : Reachable(stage.Roots())) {
-    if (node->op == Op::kLoad) AddUnique(loads, node);
-    if (node->op != Op::kRead || !program.stages[node->id].IsInlinable()) continue;
-    for (const Expr load : LoadsOf(program, program.stages[node->id])) AddUnique(loads, load);
+  std::set<int> inlined;
+  for (std::vector<Expr> roots = stage.Roots(); !roots.empty();) {
+    for (const Expr node : Reachable(std::exchange(roots, {}))) {
+      if (node->op == Op::kLoad) loads.push_back(node);
+      if (node->op == Op::kRead && program.stages[node->id].IsInlinable() &&
+          inlined.insert(node->id).second)
+        roots.push_back(program.stages[node->id].value);
+    }
   }
   return loads;
 }
 
-// Numbers parameters, axes and nodes by first use, and makes display names distinct.
-void Renumber(Program& program) {
-  Program fresh = {.name = program.name, .stages = program.stages};
-  Builder& b = *fresh.builder;
-  std::vector<int> axes;
-  for (const Stage& stage : program.stages) {
-    for (const int axis : stage.axes) AddUnique(axes, axis);
-    for (const int axis : stage.reduced) AddUnique(axes, axis);
+template <typename Item>
+void MakeNamesDistinct(std::vector<Item>& items) {
+  std::set<std::string> names;
+  std::map<std::string, int> suffixes;
+  for (Item& item : items) {
+    const std::string base = item.name;
+    while (!names.insert(item.name).second)
+      item.name = fmt::format("{}{}", base, ++suffixes[base] + 1);
   }
-  std::ranges::sort(axes);
-  for (const int axis : axes) fresh.axes.push_back(program.axes[axis]);
-  const auto param = [&](int position) {
-    AddUnique(fresh.positions, position);
-    return IndexOf(fresh.positions, position);
+}
+
+// Drops the parameters and axes that are not in use.
+void Compact(Program& program) {
+  std::vector<int> axes;
+  std::vector<int> params;
+  for (const Stage& stage : program.stages) {
+    Append(axes, stage.axes);
+    Append(axes, stage.reduced);
+    for (const Store& store : stage.stores) params.push_back(store.param);
+  }
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kLoad || node->op == Op::kScalar) params.push_back(node->id);
+  }
+  const auto keep = [](auto& items, std::vector<int>& used) {
+    std::ranges::sort(used);
+    used.erase(std::unique(used.begin(), used.end()), used.end());
+    for (int i = 0; i < Count(used); ++i) items[i] = items[used[i]];
+    items.resize(used.size());
+    return !used.empty() && used.back() >= Count(used);
   };
+  keep(program.positions, params);
+  const bool params_moved = keep(program.params, params);
+  if (!keep(program.axes, axes) && !params_moved) return;
+
+  Builder& b = *program.builder;
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op == Op::kVar) return b.Var(IndexOf(axes, node->id), node->integer);
     if (node->op != Op::kLoad && node->op != Op::kScalar) return nullptr;
     Node renumbered = *node;
-    renumbered.id = param(node->id);
+    renumbered.id = IndexOf(params, node->id);
     return b.Rebuild(&renumbered, self(node->args));
   });
-  fresh.Rewrite(rewriter);
-  for (Stage& stage : fresh.stages) {
+  program.Rewrite(rewriter);
+  for (Stage& stage : program.stages) {
     for (int& axis : stage.axes) axis = IndexOf(axes, axis);
     for (int& axis : stage.reduced) axis = IndexOf(axes, axis);
-    for (Store& store : stage.stores) store.param = param(store.param);
+    for (Store& store : stage.stores) store.param = IndexOf(params, store.param);
   }
-  for (const int position : fresh.positions) fresh.params.push_back(program.params[position]);
+}
 
-  const auto make_distinct = [](auto& items) {
-    std::set<std::string> names;
-    for (auto& item : items) {
-      const std::string base = item.name;
-      for (int n = 2; !names.insert(item.name).second; ++n)
-        item.name = fmt::format("{}{}", base, n);
-    }
-  };
-  make_distinct(fresh.axes);
-  make_distinct(fresh.stages);
-  program = std::move(fresh);
+// Elements past the last that is touched make no difference.
+void TrimBuffers(Program& program) {
+  std::vector<int64_t> last(program.params.size());
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kLoad) last[node->id] = std::max(last[node->id], node->args[0]->range.max);
+  }
+  for (const Stage& stage : program.stages) {
+    for (const Store& store : stage.stores)
+      last[store.param] = std::max(last[store.param], store.index->range.max);
+  }
+  for (size_t i = 0; i < last.size(); ++i) {
+    if (last[i] < program.params[i].elements() - 1) program.params[i].shape = {last[i] + 1};
+  }
+}
+
+// The steps choose among equals by order, so each round starts from the canonical one.
+void Simplify(Program& program) {
+  // In a lone stage, order makes no difference to this, and it saves a round.
+  if (program.stages.size() == 1 && program.stages[0].stores.size() == 1) MergeAxes(program);
+  Relabel(program);
+  for (int round = 0; round < kMostSimplifyingRounds; ++round) {
+    bool changed = SimplifyIndices(program);
+    changed |= SimplifyReductions(program);
+    if (changed) Relabel(program);
+    const bool merged = MergeAxes(program);
+    const bool split = SplitAxes(program);
+    if (merged || split) Relabel(program);
+    if (!changed && !merged && !split) break;
+  }
+  ChooseReciprocals(program);
+  TrimBuffers(program);
 }
 
 // Everything that a result can depend on, and no name.
 std::string Describe(const Program& program) {
-  std::string text;
-  const auto out = std::back_inserter(text);
-  for (const Param& param : program.params) {
-    fmt::format_to(out, "param {} {} {}\n", Name(param.type), param.scalar, param.elements());
-  }
-  for (const Axis& axis : program.axes) fmt::format_to(out, "axis {}\n", axis.extent);
-  std::vector<Expr> roots;
-  for (const Stage& stage : program.stages) Append(roots, stage.Roots());
-  std::unordered_map<Expr, size_t> numbers;
-  for (const Expr node : Reachable(roots)) {
-    fmt::format_to(out, "{} {} {} {} {} {}:", TraitsOf(node->op).name, Name(node->type), node->id,
-                   node->integer, std::bit_cast<uint64_t>(node->real), fmt::join(node->ints, ","));
-    for (const Expr arg : node->args) fmt::format_to(out, " {}", numbers.at(arg));
-    text += '\n';
-    numbers.emplace(node, numbers.size());
+  std::vector<int64_t> words = {Count(program.params), Count(program.axes), Count(program.stages)};
+  const auto add = [&](auto... values) { (words.push_back(static_cast<int64_t>(values)), ...); };
+  const auto add_list = [&](const auto& list) {
+    add(list.size());
+    words.insert(words.end(), list.begin(), list.end());
+  };
+  for (const Param& param : program.params) add(param.type, param.scalar, param.elements());
+  for (const Axis& axis : program.axes) add(axis.extent);
+  const std::vector<Expr> nodes = Reachable(program.Roots());
+  std::vector<int> numbers(program.builder->size());
+  add(nodes.size());
+  for (int i = 0; i < Count(nodes); ++i) {
+    const Node& node = *nodes[i];
+    numbers[node.serial] = i;
+    add(node.op, node.type, node.id, node.integer, std::bit_cast<int64_t>(node.real),
+        node.args.size());
+    for (const Expr arg : node.args) add(numbers[arg->serial]);
+    add_list(node.ints);
   }
   for (const Stage& stage : program.stages) {
-    fmt::format_to(out, "stage {} {} {} {}:", fmt::join(stage.axes, ","),
-                   fmt::join(stage.reduced, ","), ReductionName(stage.reduction), stage.snapshot);
-    for (const Expr root : stage.Roots()) fmt::format_to(out, " {}", numbers.at(root));
-    for (const Store& store : stage.stores) fmt::format_to(out, " >{}", store.param);
-    text += '\n';
+    add_list(stage.axes);
+    add_list(stage.reduced);
+    add(stage.reduction, stage.snapshot, stage.stores.size());
+    for (const Expr root : stage.Roots()) add(numbers[root->serial]);
+    for (const Store& store : stage.stores) add(store.param);
   }
-  return text;
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
 }
 
 }  // namespace
 
 void ShareCostlyValues(Program& program) {
-  while (const Expr shared = FindSharedValue(program)) {
+  if (program.stages.size() < 2) return;
+  for (int kept = 0; kept < kMostKeptValues; ++kept) {
+    const Expr shared = FindSharedValue(program);
+    if (shared == nullptr) return;
     const int id = Count(program.stages);
     program.stages.push_back({.name = "kept", .axes = shared->vars, .value = shared});
     const Expr read = ReadInPlace(program, id);
@@ -143,16 +193,19 @@ void ShareCostlyValues(Program& program) {
 }
 
 void OrderStages(Program& program) {
+  if (program.stages.size() == 1) return;
   std::vector<int> order;
+  std::vector<int> places(program.stages.size(), -1);
   const auto visit = [&](const auto& self, int id) -> void {
-    if (Contains(order, id)) return;
+    if (places[id] >= 0) return;
     std::vector<int> needs;
-    for (const Expr node : Reachable(program.stages[id].Roots())) {
-      if (node->op == Op::kRead) AddUnique(needs, node->id);
+    for (const Expr node : Reachable(program.stages[id].Roots(), &Node::reads_memory)) {
+      if (node->op == Op::kRead) needs.push_back(node->id);
     }
     std::ranges::stable_partition(
         needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
     for (const int need : needs) self(self, need);
+    places[id] = Count(order);
     order.push_back(id);
   };
   for (int id = 0; id < Count(program.stages); ++id) {
@@ -161,6 +214,7 @@ void OrderStages(Program& program) {
   for (int id = 0; id < Count(program.stages); ++id) {
     if (!program.stages[id].IsTemporary()) visit(visit, id);
   }
+  if (order.size() == program.stages.size() && std::ranges::is_sorted(order)) return;
   std::vector<Stage> ordered;
   ordered.reserve(order.size());
   for (const int id : order) ordered.push_back(program.stages[id]);
@@ -168,7 +222,7 @@ void OrderStages(Program& program) {
   Rewriter rewriter(*program.builder, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op != Op::kRead) return nullptr;
     Node moved = *node;
-    moved.id = IndexOf(order, node->id);
+    moved.id = places[node->id];
     return program.builder->Rebuild(&moved, self(node->args));
   });
   program.Rewrite(rewriter);
@@ -182,10 +236,12 @@ void SnapshotInPlaceReads(Program& program) {
   std::map<int, int> first_store;
   for (int id = 0; id < Count(program.stages); ++id) {
     for (const Store& store : program.stages[id].stores) {
-      if (first_store.try_emplace(store.param, id).first->second == id)
+      if (program.params[store.param].input &&
+          first_store.try_emplace(store.param, id).first->second == id)
         stored_at[store.param].insert(store.index);
     }
   }
+  if (stored_at.empty()) return;
   std::map<int, int> snapshots;
   for (int id = 0; id < Count(program.stages); ++id) {
     for (const Expr load : LoadsOf(program, program.stages[id])) {
@@ -219,14 +275,34 @@ void SnapshotInPlaceReads(Program& program) {
   OrderStages(program);
 }
 
-Program Canonicalize(const Kernel& kernel) {
-  Program program = LiftStages(kernel);
+void ChooseReciprocals(Program& program) {
+  Builder& b = *program.builder;
+  std::map<int, bool> shared;
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kDiv && node->id != 0)
+      shared[node->id] |= node->args[1]->vars != node->vars;
+  }
+  if (shared.empty()) return;
+  Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->op != Op::kDiv || node->id == 0) return nullptr;
+    const std::vector<Expr> args = self(node->args);
+    return shared[node->id] ? b.Mul(args[0], b.Apply(Op::kDiv, {b.Number(1, node->type), args[1]}))
+                            : b.Apply(Op::kDiv, args);
+  });
+  program.Rewrite(rewriter);
+}
+
+Program Canonicalize(const Kernel& kernel, Form form) {
+  Program program = LiftStages(kernel, form);
+  if (form == Form::kCanonical) Simplify(program);
   OrderStages(program);
   ShareCostlyValues(program);
   OrderStages(program);
   SnapshotInPlaceReads(program);
   MergeAxes(program);
-  Renumber(program);
+  Compact(program);
+  MakeNamesDistinct(program.axes);
+  MakeNamesDistinct(program.stages);
   program.key = Sha256(Describe(program));
   return program;
 }

@@ -14,11 +14,13 @@ namespace {
 // Enough for any alignment question, and safe when i64 arithmetic wraps.
 constexpr int64_t kLargestMultiple = 1 << 16;
 
-void Unite(std::vector<int>& into, const std::vector<int>& more) {
-  if (std::ranges::includes(into, more)) return;
-  std::vector<int> both;
-  std::ranges::set_union(into, more, std::back_inserter(both));
-  into = std::move(both);
+size_t HashOf(const Node& node) {
+  uint64_t hash =
+      Mix(static_cast<int>(node.op) * 64 + static_cast<int>(node.type) + (int64_t{node.id} << 16));
+  hash = Mix(hash ^ node.integer ^ std::bit_cast<int64_t>(node.real));
+  for (const Expr arg : node.args) hash = Mix(hash + arg->serial);
+  for (const int64_t value : node.ints) hash = Mix(hash + value);
+  return hash;
 }
 
 // `x - x % n` is a multiple of n. So each remainder is also tried as its dividend, modulo n.
@@ -55,12 +57,13 @@ bool Node::IsConst(int64_t value) const {
   return IsConst() && (IsFloat(type) ? real == static_cast<double>(value) : integer == value);
 }
 
-size_t ExprPool::Hash::operator()(Expr node) const {
-  uint64_t hash = Mix(static_cast<int>(node->op) * 64 + static_cast<int>(node->type), node->id);
-  hash = Mix(hash, node->integer ^ std::bit_cast<int64_t>(node->real));
-  for (const Expr arg : node->args) hash = Mix(hash, arg->serial);
-  for (const int64_t value : node->ints) hash = Mix(hash, value);
-  return hash;
+const std::vector<int>* ExprPool::United(const std::vector<int>* a, const std::vector<int>& b) {
+  if (a == &b || std::ranges::includes(*a, b)) return a;
+  if (std::ranges::includes(b, *a)) return &b;
+  std::vector<int>& both = id_lists_.emplace_back();
+  both.reserve(a->size() + b.size());
+  std::ranges::set_union(*a, b, std::back_inserter(both));
+  return &both;
 }
 
 bool ExprPool::Equal::operator()(Expr a, Expr b) const {
@@ -71,29 +74,35 @@ bool ExprPool::Equal::operator()(Expr a, Expr b) const {
 }
 
 Expr ExprPool::Intern(Node node, Expr definition) {
+  node.hash = HashOf(node);
   if (const auto found = index_.find(&node); found != index_.end()) return *found;
-  node.vars = node.op == Op::kVar ? std::vector{node.id} : std::vector<int>{};
   const bool loads = node.op == Op::kLoad || node.op == Op::kLoadMatrix;
-  node.buffers = loads ? std::vector{node.id} : std::vector<int>{};
+  const std::vector<int>* vars =
+      node.op == Op::kVar ? &id_lists_.emplace_back(1, node.id) : &kNoIds;
+  const std::vector<int>* buffers = loads ? &id_lists_.emplace_back(1, node.id) : &kNoIds;
   node.reads_memory = loads || node.op == Op::kRead;
   node.depth = definition == nullptr ? 1 : definition->depth + 1;
   for (const Expr arg : node.args) {
-    Unite(node.vars, arg->vars);
-    Unite(node.buffers, arg->buffers);
+    vars = United(vars, arg->vars);
+    buffers = United(buffers, arg->buffers);
     node.reads_memory |= arg->reads_memory;
     node.depth = std::max(node.depth, arg->depth + 1);
   }
   if (node.op == Op::kReduce) {
-    for (size_t i = 1; i < node.args.size(); ++i) std::erase(node.vars, node.args[i]->id);
+    std::vector<int>& free = id_lists_.emplace_back(*vars);
+    for (size_t i = 1; i < node.args.size(); ++i) std::erase(free, node.args[i]->id);
+    vars = &free;
   }
   node.range = definition == nullptr ? RangeOf(node) : definition->range;
   if (definition != nullptr && node.integer == 1) {
     const Interval fill = node.args.back()->range;
     node.range = {std::min(node.range.min, fill.min), std::max(node.range.max, fill.max)};
   }
-  node.multiple = MultipleOf(node);
-  node.serial = size();
-  const Expr stored = &nodes_.emplace_back(std::move(node));
+  const int64_t multiple = MultipleOf(node);
+  const Expr stored =
+      &nodes_.emplace_back(Node{node.op, node.type, node.lanes, node.id, node.integer, node.real,
+                                std::move(node.args), std::move(node.ints), node.range, multiple,
+                                *vars, *buffers, node.reads_memory, node.depth, size(), node.hash});
   index_.insert(stored);
   return stored;
 }
@@ -101,7 +110,7 @@ Expr ExprPool::Intern(Node node, Expr definition) {
 std::vector<Expr> Reachable(const std::vector<Expr>& roots,
                             const std::function<bool(Expr)>& enter) {
   std::vector<Expr> order;
-  std::unordered_set<Expr> seen;
+  absl::flat_hash_set<Expr> seen;
   const auto visit = [&](const auto& self, Expr node) -> void {
     if (!seen.insert(node).second) return;
     if (!enter || enter(node)) {

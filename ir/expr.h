@@ -1,10 +1,11 @@
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
+
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <optional>
-#include <unordered_set>
 #include <vector>
 
 #include "ir/dtype.h"
@@ -15,6 +16,8 @@ namespace ugtune {
 struct Node;
 // Nodes are immutable and interned in an ExprPool, so equal expressions are equal pointers.
 using Expr = const Node*;
+
+inline const std::vector<int> kNoIds;
 
 // One value. Beside the plain operators, whose operands are `args`:
 //
@@ -44,13 +47,14 @@ struct Node {
   std::vector<int64_t> ints;
 
   // The pool derives the rest.
-  Interval range;            // Holds every value. For a float, see RangeOf.
-  int64_t multiple = 1;      // Divides every value of an integer.
-  std::vector<int> vars;     // The free variables, ascending.
-  std::vector<int> buffers;  // Those that it loads from, ascending.
+  Interval range;                            // Holds every value. For a float, see RangeOf.
+  int64_t multiple = 1;                      // Divides every value of an integer.
+  const std::vector<int>& vars = kNoIds;     // The free variables, ascending.
+  const std::vector<int>& buffers = kNoIds;  // Those that it loads from, ascending.
   bool reads_memory = false;
   int depth = 1;
   int serial = 0;  // The order of creation.
+  size_t hash = 0;
 
   bool Uses(int var) const;
   bool IsConst() const { return op == Op::kConst; }
@@ -65,16 +69,21 @@ class ExprPool {
   // expression read, if its range and depth should carry over.
   Expr Intern(Node node, Expr definition = nullptr);
   int size() const { return static_cast<int>(nodes_.size()); }
+  bool Holds(Expr node) const { return node->serial < size() && &nodes_[node->serial] == node; }
 
  private:
   struct Hash {
-    size_t operator()(Expr node) const;
+    size_t operator()(Expr node) const { return node->hash; }
   };
   struct Equal {
     bool operator()(Expr a, Expr b) const;
   };
+  // Most nodes can share an operand's list.
+  const std::vector<int>* United(const std::vector<int>* a, const std::vector<int>& b);
+
   std::deque<Node> nodes_;
-  std::unordered_set<Expr, Hash, Equal> index_;
+  std::deque<std::vector<int>> id_lists_;
+  absl::flat_hash_set<Expr, Hash, Equal> index_;
 };
 
 // Interval arithmetic for one node, from its operands' ranges. A float's range is the integers

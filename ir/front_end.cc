@@ -6,9 +6,17 @@
 
 namespace ugtune {
 
+std::optional<ug::Ssa> ReadSsa(const v1::Kernel& message) {
+  if (message.has_ssa_json()) return ug::ReadSsaJson(message.ssa_json());
+  return message.has_ssa() ? std::optional(ug::Ssa{message.ssa()}) : std::nullopt;
+}
+
 std::vector<Kernel> ReadKernels(const v1::Kernel& message) {
   if (message.has_op()) return {ReadOpAst(message.op())};
-  if (!message.has_notation()) Refuse("the kernel is empty: set its `notation` or its `op`");
+  if (message.has_block()) return {ug::Raise(ug::LowerBlockKernel(message.block()))};
+  if (const std::optional<ug::Ssa> ssa = ReadSsa(message)) return {ug::Raise(*ssa)};
+  if (!message.has_notation())
+    Refuse("the kernel is empty: set its `notation`, `op`, `block`, `ssa` or `ssa_json`");
   const v1::Notation& notation = message.notation();
   NotationOptions options = {.only = notation.kernel_name(),
                              .sizes = {notation.sizes().begin(), notation.sizes().end()}};
@@ -25,6 +33,8 @@ Kernel ReadKernel(const v1::Kernel& message) {
 }
 
 Outline ReadOutline(const v1::Kernel& message) {
+  if (const std::optional<ug::Ssa> ssa = ReadSsa(message))
+    return {.kernels = {ug::KernelNamed(ssa->code.name()).name}};
   if (!message.has_notation()) return {.kernels = {ReadKernel(message).name}};
   const v1::Notation& notation = message.notation();
   const std::string file_name =

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/kernel.h"
+#include "ir/ug/ssa.h"
 #include "ugtune/v1/kernel.pb.h"
 
 namespace ugtune {
@@ -20,6 +21,8 @@ struct Outline {
 Outline ReadOutline(const v1::Kernel& message);
 
 Kernel ReadOpAst(const v1::OpKernel& message);
+// Nothing if the kernel is in another language.
+std::optional<ug::Ssa> ReadSsa(const v1::Kernel& message);
 
 v1::Signature SignatureOf(const Kernel& kernel);
 

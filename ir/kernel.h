@@ -7,13 +7,9 @@
 #include <vector>
 
 #include "ir/expr.h"
+#include "ir/limits.h"
 
 namespace ugtune {
-
-// The limits keep every index computation far from wrapping, and recursion within the stack.
-constexpr int64_t kMostElements = int64_t{1} << 40;
-constexpr int64_t kMostLoopPoints = int64_t{1} << 52;
-constexpr int kMostDepth = 2000;
 
 // The product of `sizes`, or INT64_MAX if that overflows.
 int64_t Product(const std::vector<int64_t>& sizes);

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/util.h"
+#include "ir/limits.h"
 
 namespace ugtune {
 namespace {
@@ -41,9 +42,10 @@ void Scan(std::string_view rest, Token& token) {
     }
     if (IsLetter(at(end))) token.Refuse("unexpected `{}` in a number", at(end));
   } else {
-    constexpr std::array kPairs = {"->", "..", "==", "!=", "<=", ">=", "<<", ">>"};
+    constexpr std::array<std::string_view, 8> kPairs = {
+        "->", "..", "==", "!=", "<=", ">=", "<<", ">>"};
     token.kind = Kind::kSymbol;
-    if (Contains(kPairs, rest.substr(0, 2))) {
+    if (Contains(std::string_view("<=>."), at(1)) && Contains(kPairs, rest.substr(0, 2))) {
       end = 2;
     } else if (rest[0] == '.' && IsDigit(at(1))) {
       token.Refuse("a point needs a digit on each side");
@@ -60,6 +62,8 @@ void Scan(std::string_view rest, Token& token) {
 }  // namespace
 
 TokenStream::TokenStream(std::string_view text, std::string_view file) {
+  if (text.size() > kMostTextBytes)
+    ugtune::Refuse("{}: it has {} bytes, over the limit of {}", file, text.size(), kMostTextBytes);
   text = WithoutBom(text);
   std::vector<Token> open;
   Token token = {.file = file, .line = 1, .column = 1};
@@ -87,10 +91,6 @@ TokenStream::TokenStream(std::string_view text, std::string_view file) {
   }
   if (!open.empty()) open.back().Refuse("this `{}` is never closed", open.back().text);
   tokens_.push_back({Kind::kFileEnd, "", file, token.line, token.column});
-}
-
-const Token& TokenStream::Peek(size_t ahead) const {
-  return tokens_[std::min(next_ + ahead, tokens_.size() - 1)];
 }
 
 Token TokenStream::Next() {

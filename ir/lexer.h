@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,8 +31,12 @@ class TokenStream {
  public:
   TokenStream(std::string_view text, std::string_view file);
 
-  const Token& Peek(size_t ahead = 0) const;
-  bool At(std::string_view text) const { return Peek().text == text; }
+  const Token& Peek(size_t ahead = 0) const {
+    return tokens_[std::min(next_ + ahead, tokens_.size() - 1)];
+  }
+  bool At(std::string_view text) const {
+    return Peek().text.starts_with(text[0]) && Peek().text == text;
+  }
   bool At(Token::Kind kind) const { return Peek().kind == kind; }
   Token Next();
   bool Accept(std::string_view text);

@@ -1,3 +1,5 @@
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -6,19 +8,16 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ir/canonical_steps.h"
+#include "ir/fusing.h"
 
 namespace ugtune {
 namespace {
 
-// Inlining can multiply a kernel's size when temporaries read each other at computed indices.
-constexpr int kMostNodes = 1'000'000;
-
 // The values of the source's axes at some place, and the condition under which that place is
 // really read: inside `pad`, an inlined temporary's loads may be out of range.
 struct Binding {
-  std::map<int, Expr> axes;
+  absl::flat_hash_map<int, Expr> axes;
   Expr mask = nullptr;
-  auto operator<=>(const Binding&) const = default;
 };
 
 // A reduction that became a stage: which of the stage's axes stands for each free source axis.
@@ -27,19 +26,27 @@ struct Lifted {
   std::map<int, int> source_of;
 };
 
+// A source node, then the mask and the axes' values that it is read with.
+using Instance = absl::InlinedVector<Expr, 8>;
+
 class StageLifter {
  public:
-  explicit StageLifter(const Kernel& kernel) : kernel_(kernel), b_(*program_.builder) {}
+  StageLifter(const Kernel& kernel, Form form) : kernel_(kernel), b_(*program_.builder) {
+    if (form == Form::kCanonical) fusing_.emplace(kernel);
+  }
 
   Program Run() {
     program_.name = kernel_.name;
     program_.params = kernel_.params;
+    for (int i = 0; i < Count(kernel_.params); ++i) program_.positions.push_back(i);
     std::vector<const Statement*> outputs;
     for (const Statement& statement : kernel_.statements) {
       if (statement.output >= 0 && statement.written.count() > 0) outputs.push_back(&statement);
+      if (statement.output < 0) temporaries_.insert(statement.value);
     }
     std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
-      return std::tuple(output->written.count(), output->written.offset, Shape(output->value));
+      return std::tuple(output->written.count(), output->written.offset,
+                        fusing_ ? 0 : Shape(output->value));
     });
     for (const Statement* output : outputs) AddOutput(*output);
     return std::move(program_);
@@ -61,18 +68,6 @@ class StageLifter {
     return shapes_[node] = hash;
   }
 
-  // The first axis of this extent that is not `taken`. Reusing axes makes equal values equal nodes.
-  int TakeAxis(const Axis& source, std::vector<int>& taken) {
-    int axis = 0;
-    while (axis < Count(program_.axes) &&
-           (program_.axes[axis].extent != source.extent || Contains(taken, axis))) {
-      ++axis;
-    }
-    if (axis == Count(program_.axes)) program_.axes.push_back(source);
-    taken.push_back(axis);
-    return axis;
-  }
-
   Expr AxisValue(int axis) { return b_.Var(axis, program_.axes[axis].extent); }
 
   void AddOutput(const Statement& statement) {
@@ -81,7 +76,7 @@ class StageLifter {
     std::vector<int> axes;
     Expr index = b_.Int(statement.written.offset);
     for (const int i : statement.written.Significance()) {
-      const Expr value = AxisValue(TakeAxis(kernel_.axes[statement.axes[i]], axes));
+      const Expr value = AxisValue(program_.TakeAxis(kernel_.axes[statement.axes[i]], axes));
       binding.axes[statement.axes[i]] = value;
       index = b_.Add(index, b_.Mul(value, statement.written.strides[i]));
     }
@@ -89,26 +84,26 @@ class StageLifter {
     const DType type = StorageType(kernel_.params[statement.output].type);
     const Expr value = b_.Cast(type, Convert(statement.value, binding));
     std::ranges::sort(axes);
-    auto group = std::ranges::find_if(program_.stages, [&](const Stage& stage) {
-      return !stage.IsTemporary() && stage.axes == axes;
-    });
-    if (group == program_.stages.end()) group = program_.stages.insert(group, {.axes = axes});
+    Stage& group = program_.OutputsOver(axes, name_);
     const Statement*& first = first_outputs_[axes];
     if (first == nullptr || &statement < first) first = &statement;
-    group->name = first->name;
-    group->stores.push_back({statement.output, index, value, b_.Bool(true)});
+    group.name = first->name;
+    group.stores.push_back({statement.output, index, value, b_.Bool(true)});
   }
 
   // The result has the compute type of `node`'s type.
   Expr Convert(Expr node, const Binding& binding) {
-    if (b_.size() > kMostNodes) {
+    // Inlining can multiply a kernel's size when temporaries read each other at computed indices.
+    if (std::max(b_.size(), Count(converted_) / 2) > kMostNodes) {
       Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name,
              kMostNodes);
     }
-    Binding used = {.mask = node->reads_memory ? binding.mask : nullptr};
-    for (const int axis : node->vars) used.axes[axis] = binding.axes.at(axis);
-    Expr& result = converted_[{node, used}];
-    if (result == nullptr) result = ConvertAnew(node, binding);
+    Instance instance = {node, node->reads_memory ? binding.mask : nullptr};
+    for (const int axis : node->vars) instance.push_back(binding.axes.at(axis));
+    if (const auto found = converted_.find(instance); found != converted_.end())
+      return found->second;
+    const Expr result = ConvertAnew(node, binding);
+    converted_.emplace(std::move(instance), result);
     return result;
   }
 
@@ -138,37 +133,68 @@ class StageLifter {
     return IsInteger(node->type) ? b_.Cast(value->type, b_.Cast(node->type, value)) : value;
   }
 
-  // Fusing and reciprocals are decided here, from the source alone, and the compilers' own are
+  // In an order that does not depend on the source's.
+  std::vector<Expr> Ordered(Expr parent) {
+    std::vector<Expr> operands = parent->args;
+    if (!fusing_ && TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0]))
+      std::swap(operands[0], operands[1]);
+    return operands;
+  }
+
+  // The factors of a product, which may be a temporary's.
+  std::vector<Expr> Factors(Expr product, const Binding& binding) {
+    if (product->op != Op::kRead) {
+      const std::vector<Expr> factors = Ordered(product);
+      return {Convert(factors[0], binding), Convert(factors[1], binding)};
+    }
+    const Statement& temporary = kernel_.statements[product->id];
+    Binding inner = {.mask = binding.mask};
+    for (size_t i = 0; i < temporary.axes.size(); ++i)
+      inner.axes[temporary.axes[i]] = Convert(product->args[i], binding);
+    return Factors(temporary.value, inner);
+  }
+
+  // Whether a divisor serves many points shows only once the axes are final. Until
+  // ChooseReciprocals, such a division carries the number of its form.
+  Expr Quotient(Expr node, Expr a, Expr b) {
+    const bool literal_over = fusing_ && fusing_->IsLiteral(node->args[0]);
+    if (fusing_ ? fusing_->IsLiteral(node->args[1]) && !literal_over
+                : node->args[1]->vars != node->vars)
+      return b_.Mul(a, b_.Apply(Op::kDiv, {b_.Number(1, b->type), b}));
+    if (!fusing_ || literal_over) return b_.Apply(Op::kDiv, {a, b});
+    const int id =
+        quotients_.try_emplace(fusing_->FormOf(node), Count(quotients_) + 1).first->second;
+    return b_.Intern({.op = Op::kDiv, .type = a->type, .id = id, .args = {a, b}});
+  }
+
+  // Fusing and reciprocals are decided from the source alone, and the compilers' own are
   // turned off: so each use of an inlined temporary gives the same bits.
   Expr Operation(Expr node, const Binding& binding) {
-    const auto convert = [&](Expr operand) { return Convert(operand, binding); };
-    const auto ordered = [&](Expr parent) {
-      std::vector<Expr> operands = parent->args;
-      if (TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0])) {
-        std::swap(operands[0], operands[1]);
-      }
-      return operands;
-    };
-    const std::vector<Expr> operands = ordered(node);
+    const std::vector<Expr> operands = Ordered(node);
     const Op op = node->op;
     for (int i = 0; i < 2 && IsFloat(node->type) && (op == Op::kAdd || op == Op::kSub); ++i) {
-      if (operands[i]->op != Op::kMul) continue;
-      const std::vector<Expr> factors = ordered(operands[i]);
-      std::vector<Expr> args = {convert(factors[0]), convert(factors[1]), convert(operands[1 - i])};
-      Expr& negated = args[i == 0 ? 2 : (args[1]->IsConst() ? 1 : 0)];
-      if (op == Op::kSub) negated = b_.Apply(Op::kNeg, {negated});
+      if (fusing_ ? !fusing_->Fuses(operands[i]) : operands[i]->op != Op::kMul) continue;
+      std::vector<Expr> args = Factors(operands[i], binding);
+      args.push_back(Convert(operands[1 - i], binding));
+      if (op == Op::kSub && i == 0) args[2] = b_.Apply(Op::kNeg, {args[2]});
+      if (op == Op::kAdd || i == 0) return b_.Apply(Op::kFma, args);
+      if (fusing_ && !args[0]->IsConst() && !args[1]->IsConst()) {
+        // Negating a factor would have to pick one. c - a * b is -(a * b - c), to the bit.
+        args[2] = b_.Apply(Op::kNeg, {args[2]});
+        return b_.Apply(Op::kNeg, {b_.Apply(Op::kFma, args)});
+      }
+      Expr& negated = args[args[1]->IsConst() ? 1 : 0];
+      negated = b_.Apply(Op::kNeg, {negated});
       return b_.Apply(Op::kFma, args);
     }
     std::vector<Expr> args;
     args.reserve(operands.size());
-    for (const Expr operand : operands) args.push_back(convert(operand));
-    if (op == Op::kDiv && IsFloat(node->type) && operands[1]->vars != node->vars) {
-      return b_.Mul(args[0], b_.Apply(Op::kDiv, {b_.Number(1, args[1]->type), args[1]}));
-    }
+    for (const Expr operand : operands) args.push_back(Convert(operand, binding));
+    if (op == Op::kDiv && IsFloat(node->type)) return Quotient(node, args[0], args[1]);
     if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) == 1) {
       args[1] = b_.And(args[1], b_.Int(7, args[1]->type));
     }
-    return b_.Apply(op, args);
+    return b_.Apply(op, std::move(args));
   }
 
   Expr Access(Expr node, const Binding& binding) {
@@ -244,28 +270,27 @@ class StageLifter {
     for (const int source : sources) {
       const Axis& axis = kernel_.axes[source];
       if (!inner.axes.contains(source)) {
-        inner.axes[source] = axis.extent == 1 ? b_.Int(0) : AxisValue(TakeAxis(axis, taken));
+        inner.axes[source] =
+            axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken));
       }
       if (axis.extent == 1) continue;
       const int id = inner.axes[source]->id;
       if (Contains(over, source)) stage.reduced.push_back(id);
       lifted.source_of[id] = source;
     }
-    const bool whole = std::ranges::any_of(kernel_.statements, [&](const Statement& statement) {
-      return statement.output < 0 && statement.value == node;
-    });
-    if (!whole) stage.name += fmt::format("_{}", ReductionName(stage.reduction));
+    if (!temporaries_.contains(node))
+      stage.name += fmt::format("_{}", ReductionName(stage.reduction));
     stage.value = Convert(node->args[0], inner);
     if (stage.value->type == DType::kBool) stage.value = b_.Cast(DType::kI32, stage.value);
     std::ranges::sort(stage.reduced);
     std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(stage.axes));
 
-    const auto same = std::ranges::find_if(program_.stages, [&](const Stage& other) {
-      return other.value == stage.value && other.reduced == stage.reduced &&
-             other.reduction == stage.reduction;
-    });
-    lifted.stage = static_cast<int>(same - program_.stages.begin());
-    if (same == program_.stages.end()) program_.stages.push_back(std::move(stage));
+    const auto [entry, fresh] = reductions_.try_emplace(
+        {stage.value, stage.reduced, stage.reduction}, Count(program_.stages));
+    if (Count(reductions_) > kMostStatements)
+      Refuse("kernel `{}` has over {} reductions", kernel_.name, kMostStatements);
+    if (fresh) program_.stages.push_back(std::move(stage));
+    lifted.stage = entry->second;
     return lifted;
   }
 
@@ -275,13 +300,17 @@ class StageLifter {
   std::string name_;  // Of the statement being expanded.
   // For each set of axes, the output that comes first in the source. It names their stage.
   std::map<std::vector<int>, const Statement*> first_outputs_;
+  std::optional<Fusing> fusing_;  // None for Form::kAsWritten.
+  std::map<uint64_t, int> quotients_;
   std::map<Expr, uint64_t> shapes_;
-  std::map<std::pair<Expr, Binding>, Expr> converted_;
+  absl::flat_hash_map<Instance, Expr> converted_;
+  absl::flat_hash_set<Expr> temporaries_;
+  std::map<std::tuple<Expr, std::vector<int>, Op>, int> reductions_;
   std::map<Expr, Lifted> lifted_;
 };
 
 }  // namespace
 
-Program LiftStages(const Kernel& kernel) { return StageLifter(kernel).Run(); }
+Program LiftStages(const Kernel& kernel, Form form) { return StageLifter(kernel, form).Run(); }
 
 }  // namespace ugtune

@@ -55,14 +55,15 @@ void Merge(Program& program, int outer, int inner) {
 }
 
 bool MergeOnePair(Program& program) {
-  std::vector<Expr> roots;
   std::vector<int> axes;
   for (const Stage& stage : program.stages) {
-    Append(roots, stage.Roots());
     for (const int axis : stage.axes) AddUnique(axes, axis);
     for (const int axis : stage.reduced) AddUnique(axes, axis);
   }
-  const std::vector<Expr> nodes = Reachable(roots);
+  std::vector<Expr> nodes = Reachable(program.Roots());
+  std::erase_if(nodes, [](Expr node) {
+    return node->op != Op::kRead && std::ranges::count(node->args, Op::kVar, &Node::op) == 0;
+  });
   for (const int outer : axes) {
     for (const int inner : axes) {
       if (outer == inner || !AreContiguous(program, nodes, outer, inner)) continue;
@@ -75,9 +76,10 @@ bool MergeOnePair(Program& program) {
 
 }  // namespace
 
-void MergeAxes(Program& program) {
-  while (MergeOnePair(program)) {
-  }
+bool MergeAxes(Program& program) {
+  bool merged = false;
+  while (MergeOnePair(program)) merged = true;
+  return merged;
 }
 
 }  // namespace ugtune

@@ -25,6 +25,8 @@ class KernelReader {
     for (const auto& line : text.body) {
       std::visit([this](const auto& item) { Add(item); }, line);
     }
+    if (kernel_.pool->size() > kMostNodes)
+      text.name.Refuse("the kernel has over {} nodes", kMostNodes);
     return std::move(kernel_);
   }
 
@@ -37,6 +39,8 @@ class KernelReader {
     }
     Param param = {.name = std::string(text.name.text), .type = *type, .scalar = !text.shape};
     if (text.shape) {
+      if (Count(*text.shape) > kMostRank)
+        text.name.Refuse("`{}` has over {} dimensions", param.name, kMostRank);
       for (const Tree& size : *text.shape) param.shape.push_back(scope_.EvaluateExtent(size));
     }
     if (param.elements() > kMostElements) {
@@ -69,6 +73,8 @@ class KernelReader {
       same.output = true;
       return;
     }
+    if (Count(kernel_.params) == kMostParams)
+      text.name.Refuse("the kernel has over {} parameters", kMostParams);
     (input ? param.input : param.output) = true;
     scope_.Declare(text.name, {SymbolKind::kParam, Count(kernel_.params)});
     kernel_.params.push_back(std::move(param));
@@ -76,6 +82,8 @@ class KernelReader {
 
   void Add(const syntax::Binding& axis) {
     const int64_t extent = scope_.EvaluateExtent(axis.value);
+    if (Count(kernel_.axes) == kMostAxes)
+      axis.name.Refuse("the kernel has over {} axes", kMostAxes);
     scope_.Declare(axis.name, {SymbolKind::kAxis, Count(kernel_.axes)});
     kernel_.axes.push_back({std::string(axis.name.text), extent});
   }
@@ -84,7 +92,11 @@ class KernelReader {
     const Token& name = line.target.token;
     const Scope::Symbol* symbol = scope_.Find(name.text);
     Statement statement = {.name = std::string(name.text)};
+    if (Count(line.target.children) > kMostRank)
+      name.Refuse("`{}` has over {} dimensions", name.text, kMostRank);
     if (symbol != nullptr && symbol->kind == SymbolKind::kParam) {
+      if (++outputs_ > kMostStatements)
+        name.Refuse("over {} statements write outputs", kMostStatements);
       statement.output = static_cast<int>(symbol->value);
       CollectAxes(line.target, statement.axes);
     } else {
@@ -112,6 +124,7 @@ class KernelReader {
     const Scope::Symbol* symbol = scope_.Find(tree.token.text);
     if (symbol != nullptr && symbol->kind == SymbolKind::kAxis) {
       AddUnique(axes, static_cast<int>(symbol->value));
+      if (Count(axes) > kMostRank) tree.token.Refuse("there are over {} loops here", kMostRank);
     }
     for (const Tree& child : tree.children) CollectAxes(child, axes);
   }
@@ -179,6 +192,7 @@ class KernelReader {
 
   Scope scope_;
   Kernel kernel_;
+  int outputs_ = 0;
 };
 
 }  // namespace
@@ -199,8 +213,9 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
 
   std::vector<Kernel> kernels;
   std::vector<std::string_view> names;
+  absl::flat_hash_set<std::string_view> defined;
   for (const syntax::KernelText& kernel : file.kernels) {
-    if (Contains(names, kernel.name.text))
+    if (!defined.insert(kernel.name.text).second)
       kernel.name.Refuse("kernel `{}` is defined twice", kernel.name.text);
     names.push_back(kernel.name.text);
     declare_sizes(kernel.sizes_before);

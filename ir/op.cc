@@ -83,8 +83,10 @@ std::optional<Op> FunctionNamed(std::string_view name) {
 }
 
 std::optional<Op> InfixNamed(std::string_view symbol) {
-  for (size_t op = 0; op < kTraits.size(); ++op) {
-    if (kTraits[op].precedence > 0 && kTraits[op].name == symbol) return static_cast<Op>(op);
+  for (int op = static_cast<int>(Op::kAdd); op <= static_cast<int>(Op::kShr); ++op) {
+    if (kTraits[op].precedence > 0 && symbol.starts_with(kTraits[op].name[0]) &&
+        kTraits[op].name == symbol)
+      return static_cast<Op>(op);
   }
   return std::nullopt;
 }

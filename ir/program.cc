@@ -76,19 +76,37 @@ void Program::Rewrite(Rewriter& rewriter) {
   }
 }
 
+std::vector<Expr> Program::Roots() const {
+  std::vector<Expr> roots;
+  for (const Stage& stage : stages) Append(roots, stage.Roots());
+  return roots;
+}
+
+int Program::TakeAxis(const Axis& like, std::vector<int>& taken) {
+  int axis = 0;
+  while (axis < Count(axes) && (axes[axis].extent != like.extent || Contains(taken, axis))) ++axis;
+  if (axis == Count(axes)) axes.push_back(like);
+  taken.push_back(axis);
+  return axis;
+}
+
+Stage& Program::OutputsOver(const std::vector<int>& axis_ids, const std::string& stage_name) {
+  const auto found = std::ranges::find_if(
+      stages, [&](const Stage& stage) { return !stage.IsTemporary() && stage.axes == axis_ids; });
+  return found != stages.end() ? *found : stages.emplace_back(Stage{stage_name, axis_ids});
+}
+
 Work WorkOf(const Program& program) {
   Work work;
-  std::vector<Expr> roots;
   std::vector<double> written(program.params.size());
   for (const Stage& stage : program.stages) {
-    Append(roots, stage.Roots());
     const auto points = static_cast<double>(program.Points(stage.axes));
     if (!stage.reduced.empty())
       work.flops += points * static_cast<double>(program.Points(stage.reduced));
     for (const Store& store : stage.stores) written[store.param] += points;
   }
   std::vector<std::set<Expr>> indices(program.params.size());
-  for (const Expr node : Reachable(roots)) {
+  for (const Expr node : Reachable(program.Roots())) {
     if (node->op == Op::kLoad) indices[node->id].insert(node->args[0]);
     // Arithmetic on indices and masks is the loops' overhead, not the kernel's work.
     if (IsFloat(node->type) || (node->reads_memory && node->type != DType::kI64)) {

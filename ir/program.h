@@ -60,9 +60,22 @@ struct Program {
   Linear Offset(Expr access) const;
   // Applies `rewriter` to every expression.
   void Rewrite(Rewriter& rewriter);
+  std::vector<Expr> Roots() const;
+
+  // The first axis as long as `like` that is not `taken`, which it joins; a new one if there is
+  // none. Reusing axes makes equal values equal nodes.
+  int TakeAxis(const Axis& like, std::vector<int>& taken);
+  // The stage of the outputs over these axes. A new one gets this name.
+  Stage& OutputsOver(const std::vector<int>& axis_ids, const std::string& stage_name);
 };
 
-Program Canonicalize(const Kernel& kernel);
+enum class Form {
+  kCanonical,
+  // Keeps the source's own axes, reductions and order, which a schedule file may refer to.
+  kAsWritten,
+};
+
+Program Canonicalize(const Kernel& kernel, Form form = Form::kCanonical);
 
 // What a kernel must do whatever its schedule: a multiply-add counts 2, and each element touched
 // counts once in each direction.

@@ -11,8 +11,8 @@ namespace ugtune {
 using syntax::Tree;
 
 bool IsReserved(std::string_view name) {
-  constexpr std::array kKeywords = {"size", "kernel", "axis", "in",   "pad",
-                                    "inf",  "nan",    "true", "false"};
+  constexpr std::array<std::string_view, 9> kKeywords = {"size", "kernel", "axis", "in",   "pad",
+                                                         "inf",  "nan",    "true", "false"};
   return Contains(kKeywords, name) || DTypeNamed(name) || FunctionNamed(name) ||
          ReductionNamed(name);
 }

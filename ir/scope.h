@@ -1,6 +1,7 @@
 #pragma once
 
-#include <map>
+#include <absl/container/flat_hash_map.h>
+
 #include <string_view>
 
 #include "ir/syntax.h"
@@ -29,7 +30,7 @@ class Scope {
   double EvaluateBound(const syntax::Tree& tree) const;
 
  private:
-  std::map<std::string_view, Symbol> symbols_;
+  absl::flat_hash_map<std::string_view, Symbol> symbols_;
 };
 
 bool IsReserved(std::string_view name);

@@ -1,12 +1,10 @@
 #include "ir/syntax.h"
 
-#include "ir/kernel.h"
+#include "ir/limits.h"
+#include "ir/op.h"
 
 namespace ugtune::syntax {
 namespace {
-
-// Brackets and unary operators, each of which costs the parser a few stack frames.
-constexpr int kMostNesting = 256;
 
 class Parser {
  public:
@@ -45,6 +43,7 @@ class Parser {
   template <typename Item>
   std::vector<Item> ParseList(std::string_view close, Item (Parser::*item)()) {
     std::vector<Item> items;
+    items.reserve(2);
     while (!tokens_.Accept(close)) {
       items.push_back((this->*item)());
       if (!tokens_.At(close) && !tokens_.Accept(","))
@@ -117,6 +116,7 @@ class Parser {
          precedence = InfixPrecedence()) {
       const Token symbol = tokens_.Next();
       std::vector<Tree> operands;
+      operands.reserve(2);
       operands.push_back(std::move(left));
       operands.push_back(ParseInfix(precedence + 1));
       left = Make(Tree::Kind::kBinary, symbol, std::move(operands));

@@ -120,9 +120,8 @@ Expr ExpressionTyper::Literal(const Token& token, bool negated, DType type) {
   const Scope::Symbol* size = scope_.Find(token.text);
   const std::string text = size != nullptr ? std::to_string(size->value)
                                            : (negated ? "-" : "") + std::string(token.text);
-  const double real = std::strtod(text.c_str(), nullptr);
   if (IsFloat(type)) {
-    const double rounded = RoundTo(real, type);
+    const double rounded = RoundTo(std::strtod(text.c_str(), nullptr), type);
     if (std::isinf(rounded) && text != "inf")
       token.Refuse("{} does not fit in {}", text, Name(type));
     return kernel_.pool->Intern({.type = type, .real = rounded});
@@ -232,6 +231,7 @@ Expr ExpressionTyper::Reduce(const Tree& tree, DType context) {
     }
     node.args.push_back(kernel_.AxisValue(axis));
     AddUnique(bound_, axis);
+    if (Count(bound_) > kMostRank) tree.token.Refuse("there are over {} loops here", kMostRank);
   }
   if (Product(kernel_.Extents(bound_)) > kMostLoopPoints) {
     tree.token.Refuse("the loops here have over {} points", kMostLoopPoints);

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "ir/kernel.h"
@@ -41,7 +42,7 @@ class ExpressionTyper {
   const Scope& scope_;
   std::vector<int> bound_;  // The axes that have a value here.
   bool in_index_ = false;
-  std::unordered_map<const syntax::Tree*, Literals> classes_;
+  absl::flat_hash_map<const syntax::Tree*, Literals> classes_;
 };
 
 // The axis that `tree` names; refuses anything else.

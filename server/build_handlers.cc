@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "codegen/export.h"
 #include "codegen/lower.h"
+#include "codegen/print_ssa.h"
 #include "ir/front_end.h"
 #include "search/estimate.h"
 #include "search/space.h"
@@ -15,6 +16,36 @@ namespace {
 
 constexpr double kPtxDeadlineS = 120;
 
+// A schedule file may name axes and stages of the source that the canonical form has reshaped. Then
+// `program` becomes the kernel as written.
+Schedule ReadSchedule(const Job& job, const v1::ScheduleChoice& choice, Program& program) {
+  const auto read = [&](const Program& form) {
+    Schedule schedule = ParseSchedule(
+        form, choice.text(), choice.file_name().empty() ? "<schedule>" : choice.file_name());
+    MakePlan(form, schedule, job.place.target);
+    return schedule;
+  };
+  try {
+    return read(program);
+  } catch (const Error& refusal) {
+    try {
+      Program as_written = Canonicalize(job.kernel, Form::kAsWritten);
+      Schedule schedule = read(as_written);
+      program = std::move(as_written);
+      return schedule;
+    } catch (const Error&) {
+      throw Error(refusal.code(), refusal.what());
+    }
+  }
+}
+
+Schedule Chosen(const Job& job, const v1::ScheduleChoice& choice, Program& program) {
+  if (choice.has_text()) return ReadSchedule(job, choice, program);
+  if (choice.has_random_seed())
+    return RandomCandidate(program, job.place.target, choice.random_seed()).schedule;
+  return DefaultCandidate(program, job.place.target).schedule;
+}
+
 // A job with its schedule chosen.
 struct Build : Job {
   Build(const Call& call, const v1::Build& request)
@@ -22,18 +53,10 @@ struct Build : Job {
             call.machine.Place(request.device(), request.options(), request.target())) {
     if (request.schedule().choice_case() == v1::ScheduleChoice::CHOICE_NOT_SET && place.native)
       stored = call.cache.Find(id);
+    if (stored && stored->canonical_schedule.empty()) stored.reset();
     schedule = stored ? ParseSchedule(program, stored->canonical_schedule)
-                      : Chosen(*this, request.schedule());
+                      : Chosen(*this, request.schedule(), program);
     plan = MakePlan(program, schedule, place.target);
-  }
-
-  static Schedule Chosen(const Job& job, const v1::ScheduleChoice& choice) {
-    if (choice.has_text())
-      return ParseSchedule(job.program, choice.text(),
-                           choice.file_name().empty() ? "<schedule>" : choice.file_name());
-    if (choice.has_random_seed())
-      return RandomCandidate(job.program, job.place.target, choice.random_seed()).schedule;
-    return DefaultCandidate(job.program, job.place.target).schedule;
   }
 
   std::optional<CacheEntry> stored;
@@ -47,6 +70,7 @@ v1::Build BuildFor(const Call& call, const v1::ShowRequest& request) {
   const bool cuda = request.view() == v1::VIEW_CUDA || request.view() == v1::VIEW_PTX;
   const bool automatic = build.device().empty() || build.device() == "auto";
   if (request.view() == v1::VIEW_C && automatic) build.set_device("cpu");
+  if (request.view() == v1::VIEW_HIP && build.target().empty()) build.set_target("gfx90a");
   if (cuda && (automatic || build.device() == "cuda") && build.target().empty() &&
       call.machine.Devices().devices_size() == 1) {
     build.set_target("sm_90");
@@ -54,33 +78,63 @@ v1::Build BuildFor(const Call& call, const v1::ShowRequest& request) {
   return build;
 }
 
-v1::ShowResponse ShowEstimate(const Call& call, const Build& build) {
+v1::View SourceViewOf(const Target& target) {
+  return target.hip ? v1::VIEW_HIP : (target.gpu ? v1::VIEW_CUDA : v1::VIEW_C);
+}
+
+void AddFigure(v1::ShowResponse& response, const std::string& name, std::optional<double> value) {
+  if (value) {
+    (*response.mutable_figures())[name] = *value;
+  } else {
+    response.add_unknown_figures(name);
+  }
+  const std::string text =
+      value ? fmt::format("{:.{}f}", *value, name.ends_with("_us") ? 2 : 0) : "unknown";
+  *response.mutable_text() += fmt::format("{:<16} {}\n", name, text);
+}
+
+void AddOwnFigures(const Call& call, const Build& build, v1::ShowResponse& response) {
   const v1::Ceilings ceilings = call.cache.FindCeilings(build.id.device).value_or(v1::Ceilings());
   const Work work = WorkOf(build.program);
   const Estimate estimate = EstimateCost(build.plan, ceilings);
-  std::vector<std::pair<std::string, double>> figures = {
-      {"flops", work.flops},
-      {"bytes", work.bytes},
-      {"launches", Count(build.plan.launches)},
-      {"scheduled_flops", estimate.flops},
-      {"operand_bytes", estimate.operand_bytes},
-      {"global_bytes", estimate.operand_bytes + estimate.stored_bytes},
-      {"workspace_bytes", estimate.workspace_bytes},
-      {"local_bytes", estimate.local_bytes}};
-  if (ceilings.gflops() > 0)
-    Append(figures, {{"floor_us", FloorMicroseconds(build.program, build.place.target, ceilings)},
-                     {"lower_bound_us", estimate.lower_bound_us}});
+  AddFigure(response, "flops", work.flops);
+  AddFigure(response, "bytes", work.bytes);
+  AddFigure(response, "launches", Count(build.plan.launches));
+  AddFigure(response, "scheduled_flops", estimate.flops);
+  AddFigure(response, "operand_bytes", estimate.operand_bytes);
+  AddFigure(response, "global_bytes", estimate.operand_bytes + estimate.stored_bytes);
+  AddFigure(response, "workspace_bytes", estimate.workspace_bytes);
+  AddFigure(response, "local_bytes", estimate.local_bytes);
+  if (ceilings.gflops() == 0) return;
+  AddFigure(response, "floor_us", FloorMicroseconds(build.program, build.place.target, ceilings));
+  AddFigure(response, "lower_bound_us", estimate.lower_bound_us);
+}
+
+// ug's own figures count instructions, so an SSA has them even if it is refused.
+v1::ShowResponse ShowEstimate(const Call& call, const v1::Build& request) {
   v1::ShowResponse response;
-  for (const auto& [name, value] : figures) {
-    (*response.mutable_figures())[name] = value;
-    *response.mutable_text() +=
-        fmt::format("{:<16} {:.{}f}\n", name, value, name.ends_with("_us") ? 2 : 0);
+  const std::optional<ug::Ssa> ssa = ReadSsa(request.kernel());
+  try {
+    if (ssa) ug::Raise(*ssa);
+  } catch (const Error& refusal) {
+    response.set_refusal(refusal.what());
   }
+  if (response.refusal().empty()) AddOwnFigures(call, Build(call, request), response);
+  if (!ssa) return response;
+  const std::optional<ug::ThreadCost> cost = ug::CostPerThread(*ssa);
+  AddFigure(response, "ug_flops", cost ? std::optional(cost->flops) : std::nullopt);
+  AddFigure(response, "ug_mem_in_bytes", cost ? std::optional(cost->mem_in_bytes) : std::nullopt);
   return response;
+}
+
+void RefuseHip(const Placement& place) {
+  if (place.target.hip)
+    Refuse("code for {} can only be shown or exported: hipcc builds it", place.target.name);
 }
 
 // Code for a target runs only where that target's instructions exist.
 void RequireRunnable(const Placement& place) {
+  RefuseHip(place);
   const bool runs =
       place.target.gpu
           ? place.native || place.device.backend() == v1::BACKEND_EMULATOR
@@ -108,6 +162,7 @@ v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
 
 v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request) {
   const Build build(call, request.build());
+  RefuseHip(build.place);
   v1::CompileResponse response;
   v1::Artifact& artifact = *response.mutable_artifact();
   if (build.stored && build.stored->stamp == build.place.stamp) {
@@ -131,15 +186,19 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
     response.set_text(PrintKernel(ReadKernel(request.build().kernel())));
     return response;
   }
+  if (view == v1::VIEW_ESTIMATE) return ShowEstimate(call, request.build());
   const Build build(call, BuildFor(call, request));
-  if (view >= v1::VIEW_C && (view == v1::VIEW_C) == build.place.target.gpu) {
-    Refuse("{} has no {} source", build.place.device.id(), view == v1::VIEW_C ? "C" : "CUDA");
-  }
+  const std::map<v1::View, std::string_view> languages = {
+      {v1::VIEW_C, "C"}, {v1::VIEW_CUDA, "CUDA"}, {v1::VIEW_HIP, "HIP"}};
+  const v1::View source = view == v1::VIEW_PTX ? v1::VIEW_CUDA : view;
+  if (languages.contains(source) && source != SourceViewOf(build.place.target))
+    Refuse("{} has no {} source", build.place.device.id(), languages.at(source));
   switch (view) {
-    case v1::VIEW_ESTIMATE: return ShowEstimate(call, build);
+    case v1::VIEW_SSA: response.set_text(PrintSsa(build.kernel, build.plan)); break;
     case v1::VIEW_SCHEDULE: response.set_text(PrintSchedule(build.program, build.schedule)); break;
     case v1::VIEW_LOOPS: response.set_text(ShowLoops(build.plan, request.after_pass())); break;
     case v1::VIEW_C:
+    case v1::VIEW_HIP:
     case v1::VIEW_CUDA: response.set_text(GenerateCode(build.plan).source()); break;
     case v1::VIEW_PTX: {
       worker::Request task;
@@ -159,7 +218,7 @@ v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
       ExportCode(build.kernel, build.plan, PrintSchedule(build.program, build.schedule));
   v1::ExportResponse response;
   for (const auto& [suffix, text] :
-       {std::pair{".h", &code.header}, {build.place.target.gpu ? ".cu" : ".c", &code.source}}) {
+       {std::pair{".h", &code.header}, {code.source_suffix.c_str(), &code.source}}) {
     v1::ExportResponse::File& file = *response.add_files();
     file.set_name(build.kernel.name + suffix);
     file.set_text(*text);
@@ -169,9 +228,10 @@ v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
 
 void Check(const Call& call, const v1::CheckRequest& request,
            const Stream<v1::CheckResponse>& send) {
-  const Job job(request.kernel(),
-                call.machine.Place(request.device(), request.options(), request.target()));
+  Job job(request.kernel(),
+          call.machine.Place(request.device(), request.options(), request.target()));
   RequireRunnable(job.place);
+  const Schedule first = Chosen(job, request.schedule(), job.program);
   WorkerMeasurer measurer(call.machine, job.place,
                           {.seed = request.seed(), .times = false, .cancelled = call.cancelled});
   measurer.SetKernel(request.kernel(), job.program);
@@ -186,7 +246,7 @@ void Check(const Call& call, const v1::CheckRequest& request,
     for (int i = 0; i < Count(responses); ++i) {
       v1::ScheduleChoice choice = request.schedule();
       if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
-      const Schedule schedule = Build::Chosen(job, choice);
+      const Schedule schedule = start + i == 0 ? first : Chosen(job, choice, job.program);
       responses[i].set_label(choice.has_random_seed()
                                  ? fmt::format("random:{}", choice.random_seed())
                                  : (choice.has_text() ? "given" : "default"));

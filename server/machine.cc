@@ -73,7 +73,10 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
   Placement place;
   const bool for_gpu = target.starts_with("sm_");
   const bool automatic = device.empty() || device == "auto";
-  if (for_gpu && (automatic || device == "cuda") && Gpus().empty()) {
+  if (target.starts_with("gfx") && automatic) {
+    place.device = Absent(v1::BACKEND_UNSPECIFIED, "hip", target);
+    place.native = false;
+  } else if (for_gpu && (automatic || device == "cuda") && Gpus().empty()) {
     place.device = Absent(v1::BACKEND_CUDA, "cuda", target);
     place.native = false;
   } else {
@@ -82,7 +85,7 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
   }
   const bool cpu = place.device.backend() == v1::BACKEND_CPU;
   Target& built = place.target = Target::Named(target.empty() ? place.device.target() : target);
-  if (built.gpu == cpu)
+  if (built.gpu == cpu || (built.hip && !automatic))
     Refuse("the target {} is not one for the device {}", built.name, place.device.id());
 
   const auto& caches = place.device.cache_bytes();

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/process.h"
+#include "server/migration.h"
 #include "server/service.h"
 
 namespace ugtune {
@@ -49,6 +50,7 @@ int Serve(double idle_exit_s, bool quiet) {
   }
   StartLog(home, quiet);
   Cache cache(home.cache());
+  RekeyOldEntries(cache);
   Service service(cache);
 
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();

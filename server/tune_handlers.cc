@@ -151,7 +151,7 @@ class TuneJob {
       trial.measurement.timing.set_median_us(stored.trial.time_us());
       options.history.push_back(std::move(trial));
     }
-    if (!stored_) return options;
+    if (!stored_ || stored_->canonical_schedule.empty()) return options;
     options.incumbent = ParseSchedule(job_.program, stored_->canonical_schedule);
     // A finished search that has only gone stale needs its winner confirmed, and no more.
     if (stored_->complete && !request_.force()) options.budget_s = 0;

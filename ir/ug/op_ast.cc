@@ -1,19 +1,16 @@
-// ug's op AST to a Kernel. No node changes the rank, so a value is an expression over one axis for
-// each position of its shape, and a broadcast is the same expression.
+// ug's op AST to a Kernel. A value is an expression over one axis for each position of its shape.
 #include <fmt/format.h>
 
-#include <array>
-#include <cctype>
 #include <map>
 
 #include "base/error.h"
 #include "base/util.h"
 #include "ir/front_end.h"
+#include "ir/ug/terms.h"
+#include "ir/ug/view.h"
 
-namespace ugtune {
+namespace ugtune::ug {
 namespace {
-
-constexpr int kMostRank = 32;
 
 struct Value {
   Expr expr = nullptr;
@@ -31,68 +28,54 @@ std::vector<uint32_t> OperandsOf(const v1::OpNode& node) {
   if (node.has_binary()) return {node.binary().lhs(), node.binary().rhs()};
   if (node.has_reduce()) return {node.reduce().arg()};
   if (node.has_broadcast()) return {node.broadcast().arg()};
+  if (node.has_layout()) return {node.layout().arg()};
   return {};
-}
-
-// ug's names are free text; ours go into file names and C.
-std::string Identifier(std::string name) {
-  for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 ? c : '_';
-  return name.empty() || std::isdigit(name[0]) != 0 ? "kernel_" + name : name;
 }
 
 class OpAstReader {
  public:
   explicit OpAstReader(const v1::OpKernel& ast)
-      : ast_(ast), uses_(ast.nodes_size()), pending_(ast.args_size()) {}
+      : ast_(ast),
+        kernel_(KernelNamed(ast.name())),
+        uses_(ast.nodes_size()),
+        pending_(ast.args_size()) {}
 
   Kernel Read() {
-    kernel_.name = Identifier(ast_.name());
-    kernel_.open_ended = true;
-    for (int i = 0; i < ast_.args_size(); ++i) ReadArg(i);
+    RequireAtMost(ast_.args_size(), kMostParams, "args");
+    RequireAtMost(ast_.nodes_size(), kMostNodes, "nodes");
+    RequireAtMost(ast_.stores_size(), kMostStatements, "stores");
+    for (int i = 0; i < ast_.args_size(); ++i)
+      kernel_.params.push_back(
+          Argument(i, ReadType(ast_.args(i).dtype(), {fmt::format("arg {}", i)})));
     // Reading every node in order checks the unused ones too, and keeps recursion shallow.
     CountUses();
     ReadNodes(ast_.nodes_size() - 1);
     for (int i = 0; i < ast_.stores_size(); ++i) ReadStore(i);
     for (int arg = 0; arg < ast_.args_size(); ++arg) WriteOutput(arg);
-    MarkInputs();
+    MarkInputs(kernel_);
     return std::move(kernel_);
   }
 
  private:
-  template <typename... Args>
-  [[noreturn]] void Bad(fmt::format_string<Args...> format, Args&&... args) const {
-    Refuse("{}: {}", place_, fmt::format(format, std::forward<Args>(args)...));
-  }
-
   Expr Make(Op op, DType type, std::vector<Expr> args) const {
     return kernel_.pool->Intern({.op = op, .type = type, .args = std::move(args)});
   }
   Expr Int(int64_t value) const { return kernel_.pool->Intern({.integer = value}); }
   Expr IndexOp(Op op, Expr a, int64_t b) const { return Make(op, DType::kI64, {a, Int(b)}); }
 
-  void ReadArg(int arg) {
-    place_ = fmt::format("arg {}", arg);
-    const v1::DType type = ast_.args(arg).dtype();
-    if (type != v1::DTYPE_F32 && type != v1::DTYPE_I32) Bad("dtype must be DTYPE_F32 or DTYPE_I32");
-    Param param = {
-        .name = fmt::format("arg{}", arg), .type = static_cast<DType>(type), .shape = {0}};
-    param.UseDefaultRange();
-    kernel_.params.push_back(std::move(param));
-  }
-
   void CountUses() {
     for (int i = 0; i < ast_.nodes_size(); ++i) {
-      place_ = fmt::format("node {}", i);
+      place_ = {fmt::format("node {}", i)};
       for (const uint32_t operand : OperandsOf(ast_.nodes(i))) {
         if (std::cmp_greater_equal(operand, i))
-          Bad("its operand {} is not an earlier node", operand);
+          place_.Refuse("its operand {} is not an earlier node", operand);
         ++uses_[operand];
       }
     }
     for (int i = 0; i < ast_.stores_size(); ++i) {
-      place_ = fmt::format("store {}", i);
+      place_ = {fmt::format("store {}", i)};
       if (ast_.stores(i).value() >= uses_.size())
-        Bad("there is no node {}", ast_.stores(i).value());
+        place_.Refuse("there is no node {}", ast_.stores(i).value());
       ++uses_[ast_.stores(i).value()];
     }
   }
@@ -105,14 +88,15 @@ class OpAstReader {
 
   // Also lengthens the buffer to hold the layout.
   Strided ReadLayout(const v1::Layout& message, uint32_t arg) {
-    if (arg >= kernel_.params.size()) Bad("there is no arg {}", arg);
-    if (message.shape_size() > kMostRank) Bad("the rank is over {}", kMostRank);
+    if (arg >= kernel_.params.size()) place_.Refuse("there is no arg {}", arg);
+    if (message.shape_size() > kMostRank) place_.Refuse("the rank is over {}", kMostRank);
     if (!message.strides().empty() && message.strides_size() != message.shape_size()) {
-      Bad("the layout has {} dimensions but {} strides", message.shape_size(),
-          message.strides_size());
+      place_.Refuse("the layout has {} dimensions but {} strides", message.shape_size(),
+                    message.strides_size());
     }
     const auto checked = [&](unsigned __int128 value) {
-      if (value > kMostElements) Bad("the layout is over the limit of {} elements", kMostElements);
+      if (value > kMostElements)
+        place_.Refuse("the layout is over the limit of {} elements", kMostElements);
       return static_cast<int64_t>(value);
     };
     Strided layout = {.offset = checked(message.offset())};
@@ -166,13 +150,16 @@ class OpAstReader {
 
   // What `layout` holds in buffer `arg` after its first `stores` pending stores.
   Expr Contents(int arg, const Strided& layout, int stores) {
+    while (stores > 0 && pending_[arg][stores - 1].layout != layout &&
+           pending_[arg][stores - 1].layout.DisjointFrom(layout))
+      --stores;
+    Spend(8);
     const Expr index = ElementIndex(layout);
     const DType type = kernel_.params[arg].type;
     if (stores == 0)
       return kernel_.pool->Intern({.op = Op::kLoad, .type = type, .id = arg, .args = {index}});
     const PendingStore& store = pending_[arg][stores - 1];
     if (store.layout == layout) return ReadWhole(store.temporary);
-    if (store.layout.DisjointFrom(layout)) return Contents(arg, layout, stores - 1);
 
     // Takes the element apart into the store's indices; `pad` then tests that it is one of them.
     Expr rest = IndexOp(Op::kSub, index, store.layout.offset);
@@ -186,6 +173,7 @@ class OpAstReader {
       return ReadTemporary(store.temporary, std::move(indices));
     }
     const Expr older = Shared(Contents(arg, layout, stores - 1));
+    if (older->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
     indices.push_back(older);
     return Make(Op::kSelect, type,
                 {Make(Op::kEq, DType::kBool, {rest, Int(0)}),
@@ -194,10 +182,40 @@ class OpAstReader {
 
   Expr Shared(Expr value) { return ReadWhole(AddTemporary(value, value->vars)); }
 
-  template <size_t N>
-  Op OpNumbered(int number, const std::array<Op, N>& ops) const {
-    if (number < 1 || number > Count(ops)) Bad("its op is missing or unknown");
-    return ops[number - 1];
+  Value ReadBinaryNode(const v1::OpNode::Binary& node) {
+    const Value& lhs = values_[node.lhs()];
+    const Value& rhs = values_[node.rhs()];
+    const Op op = ReadBinary(node.op(), lhs.expr->type, rhs.expr->type, place_);
+    if (lhs.shape != rhs.shape && !lhs.shape.empty() && !rhs.shape.empty()) {
+      place_.Refuse(
+          "its operands have the shapes [{}] and [{}]; only rank 0 is broadcast implicitly",
+          fmt::join(lhs.shape, ", "), fmt::join(rhs.shape, ", "));
+    }
+    return {Make(op, lhs.expr->type, {lhs.expr, rhs.expr}),
+            lhs.shape.empty() ? rhs.shape : lhs.shape};
+  }
+
+  // The operand becomes a temporary, read at other indices.
+  Value ReadView(const v1::OpNode::View& node) {
+    const Value operand = values_[node.arg()];
+    const View view = ViewOf(node, operand.shape, place_);
+    std::vector<int> axes;
+    std::vector<Expr> indices;
+    for (int i = 0; i < Count(operand.shape); ++i) {
+      const int axis = AxisFor(i, operand.shape[i]);
+      if (!operand.expr->Uses(axis)) continue;
+      const View::Source& source = view.sources[i];
+      Expr index = ElementIndex(source.sum);
+      if (source.divisor > 1) index = IndexOp(Op::kDiv, index, source.divisor);
+      if (source.wraps) index = IndexOp(Op::kMod, index, operand.shape[i]);
+      axes.push_back(axis);
+      indices.push_back(index);
+    }
+    if (axes.empty()) return {operand.expr, view.shape};
+    // No element of an empty value is ever used, but its read must still be legal.
+    const bool empty = Product(view.shape) == 0;
+    if (empty) indices.push_back(kernel_.pool->Intern({.type = operand.expr->type}));
+    return {ReadTemporary(AddTemporary(operand.expr, axes), indices, empty ? 1 : 0), view.shape};
   }
 
   Value ReadNode(const v1::OpNode& node) {
@@ -206,39 +224,25 @@ class OpAstReader {
       const Strided layout = ReadLayout(node.load().layout(), node.load().src());
       return {Contents(arg, layout, Count(pending_[arg])), layout.extents};
     }
-    if (node.has_const_()) {
-      const v1::OpNode::Const& value = node.const_();
-      if (value.has_f32())
-        return {kernel_.pool->Intern({.type = DType::kF32, .real = value.f32()})};
-      if (!value.has_i32()) Bad("the constant has no value");
-      return {kernel_.pool->Intern({.type = DType::kI32, .integer = value.i32()})};
-    }
+    if (node.has_const_()) return {kernel_.pool->Intern(ReadConst(node.const_(), place_))};
+    if (node.has_binary()) return ReadBinaryNode(node.binary());
+    if (node.has_layout()) return ReadView(node.layout());
     const std::vector<uint32_t> operands = OperandsOf(node);
-    if (operands.empty()) Bad("it is empty");
+    if (operands.empty()) place_.Refuse("it is empty");
     Value value = values_[operands[0]];
     const DType type = value.expr->type;
     if (node.has_unary()) {
-      const Op op = OpNumbered(node.unary().op(), std::array{Op::kExp, Op::kNeg});
-      if (!Accepts(op, type)) Bad("`{}` does not take {}", TraitsOf(op).name, Name(type));
-      return {Make(op, type, {value.expr}), value.shape};
-    }
-    if (node.has_binary()) {
-      const Value& rhs = values_[operands[1]];
-      if (rhs.expr->type != type)
-        Bad("its operands are {} and {}", Name(type), Name(rhs.expr->type));
-      if (rhs.shape != value.shape) {
-        Bad("its operands have the shapes [{}] and [{}]; nothing is broadcast implicitly",
-            fmt::join(value.shape, ", "), fmt::join(rhs.shape, ", "));
-      }
-      const std::array ops = {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMin, Op::kMax};
-      return {Make(OpNumbered(node.binary().op(), ops), type, {value.expr, rhs.expr}), value.shape};
+      const Op op = ReadUnary(node.unary().op(), type, place_);
+      if (node.unary().op() == v1::UNARY_OP_ID) return value;
+      return {
+          Make(op, op == Op::kCast ? ReadType(node.unary().dtype(), place_) : type, {value.expr}),
+          value.shape};
     }
     const uint32_t position = node.has_reduce() ? node.reduce().axis() : node.broadcast().axis();
-    if (position >= value.shape.size()) Bad("its operand has no axis {}", position);
+    if (position >= value.shape.size()) place_.Refuse("its operand has no axis {}", position);
     int64_t& extent = value.shape[position];
     if (node.has_reduce()) {
-      const Op op =
-          OpNumbered(node.reduce().op(), std::array{Op::kAdd, Op::kMul, Op::kMax, Op::kMin});
+      const Op op = ReadReduce(node.reduce().op(), type, place_);
       const Expr axis =
           kernel_.AxisValue(AxisFor(static_cast<int>(position), std::exchange(extent, 1)));
       value.expr = kernel_.pool->Intern({.op = Op::kReduce,
@@ -248,18 +252,19 @@ class OpAstReader {
       return value;
     }
     if (extent != 1)
-      Bad("axis {} has length {}, and only length 1 can be broadcast", position, extent);
+      place_.Refuse("axis {} has length {}, and only length 1 can be broadcast", position, extent);
     extent = static_cast<int64_t>(std::min<uint64_t>(node.broadcast().dim_len(), INT64_MAX));
     if (extent > kMostElements || Product(value.shape) > kMostLoopPoints)
-      Bad("the shape is too large");
+      place_.Refuse("the shape is too large");
     return value;
   }
 
   void ReadNodes(int last) {
     for (int i = Count(values_); i <= last; ++i) {
-      place_ = fmt::format("node {}", i);
+      place_ = {fmt::format("node {}", i)};
+      Spend(8);
       Value value = ReadNode(ast_.nodes(i));
-      if (value.expr->depth > kMostDepth) Bad("it is over {} operators deep", kMostDepth);
+      if (value.expr->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
       if (uses_[i] > 1 && value.expr->op > Op::kRead) value.expr = Shared(value.expr);
       values_.push_back(std::move(value));
     }
@@ -271,19 +276,21 @@ class OpAstReader {
     enum class Use { kNone, kSameElement, kAnyElement };
     std::vector<Use> uses(store.value() + 1, Use::kNone);
     uses.back() = Use::kSameElement;
+    Spend(Count(uses) / 16);
     bool loads = false;
     for (int i = Count(uses) - 1; i >= 0; --i) {
       if (uses[i] == Use::kNone) continue;
       const v1::OpNode& node = ast_.nodes(i);
       for (const uint32_t operand : OperandsOf(node)) {
-        const bool moves = values_[operand].shape != values_[i].shape;
+        const bool moves = node.has_layout() || values_[operand].shape != values_[i].shape;
         uses[operand] = std::max({uses[operand], uses[i], moves ? Use::kAnyElement : Use::kNone});
       }
       loads |= node.has_load();
       if (!node.has_load() || node.load().src() != store.dst()) continue;
       const Strided read = ReadLayout(node.load().layout(), store.dst());
       if (!read.DisjointFrom(layout) && (read != layout || uses[i] == Use::kAnyElement)) {
-        Bad("node {} reads other elements of arg {} while it is being written, so the result "
+        place_.Refuse(
+            "node {} reads other elements of arg {} while it is being written, so the result "
             "would depend on the loop order",
             i, store.dst());
       }
@@ -294,21 +301,21 @@ class OpAstReader {
   void ReadStore(int number) {
     const v1::OpStore& store = ast_.stores(number);
     ReadNodes(static_cast<int>(store.value()));
-    place_ = fmt::format("store {}", number);
+    place_ = {fmt::format("store {}", number)};
     const Strided layout = ReadLayout(store.layout(), store.dst());
     const Value value = values_[store.value()];
     const DType type = kernel_.params[store.dst()].type;
     if (value.expr->type != type) {
-      Bad("node {} is {}, but arg {} holds {}", store.value(), Name(value.expr->type), store.dst(),
-          Name(type));
+      place_.Refuse("node {} is {}, but arg {} holds {}", store.value(), Name(value.expr->type),
+                    store.dst(), Name(type));
     }
     if (CheckLoads(store, layout) && value.shape != layout.extents) {
-      Bad("node {} has the shape [{}], but the layout has [{}]", store.value(),
-          fmt::join(value.shape, ", "), fmt::join(layout.extents, ", "));
+      place_.Refuse("node {} has the shape [{}], but the layout has [{}]", store.value(),
+                    fmt::join(value.shape, ", "), fmt::join(layout.extents, ", "));
     }
     kernel_.params[store.dst()].output = true;
     if (layout.count() == 0) return;
-    if (!layout.IsNested()) Bad("its layout may write an element twice");
+    if (!layout.IsNested()) place_.Refuse("its layout may write an element twice");
 
     std::vector<int> axes;
     for (const int i : layout.Significance()) axes.push_back(AxisFor(i, layout.extents[i]));
@@ -345,23 +352,19 @@ class OpAstReader {
     }
   }
 
-  // Empties the temporaries that no output needs, so that only real reads make an input.
-  void MarkInputs() {
-    std::vector<bool> needed(kernel_.statements.size());
-    for (int i = Count(needed) - 1; i >= 0; --i) {
-      Statement& statement = kernel_.statements[i];
-      if (statement.output < 0 && !needed[i]) statement = {statement.name, {}, Int(0)};
-      for (const Expr node : Reachable({statement.value})) {
-        if (node->op == Op::kRead) needed[node->id] = true;
-        if (node->op == Op::kLoad) kernel_.params[node->id].input = true;
-      }
-    }
-    for (Param& param : kernel_.params) param.input |= !param.output;
+  // Each store has the nodes after it read again, which could take the square of their number.
+  void Spend(int nodes) {
+    work_ += nodes;
+    if (work_ > 16 * int64_t{kMostNodes} || kernel_.pool->size() > 2 * kMostNodes ||
+        Count(kernel_.axes) > kMostAxes)
+      place_.Refuse("with what its stores read back, the kernel has over {} nodes or {} axes",
+                    kMostNodes, kMostAxes);
   }
 
   const v1::OpKernel& ast_;
   Kernel kernel_;
-  std::string place_;
+  Place place_;
+  int64_t work_ = 0;
   std::vector<int> uses_;
   std::vector<Value> values_;  // Of the first nodes, as the buffers now stand.
   std::vector<std::vector<PendingStore>> pending_;
@@ -369,7 +372,8 @@ class OpAstReader {
 };
 
 }  // namespace
+}  // namespace ugtune::ug
 
-Kernel ReadOpAst(const v1::OpKernel& message) { return OpAstReader(message).Read(); }
-
-}  // namespace ugtune
+ugtune::Kernel ugtune::ReadOpAst(const v1::OpKernel& message) {
+  return ug::OpAstReader(message).Read();
+}

@@ -1,0 +1,182 @@
+#include "ir/assumptions.h"
+
+#include <algorithm>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+// The variables that stand for bounded sums are numbered from here, past any axis.
+constexpr int kFirstStandIn = 1 << 28;
+// These keep the work for one test or index within a constant.
+constexpr int kMostFacts = 32;
+constexpr int kDeepestIndex = 24;
+
+bool IsSmall(Expr index) { return index->range.Within({-(int64_t{1} << 48), int64_t{1} << 48}); }
+
+int64_t CoefficientOf(const Linear& sum, Expr term) {
+  const auto found = std::ranges::find(sum.terms, term, &std::pair<Expr, int64_t>::first);
+  return found == sum.terms.end() ? 0 : found->second;
+}
+
+// How many times `sum` holds all of `part`; 0 if it does not.
+int64_t TimesIn(const Linear& sum, const Linear& part) {
+  const int64_t times = CoefficientOf(sum, part.terms[0].first) / part.terms[0].second;
+  const auto matches = [&](const auto& term) {
+    return CoefficientOf(sum, term.first) == __int128{times} * term.second;
+  };
+  return std::ranges::all_of(part.terms, matches) ? times : 0;
+}
+
+bool RangesMayDecide(Expr node) {
+  return !node->args.empty() && node->args[0]->type == DType::kI64 &&
+         node->depth <= kDeepestIndex &&
+         (IsDivision(node) || IsComparison(node->op) || node->op == Op::kMin ||
+          node->op == Op::kMax);
+}
+
+}  // namespace
+
+bool IsDivision(Expr node) {
+  return (node->op == Op::kDiv || node->op == Op::kMod) && node->type == DType::kI64 &&
+         node->args[1]->IsConst() && node->args[1]->integer > 0;
+}
+
+int CountDivisions(Expr value) {
+  return static_cast<int>(std::ranges::count_if(Reachable({value}), IsDivision));
+}
+
+Expr Assumptions::Add(Expr test) {
+  std::vector<Expr> parts = Conjuncts(test);
+  std::ranges::stable_sort(parts, {},
+                           [](Expr part) { return std::pair(part->vars.size(), part->depth); });
+  Expr kept = b_.Bool(true);
+  bool changed = false;
+  for (const Expr part : parts) {
+    const Expr simpler = part->depth <= kDeepestIndex ? Simplify(part) : part;
+    if (!std::ranges::all_of(Conjuncts(simpler), [&](Expr fact) { return Record(fact); }))
+      return b_.Bool(false);
+    changed |= simpler != part;
+    kept = b_.And(kept, simpler);
+  }
+  return changed ? kept : test;
+}
+
+bool Assumptions::Record(Expr test) {
+  const bool negated = test->op == Op::kNot;
+  if (negated) test = test->args[0];
+  if (test->IsConst()) return test->integer != 0;
+  if (!IsComparison(test->op) || test->args[0]->type != DType::kI64 ||
+      !std::ranges::all_of(test->args, IsSmall))
+    return true;
+  const Linear difference = Linear::Of(test->args[0]).Add(Linear::Of(test->args[1]), -1);
+  constexpr int64_t kFar = int64_t{1} << 52;
+  if (test->op == Op::kLt)
+    return Bound(difference, negated ? Interval{0, kFar} : Interval{-kFar, -1});
+  return test->op != (negated ? Op::kNe : Op::kEq) || Bound(difference, {0, 0});
+}
+
+bool Assumptions::Bound(Linear sum, Interval range) {
+  const int64_t constant = std::exchange(sum.constant, 0);
+  const Expr whole = b_.Sum(sum);
+  if (whole->IsConst() || !IsSmall(whole)) return true;
+  range = {std::max(range.min - constant, whole->range.min),
+           std::min(range.max - constant, whole->range.max)};
+  sum = Linear::Of(whole);
+  if (sum.terms[0].second < 0) {
+    sum = Linear().Add(sum, -1);
+    range = {-range.max, -range.min};
+  }
+  const auto same = std::ranges::find_if(facts_, [&](const Fact& fact) {
+    return fact.sum.terms.size() == sum.terms.size() && TimesIn(sum, fact.sum) == 1;
+  });
+  if (same != facts_.end()) {
+    range = {std::max(range.min, same->range.min), std::min(range.max, same->range.max)};
+    if (range.min <= range.max) same->range = range;
+  } else if (Count(facts_) < kMostFacts && range.min <= range.max && sum.constant == 0) {
+    facts_.push_back({sum, range});
+    std::ranges::stable_sort(facts_, std::greater(),
+                             [](const Fact& fact) { return fact.sum.terms.size(); });
+  }
+  return range.min <= range.max;
+}
+
+Expr Assumptions::Narrowed(Expr value) {
+  if (facts_.empty()) return value;
+  return Rewriter(b_, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->type != DType::kI64) return node->type == DType::kBool ? nullptr : node;
+    Linear rest = Linear::Of(node);
+    Linear found;
+    bool any = false;
+    for (int i = 0; i < Count(facts_); ++i) {
+      const auto& [sum, range] = facts_[i];
+      const int64_t times = TimesIn(rest, sum);
+      if (times == 0 || times == INT64_MIN) continue;
+      any = true;
+      rest.Add(sum, -times);
+      const Expr stand_in = b_.Var(kFirstStandIn + i, range.max - range.min + 1);
+      found.Add(Linear::Of(b_.Add(stand_in, range.min)), times);
+    }
+    if (!any) return node->op == Op::kLoad || node->op == Op::kRead ? node : nullptr;
+    for (const auto& [term, coefficient] : rest.terms)
+      found.Add(Linear::Of(self(term)), coefficient);
+    return b_.Add(b_.Sum(found), rest.constant);
+  })(value);
+}
+
+Expr Assumptions::Restored(Expr narrowed) {
+  std::map<int, Expr> sums;
+  for (const int var : narrowed->vars) {
+    if (var < kFirstStandIn) continue;
+    const Fact& fact = facts_[var - kFirstStandIn];
+    sums[var] = b_.Add(b_.Sum(fact.sum), -fact.range.min);
+  }
+  return Substitution(b_, sums)(narrowed);
+}
+
+// (i + 35 * r) / 34 is r + (i + r) / 34, and the range may decide that.
+Expr Assumptions::WithSmallCoefficients(Expr division) {
+  const int64_t divisor = division->args[1]->integer;
+  Linear rest = Linear::Of(division->args[0]);
+  Linear whole;
+  for (const auto& [term, coefficient] : rest.terms) {
+    if (coefficient / divisor != 0) whole.terms.emplace_back(term, coefficient / divisor);
+  }
+  const Expr small = b_.Sum(rest.Add(whole, -divisor));
+  if (!IsSmall(division->args[0]) || !IsSmall(small) || !IsSmall(b_.Sum(whole)) ||
+      RangeOf(division->args[0]).min < 0 || RangeOf(small).min < 0)
+    return division;
+  return division->op == Op::kMod ? b_.Mod(small, divisor)
+                                  : b_.Add(b_.Sum(whole), b_.Div(small, divisor));
+}
+
+Expr Assumptions::SimplifyNode(Expr node) {
+  if (!RangesMayDecide(node)) return nullptr;
+  const Expr narrowed = Narrowed(node);
+  if (!IsDivision(node)) {
+    if (narrowed->IsConst()) return narrowed;
+    const auto is_chosen = [&](Expr arg) { return Narrowed(arg) == narrowed; };
+    const auto chosen = std::ranges::find_if(node->args, is_chosen);
+    return chosen == node->args.end() ? nullptr : *chosen;
+  }
+  const int before = CountDivisions(node);
+  for (const Expr other : {narrowed, Narrowed(WithSmallCoefficients(node)),
+                           IsDivision(narrowed) ? WithSmallCoefficients(narrowed) : narrowed}) {
+    const Expr restored = Restored(other);
+    if (CountDivisions(restored) < before) return restored;
+  }
+  return nullptr;
+}
+
+Expr Assumptions::Simplify(Expr value) {
+  return Rewriter(b_, [&](Expr node, Rewriter& self) -> Expr {
+    // A load is not under the assumptions unless its mask says so.
+    if (node->args.empty() || node->op == Op::kLoad || node->op == Op::kRead) return node;
+    const Expr rebuilt = b_.Rebuild(node, self(node->args));
+    const Expr simpler = SimplifyNode(rebuilt);
+    return simpler != nullptr ? simpler : rebuilt;
+  })(value);
+}
+
+}  // namespace ugtune

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/kernel.h"
+
+namespace ugtune::ug {
+
+// Statements in a Builder's terms. Loads are flat, unmasked, and may fall outside their buffer
+// where their value is not used. A kRead's id is a position in `temporaries`.
+struct Draft {
+  struct Temporary {
+    std::vector<Expr> vars;
+    Expr value = nullptr;
+  };
+  struct Output {
+    int param = 0;
+    std::vector<Expr> vars;
+    Strided written;
+    Expr value = nullptr;
+  };
+  std::vector<Temporary> temporaries;
+  std::vector<Output> outputs;
+};
+
+// Gives `kernel`, which has its parameters, the axes and statements that the notation would.
+void WriteStatements(const Draft& draft, Kernel& kernel);
+
+}  // namespace ugtune::ug

@@ -1,0 +1,210 @@
+// ug's SSA, as its serde prints it, to the API's message.
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/util.h"
+#include "ir/ug/ssa.h"
+
+namespace ugtune::ug {
+namespace {
+
+using Json = nlohmann::json;
+using Names = std::vector<std::string_view>;
+
+class SsaJsonReader {
+ public:
+  explicit SsaJsonReader(const v1::SsaJson& source) : source_(source) {}
+
+  Ssa Read() {
+    ssa_.file_name = source_.file_name().empty() ? "<json>" : source_.file_name();
+    place_ = {ssa_.file_name};
+    const Json root = Parse();
+    const Json& instrs = Field(root, "instrs");
+    if (!instrs.is_array()) place_.Refuse("`instrs` must be a list");
+    const auto launch = [&](uint32_t given, const char* name) {
+      return given == 0 && root.contains(name) ? Number(root, name) : given;
+    };
+    ssa_.code.set_name(source_.name());
+    ssa_.code.set_grid(launch(source_.grid(), "grid"));
+    ssa_.code.set_block(launch(source_.block(), "block"));
+    for (const Json& instr : instrs) {
+      place_ = ssa_.PlaceOf(line_ = ssa_.code.instrs_size());
+      ReadInstr(instr, *ssa_.code.add_instrs());
+    }
+    InferInfinities();
+    return std::move(ssa_);
+  }
+
+ private:
+  Json Parse() const {
+    if (source_.text().size() > kMostTextBytes)
+      place_.Refuse("it has {} bytes, over the limit of {}", source_.text().size(), kMostTextBytes);
+    try {
+      return Json::parse(source_.text());
+    } catch (const Json::exception& error) {
+      // What follows the cause quotes the text, which may be long or not be UTF-8.
+      const std::string_view what = error.what();
+      const std::string_view cause = what.substr(what.find("] ") + 2);
+      place_.Refuse("this is not JSON: {:.200}", cause.substr(0, cause.find("; last read")));
+    }
+  }
+
+  const Json& Field(const Json& object, const char* name) const {
+    if (!object.contains(name)) {
+      place_.Refuse("`{}` is missing{}", name,
+                    line_ < 0 ? "; a protobuf Kernel in JSON must end in .pb.json" : "");
+    }
+    return object[name];
+  }
+
+  int64_t Integer(const Json& value, std::string_view what, Interval range) const {
+    if (!value.is_number_integer() || value.get<double>() < static_cast<double>(range.min) ||
+        value.get<double>() > static_cast<double>(range.max))
+      place_.Refuse("`{}` must be an integer from {} to {}", what, range.min, range.max);
+    return value.get<int64_t>();
+  }
+  uint32_t Number(const Json& object, const char* name) const {
+    return Integer(Field(object, name), name, {0, UINT32_MAX});
+  }
+
+  int Choice(const Json& value, std::string_view what, const Names& names) const {
+    const int found = value.is_string() ? IndexOf(names, value.get<std::string>()) : -1;
+    if (found < 0) place_.Refuse("{} must be one of {}", what, fmt::join(names, ", "));
+    return found;
+  }
+
+  // serde writes a variant as {"Name": fields}.
+  std::pair<std::string_view, const Json&> Variant(const Json& value, std::string_view what,
+                                                   const Names& names) const {
+    const bool single = value.is_object() && value.size() == 1;
+    return {names[Choice(single ? Json(value.begin().key()) : Json(), what, names)],
+            *value.begin()};
+  }
+
+  // 0 and 1 are values, 2 and 3 pointers to them.
+  int Label(const Json& fields) const {
+    return Choice(Field(fields, "dtype"), "`dtype`", {"F32", "I32", "PtrF32", "PtrI32"});
+  }
+  v1::DType ElementType(const Json& fields) const {
+    if (Label(fields) < 2) place_.Refuse("a buffer's `dtype` must be PtrF32 or PtrI32");
+    return Label(fields) == 2 ? v1::DTYPE_F32 : v1::DTYPE_I32;
+  }
+
+  void ReadConstant(const Json& json, v1::OpNode::Const& value, bool starts_accumulator = false) {
+    const auto [type, number] = Variant(json, "a constant", {"F32", "I32"});
+    if (type == "I32")
+      return value.set_i32(static_cast<int32_t>(Integer(number, "I32", LimitsOf(DType::kI32))));
+    if (number.is_null() && starts_accumulator) {
+      nulls_[line_];
+      return;
+    }
+    if (number.is_null()) RefuseNull(place_);
+    if (!number.is_number()) place_.Refuse("`F32` must be a number");
+    value.set_f32(static_cast<float>(RoundTo(number.get<double>(), DType::kF32)));
+  }
+
+  [[noreturn]] static void RefuseNull(const Place& place) {
+    place.Refuse(
+        "this null could be inf, -inf or NaN; only the start of a Max or Min accumulator can be "
+        "inferred, so write 1e39 or -1e39");
+  }
+
+  void ReadOperand(const Json& fields, const char* name, v1::SsaOperand& operand) {
+    const auto [kind, value] = Variant(Field(fields, name), "an operand", {"Var", "Const"});
+    if (kind == "Const") return ReadConstant(value, *operand.mutable_const_());
+    operand.set_var(Integer(value, "Var", {0, UINT32_MAX}));
+  }
+
+  void ReadInstr(const Json& json, v1::SsaInstr& instr) {
+    if (json == "Barrier") {
+      instr.mutable_barrier();
+      return;
+    }
+    const auto [kind, fields] =
+        Variant(json, "an instruction other than \"Barrier\"",
+                {"DefineGlobal", "DefineLocal", "Special", "Const", "DefineAcc", "Assign", "Unary",
+                 "Binary", "Load", "Store", "Range", "EndRange"});
+    if ((kind == "Load" || kind == "Store") && Label(fields) >= 2)
+      ssa_.pointer_labels.insert(line_);
+    if (kind == "DefineGlobal") {
+      instr.mutable_define_global()->set_index(Number(fields, "index"));
+      instr.mutable_define_global()->set_dtype(ElementType(fields));
+    } else if (kind == "DefineLocal") {
+      instr.mutable_define_local()->set_size(Number(fields, "size"));
+      instr.mutable_define_local()->set_dtype(ElementType(fields));
+    } else if (kind == "Special") {
+      instr.set_special(static_cast<v1::SsaInstr::Special>(
+          1 + Choice(fields, "a Special", {"GridIdx", "LocalIdx"})));
+    } else if (kind == "Const") {
+      ReadConstant(fields, *instr.mutable_const_());
+    } else if (kind == "DefineAcc") {
+      ReadConstant(fields, *instr.mutable_define_acc(), true);
+    } else if (kind == "Assign") {
+      instr.mutable_assign()->set_dst(Number(fields, "dst"));
+      ReadOperand(fields, "src", *instr.mutable_assign()->mutable_src());
+    } else if (kind == "Unary") {
+      instr.mutable_unary()->set_op(
+          static_cast<v1::UnaryOp>(1 + Choice(Field(fields, "op"), "`op`", {"Exp", "Neg"})));
+      ReadOperand(fields, "arg", *instr.mutable_unary()->mutable_arg());
+    } else if (kind == "Binary") {
+      instr.mutable_binary()->set_op(static_cast<v1::BinaryOp>(
+          1 + Choice(Field(fields, "op"), "`op`", {"Add", "Sub", "Mul", "Div", "Min", "Max"})));
+      ReadOperand(fields, "lhs", *instr.mutable_binary()->mutable_lhs());
+      ReadOperand(fields, "rhs", *instr.mutable_binary()->mutable_rhs());
+    } else if (kind == "Load") {
+      instr.mutable_load()->set_src(Number(fields, "src"));
+      ReadOperand(fields, "offset", *instr.mutable_load()->mutable_offset());
+    } else if (kind == "Store") {
+      instr.mutable_store()->set_dst(Number(fields, "dst"));
+      ReadOperand(fields, "offset", *instr.mutable_store()->mutable_offset());
+      ReadOperand(fields, "value", *instr.mutable_store()->mutable_value());
+    } else if (kind == "Range") {
+      instr.mutable_range()->set_end_idx(Number(fields, "end_idx"));
+      ReadOperand(fields, "lo", *instr.mutable_range()->mutable_lo());
+      ReadOperand(fields, "up", *instr.mutable_range()->mutable_up());
+    } else {
+      instr.mutable_end_range()->set_start_idx(Number(fields, "start_idx"));
+    }
+  }
+
+  // serde prints what is not finite as null. A maximum starts at -inf, and a minimum at inf.
+  void InferInfinities() {
+    const auto& instrs = ssa_.code.instrs();
+    for (const v1::SsaInstr& instr : instrs) {
+      const uint32_t accumulator = instr.assign().dst();
+      if (!instr.has_assign() || !nulls_.contains(accumulator)) continue;
+      const v1::SsaOperand& source = instr.assign().src();
+      const v1::SsaInstr::Binary& fold =
+          source.has_var() && std::cmp_less(source.var(), instrs.size())
+              ? instrs[static_cast<int>(source.var())].binary()
+              : v1::SsaInstr::Binary::default_instance();
+      const auto is_it = [&](const v1::SsaOperand& x) {
+        return x.has_var() && x.var() == accumulator;
+      };
+      nulls_[accumulator].insert(
+          is_it(fold.lhs()) || is_it(fold.rhs()) ? fold.op() : v1::BINARY_OP_UNSPECIFIED);
+    }
+    for (const auto& [number, folds] : nulls_) {
+      const int line = static_cast<int>(number);
+      if (folds != std::set{v1::BINARY_OP_MAX} && folds != std::set{v1::BINARY_OP_MIN})
+        RefuseNull(ssa_.PlaceOf(line));
+      ssa_.code.mutable_instrs(line)->mutable_define_acc()->set_f32(
+          folds.contains(v1::BINARY_OP_MAX) ? -INFINITY : INFINITY);
+    }
+  }
+
+  const v1::SsaJson& source_;
+  Ssa ssa_;
+  Place place_;
+  int line_ = -1;
+  std::map<uint32_t, std::set<v1::BinaryOp>> nulls_;  // Accumulators, and how each is folded.
+};
+
+}  // namespace
+
+Ssa ReadSsaJson(const v1::SsaJson& json) { return SsaJsonReader(json).Read(); }
+
+}  // namespace ugtune::ug
