@@ -12,6 +12,7 @@ namespace ugtune {
 namespace {
 
 constexpr int64_t kMostSsaAccumulators = 64;
+constexpr int64_t kMostPointsInOneBlock = 4096;
 
 // How a factor runs in ug, from the outermost to the innermost.
 enum class SsaLevel { kGrid, kSharedThreads, kThreads, kLoop, kReducedLoop, kRegisters };
@@ -92,12 +93,26 @@ std::vector<SsaFactor> ExactFactors(const NestPlan& nest) {
 class SsaPrinter {
  public:
   SsaPrinter(const Kernel& kernel, const Plan& plan) : kernel_(kernel), program_(plan.program) {
+    int launches = 0;
+    int64_t most_points = 0;
     for (const LaunchPlan& launch : plan.launches) {
       if (launch.nests[0].nest.combines) continue;
-      if (!nests_.empty())
-        Refuse("ug's SSA cannot express this schedule's {} launches: it has one, and no workspace",
-               plan.launches.size());
-      for (const NestPlan& nest : launch.nests) nests_.push_back({&nest, ExactFactors(nest)});
+      ++launches;
+      for (const NestPlan& nest : launch.nests) {
+        nests_.push_back({&nest, ExactFactors(nest)});
+        most_points =
+            std::max(most_points, program_.Points(program_.stages[nest.nest.stages[0]].axes));
+      }
+    }
+    // ug has one launch and no workspace. Small launches can take turns in one block.
+    if (launches > 1 && most_points > kMostPointsInOneBlock)
+      Refuse("ug's SSA cannot express this schedule's {} launches", launches);
+    for (SsaNest& nest : nests_) {
+      for (SsaFactor& factor : nest.factors) {
+        if (launches > 1 && factor.level == SsaLevel::kGrid) factor.level = SsaLevel::kLoop;
+        if (launches > 1 && factor.level == SsaLevel::kSharedThreads)
+          factor.level = SsaLevel::kThreads;
+      }
     }
     FitThreads();
   }

@@ -73,8 +73,10 @@ thread_local Grid* running = nullptr;
 
 class Grid {
  public:
-  Grid(Device& host, const v1::Launch& launch, SharedObject::Entry entry, const Bindings& bindings)
+  Grid(Device& host, int warp, const v1::Launch& launch, SharedObject::Entry entry,
+       const Bindings& bindings)
       : host_(host),
+        warp_(warp),
         launch_(launch),
         entry_(entry),
         threads_(launch.block().x()),
@@ -89,7 +91,7 @@ class Grid {
     const unsigned blocks = launch_.grid().x();
     const unsigned step = CeilDiv(blocks, kMostCountedBlocks) | 1;
     for (block_ = 0; block_ < blocks; ++block_) {
-      counting_ = block_ % step == 0;
+      counting_ = block_ % step == 0 && warp_ == kWarpLanes;
       RunBlock();
       counter_.EndBlock();
     }
@@ -99,7 +101,7 @@ class Grid {
   }
 
   void CountFlops(int flops) { flops_ += flops; }
-  int lane() const { return thread_ % kWarpLanes; }
+  int lane() const { return thread_ % warp_; }
 
   unsigned Geometry(int which) const {
     const std::array<unsigned, 4> values = {static_cast<unsigned>(thread_), block_,
@@ -280,7 +282,7 @@ class Grid {
 
   // Until each of its threads is at a barrier, or done.
   void RunWarp(int first) {
-    const int last = std::min(first + kWarpLanes, Count(threads_));
+    const int last = std::min(first + warp_, Count(threads_));
     while (true) {
       for (int lane = first; lane < last; ++lane) {
         thread_ = lane;
@@ -289,10 +291,9 @@ class Grid {
       }
       const int waiting = CountIn(Thread::State::kAtWarpInstruction, first, last);
       if (waiting == 0) return counter_.EndWarp();
-      WarpOperands operands{};
-      for (int lane = 0; lane < kWarpLanes; ++lane) {
-        if (waiting != kWarpLanes ||
-            threads_[first + lane].instruction != threads_[first].instruction)
+      WarpOperands operands(warp_);
+      for (int lane = 0; lane < warp_; ++lane) {
+        if (waiting != warp_ || threads_[first + lane].instruction != threads_[first].instruction)
           Report("only part of a warp reached a shuffle or a matrix instruction");
         operands[lane] = threads_[first + lane].operands;
       }
@@ -309,7 +310,7 @@ class Grid {
     }
     while (true) {
       ++phase_;
-      for (int first = 0; first < Count(threads_); first += kWarpLanes) RunWarp(first);
+      for (int first = 0; first < Count(threads_); first += warp_) RunWarp(first);
       const int done = CountIn(Thread::State::kDone, 0, Count(threads_));
       if (done == Count(threads_)) return;
       if (done > 0) Report("some threads left before a barrier that others wait at");
@@ -317,6 +318,7 @@ class Grid {
   }
 
   Device& host_;
+  int warp_;
   const v1::Launch& launch_;
   SharedObject::Entry entry_;
   std::vector<Span> arguments_;
@@ -337,12 +339,15 @@ class Grid {
 class EmulatedModule : public Module {
  public:
   EmulatedModule(Device& host, const v1::Artifact& artifact)
-      : host_(host), code_(artifact.binary()), launches_(artifact.launches()) {}
+      : host_(host),
+        warp_(artifact.target().starts_with("gfx9") ? 64 : kWarpLanes),
+        code_(artifact.binary()),
+        launches_(artifact.launches()) {}
 
   void Run(const Bindings& bindings) override {
     counts_.Clear();
     for (const v1::Launch& launch : launches_)
-      Grid(host_, launch, code_.Find(launch.entry() + "_emulated"), bindings).Run(counts_);
+      Grid(host_, warp_, launch, code_.Find(launch.entry() + "_emulated"), bindings).Run(counts_);
   }
 
   v1::EmulatorCounts counts() const override { return counts_; }
@@ -353,6 +358,7 @@ class EmulatedModule : public Module {
 
  private:
   Device& host_;
+  int warp_;  // Tests also run HIP code here.
   SharedObject code_;
   google::protobuf::RepeatedPtrField<v1::Launch> launches_;
   v1::EmulatorCounts counts_;

@@ -38,6 +38,7 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int lane_xor) {
   ug_emu_shuffle(&value, sizeof value, lane_xor);
   return value;
 }
+#define __shfl_xor(...) __shfl_xor_sync(0, __VA_ARGS__)
 
 template <class T> T* ug_shared(int offset, int bytes) { return (T*)ug_emu_shared(offset, bytes); }
 

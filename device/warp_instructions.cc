@@ -16,8 +16,8 @@ double AsTf32(uint32_t bits) {
 }  // namespace
 
 void ShuffleLanes(const WarpOperands& lanes) {
-  for (int lane = 0; lane < kWarpLanes; ++lane) {
-    const LaneOperands& source = *lanes[lane ^ (lanes[lane]->lane_xor % kWarpLanes)];
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    const LaneOperands& source = *lanes[lane ^ (lanes[lane]->lane_xor % lanes.size())];
     lanes[lane]->out = {source.in[0], source.in[1]};
   }
 }

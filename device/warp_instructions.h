@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "ir/dtype.h"
 
@@ -9,7 +10,7 @@
 // manual's formulas, and share nothing with the generator's table of layouts.
 namespace ugtune {
 
-constexpr int kWarpLanes = 32;
+constexpr int kWarpLanes = 32;  // On every CUDA target.
 
 // What one lane brings to an instruction, and takes from it.
 struct LaneOperands {
@@ -22,7 +23,7 @@ struct LaneOperands {
   // For mma, this starts as C.
   std::array<uint32_t, 4> out{};
 };
-using WarpOperands = std::array<LaneOperands*, kWarpLanes>;
+using WarpOperands = std::vector<LaneOperands*>;
 using WarpInstruction = void (*)(const WarpOperands&);
 
 void ShuffleLanes(const WarpOperands& lanes);

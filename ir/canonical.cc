@@ -126,55 +126,6 @@ void TrimBuffers(Program& program) {
   }
 }
 
-// The steps choose among equals by order, so each round starts from the canonical one.
-void Simplify(Program& program) {
-  // In a lone stage, order makes no difference to this, and it saves a round.
-  if (program.stages.size() == 1 && program.stages[0].stores.size() == 1) MergeAxes(program);
-  Relabel(program);
-  for (int round = 0; round < kMostSimplifyingRounds; ++round) {
-    bool changed = SimplifyIndices(program);
-    changed |= SimplifyReductions(program);
-    if (changed) Relabel(program);
-    const bool merged = MergeAxes(program);
-    const bool split = SplitAxes(program);
-    if (merged || split) Relabel(program);
-    if (!changed && !merged && !split) break;
-  }
-  ChooseReciprocals(program);
-  TrimBuffers(program);
-}
-
-// Everything that a result can depend on, and no name.
-std::string Describe(const Program& program) {
-  std::vector<int64_t> words = {Count(program.params), Count(program.axes), Count(program.stages)};
-  const auto add = [&](auto... values) { (words.push_back(static_cast<int64_t>(values)), ...); };
-  const auto add_list = [&](const auto& list) {
-    add(list.size());
-    words.insert(words.end(), list.begin(), list.end());
-  };
-  for (const Param& param : program.params) add(param.type, param.scalar, param.elements());
-  for (const Axis& axis : program.axes) add(axis.extent);
-  const std::vector<Expr> nodes = Reachable(program.Roots());
-  std::vector<int> numbers(program.builder->size());
-  add(nodes.size());
-  for (int i = 0; i < Count(nodes); ++i) {
-    const Node& node = *nodes[i];
-    numbers[node.serial] = i;
-    add(node.op, node.type, node.id, node.integer, std::bit_cast<int64_t>(node.real),
-        node.args.size());
-    for (const Expr arg : node.args) add(numbers[arg->serial]);
-    add_list(node.ints);
-  }
-  for (const Stage& stage : program.stages) {
-    add_list(stage.axes);
-    add_list(stage.reduced);
-    add(stage.reduction, stage.snapshot, stage.stores.size());
-    for (const Expr root : stage.Roots()) add(numbers[root->serial]);
-    for (const Store& store : stage.stores) add(store.param);
-  }
-  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
-}
-
 }  // namespace
 
 void ShareCostlyValues(Program& program) {
@@ -292,9 +243,59 @@ void ChooseReciprocals(Program& program) {
   program.Rewrite(rewriter);
 }
 
+// The steps choose among equals by order, so each round starts from the canonical one.
+void Simplify(Program& program) {
+  // In a lone stage, order makes no difference to this, and it saves a round.
+  if (program.stages.size() == 1 && program.stages[0].stores.size() == 1) MergeAxes(program);
+  Relabel(program);
+  for (int round = 0; round < kMostSimplifyingRounds; ++round) {
+    bool changed = SimplifyIndices(program);
+    changed |= SimplifyReductions(program);
+    if (changed) Relabel(program);
+    const bool merged = MergeAxes(program);
+    const bool split = SplitAxes(program);
+    if (merged || split) Relabel(program);
+    if (!changed && !merged && !split) break;
+  }
+}
+
+std::string Describe(const Program& program) {
+  std::vector<int64_t> words = {Count(program.params), Count(program.axes), Count(program.stages)};
+  const auto add = [&](auto... values) { (words.push_back(static_cast<int64_t>(values)), ...); };
+  const auto add_list = [&](const auto& list) {
+    add(list.size());
+    words.insert(words.end(), list.begin(), list.end());
+  };
+  for (const Param& param : program.params) add(param.type, param.scalar, param.elements());
+  for (const Axis& axis : program.axes) add(axis.extent);
+  const std::vector<Expr> nodes = Reachable(program.Roots());
+  std::vector<int> numbers(program.builder->size());
+  add(nodes.size());
+  for (int i = 0; i < Count(nodes); ++i) {
+    const Node& node = *nodes[i];
+    numbers[node.serial] = i;
+    add(node.op, node.type, node.id, node.integer, std::bit_cast<int64_t>(node.real),
+        node.args.size());
+    for (const Expr arg : node.args) add(numbers[arg->serial]);
+    add_list(node.ints);
+  }
+  for (const Stage& stage : program.stages) {
+    add_list(stage.axes);
+    add_list(stage.reduced);
+    add(stage.reduction, stage.snapshot, stage.stores.size());
+    for (const Expr root : stage.Roots()) add(numbers[root->serial]);
+    for (const Store& store : stage.stores) add(store.param);
+  }
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+}
+
 Program Canonicalize(const Kernel& kernel, Form form) {
   Program program = LiftStages(kernel, form);
-  if (form == Form::kCanonical) Simplify(program);
+  if (form == Form::kCanonical) {
+    Simplify(program);
+    ChooseReciprocals(program);
+    TrimBuffers(program);
+  }
   OrderStages(program);
   ShareCostlyValues(program);
   OrderStages(program);

@@ -24,6 +24,9 @@ bool SimplifyIndices(Program& program);
 // mask does, and drops the axes that a result does not depend on.
 bool SimplifyReductions(Program& program);
 
+// The five above, until they change nothing.
+void Simplify(Program& program);
+
 // Divides by multiplying, where one divisor serves many points.
 void ChooseReciprocals(Program& program);
 
@@ -37,5 +40,8 @@ void OrderStages(Program& program);
 
 // Redirects to a snapshot those loads of an in-place buffer that could see an updated element.
 void SnapshotInPlaceReads(Program& program);
+
+// Everything that a result can depend on, and no name, as bytes.
+std::string Describe(const Program& program);
 
 }  // namespace ugtune

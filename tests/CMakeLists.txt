@@ -3,8 +3,9 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 add_executable(ug-tests
-  cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc math_test.cc
-  notation_test.cc op_ast_test.cc rejection_test.cc search_test.cc support.cc)
+  cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
+  notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
+  ssa_program.cc ssa_test.cc support.cc)
 target_link_libraries(ug-tests PRIVATE
   ug_server ug_harness ug_client GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
 target_compile_definitions(ug-tests PRIVATE

@@ -57,6 +57,10 @@ TEST_P(WorkloadTest, MatchesTheReferenceInTheEmulator) {
   ExpectSchedulesRight(SmallWorkload(GetParam()), Target::Named("sm_80"), kRandomCudaSchedules);
 }
 
+TEST_P(WorkloadTest, AsHipMatchesTheReferenceWithWarpsOf64) {
+  ExpectSchedulesRight(SmallWorkload(GetParam()), Target::Named("gfx90a"), PropertyRuns(1));
+}
+
 TEST_P(WorkloadTest, CompilesWithNvrtc) {
   if (!UG_TUNE_HAS_CUDA) GTEST_SKIP() << "built without the CUDA toolkit";
   const Program program = Canonicalize(SmallWorkload(GetParam()));

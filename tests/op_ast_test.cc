@@ -1,4 +1,4 @@
-#include <nlohmann/json.hpp>
+#include <google/protobuf/text_format.h>
 
 #include "base/files.h"
 #include "ir/front_end.h"
@@ -54,6 +54,14 @@ class Ast {
     node.set_axis(axis);
     node.set_dim_len(length);
     return Last();
+  }
+  // As protobuf text.
+  int Node(const std::string& text) {
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, kernel_.add_nodes()));
+    return Last();
+  }
+  int View(int arg, const std::string& op) {
+    return Node(fmt::format("layout {{ arg: {} {} }}", arg, op));
   }
   Ast& Store(int dst, const Shape& shape, int value, const Shape& strides = {}, int offset = 0) {
     v1::OpStore& store = *kernel_.add_stores();
@@ -130,32 +138,12 @@ std::map<std::string, Ast> UgSamples() {
           {"op_rank0", rank0}};
 }
 
-std::string BytesOf(const nlohmann::json& arg, const char* field) {
-  return arg["dtype"] == "f32" ? Bytes(arg[field].get<std::vector<float>>())
-                               : Bytes(arg[field].get<std::vector<int>>());
-}
-
 TEST(OpAstTest, UgsSamplesGiveTheirRecordedResults) {
   const std::filesystem::path folder = SourcePath("../shared/ug-samples");
   if (!std::filesystem::exists(folder)) GTEST_SKIP() << "skipped: there is no ../shared/ug-samples";
   for (const auto& [name, ast] : UgSamples()) {
-    const nlohmann::json args =
-        nlohmann::json::parse(ReadFile(folder / (name + ".case.json")))["args"];
-    std::vector<std::string> before;
-    for (const nlohmann::json& arg : args) before.push_back(BytesOf(arg, "before"));
-    for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")}) {
-      const std::vector<std::string> after = Execute(ast.Read(), target, before);
-      for (size_t i = 0; i < args.size(); ++i) {
-        SCOPED_TRACE(fmt::format("{}, arg {}, on {}", name, i, target.name));
-        if (args[i]["dtype"] == "i32") {
-          EXPECT_EQ(after[i], BytesOf(args[i], "after"));
-        }
-        for (size_t n = 0; args[i]["dtype"] == "f32" && n < args[i]["after"].size(); ++n) {
-          const double expected = args[i]["after"][n];
-          EXPECT_NEAR(Values<float>(after[i])[n], expected, 2e-6 * std::fabs(expected));
-        }
-      }
-    }
+    SCOPED_TRACE(name);
+    ExpectRecordedResults(ast.Read(), ReadFile(folder / (name + ".case.json")));
   }
 }
 
@@ -173,6 +161,26 @@ TEST(OpAstTest, SharesItsKeyWithTheSameKernelInTheNotation) {
       Canonicalize(Softmax().Read()).key,
       Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/softmax.ug")), {{"R", 3}, {"C", 7}}))
           .key);
+}
+
+TEST(OpAstTest, LayoutOperationsCastsAndScalarsMeanWhatTheNotationSays) {
+  Ast ast(2, v1::DTYPE_BF16);
+  int x = ast.Node("unary { op: UNARY_OP_CAST dtype: DTYPE_F32 arg: " +
+                   std::to_string(ast.Load(0, {4, 6})) + " }");
+  x = ast.View(x, "narrow { dim: 1 offset: 1 len: 4 }");
+  x = ast.View(ast.Unary(v1::UNARY_OP_SIN, x), "split_dim { dim: 0 outer: 2 inner: 2 }");
+  x = ast.View(ast.View(x, "transpose { dim1: 1 dim2: 2 }"), "merge_dims { dim: 0 }");
+  x = ast.Binary(v1::BINARY_OP_MOD, ast.Const(3), ast.Unary(v1::UNARY_OP_ID, x));
+  x = ast.View(ast.Reduce(v1::REDUCE_OP_MAX, x, 1), "broadcast { shape: [3, 8, 5] }");
+  x = ast.Node("unary { op: UNARY_OP_CAST dtype: DTYPE_BF16 arg: " + std::to_string(x) + " }");
+  ast.Store(1, {3, 8, 5}, ast.Binary(v1::BINARY_OP_MUL, x, ast.Node("const { bf16: 0.3 }")));
+  EXPECT_EQ(Canonicalize(ast.Read()).key,
+            Canonicalize(Parse(R"(kernel k(x: bf16[4, 6]) -> (y: bf16[3, 8, 5]) {
+    axis a: 3, b: 8, c: 5, r: 2
+    y[a, b, c] = bf16(max[r](3.0 % sin(f32(x[b / 4 * 2 + r, b % 4 + 1])))) * 0.3
+  })"))
+                .key);
+  ExpectSchedulesRight(ast.Read(), RunnableCpuTargets()[0], 0);
 }
 
 TEST(OpAstTest, EachStoreSeesTheEarlierOnes) {
@@ -200,8 +208,18 @@ TEST(OpAstTest, ErrorsNameTheNodeOrStore) {
     build(ast);
     return ErrorOf([&] { ast.Read(); });
   };
-  EXPECT_THAT(error([](Ast& a) { a.Binary(v1::BINARY_OP_MUL, 0, a.Const(2)); }),
-              HasSubstr("node 2: its operands have the shapes [4, 3] and []"));
+  EXPECT_THAT(error([](Ast& a) { a.Binary(v1::BINARY_OP_MUL, 0, a.Load(0, {3})); }),
+              HasSubstr("node 2: its operands have the shapes [4, 3] and [3]"));
+  EXPECT_THAT(error([](Ast& a) { a.View(0, "broadcast { shape: [2, 3] }"); }),
+              HasSubstr("node 1: [4, 3] cannot be broadcast to [2, 3]"));
+  EXPECT_THAT(error([](Ast& a) { a.View(0, "narrow { dim: 1 offset: 2 len: 2 }"); }),
+              HasSubstr("2 elements from 2 do not fit in axis 1"));
+  EXPECT_THAT(error([](Ast& a) { a.View(0, "split_dim { outer: 3 inner: 2 }"); }),
+              HasSubstr("length 4, which is not 3 x 2"));
+  EXPECT_THAT(error([](Ast& a) { a.View(0, "merge_dims { dim: 1 }"); }),
+              HasSubstr("has no axis 2"));
+  EXPECT_THAT(error([](Ast& a) { a.Store(0, {3, 4}, a.View(0, "transpose { dim2: 1 }")); }),
+              HasSubstr("would depend on the loop order"));
   EXPECT_THAT(error([](Ast& a) { a.Unary(v1::UNARY_OP_EXP, 1); }),
               HasSubstr("node 1: its operand 1 is not an earlier node"));
   EXPECT_THAT(error([](Ast& a) { a.Unary(v1::UNARY_OP_UNSPECIFIED, 0); }),

@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include <nlohmann/json.hpp>
+
 #include "base/files.h"
 #include "base/util.h"
 #include "device/compiler.h"
@@ -128,6 +130,34 @@ std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
   device->Load(artifact)->Run(bindings);
   for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = device->View(bindings.params[i]);
   return arguments;
+}
+
+void ExpectRecordedResults(const Kernel& kernel, const std::string& case_json) {
+  const auto bytes_of = [](const nlohmann::json& arg, const char* field) {
+    return arg["dtype"] == "f32" ? Bytes(arg[field].get<std::vector<float>>())
+                                 : Bytes(arg[field].get<std::vector<int>>());
+  };
+  const nlohmann::json args = nlohmann::json::parse(case_json)["args"];
+  std::vector<std::string> before;
+  for (const nlohmann::json& arg : args) before.push_back(bytes_of(arg, "before"));
+  for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")}) {
+    const std::vector<std::string> after = Execute(kernel, target, before);
+    for (size_t i = 0; i < args.size(); ++i) {
+      SCOPED_TRACE(fmt::format("arg {}, on {}", i, target.name));
+      if (args[i]["dtype"] == "i32") {
+        EXPECT_EQ(after[i], bytes_of(args[i], "after"));
+      }
+      for (size_t n = 0; args[i]["dtype"] == "f32" && n < args[i]["after"].size(); ++n) {
+        const double expected = args[i]["after"][n];
+        EXPECT_NEAR(Values<float>(after[i])[n], expected, 2e-6 * std::fabs(expected));
+      }
+    }
+  }
+}
+
+int PropertyRuns(int usual) {
+  const char* scale = std::getenv("UG_TUNE_TEST_SCALE");
+  return usual * (scale == nullptr ? 1 : std::stoi(scale));
 }
 
 ScopedVariable::ScopedVariable(std::string name, const std::string& value)

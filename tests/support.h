@@ -40,6 +40,12 @@ std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
                                  std::vector<std::string> arguments, const KnobValues& knobs = {});
 std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs = {});
 
+// Runs it on the CPU and in the emulator, on a case file of ../shared/ug-samples.
+void ExpectRecordedResults(const Kernel& kernel, const std::string& case_json);
+
+// How many seeds a property test tries: `usual`, times $UG_TUNE_TEST_SCALE if that is set.
+int PropertyRuns(int usual);
+
 template <typename T>
 std::string Bytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "ir/ug/terms.h"
 
 namespace ugtune::ug {
 namespace {
@@ -91,10 +92,7 @@ class KernelWriter {
 
   Expr ConvertAnew(Expr node) {
     if (node->op == Op::kAffine) return Sum(Linear::Of(node));
-    if (node->op == Op::kVar) {
-      kernel_.axes.push_back({fmt::format("i{}", kernel_.axes.size()), node->integer});
-      return kernel_.AxisValue(Count(kernel_.axes) - 1);
-    }
+    if (node->op == Op::kVar) return kernel_.AxisValue(AddAxis(kernel_, node->integer));
     const bool accesses = node->op == Op::kLoad || node->op == Op::kRead;
     Node copy = *node;
     if (accesses) copy.args.pop_back();

@@ -82,7 +82,7 @@ class OpAstReader {
 
   int AxisFor(int position, int64_t extent) {
     const auto [entry, fresh] = axes_.try_emplace({position, extent}, Count(kernel_.axes));
-    if (fresh) kernel_.axes.push_back({fmt::format("i{}", entry->second), extent});
+    if (fresh) AddAxis(kernel_, extent);
     return entry->second;
   }
 

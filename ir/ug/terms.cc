@@ -25,6 +25,13 @@ Kernel KernelNamed(std::string name) {
   return {.name = std::move(name), .open_ended = true};
 }
 
+int AddAxis(Kernel& kernel, int64_t extent) {
+  std::string name = fmt::format("i{}", kernel.axes.size());
+  if (DTypeNamed(name)) name += 'x';
+  kernel.axes.push_back({std::move(name), extent});
+  return Count(kernel.axes) - 1;
+}
+
 Param Argument(int position, DType type) {
   Param param = {.name = fmt::format("arg{}", position), .type = type, .shape = {0}};
   param.UseDefaultRange();

@@ -21,6 +21,8 @@ struct Place {
 
 // A kernel with no parameters yet. ug's names are free text; ours go into file names and C.
 Kernel KernelNamed(std::string name);
+// Gives its id.
+int AddAxis(Kernel& kernel, int64_t extent);
 // An empty flat buffer.
 Param Argument(int position, DType type);
 

@@ -9,6 +9,7 @@ namespace {
 
 // Enough for a tree reduction or a short recurrence. Each step becomes code of its own.
 constexpr int64_t kMostUnrolledSteps = 64;
+constexpr int kDeepestBound = 8;
 
 class Tracer {
  public:
@@ -201,10 +202,19 @@ class Tracer {
     }
   }
 
-  // Taking a minimum apart gives tests that ranges can use.
-  Expr Less(Expr a, Expr b) {
-    if (b->op == Op::kMin && b->depth < 8) return b_.And(Less(a, b->args[0]), Less(a, b->args[1]));
-    return b_.Apply(Op::kLt, {a, b});
+  // Taking minima and maxima apart gives ranges more to go on.
+  Expr Difference(Expr high, Expr low) {
+    if (high->op == Op::kMin && high->depth < kDeepestBound)
+      return b_.Apply(Op::kMin, {Difference(high->args[0], low), Difference(high->args[1], low)});
+    if (low->op == Op::kMax && low->depth < kDeepestBound)
+      return b_.Apply(Op::kMin, {Difference(high, low->args[0]), Difference(high, low->args[1])});
+    return b_.Sub(high, low);
+  }
+
+  Expr Less(Expr low, Expr high) {
+    if (high->op == Op::kMin && high->depth < kDeepestBound)
+      return b_.And(Less(low, high->args[0]), Less(low, high->args[1]));
+    return b_.Apply(Op::kLt, {low, high});
   }
 
   void RunBody(int line, Expr index, Expr guard) {
@@ -237,7 +247,7 @@ class Tracer {
     IndexSolver& solver = trace_.solver;
     const Expr low = solver.Widened(IntegerOperand(At(line).range().lo()));
     const Expr high = solver.Widened(IntegerOperand(At(line).range().up()));
-    const Expr trips = b_.Sub(high, low);
+    const Expr trips = Difference(high, low);
     for (const Expr node : Reachable({low, high})) {
       if (node->op == Op::kScalar)
         throw OrderMatters{starts_[node->id], "a loop's bounds depend on an accumulator"};
