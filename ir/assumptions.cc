@@ -29,6 +29,23 @@ int64_t TimesIn(const Linear& sum, const Linear& part) {
   return std::ranges::all_of(part.terms, matches) ? times : 0;
 }
 
+// The dividend as whole * divisor + small, where the coefficients of `small` are remainders, or
+// lie `nearest` to zero. Null if nothing comes out, or if something could wrap.
+std::pair<Expr, Expr> TakeOutMultiples(Builder& b, Expr division, bool nearest) {
+  const int64_t divisor = division->args[1]->integer;
+  if (!IsSmall(division->args[0]) || !IsSmall(division->args[1])) return {};
+  Linear rest = Linear::Of(division->args[0]);
+  Linear whole;
+  for (const auto& [term, coefficient] : rest.terms) {
+    const int64_t times =
+        coefficient / divisor + (nearest && coefficient % divisor > divisor / 2 ? 1 : 0);
+    if (times != 0) whole.terms.emplace_back(term, times);
+  }
+  if (whole.terms.empty()) return {};
+  const std::pair parts = {b.Sum(whole), b.Sum(rest.Add(whole, -divisor))};
+  return IsSmall(parts.first) && IsSmall(parts.second) ? parts : std::pair<Expr, Expr>();
+}
+
 bool RangesMayDecide(Expr node) {
   return !node->args.empty() && node->args[0]->type == DType::kI64 &&
          node->depth <= kDeepestIndex &&
@@ -54,7 +71,7 @@ Expr Assumptions::Add(Expr test) {
   Expr kept = b_.Bool(true);
   bool changed = false;
   for (const Expr part : parts) {
-    const Expr simpler = part->depth <= kDeepestIndex ? Simplify(part) : part;
+    const Expr simpler = part->depth <= kDeepestIndex ? Unwrapped(Simplify(part)) : part;
     if (!std::ranges::all_of(Conjuncts(simpler), [&](Expr fact) { return Record(fact); }))
       return b_.Bool(false);
     changed |= simpler != part;
@@ -137,18 +154,31 @@ Expr Assumptions::Restored(Expr narrowed) {
 
 // (i + 35 * r) / 34 is r + (i + r) / 34, and the range may decide that.
 Expr Assumptions::WithSmallCoefficients(Expr division) {
-  const int64_t divisor = division->args[1]->integer;
-  Linear rest = Linear::Of(division->args[0]);
-  Linear whole;
-  for (const auto& [term, coefficient] : rest.terms) {
-    if (coefficient / divisor != 0) whole.terms.emplace_back(term, coefficient / divisor);
+  for (const bool nearest : {false, true}) {
+    const auto [whole, small] = TakeOutMultiples(b_, division, nearest);
+    if (small == nullptr || RangeOf(division->args[0]).min < 0 || RangeOf(small).min < 0) continue;
+    const int64_t divisor = division->args[1]->integer;
+    const Expr other = Narrowed(division->op == Op::kMod ? b_.Mod(small, divisor)
+                                                         : b_.Add(whole, b_.Div(small, divisor)));
+    if (const Expr restored = Restored(other); CountDivisions(restored) < CountDivisions(division))
+      return restored;
   }
-  const Expr small = b_.Sum(rest.Add(whole, -divisor));
-  if (!IsSmall(division->args[0]) || !IsSmall(small) || !IsSmall(b_.Sum(whole)) ||
-      RangeOf(division->args[0]).min < 0 || RangeOf(small).min < 0)
-    return division;
-  return division->op == Op::kMod ? b_.Mod(small, divisor)
-                                  : b_.Add(b_.Sum(whole), b_.Div(small, divisor));
+  return nullptr;
+}
+
+// (i + 34 * r) % 35 < 32 is 0 <= i - r < 32, if i - r cannot wrap around far enough to pass.
+Expr Assumptions::Unwrapped(Expr test) {
+  if (test->op != Op::kLt || !test->args[1]->IsConst()) return test;
+  const Expr remainder = test->args[0];
+  if (remainder->op != Op::kMod || !IsDivision(remainder) || RangeOf(remainder->args[0]).min < 0)
+    return test;
+  const Expr small = TakeOutMultiples(b_, remainder, true).second;
+  const int64_t divisor = remainder->args[1]->integer;
+  const int64_t bound = test->args[1]->integer;
+  if (small == nullptr || bound < 0 || bound > divisor ||
+      !RangeOf(small).Within({bound - divisor, divisor - 1}))
+    return test;
+  return b_.And(b_.Apply(Op::kLe, {b_.Int(0), small}), b_.Less(small, bound));
 }
 
 Expr Assumptions::SimplifyNode(Expr node) {
@@ -156,17 +186,18 @@ Expr Assumptions::SimplifyNode(Expr node) {
   const Expr narrowed = Narrowed(node);
   if (!IsDivision(node)) {
     if (narrowed->IsConst()) return narrowed;
-    const auto is_chosen = [&](Expr arg) { return Narrowed(arg) == narrowed; };
+    const auto is_chosen = [&](Expr arg) {
+      return arg->type == node->type && Narrowed(arg) == narrowed;
+    };
     const auto chosen = std::ranges::find_if(node->args, is_chosen);
     return chosen == node->args.end() ? nullptr : *chosen;
   }
-  const int before = CountDivisions(node);
-  for (const Expr other : {narrowed, Narrowed(WithSmallCoefficients(node)),
-                           IsDivision(narrowed) ? WithSmallCoefficients(narrowed) : narrowed}) {
-    const Expr restored = Restored(other);
-    if (CountDivisions(restored) < before) return restored;
-  }
-  return nullptr;
+  const Expr restored = Restored(narrowed);
+  if (restored != node && CountDivisions(restored) < CountDivisions(node)) return restored;
+  const Expr simpler = WithSmallCoefficients(node);
+  if (simpler != nullptr || restored == node || !IsDivision(restored)) return simpler;
+  return CountDivisions(restored) == CountDivisions(node) ? WithSmallCoefficients(restored)
+                                                          : nullptr;
 }
 
 Expr Assumptions::Simplify(Expr value) {

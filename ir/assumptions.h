@@ -31,7 +31,8 @@ class Assumptions {
   bool Bound(Linear sum, Interval range);
   Expr Narrowed(Expr value);
   Expr Restored(Expr narrowed);
-  Expr WithSmallCoefficients(Expr division);
+  Expr WithSmallCoefficients(Expr division);  // Null unless that removes a division.
+  Expr Unwrapped(Expr test);
 
   Builder& b_;
   std::vector<Fact> facts_;  // Longest sum first.

@@ -73,6 +73,11 @@ class CpuNestScheduler : CpuTiler {
               tile_ == nullptr ? Role::kGrid : Role::kLoop, size);
   }
 
+  bool LanesLieApart() const {
+    const int64_t step = shape_.ReadStride(vector_);
+    return step >= lanes_ && step != kScattered && shape_.WriteStride(vector_) >= lanes_;
+  }
+
   // What the number of further blocks must be a multiple of, for threads to get equal shares.
   int64_t BlocksForBalance() const {
     int64_t blocks = 1;
@@ -164,9 +169,14 @@ class CpuNestScheduler : CpuTiler {
       const int64_t longest = depth_blocks > 1 ? target_.l1_bytes / 2 / shape_.widest / lanes_ /
                                                      vector_count_ / row_count_
                                                : vector_tiles;
-      if (vector_is_parallel_)
+      if (vector_is_parallel_ && tile_ == nullptr && LanesLieApart()) {
+        // Each lane has cache lines of its own, which the other axes must use up first.
+        if (std::exchange(vector_block, 1) > 1)
+          launch_.loops.insert(launch_.loops.begin(), {vector_, Role::kGrid, vector_tiles});
+      } else if (vector_is_parallel_) {
         vector_block =
             SpreadBlocks(vector_, vector_tiles, std::max<int64_t>(longest, 1), BlocksForBalance());
+      }
     }
 
     if (depth_blocks > 1) Loop(steps[0].first, Role::kLoop, depth_blocks);

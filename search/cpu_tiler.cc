@@ -79,34 +79,57 @@ Dim CpuTiler::TransposableAlong(Expr operand) const {
   return {};
 }
 
+// Where the offset is not affine, or the mask differs by lane, each lane works them out for itself.
+double CpuTiler::CostOfGathering(Expr operand, const Dim& dim) const {
+  double each = 2;
+  for (const Expr node : Reachable({operand})) {
+    if (!IsFloat(node->type) && !node->reads_memory && node->op != Op::kAffine &&
+        DependsOn(node, dim))
+      each += TraitsOf(node->op).cost / 2.0;
+  }
+  return each * lanes_;
+}
+
 // Roughly the instructions for each point if `dim` fills the lanes.
 double CpuTiler::CostOfVectorizing(const Dim& dim) const {
   const auto extent = static_cast<double>(Extent(dim));
   const auto terms = static_cast<double>(shape_.Extent(shape_.reduced));
+  const double vectors = std::ceil(extent / lanes_);
   double cost = shape_.cost;
   const bool reduces = Contains(shape_.reduced, dim[0]);
-  bool shared = false;  // Lanes on a parallel axis can share only one operand's vectors.
+  // Lanes on a parallel axis can share vectors along one set of rows only.
+  Dim rows;
   for (const Expr operand : shape_.operands) {
     const int64_t stride = Stride(operand, dim);
-    double load =
-        stride <= 1 ? 1 : (stride <= 4 ? 1.5 * static_cast<double>(stride) : 2.0 * lanes_);
+    const Dim reused = Without(Without(free_, dim), operand->vars);
+    const bool shared = shape_.folds > 0 && (rows.empty() || rows == reused);
+    double load = stride <= 1 ? 1
+                              : (stride <= 4 ? 1.5 * static_cast<double>(stride)
+                                             : CostOfGathering(operand, dim));
     const bool copied_in_squares =
-        !shared && Reuse(operand, dim) > 1 && std::ranges::any_of(shape_.reduced, [&](int axis) {
+        (shared || rows.empty()) && !reused.empty() &&
+        std::ranges::any_of(shape_.reduced, [&](int axis) {
           return Stride(operand, {axis}) == 1 && Extent({axis}) >= lanes_;
         });
     if (stride > 4 && (copied_in_squares || !TransposableAlong(operand).empty()))
       load = copied_in_squares ? 6 : 3;
+    // With the lanes on a reduced axis nothing is packed, so a gather serves one register tile.
     const int64_t reuse =
-        shape_.folds > 0 && !shared ? std::min<int64_t>(Reuse(operand, dim), 512) : 1;
-    cost += stride == 0 ? 0.2 : load / static_cast<double>(reuse);
-    shared |= stride != 0 && reuse > 1 && !reduces;
+        shared ? std::min<int64_t>(Reuse(operand, dim), reduces && stride > 4 ? 5 : 512) : 1;
+    // A scalar that serves just one vector keeps the load ports busy.
+    const double scalar =
+        vectors == 1 && shape_.IsContraction() && DependsOn(operand, shape_.reduced) ? 0.7 : 0.2;
+    cost += stride == 0 ? scalar : load / static_cast<double>(reuse);
+    if (stride != 0 && reuse > 1 && !reduces) rows = reused;
   }
   if (reduces) {
     cost += 8.0 * lanes_ / terms + (shape_.IsContraction() ? 0.5 : 0);
   } else {
-    cost += (FillsTile() || shape_.WriteStride(dim) <= 2 ? 1 : 2.0 * lanes_) / terms;
+    const bool whole = shape_.WriteStride(dim) <= 2 &&
+                       (dim.size() == 1 || shape_.WriteStride({dim[0]}) == Extent({dim[1]}));
+    cost += (FillsTile() || whole ? 1 : 2.0 * lanes_) / terms;
   }
-  return cost * std::ceil(extent / lanes_) / extent;
+  return cost * vectors / extent;
 }
 
 void CpuTiler::ChooseVectorDim() {
@@ -115,12 +138,14 @@ void CpuTiler::ChooseVectorDim() {
   for (const int inner : free_) {
     if (IsExact({inner}) && Extent({inner}) % 4 != 0) continue;
     choices.push_back({inner});
-    // Rows that lie end to end in the output can share vectors, where they would leave lanes
-    // idle.
+    // Rows that lie end to end, in the output or in a contraction's operand, can share vectors
+    // where they would leave lanes idle.
     for (const int outer : free_) {
+      const auto is_run = [&](Expr operand) { return Stride(operand, {outer, inner}) == 1; };
       if (!IsExact({inner}) && !IsExact({outer}) &&
           (Extent({inner}) < 4 * lanes_ || Filled({inner}, lanes_) < 0.95) &&
-          shape_.WriteStride({inner}) == 1 && shape_.WriteStride({outer}) == Extent({inner})) {
+          ((shape_.WriteStride({inner}) == 1 && shape_.WriteStride({outer}) == Extent({inner})) ||
+           (shape_.IsContraction() && std::ranges::any_of(shape_.operands, is_run)))) {
         choices.push_back({outer, inner});
       }
     }

@@ -45,6 +45,7 @@ class CpuTiler {
   bool FillsTile() const;
   int64_t Reuse(Expr operand, const Dim& dim) const;
   Dim TransposableAlong(Expr operand) const;
+  double CostOfGathering(Expr operand, const Dim& dim) const;
   double CostOfVectorizing(const Dim& dim) const;
   void ChooseVectorDim();
   void ChooseRowDim();

@@ -1,3 +1,5 @@
+#include <regex>
+
 #include "tests/cli.h"
 
 #include <future>
@@ -198,6 +200,74 @@ TEST_F(CliTest, ACacheFromALaterReleaseIsRefusedUntouched) {
   EXPECT_EQ(ReadFile(Path("home/cache.db")), before);
 }
 
+TEST_F(CliTest, ACacheOfTheFirstReleaseOpensWhole) {
+  const std::string kernels = SourcePath("tests/data/release-1.ug");
+  const std::string device = Tune(file_, {"--threads", "1"})["device"];
+  Succeeds({"stop"});
+  std::filesystem::remove(Path("home/cache.db"));
+  Database(Path("home/cache.db")).ExecuteScript(ReadFile(SourcePath("tests/data/release-1.sql")));
+  for (const char* table : {"entries", "trial_log"})
+    Database(Path("home/cache.db"))
+        .Execute(fmt::format("UPDATE {} SET device = ?", table), {device});
+  const std::string contents =
+      "SELECT group_concat(name || schedule || time_us) FROM (SELECT * FROM best ORDER BY name)";
+  const std::string before = Sql(contents);
+  const std::string old_schedule =
+      Write("old", Sql("SELECT schedule FROM best WHERE name = 'shuffled'"));
+
+  EXPECT_EQ(Json({"cache", "list"}).size(), 4);
+  EXPECT_EQ(Sql(contents), before);
+  EXPECT_EQ(Sql("SELECT count(*) FROM best JOIN trials USING (key)"), "8");
+  EXPECT_EQ(Sql("SELECT group_concat(name) FROM best WHERE state = 'partial'"), "shuffled");
+  // A winner that still fits is confirmed, with no search.
+  const std::string key = Sql("SELECT key FROM best WHERE name = 'scaled_rows'");
+  const nlohmann::json confirmed = Tune(kernels, {"-k", "scaled_rows", "--threads", "1"});
+  EXPECT_EQ(confirmed["key"], key);
+  EXPECT_LE(confirmed["trials"]["measured"], 2);
+  EXPECT_EQ(Tune(kernels, {"-k", "shuffled", "--threads", "1"})["trials"]["measured"], 3);
+  EXPECT_EQ(Json({"cache", "list"}).size(), 4);
+  EXPECT_THAT(Succeeds({"check", kernels, "-k", "shuffled", "--device", "cpu", "--schedules", "0",
+                        "--schedule", old_schedule}),
+              HasSubstr("1 of 1"));
+}
+
+TEST_F(CliTest, TakesSsaAndGivesItBack) {
+  const std::string text = ReadFile(SourcePath("examples/center_rows.json"));
+  const std::string saved =
+      Write("center.json", "\xef\xbb\xbf" + std::regex_replace(text, std::regex("\n"), "\r\n"));
+  std::vector<float> rows(128, 1);
+  rows[0] = 65;
+  WriteFloats("in/arg0.npy", {128}, rows);
+  const Words launch = {"--grid", "2", "--block", "64"};
+  Succeeds(RunAxpy(saved, launch));
+  const std::vector<float> centered = ReadFloats("out/arg1.npy");
+  EXPECT_THAT((std::array{centered[0], centered[1], centered[64]}), ElementsAre(63, -1, 0));
+
+  const std::string notation = Write("center.ug",
+                                     "kernel k(x: f32[2, 64]) -> (y: f32[2, 64]) {\naxis r: 2, c: "
+                                     "64\ny[r, c] = x[r, c] - sum[c](x[r, c]) / 64\n}");
+  EXPECT_EQ(Tune(saved, launch)["name"], "center");
+  EXPECT_EQ(Tune(notation)["cached"], true);
+  Succeeds(RunAxpy(
+      Write("back.json", Succeeds({"show", notation, "--as", "ssa", "--target", "sm_90"}))));
+  EXPECT_EQ(ReadFloats("out/arg1.npy"), centered);
+
+  EXPECT_THAT(Fails(2, {"tune", saved, "--block", "65"}), HasSubstr("element 64 of local2"));
+  EXPECT_THAT(Fails(2, {"tune", notation, "--grid", "2"}),
+              HasSubstr("are for SSA and block kernels"));
+  const nlohmann::json estimate = Json({"show", saved, "--as", "estimate", "--block", "65"}).at(0);
+  EXPECT_EQ(estimate["ug_flops"], 68);
+  EXPECT_EQ(estimate["ug_mem_in_bytes"], 268);
+  EXPECT_TRUE(estimate.contains("refusal"));
+}
+
+TEST_F(CliTest, HipIsShownAndExportedButNotRun) {
+  EXPECT_THAT(Succeeds({"export", file_, "--target", "gfx1030", "--out", Path("out")}),
+              HasSubstr(".hip"));
+  EXPECT_THAT(Fails(2, {"check", file_, "--target", "gfx90a"}),
+              HasSubstr("can only be shown or exported"));
+}
+
 TEST_F(CliTest, ShowsEachStep) {
   for (const auto& [view, text] :
        std::map<std::string, std::string>{{"kernel", "z[r, i] = a * x[r, i] - y[i]"},
@@ -205,6 +275,7 @@ TEST_F(CliTest, ShowsEachStep) {
                                           {"schedule", "nest z"},
                                           {"loops", "fma("},
                                           {"c", "void ug_launch_0("},
+                                          {"hip", "hip_runtime.h"},
                                           {"cuda", "__global__"}}) {
     EXPECT_THAT(Succeeds({"show", file_, "--as", view}), HasSubstr(text));
   }

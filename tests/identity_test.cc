@@ -209,6 +209,16 @@ TEST(MaskAlgebraTest, AMaskDecidesTheDivisionsAndPadsUnderIt) {
   EXPECT_EQ(Conjuncts(term->mask()).size(), 2);
 }
 
+TEST(MaskAlgebraTest, TheGradientOfAWindowIsAffine) {
+  const Kernel kernel = Parse(R"(kernel k(x: f32[48]) -> (y: f32[18]) {
+    axis i: 18, r: 4
+    y[i] = sum[r](select(i + r * 18 < 57 & (i + r * 18) % 19 < 16,
+                         pad(x[(i + r * 18) % 19 * 3 + (i + r * 18) / 19 % 3], 0.0), 0.0))
+  })");
+  EXPECT_EQ(CountDivisions(Canonicalize(kernel).stages[0].value), 0);
+  ExpectServes(Canonicalize(kernel), kernel);
+}
+
 TEST(MaskAlgebraTest, ASumOfOnesIsCounted) {
   const Kernel kernel = Parse(
       "kernel k() -> (y: i32[50]) {\naxis i: 50, r: 50\ny[i] = sum[r](select((i + r * 100) % 99 >= "

@@ -183,6 +183,28 @@ TEST(CpuDefaultTest, ChoosesLanesAndTilesByTheAccessPattern) {
          "h*w:vector:16");
 }
 
+TEST(CpuDefaultTest, KeepsGathersAndIdleLanesOutOfTheInnerLoop) {
+  const auto schedule = [](const std::string& axes, const std::string& statement) {
+    return ScheduleText(
+        Parse(fmt::format(
+            "kernel k(a: f32[9999999], b: f32[9999999]) -> (y: f32[9999999]) {{\naxis {}\n{}\n}}",
+            axes, statement)),
+        Target::Named("avx512"));
+  };
+  EXPECT_THAT(schedule("i: 256, j: 128, k: 128",
+                       "y[i * 128 + j] = sum[k](a[k * 128 + j] * b[i * 128 + k] + b[k * 128 + j] * "
+                       "a[i * 128 + k])"),
+              HasSubstr("j:vector:16"));
+  EXPECT_THAT(schedule("n: 32, c: 512, p: 16, w: 9, k: 512",
+                       "y[n * 73728 + c * 144 + p * 9 + w] = sum[k](a[k * 4608 + c * 9 + w] * b[n "
+                       "* 8192 + k * 16 + p])"),
+              HasSubstr("c*w:vector:16"));
+  EXPECT_THAT(schedule("n: 512, i: 34, r: 4",
+                       "y[n * 34 + i] = sum[r](select(i >= r & i - r < 31, pad(a[n * 999 + (i - r) "
+                       "* 30 + r], 0.0), 0.0))"),
+              ::testing::StartsWith("launch n:grid"));
+}
+
 TEST(LoweringTest, RefusesIllegalSchedulesWithTheReason) {
   const Program program = Canonicalize(SmallWorkload("softmax"));
   const std::string rest =

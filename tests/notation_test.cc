@@ -52,6 +52,34 @@ TEST(NotationTest, NamesThePlaceAndCauseOfEachError) {
   }
 }
 
+TEST(NotationTest, RefusesWhatIsPastEachLimit) {
+  const auto repeated = [](int times, const std::string& form) {
+    std::string text;
+    for (int i = 0; i < times; ++i) text += fmt::format(fmt::runtime(form), i, i + 1);
+    return text;
+  };
+  const auto refusal = [](const std::string& inputs, const std::string& body) {
+    return ErrorOf([&] {
+      Canonicalize(Parse("kernel k(x: f32[4]," + inputs + ") -> (y: f32[9999]) {\naxis i: 4\n" +
+                         body + "\n}"));
+    });
+  };
+  EXPECT_THAT(refusal(repeated(1024, "p{}: f32,"), ""), HasSubstr("over 1024 parameters"));
+  EXPECT_THAT(refusal("p: f32[" + repeated(65, "1,") + "]", ""), HasSubstr("over 64 dimensions"));
+  EXPECT_THAT(refusal("", std::string(kMostTextBytes, ' ')),
+              HasSubstr("over the limit of 33554432"));
+  EXPECT_THAT(refusal("", "y[0] = " + repeated(300, "-") + "x[0]"), HasSubstr("over 256 levels"));
+  EXPECT_THAT(refusal("", "y[0] = x[0]" + repeated(2000, " + x[1]")),
+              HasSubstr("over 2000 operators"));
+  EXPECT_THAT(refusal("", repeated(4097, "y[{}] = 1.0\n")), HasSubstr("over 4096 statements"));
+  // Each temporary reads the one before at two new places.
+  EXPECT_THAT(
+      refusal("", "t0[i] = x[i]\n" +
+                      repeated(40, "t{1}[i] = pad(t{0}[i * 3], 0) + pad(t{0}[i * i + {0}], 1)\n") +
+                      "y[i] = t40[i]"),
+      HasSubstr("once its temporaries are expanded"));
+}
+
 TEST(NotationTest, ProvesReadsByIntervals) {
   for (const char* body :
        {"y[i] = x[min(max(n[i], 0), 7)]", "y[i] = x[(i + 5) % 8]", "y[i] = x[n[i] & 7]",

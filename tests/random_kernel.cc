@@ -103,7 +103,7 @@ class TermMaker {
   Term Index(const std::vector<int>& axes) {
     if (Below(4) > 0) return Sum(axes);
     return {fmt::format("({{}} {} {} + {{}})", Choose(2) == 0 ? '/' : '%',
-                        std::array{2, 3, 6}[Choose(3)]),
+                        std::array{2, 3, 6, 7}[Choose(4)]),
             {Sum(axes), Sum(axes)}};
   }
 
@@ -119,6 +119,10 @@ class TermMaker {
       return {Choose(3) == 0 ? "({} | {})" : "({} & {})",
               {Test(axes, depth + 1), Test(axes, depth + 1)},
               kCommutes};
+    if (Below(4) == 0)
+      return {"<",
+              {{fmt::format("{{}} % {}", 7 + Choose(2)), {Sum(axes)}}, {std::to_string(Choose(7))}},
+              kCompares};
     Term test = {
         Choose(2) == 0 ? "<" : "<=", {Index(axes), {std::to_string(Choose(12))}}, kCompares};
     if (Choose(2) == 0) std::swap(test.operands[0], test.operands[1]);

@@ -1,0 +1,13 @@
+# Without UG_TUNE_FUZZ, the program runs the files that it is given, and so replays seeds and finds.
+add_executable(ug-fuzz targets.cc ${PROJECT_SOURCE_DIR}/client/npy.cc)
+target_link_libraries(ug-fuzz PRIVATE ug_search)
+if(UG_TUNE_FUZZ)
+  target_link_options(ug-fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  target_sources(ug-fuzz PRIVATE replay.cc)
+  target_compile_options(ug-fuzz PRIVATE -O0)
+  foreach(target notation schedule ssa protobuf npy)
+    add_test(NAME FuzzSeeds.${target} COMMAND ug-fuzz ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${target})
+    set_tests_properties(FuzzSeeds.${target} PROPERTIES ENVIRONMENT UG_FUZZ_TARGET=${target})
+  endforeach()
+endif()
