@@ -1,9 +1,11 @@
-// Times reading and keying generated kernels of growing size, in several patterns.
+// Times reading and keying generated kernels of growing size, in several patterns; and the
+// largest kernel of each .ug file that is given.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>
 
+#include "base/files.h"
 #include "base/util.h"
 #include "ir/notation.h"
 #include "ir/program.h"
@@ -33,10 +35,13 @@ std::string KernelText(const Pattern& pattern, int statements) {
 
 // The smallest such kernel with this many distinct nodes.
 std::string WithNodes(const Pattern& pattern, int nodes) {
-  for (int statements = 1;; statements += 1 + statements / 50) {
-    std::string text = KernelText(pattern, statements);
-    if (ParseNotation(text)[0].pool->size() >= nodes) return text;
+  int low = 0;
+  int high = nodes / 2;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    (ParseNotation(KernelText(pattern, middle))[0].pool->size() >= nodes ? high : low) = middle;
   }
+  return KernelText(pattern, high);
 }
 
 double MedianMs(const std::string& text) {
@@ -48,6 +53,14 @@ double MedianMs(const std::string& text) {
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
+}
+
+void ReportLargest(const char* path) {
+  const std::vector<Kernel> kernels = ParseNotation(ReadFile(path));
+  const Kernel& largest = *std::ranges::max_element(
+      kernels, {}, [](const Kernel& kernel) { return kernel.pool->size(); });
+  fmt::print("{}: {} nodes, {:.1f} ms\n", largest.name, largest.pool->size(),
+             MedianMs(PrintKernel(largest)));
 }
 
 int Report() {
@@ -88,4 +101,7 @@ int Report() {
 }  // namespace
 }  // namespace ugtune
 
-int main() { return ugtune::Report(); }  // NOLINT(bugprone-exception-escape)
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  for (int i = 1; i < argc; ++i) ugtune::ReportLargest(argv[i]);
+  return ugtune::Report();
+}

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
+
 namespace ugtune {
 namespace {
 
@@ -45,11 +47,20 @@ std::vector<int> Unit::InOrder(std::vector<int> ids) const {
 
 Colours::Colours(const Program& program) : units(program.stages.size()) {
   std::vector<int> positions(program.builder->size());
+  int entries = 0;
+  const auto unit_of = [&](const Stage& stage, const Store* store) {
+    Unit unit = UnitOf(stage, store, program, positions);
+    entries += Count(unit.entries);
+    if (entries > 2 * kMostNodes) {
+      Refuse("kernel `{}` has over {} values, counting those of each output and reduction apart",
+             program.name, 2 * kMostNodes);
+    }
+    return unit;
+  };
   for (int id = 0; id < Count(program.stages); ++id) {
     const Stage& stage = program.stages[id];
-    if (stage.IsTemporary()) units[id] = UnitOf(stage, nullptr, program, positions);
-    for (const Store& store : stage.stores)
-      units.push_back(UnitOf(stage, &store, program, positions));
+    if (stage.IsTemporary()) units[id] = unit_of(stage, nullptr);
+    for (const Store& store : stage.stores) units.push_back(unit_of(stage, &store));
   }
   for (const Param& param : program.params) params.push_back(Mix(static_cast<int>(param.type)));
 

@@ -65,6 +65,7 @@ TokenStream::TokenStream(std::string_view text, std::string_view file) {
   if (text.size() > kMostTextBytes)
     ugtune::Refuse("{}: it has {} bytes, over the limit of {}", file, text.size(), kMostTextBytes);
   text = WithoutBom(text);
+  tokens_.reserve(text.size() / 2);
   std::vector<Token> open;
   Token token = {.file = file, .line = 1, .column = 1};
   while (!text.empty()) {

@@ -16,8 +16,18 @@ namespace {
 // The values of the source's axes at some place, and the condition under which that place is
 // really read: inside `pad`, an inlined temporary's loads may be out of range.
 struct Binding {
-  absl::flat_hash_map<int, Expr> axes;
+  absl::InlinedVector<std::pair<int, Expr>, 8> axes;
   Expr mask = nullptr;
+
+  // Null if it has none.
+  Expr At(int axis) const {
+    const auto found = std::ranges::find(axes, axis, &std::pair<int, Expr>::first);
+    return found == axes.end() ? nullptr : found->second;
+  }
+  void Set(int axis, Expr value) {
+    const auto found = std::ranges::find(axes, axis, &std::pair<int, Expr>::first);
+    (found == axes.end() ? axes.emplace_back() : *found) = {axis, value};
+  }
 };
 
 // A reduction that became a stage: which of the stage's axes stands for each free source axis.
@@ -72,12 +82,12 @@ class StageLifter {
 
   void AddOutput(const Statement& statement) {
     Binding binding = {.mask = b_.Bool(true)};
-    for (const int axis : statement.axes) binding.axes[axis] = b_.Int(0);
+    for (const int axis : statement.axes) binding.Set(axis, b_.Int(0));
     std::vector<int> axes;
     Expr index = b_.Int(statement.written.offset);
     for (const int i : statement.written.Significance()) {
       const Expr value = AxisValue(program_.TakeAxis(kernel_.axes[statement.axes[i]], axes));
-      binding.axes[statement.axes[i]] = value;
+      binding.Set(statement.axes[i], value);
       index = b_.Add(index, b_.Mul(value, statement.written.strides[i]));
     }
     name_ = statement.name;
@@ -99,7 +109,7 @@ class StageLifter {
              kMostNodes);
     }
     Instance instance = {node, node->reads_memory ? binding.mask : nullptr};
-    for (const int axis : node->vars) instance.push_back(binding.axes.at(axis));
+    for (const int axis : node->vars) instance.push_back(binding.At(axis));
     if (const auto found = converted_.find(instance); found != converted_.end())
       return found->second;
     const Expr result = ConvertAnew(node, binding);
@@ -112,7 +122,7 @@ class StageLifter {
     switch (node->op) {
       case Op::kConst:
         return IsFloat(type) ? b_.Real(node->real, type) : b_.Int(node->integer, type);
-      case Op::kVar: return binding.axes.at(node->id);
+      case Op::kVar: return binding.At(node->id);
       case Op::kScalar:
         return FromStorage(
             b_.Intern({.op = Op::kScalar, .type = StorageType(node->type), .id = node->id}), type);
@@ -150,7 +160,7 @@ class StageLifter {
     const Statement& temporary = kernel_.statements[product->id];
     Binding inner = {.mask = binding.mask};
     for (size_t i = 0; i < temporary.axes.size(); ++i)
-      inner.axes[temporary.axes[i]] = Convert(product->args[i], binding);
+      inner.Set(temporary.axes[i], Convert(product->args[i], binding));
     return Factors(temporary.value, inner);
   }
 
@@ -209,16 +219,16 @@ class StageLifter {
       inside = b_.And(inside, b_.Apply(Op::kLe, {b_.Int(0), indices[i]}));
       inside = b_.And(inside, b_.Less(indices[i], shape[i]));
     }
-    const Expr mask = b_.And(binding.mask, inside);
+    const Expr mask = inside->IsConst(1) ? binding.mask : b_.And(binding.mask, inside);
     Expr value = b_.Number(0, type);
     if (node->op == Op::kLoad) {
-      Expr flat = b_.Int(0);
-      for (size_t i = 0; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
+      Expr flat = shape.empty() ? b_.Int(0) : indices[0];
+      for (size_t i = 1; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
       value = FromStorage(b_.Load(node->id, StorageType(node->type), flat, mask), type);
     } else if (!mask->IsConst(0)) {
       const Statement& temporary = kernel_.statements[node->id];
       Binding inner = {.mask = mask};
-      for (size_t i = 0; i < shape.size(); ++i) inner.axes[temporary.axes[i]] = indices[i];
+      for (size_t i = 0; i < shape.size(); ++i) inner.Set(temporary.axes[i], indices[i]);
       const std::string outer = std::exchange(name_, temporary.name);
       value = Convert(temporary.value, inner);
       name_ = outer;
@@ -237,7 +247,7 @@ class StageLifter {
     }
     if (terms == 1) {
       Binding inner = binding;
-      for (const int axis : over) inner.axes[axis] = b_.Int(0);
+      for (const int axis : over) inner.Set(axis, b_.Int(0));
       // Through the fold, as a lone NaN is ignored like any other.
       return b_.Apply(node->reduction(),
                       {Convert(node->args[0], inner), b_.Identity(node->reduction(), type)});
@@ -247,7 +257,7 @@ class StageLifter {
     const Stage& stage = program_.stages[lifted.stage];
     std::vector<Expr> indices;
     indices.reserve(stage.axes.size());
-    for (const int axis : stage.axes) indices.push_back(binding.axes.at(lifted.source_of.at(axis)));
+    for (const int axis : stage.axes) indices.push_back(binding.At(lifted.source_of.at(axis)));
     return b_.Cast(type, b_.Read(lifted.stage, stage.value->type, indices, binding.mask));
   }
 
@@ -257,11 +267,11 @@ class StageLifter {
     std::vector<int> taken;
     // Where the first reader passes a plain axis, the stage takes that axis as its own.
     for (const int source : node->vars) {
-      const Expr given = binding.axes.at(source);
+      const Expr given = binding.At(source);
       if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent &&
           !Contains(taken, given->id)) {
         taken.push_back(given->id);
-        inner.axes[source] = given;
+        inner.Set(source, given);
       }
     }
     Stage stage = {.name = name_, .reduction = node->reduction()};
@@ -269,12 +279,11 @@ class StageLifter {
     Append(sources, over);
     for (const int source : sources) {
       const Axis& axis = kernel_.axes[source];
-      if (!inner.axes.contains(source)) {
-        inner.axes[source] =
-            axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken));
+      if (inner.At(source) == nullptr) {
+        inner.Set(source, axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken)));
       }
       if (axis.extent == 1) continue;
-      const int id = inner.axes[source]->id;
+      const int id = inner.At(source)->id;
       if (Contains(over, source)) stage.reduced.push_back(id);
       lifted.source_of[id] = source;
     }

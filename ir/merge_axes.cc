@@ -39,6 +39,7 @@ void Merge(Program& program, int outer, int inner) {
   merged = {program.axes[outer].name + "_" + merged.name,
             program.axes[outer].extent * merged.extent};
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (!node->Uses(outer) && !node->Uses(inner)) return node;
     if (node->op == Op::kVar && node->id == outer) return b.Int(0);
     if (node->op == Op::kVar && node->id == inner) return b.Var(inner, merged.extent);
     const int position = node->op == Op::kRead ? IndexOf(program.stages[node->id].axes, outer) : -1;
@@ -60,6 +61,7 @@ bool MergeOnePair(Program& program) {
     for (const int axis : stage.axes) AddUnique(axes, axis);
     for (const int axis : stage.reduced) AddUnique(axes, axis);
   }
+  if (axes.size() < 2) return false;
   std::vector<Expr> nodes = Reachable(program.Roots());
   std::erase_if(nodes, [](Expr node) {
     return node->op != Op::kRead && std::ranges::count(node->args, Op::kVar, &Node::op) == 0;

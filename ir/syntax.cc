@@ -103,6 +103,8 @@ class Parser {
   }
 
   int InfixPrecedence() const {
+    if (!tokens_.At(Token::Kind::kSymbol) || tokens_.At(",") || tokens_.At("]") || tokens_.At(")"))
+      return 0;
     if (tokens_.At(">") || tokens_.At(">=")) return TraitsOf(Op::kLt).precedence;
     const std::optional<Op> op = InfixNamed(tokens_.Peek().text);
     return op ? TraitsOf(*op).precedence : 0;

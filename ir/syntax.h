@@ -23,6 +23,7 @@ struct Tree {
   Token token;
   std::vector<Tree> children;
   int depth = 1;
+  mutable int literals = -1;  // For the typer to remember its class.
 };
 
 struct Binding {

@@ -40,28 +40,31 @@ int AxisNamed(const Tree& tree, const Scope& scope) {
 }
 
 ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
-  if (const auto known = classes_.find(&tree); known != classes_.end()) return known->second;
+  if (tree.literals >= 0) return static_cast<Literals>(tree.literals);
   const std::string_view text = tree.token.text;
   Literals result = Literals::kIntegers;
   if (tree.kind == Tree::Kind::kLeaf) {
-    const Scope::Symbol* symbol = scope_.Find(text);
+    const Scope::Symbol* symbol = IsNumber(tree.token) ? nullptr : scope_.Find(text);
     if (tree.token.kind == Token::Kind::kReal || text == "inf" || text == "nan") {
       result = Literals::kReals;
     } else if (!IsNumber(tree.token) && (symbol == nullptr || symbol->kind != SymbolKind::kSize)) {
       result = Literals::kHasOwnType;
     }
-  } else if (tree.kind == Tree::Kind::kIndex || DTypeNamed(text) || text == "pad" || text == "!" ||
+  } else if (tree.kind == Tree::Kind::kIndex || text == "!" ||
+             (tree.kind == Tree::Kind::kCall && (DTypeNamed(text) || text == "pad")) ||
              (tree.kind == Tree::Kind::kBinary && IsComparison(InfixOf(tree.token)))) {
     result = Literals::kHasOwnType;
   } else {
-    const std::optional<Op> function = FunctionNamed(text);
+    const std::optional<Op> function =
+        tree.kind == Tree::Kind::kCall ? FunctionNamed(text) : std::nullopt;
     if (function && TraitsOf(*function).operands == Operands::kFloats) result = Literals::kReals;
     const size_t end = tree.kind == Tree::Kind::kReduce ? 1 : tree.children.size();
     for (size_t i = text == "select" ? 1 : 0; i < end; ++i) {
       result = std::max(result, Classify(tree.children[i]));
     }
   }
-  return classes_[&tree] = result;
+  tree.literals = static_cast<int>(result);
+  return result;
 }
 
 Expr ExpressionTyper::Value(const Tree& tree, std::optional<DType> context) {
@@ -85,7 +88,7 @@ Expr ExpressionTyper::Index(const Tree& tree) {
 
 void ExpressionTyper::ProveInRange(const Tree& tree, Expr index, int64_t extent, int position,
                                    std::string_view name) const {
-  if (Product(kernel_.Extents(bound_)) == 0 || index->range.Within({0, extent - 1})) return;
+  if (index->range.Within({0, extent - 1}) || Product(kernel_.Extents(bound_)) == 0) return;
   tree.token.Refuse(
       "index {} of `{}` spans {}..{}, which is not provably inside its dimension of {}{}",
       position + 1, name, index->range.min, index->range.max, extent,
@@ -180,6 +183,7 @@ Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
     name.Refuse("`{}` has {} dimensions, but {} indices are given", name.text, shape.size(),
                 read.children.size());
   }
+  node.args.reserve(shape.size() + 1);
   for (int i = 0; i < Count(shape); ++i) {
     node.args.push_back(Index(read.children[i]));
     if (fill == nullptr) ProveInRange(read.children[i], node.args[i], shape[i], i, name.text);
@@ -271,7 +275,7 @@ Expr ExpressionTyper::Operation(Op op, const Tree& tree, DType context) {
   if (!Accepts(op, type)) tree.token.Refuse("`{}` does not take {}", tree.token.text, Name(type));
   if (IsFlipped(tree.token)) std::swap(args[0], args[1]);
   return kernel_.pool->Intern(
-      {.op = op, .type = IsComparison(op) ? DType::kBool : type, .args = args});
+      {.op = op, .type = IsComparison(op) ? DType::kBool : type, .args = std::move(args)});
 }
 
 }  // namespace ugtune

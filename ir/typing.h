@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <optional>
 #include <vector>
 
@@ -42,7 +40,6 @@ class ExpressionTyper {
   const Scope& scope_;
   std::vector<int> bound_;  // The axes that have a value here.
   bool in_index_ = false;
-  absl::flat_hash_map<const syntax::Tree*, Literals> classes_;
 };
 
 // The axis that `tree` names; refuses anything else.

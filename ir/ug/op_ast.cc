@@ -15,6 +15,7 @@ namespace {
 struct Value {
   Expr expr = nullptr;
   std::vector<int64_t> shape;
+  bool loads = false;
 };
 
 // A store, held back as a temporary: ug's stores see each other, while a Kernel's do not.
@@ -71,6 +72,7 @@ class OpAstReader {
           place_.Refuse("its operand {} is not an earlier node", operand);
         ++uses_[operand];
       }
+      if (ast_.nodes(i).has_load()) first_loads_.try_emplace(ast_.nodes(i).load().src(), i);
     }
     for (int i = 0; i < ast_.stores_size(); ++i) {
       place_ = {fmt::format("store {}", i)};
@@ -264,6 +266,9 @@ class OpAstReader {
       place_ = {fmt::format("node {}", i)};
       Spend(8);
       Value value = ReadNode(ast_.nodes(i));
+      value.loads = ast_.nodes(i).has_load();
+      for (const uint32_t operand : OperandsOf(ast_.nodes(i)))
+        value.loads |= values_[operand].loads;
       if (value.expr->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
       if (uses_[i] > 1 && value.expr->op > Op::kRead) value.expr = Shared(value.expr);
       values_.push_back(std::move(value));
@@ -271,13 +276,13 @@ class OpAstReader {
   }
 
   // ug writes each element as it goes, so a value that reads other elements of its own destination
-  // depends on the loop order. Returns whether the value loads at all.
-  bool CheckLoads(const v1::OpStore& store, const Strided& layout) {
+  // depends on the loop order.
+  void CheckLoads(const v1::OpStore& store, const Strided& layout) {
+    if (!first_loads_.contains(store.dst())) return;
     enum class Use { kNone, kSameElement, kAnyElement };
     std::vector<Use> uses(store.value() + 1, Use::kNone);
     uses.back() = Use::kSameElement;
-    Spend(Count(uses) / 16);
-    bool loads = false;
+    Spend(Count(uses));
     for (int i = Count(uses) - 1; i >= 0; --i) {
       if (uses[i] == Use::kNone) continue;
       const v1::OpNode& node = ast_.nodes(i);
@@ -285,7 +290,7 @@ class OpAstReader {
         const bool moves = node.has_layout() || values_[operand].shape != values_[i].shape;
         uses[operand] = std::max({uses[operand], uses[i], moves ? Use::kAnyElement : Use::kNone});
       }
-      loads |= node.has_load();
+
       if (!node.has_load() || node.load().src() != store.dst()) continue;
       const Strided read = ReadLayout(node.load().layout(), store.dst());
       if (!read.DisjointFrom(layout) && (read != layout || uses[i] == Use::kAnyElement)) {
@@ -295,7 +300,6 @@ class OpAstReader {
             i, store.dst());
       }
     }
-    return loads;
   }
 
   void ReadStore(int number) {
@@ -309,7 +313,8 @@ class OpAstReader {
       place_.Refuse("node {} is {}, but arg {} holds {}", store.value(), Name(value.expr->type),
                     store.dst(), Name(type));
     }
-    if (CheckLoads(store, layout) && value.shape != layout.extents) {
+    CheckLoads(store, layout);
+    if (value.loads && value.shape != layout.extents) {
       place_.Refuse("node {} has the shape [{}], but the layout has [{}]", store.value(),
                     fmt::join(value.shape, ", "), fmt::join(layout.extents, ", "));
     }
@@ -323,9 +328,9 @@ class OpAstReader {
     std::erase_if(stores, [&](const PendingStore& earlier) { return earlier.layout == layout; });
     stores.push_back({layout, AddTemporary(value.expr, std::move(axes))});
     // Loads of this buffer now mean something else, and so do the nodes after them.
-    for (int i = 0; i < Count(values_); ++i) {
-      if (ast_.nodes(i).has_load() && ast_.nodes(i).load().src() == store.dst()) values_.resize(i);
-    }
+    const auto first = first_loads_.find(store.dst());
+    if (first != first_loads_.end() && first->second < Count(values_))
+      values_.resize(first->second);
   }
 
   void WriteOutput(int arg) {
@@ -366,7 +371,8 @@ class OpAstReader {
   Place place_;
   int64_t work_ = 0;
   std::vector<int> uses_;
-  std::vector<Value> values_;  // Of the first nodes, as the buffers now stand.
+  std::map<uint32_t, int> first_loads_;  // By arg.
+  std::vector<Value> values_;            // Of the first nodes, as the buffers now stand.
   std::vector<std::vector<PendingStore>> pending_;
   std::map<std::pair<int, int64_t>, int> axes_;
 };
