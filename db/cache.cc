@@ -35,7 +35,9 @@ CREATE VIEW trials AS
 )",
                                     R"(
 ALTER TABLE entries ADD COLUMN needs_rekey INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE entries ADD COLUMN family TEXT NOT NULL DEFAULT '';
 UPDATE entries SET needs_rekey = 1;
+CREATE INDEX entries_by_family ON entries (family);
 CREATE INDEX entries_to_rekey ON entries (time_us) WHERE needs_rekey;
 )"};
 
@@ -126,14 +128,16 @@ void Cache::Put(const CacheEntry& entry) {
   database_.Execute(
       "INSERT OR REPLACE INTO entries (key, device, options, stamp, state, name, schedule, "
       "canonical_schedule, time_us, "
-      "spread_us, timer, default_time_us, floor_us, flops, bytes, result, kernel, artifact) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+      "spread_us, timer, default_time_us, floor_us, flops, bytes, result, kernel, artifact, "
+      "family) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
       {entry.id.key, entry.id.device, entry.id.options, entry.stamp,
        entry.complete ? "complete" : "partial", result.signature().name(), result.schedule(),
        entry.canonical_schedule, result.timing().median_us(), result.timing().spread_us(),
        result.timing().timer(), result.default_timing().median_us(), result.floor_us(),
        whole(result.flops()), whole(result.bytes()), Blob{result.SerializeAsString()},
-       Blob{entry.kernel.SerializeAsString()}, Blob{entry.result.artifact().SerializeAsString()}});
+       Blob{entry.kernel.SerializeAsString()}, Blob{entry.result.artifact().SerializeAsString()},
+       entry.family});
 }
 
 std::optional<CacheEntry> Cache::NextToRekey() {
@@ -158,9 +162,11 @@ void Cache::Rekey(const CacheEntry& entry, const std::string& key,
   result.set_key(taken ? old_key : key);
   database_.ExecuteScript("BEGIN");
   database_.Execute(
-      "UPDATE entries SET needs_rekey = 0, key = ?, result = ?, canonical_schedule = ?, state = ? "
+      "UPDATE entries SET needs_rekey = 0, family = ?, key = ?, result = ?, canonical_schedule = "
+      "?, state = ? "
       "WHERE key = ? AND device = ? AND options = ?",
-      {result.key(), Blob{result.SerializeAsString()}, canonical_schedule.value_or(""),
+      {entry.family, result.key(), Blob{result.SerializeAsString()},
+       canonical_schedule.value_or(""),
        entry.complete && canonical_schedule ? "complete" : "partial", old_key, device, options});
   database_.Execute("UPDATE trial_log SET key = ? WHERE key = ? AND device = ? AND options = ?",
                     {result.key(), old_key, device, options});
@@ -178,6 +184,29 @@ void Cache::AddTrial(const EntryId& id, const std::string& stamp, const StoredTr
        trial.canonical_schedule, std::string(kOutcomes.at(run.outcome())),
        run.outcome() == v1::OUTCOME_OK ? SqlValue(run.time_us()) : SqlValue(nullptr),
        run.detail()});
+}
+
+std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
+                                                         const std::string& family, double work) {
+  const std::lock_guard lock(mutex_);
+  // A device's name starts with its kind, and knobs mean nothing to another kind.
+  Rows rows = database_.Query(R"(
+    WITH near AS (
+      SELECT key, device, options, canonical_schedule, key != ?1 AS other,
+             max((flops + bytes + 1.0) / ?5, ?5 / (flops + bytes + 1.0)) AS distance
+      FROM entries
+      WHERE family = ?4 AND substr(device, 1, 3) = substr(?2, 1, 3) AND (key, device, options) != (?1, ?2, ?3)
+      ORDER BY other, distance LIMIT 3),
+    ranked AS (
+      SELECT knobs, other, distance, rank() OVER (
+        PARTITION BY key, device, options
+        ORDER BY t.canonical_schedule != near.canonical_schedule, time_us) AS place
+      FROM near JOIN trial_log t USING (key, device, options) WHERE outcome = 'ok')
+    SELECT knobs FROM ranked WHERE place <= 2 ORDER BY place, other, distance)",
+                              {id.key, id.device, id.options, family, work + 1});
+  std::vector<std::map<std::string, int64_t>> hints;
+  while (rows.Next()) hints.push_back(nlohmann::json::parse(rows.Text(0)));
+  return hints;
 }
 
 std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& stamp) {

@@ -26,6 +26,7 @@ struct CacheEntry {
   std::string canonical_schedule;  // Empty if an upgrade could not carry it over.
   v1::Result result;  // As first reported, but the artifact's arguments are in canonical order.
   std::string updated_at;
+  std::string family;  // As FamilyOf gives it. Only stored, never read back.
 };
 
 struct StoredTrial {
@@ -53,6 +54,10 @@ class Cache {
              const std::optional<std::string>& canonical_schedule);
 
   void AddTrial(const EntryId& id, const std::string& stamp, const StoredTrial& trial);
+  // The knobs of the fastest trials of a few other entries in this family: first the same kernel on
+  // other devices, then those nearest in `work`, which is flops plus bytes.
+  std::vector<std::map<std::string, int64_t>> Hints(const EntryId& id, const std::string& family,
+                                                    double work);
   // In the order in which they ran.
   std::vector<StoredTrial> Trials(const EntryId& id, const std::string& stamp);
 

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "base/error.h"
+#include "base/sha256.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -94,6 +96,23 @@ Stage& Program::OutputsOver(const std::vector<int>& axis_ids, const std::string&
   const auto found = std::ranges::find_if(
       stages, [&](const Stage& stage) { return !stage.IsTemporary() && stage.axes == axis_ids; });
   return found != stages.end() ? *found : stages.emplace_back(Stage{stage_name, axis_ids});
+}
+
+std::string FamilyOf(const Program& program) {
+  std::string text;
+  for (const Stage& stage : program.stages) {
+    text += fmt::format("{} {} {}:", stage.axes.size(), stage.reduced.size(),
+                        ReductionName(stage.reduction));
+    std::multiset<std::string> steps;
+    const auto is_value = [](Expr node) { return node->type != DType::kI64 && node->reads_memory; };
+    for (const Expr node : Reachable(stage.Roots(), is_value)) {
+      if (is_value(node))
+        steps.insert(
+            fmt::format(" {}.{}.{}", TraitsOf(node->op).name, Name(node->type), node->vars.size()));
+    }
+    for (const std::string& step : steps) text += step;
+  }
+  return Sha256(text);
 }
 
 Work WorkOf(const Program& program) {

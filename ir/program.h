@@ -77,6 +77,9 @@ enum class Form {
 
 Program Canonicalize(const Kernel& kernel, Form form = Form::kCanonical);
 
+// The same for kernels that differ only in sizes, whose searches can then seed each other.
+std::string FamilyOf(const Program& program);
+
 // What a kernel must do whatever its schedule: a multiply-add counts 2, and each element touched
 // counts once in each direction.
 struct Work {

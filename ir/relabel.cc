@@ -51,6 +51,8 @@ class Relabeller {
     int stage = -1;
     std::map<int, int> axes;
     std::vector<Expr> nodes;
+    // Pairs of its dimensions that can change places, so that a read must put them in order.
+    std::vector<std::pair<int, int>> symmetries;
   };
 
   // Writes each temporary over axes numbered in their own order, so that twins are one node.
@@ -142,6 +144,12 @@ class Relabeller {
         .stores.push_back({param, place, value, b_.Bool(true)});
   }
 
+  bool IsSymmetric(Expr value, int a, int b) {
+    const int64_t extent = result_.axes[a].extent;
+    return result_.axes[b].extent == extent &&
+           Substitution(b_, {{a, b_.Var(b, extent)}, {b, b_.Var(a, extent)}})(value) == value;
+  }
+
   // `indices` are those of the first read, by axis.
   void CopyTemporary(int id, const std::map<int, Expr>& indices) {
     const Unit& unit = colours_.units[id];
@@ -165,6 +173,15 @@ class Relabeller {
     std::ranges::sort(stage.axes);
     std::ranges::sort(stage.reduced);
     stage.value = CopyNode(id, unit.value);
+    std::map<int, uint64_t> colours;
+    for (const auto& [own, axis] : copy.axes) colours[axis] = unit.axes.at(own).colour;
+    for (int i = 0; i < Count(stage.axes); ++i) {
+      for (int j = i + 1; j < Count(stage.axes); ++j) {
+        if (colours[stage.axes[i]] == colours[stage.axes[j]] &&
+            IsSymmetric(stage.value, stage.axes[i], stage.axes[j]))
+          copy.symmetries.emplace_back(i, j);
+      }
+    }
     copy.stage = Count(result_.stages);
     result_.stages.push_back(std::move(stage));
   }
@@ -182,6 +199,12 @@ class Relabeller {
     std::vector<Expr> indices(own.size());
     for (const auto& [axis, index] : given)
       indices[IndexOf(result_.stages[stage].axes, copies_[twin].axes.at(axis))] = index;
+    const auto rank = [](Expr index) {
+      return std::pair(index->op == Op::kVar ? index->id : INT32_MAX, index->serial);
+    };
+    for (const auto& [a, b] : copies_[twin].symmetries) {
+      if (rank(indices[b]) < rank(indices[a])) std::swap(indices[a], indices[b]);
+    }
     return b_.Read(stage, read->type, indices, args.back());
   }
 

@@ -79,9 +79,10 @@ Dim CpuTiler::TransposableAlong(Expr operand) const {
   return {};
 }
 
-// Where the offset is not affine, or the mask differs by lane, each lane works them out for itself.
+// Where axes are merged, the offset is not affine or the mask differs by lane, each lane works them
+// out for itself.
 double CpuTiler::CostOfGathering(Expr operand, const Dim& dim) const {
-  double each = 2;
+  double each = dim.size() > 1 ? 2 + TraitsOf(Op::kDiv).cost / 2.0 : 2;
   for (const Expr node : Reachable({operand})) {
     if (!IsFloat(node->type) && !node->reads_memory && node->op != Op::kAffine &&
         DependsOn(node, dim))

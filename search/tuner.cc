@@ -8,15 +8,15 @@
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "search/estimate.h"
-#include "search/strategy.h"
+#include "search/schedule_space.h"
 
 namespace ugtune {
 namespace {
 
 // Ceilings are measured on a noisy machine, so a bound must be this far above the best to prune.
 constexpr double kPruningMargin = 1.15;
-// This many proposals in a row with nothing to compile mean that the space is spent.
-constexpr int kMostFruitlessProposals = 400;
+// This many rounds in a row with nothing to compile mean that the space is spent.
+constexpr int kMostFruitlessRounds = 60;
 constexpr int kFinalists = 5;
 constexpr double kFinalistSlack = 1.15;
 constexpr double kShareForFinalists = 0.08;
@@ -29,6 +29,7 @@ constexpr uint32_t kMostSpillBytes = 256;
 
 struct Entrant {
   Candidate candidate;
+  std::optional<int> point;  // None for a schedule that no knobs are known for.
   v1::Artifact artifact;
   v1::Timing timing;
   // What it ranks by: its time as if the machine ran as it did for the first entrant.
@@ -47,7 +48,8 @@ class Tuner {
         measurer_(measurer),
         options_(options),
         floor_us_(FloorMicroseconds(program, target, options.ceilings)),
-        strategy_(options.seed) {}
+        space_(program, target, options.ceilings),
+        strategy_(space_, options.seed) {}
 
   SearchResult Run() {
     Report("preparing");
@@ -64,6 +66,10 @@ class Tuner {
     if (checked_.empty())
       Broken("no schedule of `{}` ran correctly; the first failure was: {}", program_.name,
              first_failure_);
+    for (int i = 0; i < space_.illegal(); ++i) {
+      counts_.set_generated(counts_.generated() + 1);
+      Prune("device limit");
+    }
     return Confirm();
   }
 
@@ -130,37 +136,51 @@ class Tuner {
 
   std::vector<Entrant> FirstBatch() {
     std::vector<Entrant> batch;
-    Admit({.candidate = DefaultCandidate(program_, target_), .is_default = true, .required = true},
-          batch);
-    std::vector<const Trial*> earlier;
+    const Candidate usual = DefaultCandidate(program_, target_);
+    const std::optional<int> start = space_.Add(usual);
+    if (start) strategy_.StartNear(*start);
+    Admit({.candidate = usual, .point = start, .is_default = true, .required = true}, batch);
+
+    const Trial* fastest = nullptr;
+    const auto time_of = [](const Trial& trial) { return trial.measurement.timing.median_us(); };
     for (const Trial& trial : options_.history) {
-      if (trial.measurement.outcome == v1::OUTCOME_OK) earlier.push_back(&trial);
+      const bool ok = trial.measurement.outcome == v1::OUTCOME_OK;
+      if (ok && (fastest == nullptr || time_of(trial) < time_of(*fastest))) fastest = &trial;
+      const std::optional<int> point = space_.Add(trial.knobs);
+      if (point && space_.CandidateAt(*point).schedule == trial.schedule)
+        strategy_.Observe(*point, ok ? std::optional(time_of(trial)) : std::nullopt);
     }
-    std::ranges::sort(earlier, {},
-                      [](const Trial* trial) { return trial->measurement.timing.median_us(); });
-    const auto regenerate = [&](const Trial& trial) {
-      return Generate(program_, target_, Knobs(trial.knobs));
-    };
-    for (const Trial* trial : earlier) {
-      const Candidate candidate = regenerate(*trial);
-      strategy_.Observe(candidate.given, candidate.knobs, trial->measurement.timing.median_us());
-    }
-    if (options_.incumbent)
+    if (options_.incumbent) {
       Admit({.candidate = {.schedule = *options_.incumbent}, .required = true}, batch);
-    if (!options_.incumbent && !earlier.empty())
-      Admit({.candidate = regenerate(*earlier[0]), .required = true}, batch);
+    } else if (fastest != nullptr) {
+      Admit(
+          {.candidate = {.given = fastest->knobs, .schedule = fastest->schedule}, .required = true},
+          batch);
+    }
     for (const Trial& trial : options_.history) seen_.insert(Text(trial.schedule));
+    for (const KnobValues& given : options_.hints) {
+      if (const std::optional<int> point = space_.Add(given)) strategy_.Suggest(*point);
+    }
     return batch;
   }
 
   std::vector<Entrant> NextBatch() {
     std::vector<Entrant> batch;
-    for (int tries = 0; tries < kMostFruitlessProposals && Count(batch) < measurer_.Parallelism() &&
-                        !OutOfTrials(batch.size()) && !OutOfTime();
-         ++tries) {
-      Admit({.candidate = Generate(program_, target_, strategy_.Propose())}, batch);
+    const auto has_room = [&] {
+      return Count(batch) < measurer_.Parallelism() && !OutOfTrials(batch.size());
+    };
+    for (int round = 0; round < kMostFruitlessRounds && has_room() && !OutOfTime(); ++round) {
+      for (const int point : strategy_.Propose(measurer_.Parallelism() - Count(batch))) {
+        if (has_room()) Admit({space_.CandidateAt(point), point}, batch);
+      }
     }
     return batch;
+  }
+
+  // For a candidate that was not timed, but is known to be slow.
+  void Lose(const Entrant& entrant, const std::string& reason) {
+    Prune(reason);
+    if (entrant.point) strategy_.Observe(*entrant.point, std::nullopt);
   }
 
   void RunBatch(std::vector<Entrant> batch) {
@@ -178,12 +198,12 @@ class Tuner {
       }
       counts_.set_compiled(counts_.compiled() + 1);
       if (!entrant.required && entrant.artifact.spill_bytes() > kMostSpillBytes) {
-        Prune("spills");
+        Lose(entrant, "spills");
       } else if (entrant.required || !OutOfTime()) {
         const bool rivalled = !entrant.required && !checked_.empty();
         const Measurement measurement = measurer_.Measure(
             entrant.artifact, rivalled ? Rival{&checked_[0].artifact, best_us()} : Rival{});
-        measurement.abandoned ? Prune("first run") : Record(entrant, measurement);
+        measurement.abandoned ? Lose(entrant, "first run") : Record(entrant, measurement);
       }
     }
   }
@@ -196,8 +216,7 @@ class Tuner {
       entrant.score = entrant.timing.median_us() *
                       (measurement.rival_us > 0 ? checked_[0].score / measurement.rival_us : 1);
       if (entrant.is_default) default_timing_ = entrant.timing;
-      if (!entrant.candidate.knobs.empty())
-        strategy_.Observe(entrant.candidate.given, entrant.candidate.knobs, entrant.score);
+      if (entrant.point) strategy_.Observe(*entrant.point, entrant.score);
       checked_.push_back(std::move(entrant));
       std::ranges::stable_sort(checked_, {}, &Entrant::score);
       for (int i = Count(checked_) - 1; i >= kFinalists; --i) {
@@ -207,6 +226,7 @@ class Tuner {
       measurement.outcome == v1::OUTCOME_WRONG ? counts_.set_wrong(counts_.wrong() + 1)
                                                : counts_.set_failed(counts_.failed() + 1);
       if (first_failure_.empty()) first_failure_ = measurement.detail;
+      if (entrant.point) strategy_.Observe(*entrant.point, std::nullopt);
     }
     Report("searching");
   }
@@ -241,6 +261,7 @@ class Tuner {
   const double floor_us_;
   Stopwatch clock_;
   double compile_s_ = 0;  // What the last batch took.
+  ScheduleSpace space_;
   Strategy strategy_;
   std::set<std::string> seen_;
   std::set<std::string> sources_;

@@ -26,6 +26,8 @@ struct SearchOptions {
   std::vector<Trial> history;
   // The winner of an earlier search. It is rebuilt, checked and timed with the rest.
   std::optional<Schedule> incumbent;
+  // What won for like kernels or on other devices. These are tried first.
+  std::vector<KnobValues> hints;
 
   std::function<void(const Trial&)> on_trial = [](const Trial&) {};
   std::function<void(const v1::Progress&)> on_progress = [](const v1::Progress&) {};

@@ -11,12 +11,13 @@
 namespace ugtune {
 
 void RekeyOldEntries(Cache& cache) {
-  while (const std::optional<CacheEntry> entry = cache.NextToRekey()) {
+  while (std::optional<CacheEntry> entry = cache.NextToRekey()) {
     std::string key = entry->id.key;
     std::optional<std::string> schedule;
     try {
       const Program program = Canonicalize(ReadKernel(entry->kernel));
       key = program.key;
+      entry->family = FamilyOf(program);
       Target target = Target::Named(entry->result.artifact().target());
       target.cores = INT_MAX;
       target.tf32 = entry->id.options.ends_with("tf32");

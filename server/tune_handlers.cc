@@ -151,6 +151,8 @@ class TuneJob {
       trial.measurement.timing.set_median_us(stored.trial.time_us());
       options.history.push_back(std::move(trial));
     }
+    const Work work = WorkOf(job_.program);
+    options.hints = call_.cache.Hints(job_.id, FamilyOf(job_.program), work.flops + work.bytes);
     if (!stored_ || stored_->canonical_schedule.empty()) return options;
     options.incumbent = ParseSchedule(job_.program, stored_->canonical_schedule);
     // A finished search that has only gone stale needs its winner confirmed, and no more.
@@ -164,7 +166,8 @@ class TuneJob {
         .stamp = job_.place.stamp,
         .complete = !found.interrupted || HasWinner(),
         .kernel = request_.kernel(),
-        .canonical_schedule = PrintSchedule(job_.program, found.schedule, Naming::kCanonical)};
+        .canonical_schedule = PrintSchedule(job_.program, found.schedule, Naming::kCanonical),
+        .family = FamilyOf(job_.program)};
     const Work work = WorkOf(job_.program);
     v1::Result& result = entry.result;
     *result.mutable_signature() = SignatureOf(job_.kernel);

@@ -231,6 +231,18 @@ TEST_F(CliTest, ACacheOfTheFirstReleaseOpensWhole) {
               HasSubstr("1 of 1"));
 }
 
+TEST_F(CliTest, ANearbyShapesWinnerSeedsASearch) {
+  const std::string matmul = SourcePath("bench/workloads/matmul.ug");
+  const auto tune = [&](const std::string& rows) {
+    return Tune(matmul, {"-D", "M=" + rows, "-D", "N=64", "-D", "K=64", "--threads", "1"})["key"]
+        .get<std::string>();
+  };
+  tune("60");
+  Sql(R"(UPDATE trial_log SET knobs = '{"0.repeat":1,"0.stage0":1,"0.stage1":1}')");
+  EXPECT_THAT(Sql("SELECT group_concat(knobs) FROM trials WHERE key = '" + tune("120") + "'"),
+              HasSubstr(R"("0.repeat":1,"0.stage0":1,"0.stage1":1)"));
+}
+
 TEST_F(CliTest, TakesSsaAndGivesItBack) {
   const std::string text = ReadFile(SourcePath("examples/center_rows.json"));
   const std::string saved =

@@ -162,6 +162,8 @@ TEST(IdentityTest, SymmetricChoicesAgree) {
       {"y[i] = exp(a[i]) + exp(b[i])\nz[i] = a[i] * c[i] + b[i] * c[63 - i]",
        "z[i] = c[63 - i] * b[i] + c[i] * a[i]\ny[i] = exp(b[i]) + exp(a[i])"},
       {"y[i] = a[i] * b[i] + c[i]", "t[i] = b[i] * a[i]\ny[i] = c[i] + t[i]"},
+      {"t[j, k] = sum[i](a[i] * b[j + k])\ny[j * 8 + k] = t[j, k] - exp(t[k, j])",
+       "y[j * 8 + k] = sum[i](a[i] * b[k + j]) - exp(sum[i](a[i] * b[j + k]))"},
       {"y[i] = a[i] * 6.0", "y[i] = (1.0 + 2.0 * 2.5) * a[i]"},
       {"y[0] = sum[i](a[i])", "y[0] = sum[j](sum[k](a[k * 8 + j]))",
        "y[0] = sum[k, j](a[j * 8 + k])"},
@@ -213,7 +215,7 @@ TEST(MaskAlgebraTest, TheGradientOfAWindowIsAffine) {
   const Kernel kernel = Parse(R"(kernel k(x: f32[48]) -> (y: f32[18]) {
     axis i: 18, r: 4
     y[i] = sum[r](select(i + r * 18 < 57 & (i + r * 18) % 19 < 16,
-                         pad(x[(i + r * 18) % 19 * 3 + (i + r * 18) / 19 % 3], 0.0), 0.0))
+                         pad(x[(i + r * 18) % 19 * 3 + (i + r * 18) / 19], 0.0), 0.0))
   })");
   EXPECT_EQ(CountDivisions(Canonicalize(kernel).stages[0].value), 0);
   ExpectServes(Canonicalize(kernel), kernel);

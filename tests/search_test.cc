@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "device/samples.h"
 #include "search/estimate.h"
+#include "search/recorded_space.h"
 #include "search/tuner.h"
 #include "tests/support.h"
 
@@ -131,6 +132,46 @@ TEST_F(SearchTest, ResumesWithoutRepeatingTrials) {
   std::set<std::string> schedules;
   for (const Trial& trial : history) schedules.insert(PrintSchedule(program_, trial.schedule));
   EXPECT_EQ(schedules.size(), 58);
+}
+
+TEST_F(SearchTest, TriesHintsFirst) {
+  const KnobValues hint = {{"0.rows", 2}, {"0.vectors", 1}, {"0.depth", 64}};
+  std::vector<Trial> trials;
+  options_.on_trial = [&](const Trial& trial) { trials.push_back(trial); };
+  options_.hints = {hint};
+  options_.max_trials = 2;
+  Tune();
+  EXPECT_EQ(trials.at(1).knobs, hint);
+}
+
+// A bowl with its bottom at (8, 3, 1), and a corner where runs fail.
+std::string BowlCsv(const char* line_end) {
+  std::string csv = fmt::format("tile,depth,flag,constant,time_ms{}", line_end);
+  for (int row = 0; row < 2000; ++row) {
+    const int tile = 1 + row / 40;
+    const int depth = row / 2 % 20;
+    const double time =
+        2 - row % 2 * 0.5 + std::pow(std::log2(tile / 8.0), 2) + std::pow((depth - 3) / 4.0, 2);
+    csv += fmt::format("{},{},{},7,{}{}", tile, depth, row % 2,
+                       tile * depth > 600 ? "" : std::to_string(time), line_end);
+  }
+  return csv;
+}
+
+TEST(StrategyTest, FindsTheBottomOfABowlInAFewDozenTrials) {
+  constexpr int kBottom = 7 * 40 + 3 * 2 + 1;
+  RecordedSpace space(BowlCsv("\n"), "bowl.csv");
+  for (int seed = 0; seed < 5; ++seed)
+    EXPECT_THAT(space.Replay(48, seed), ::testing::Contains(kBottom));
+  EXPECT_EQ(RecordedSpace("\xef\xbb\xbf" + BowlCsv("\r\n"), "bowl.csv").Replay(20, 1),
+            space.Replay(20, 1));
+}
+
+TEST(StrategyTest, TriesEachRowOnceEvenIfAllFail) {
+  for (const char* csv : {"a,time_ms\n1,\n2,\n3,", "a,time_ms\n1,1\n2,1\n2,1"})
+    EXPECT_THAT(RecordedSpace(csv, "s.csv").Replay(9, 0), ::testing::UnorderedElementsAre(0, 1, 2));
+  EXPECT_THAT(ErrorOf([] { RecordedSpace("a,time_ms\n1,1\nx,2", "s.csv"); }),
+              HasSubstr("s.csv:3: `a` must be an integer"));
 }
 
 TEST_F(SearchTest, EndsWhenTheSpaceIsSpent) {

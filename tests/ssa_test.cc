@@ -177,6 +177,14 @@ TEST(SsaTest, OrderIsKeptOrTheLoopIsNamed) {
       ErrorOf([&] { recurrence(500, true).Read(); }),
       HasSubstr("instruction 5 reads what instruction 10 wrote to arg1 in an earlier step"));
 
+  SsaProgram delayed(2);
+  const V last = delayed.Acc(3.0);
+  delayed.For(0, 9, [&](const V& i) {
+    delayed.Store(1, i, last);
+    delayed.Assign(last, delayed.Load(1, delayed.Op("Add", i, 2)));
+  });
+  ExpectKeepsMeaning(delayed);
+
   SsaProgram running_sum(2);
   const V sum = running_sum.Acc(0.5);
   running_sum.For(0, 200, [&](const V& i) {

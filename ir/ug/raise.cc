@@ -66,7 +66,16 @@ class Raiser {
     if (node->op == Op::kCast && node->type == DType::kI64)
       return trace_.solver.Widened(self(node->args[0]));
     if (node->op != Op::kRead) return nullptr;
-    const std::vector<int> vars = trace_.VarsOf(trace_.accesses[node->id]);
+    const Access& load = trace_.accesses[node->id];
+    if (!loaded_.contains(node->id)) {
+      const std::vector<int> shared = SharedLoops(load, trace_.accesses[loaded_.size()]);
+      const std::string reason = fmt::format(
+          "an accumulator brings what {} loads into the next step", ssa_.NameOf(load.line));
+      if (shared.empty())
+        ssa_.PlaceOf(load.line).Refuse("the result depends on a loop's order: {}", reason);
+      throw OrderMatters{trace_.loop_lines.at(shared.back()), reason};
+    }
+    const std::vector<int> vars = trace_.VarsOf(load);
     Point point;
     for (size_t i = 0; i < vars.size(); ++i) point[vars[i]] = self(node->args[i]);
     return Substitution(b_, point)(loaded_.at(node->id));
