@@ -8,7 +8,7 @@ option(UG_TUNE_FUZZ "Link the fuzz targets with libFuzzer; scripts/fuzz sets thi
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Headers are most of each file's cost, to the compiler and to clang-tidy.
 option(CMAKE_UNITY_BUILD "Compile each target as one file; OFF rebuilds faster after an edit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)

@@ -201,6 +201,10 @@ Expr Assumptions::SimplifyNode(Expr node) {
 }
 
 Expr Assumptions::Simplify(Expr value) {
+  // A comparison of plain sums is the usual test, and with no facts the Builder has done all.
+  const auto is_plain = [](Expr arg) { return arg->depth <= (arg->op == Op::kAffine ? 2 : 1); };
+  if (facts_.empty() && !IsDivision(value) && std::ranges::all_of(value->args, is_plain))
+    return value;
   return Rewriter(b_, [&](Expr node, Rewriter& self) -> Expr {
     // A load is not under the assumptions unless its mask says so.
     if (node->args.empty() || node->op == Op::kLoad || node->op == Op::kRead) return node;

@@ -280,6 +280,8 @@ Rewriter Substitution(Builder& builder, std::map<int, Expr> values) {
 }
 
 std::vector<Expr> Conjuncts(Expr test) {
+  if (test->op != Op::kAnd) return test->IsConst(1) ? std::vector<Expr>{} : std::vector{test};
+  if (test->args[0]->op != Op::kAnd && test->args[1]->op != Op::kAnd) return test->args;
   std::vector<Expr> parts = Reachable({test}, [](Expr node) { return node->op == Op::kAnd; });
   std::erase_if(parts, [](Expr part) { return part->op == Op::kAnd || part->IsConst(1); });
   return parts;

@@ -29,7 +29,7 @@ Expr AccessUnder(Builder& b, Expr access, Expr test, Assumptions assumed) {
 }
 
 Expr BranchUnder(Builder& b, Expr branch, Expr test, Assumptions& assumed) {
-  if (!IsSmallBranch(branch)) return branch;
+  if (branch->vars.empty() || !IsSmallBranch(branch)) return branch;
   return Rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (IsAccess(node)) return AccessUnder(b, node, test, assumed);
     const Expr rebuilt = b.Rebuild(node, self(node->args));
