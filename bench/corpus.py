@@ -37,7 +37,8 @@ def main() -> int:
     shares = [min(share(result), 1) for result in results]
     bad = sum(result["trials"]["wrong"] + result["trials"]["failed"] for result in results)
     print(f"# Share of the floor: {Path(path).name}\n")
-    print(f"Written by `bench/corpus.py`, with {budget} for each kernel, on {results[0]['device']}.")
+    device = results[0]["device"]
+    print(f"Written by `bench/corpus.py`, with {budget} for each kernel, on {device}.")
     print("The share is the floor over the tuned time; the means count one above 1 as 1.\n")
     print(f"- Geometric mean {statistics.geometric_mean(shares):.2f}", end=", ")
     print(f"median {statistics.median(shares):.2f}, worst {shares[0]:.2f}.")
@@ -46,7 +47,8 @@ def main() -> int:
     print("| --- | ---: | ---: | ---: | ---: |")
     for result in results:
         times = f"{result['time_us']:.1f} | {result['floor_us']:.1f}"
-        print(f"| {result['name']} | {share(result):.2f} | {times} | {result['trials']['measured']} |")
+        trials = result["trials"]["measured"]
+        print(f"| {result['name']} | {share(result):.2f} | {times} | {trials} |")
     return 1 if bad else 0
 
 
