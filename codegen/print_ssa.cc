@@ -181,7 +181,7 @@ class SsaPrinter {
   }
 
   // The part of a dim that one block covers.
-  int64_t TileOf(const SsaNest& nest, const Dim& dim) const {
+  static int64_t TileOf(const SsaNest& nest, const Dim& dim) {
     int64_t tile = 1;
     for (const SsaFactor& f : nest.factors) {
       if (f.dim == dim && f.level != SsaLevel::kGrid) tile = std::max(tile, f.size * f.stride);

@@ -115,7 +115,7 @@ TEST(SsaTest, ASoftmaxComputesEachReductionOnce) {
     const V flat = p.At(p.Block(), 4, p.Thread());
     const V start = p.Op("Mul", p.Op("Div", flat, columns), columns);
     const auto fold = [&, length = columns](const char* op, double identity, const auto& term) {
-      const V acc = p.Acc(identity);
+      V acc = p.Acc(identity);
       p.For(0, length,
             [&](const V& c) { p.Assign(acc, p.Op(op, acc, term(p.Op("Add", start, c)))); });
       return acc;
