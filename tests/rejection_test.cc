@@ -1,4 +1,5 @@
 // Wrong kernels, planted where the search's candidates go: each must be rejected, for one trial.
+#include "base/util.h"
 #include "server/worker_measurer.h"
 #include "tests/support.h"
 
@@ -29,8 +30,8 @@ class RejectionTest : public ::testing::Test {
         fmt::format("void k(void* const* a) {{ {0}* x = a[0]; {0}* y = a[1]; {1} }}", type, body));
     v1::Launch& launch = *artifact.add_launches();
     launch.set_entry("k");
-    launch.add_arguments()->set_buffer(0);
-    launch.add_arguments()->set_buffer(program_.params.size() - 1);
+    for (const int position : {0, Count(program_.params) - 1})
+      launch.add_arguments()->set_buffer(IndexOf(program_.positions, position));
     measurer_.CompileOrThrow(artifact);
     return measurer_.Measure(artifact, {});
   }
