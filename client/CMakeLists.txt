@@ -1,4 +1,4 @@
-add_library(ug_client connection.cc npy.cc)
+add_library(ug_client connection.cc npy.cc shared_budget.cc)
 target_link_libraries(ug_client PUBLIC ug_base ug_proto PRIVATE ug_grpc)
 
 add_executable(ug-tune daemon_commands.cc kernel_commands.cc main.cc report.cc requests.cc run_command.cc)

@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "client/report.h"
 #include "client/requests.h"
+#include "client/shared_budget.h"
 
 namespace ugtune {
 
@@ -16,23 +17,25 @@ int TuneCommand(const Flags& flags) {
       !flags.budget.empty() ? ParseSeconds(flags.budget, "--budget") : (shares ? total_s : 20);
   Connection daemon(flags.server);
   const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
-  const Stopwatch clock;
-  for (int i = 0; i < Count(kernels); ++i) {
-    const double share_s = std::max(total_s - clock.Seconds(), 0.0) / (Count(kernels) - i);
+  const TuneStep tune = [&](int i, double seconds, uint32_t trials, bool resumes) {
     v1::TuneRequest request;
     *request.mutable_kernel() = kernels[i].kernel;
     request.set_device(flags.device);
     *request.mutable_options() = OptionsFrom(flags);
     *request.mutable_budget() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
-        static_cast<int64_t>(1e3 * (shares ? std::min(each_s, share_s) : each_s)));
-    request.set_max_trials(flags.trials);
+        static_cast<int64_t>(1e3 * seconds));
+    request.set_max_trials(trials);
     request.set_seed(flags.seed);
-    request.set_force(flags.force);
+    request.set_force(flags.force || resumes);
     request.set_omit_artifact(true);
-    const v1::Result result = [&] {
-      ProgressLine line(kernels[i].signature.name());
-      return daemon.Tune(request, [&](const v1::Progress& progress) { line.Update(progress); });
-    }();
+    ProgressLine line(kernels[i].signature.name());
+    return daemon.Tune(request, [&](const v1::Progress& progress) { line.Update(progress); });
+  };
+  const std::vector<v1::Result> shared =
+      shares ? ShareBudget(Count(kernels), {total_s, each_s, flags.trials}, tune)
+             : std::vector<v1::Result>();
+  for (int i = 0; i < Count(kernels); ++i) {
+    const v1::Result result = shares ? shared[i] : tune(i, each_s, flags.trials, false);
     if (flags.json) {
       PrintJson(ResultJson(result));
     } else {

@@ -26,6 +26,8 @@ std::string SearchText(const v1::Result& result) {
       fmt::format("{} candidates in {:.1f} s: {} timed, {} pruned", counts.generated(),
                   result.search_s(), counts.measured(), counts.pruned());
   if (!reasons.empty()) text += fmt::format(" ({})", fmt::join(reasons, ", "));
+  if (result.ended_by() == "floor") text += "; it ended early, at the device's ceiling";
+  if (result.ended_by() == "space") text += "; nothing else is worth trying";
   if (counts.wrong() + counts.failed() > 0) {
     text += fmt::format("; {} wrong and {} failed were rejected (see the daemon's log)",
                         counts.wrong(), counts.failed());
@@ -115,6 +117,7 @@ Json ResultJson(const v1::Result& result) {
           {"flops", result.flops()},
           {"bytes", result.bytes()},
           {"search_s", result.search_s()},
+          {"ended_by", result.ended_by()},
           {"trials",
            {{"generated", counts.generated()},
             {"pruned", counts.pruned()},

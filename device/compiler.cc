@@ -67,7 +67,7 @@ void Compile(v1::Artifact& artifact) {
     CompileWithNvrtc(artifact, nullptr);
   } else if (artifact.backend() == v1::BACKEND_CPU) {
     artifact.set_binary(BuildSharedObject(CommandIn("CC", "cc"), FlagsFor(artifact.target()),
-                                          {"-fopenmp"}, artifact.source(),
+                                          {"-fopenmp", "-fno-lto"}, artifact.source(),
                                           "install a C compiler (apt install gcc) or set CC"));
   } else {
     std::string source = kEmulatorShim + artifact.source();

@@ -20,8 +20,9 @@ namespace {
 
 constexpr int kSamplesInATurn = 4;
 constexpr double kLongestTurnS = 0.008;
-constexpr int kFewestRounds = 4;
-constexpr double kLongestComparisonS = 5;
+// A published median rests on at least this much, where the budget allows.
+constexpr int kFewestRounds = 8;
+constexpr double kShortestComparisonS = 0.1;
 // A first run this many times the rival's, beyond what page faults can cost, ends the trial.
 constexpr double kHopeless = 4;
 constexpr double kFirstRunSlackUs = 30000;
@@ -86,6 +87,15 @@ class Session {
         {device_->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())});
   }
 
+  std::vector<double> TakeTurn(const Contender& contender) {
+    std::vector<double> times_us;
+    for (const Stopwatch turn; Count(times_us) < kSamplesInATurn && turn.Seconds() < kLongestTurnS;)
+      times_us.push_back(harness_->Time(*contender.module, contender.workspace_bytes));
+    // The first finds the caches as the turn before left them, which only a short run feels.
+    if (times_us.size() > 1) times_us.erase(times_us.begin());
+    return times_us;
+  }
+
   // Gives each contender a few samples in a row, round after round, until `enough` says so.
   void TimeInTurns(std::vector<Contender>& contenders,
                    const std::function<bool(int rounds, double spent_s)>& enough,
@@ -93,16 +103,7 @@ class Session {
     const Stopwatch clock;
     std::string timer = device_->timer();
     for (int rounds = 0; rounds == 0 || !enough(rounds, clock.Seconds()); ++rounds) {
-      for (Contender& contender : contenders) {
-        const Stopwatch turn;
-        for (int n = 0; n < kSamplesInATurn; ++n) {
-          const double time_us = harness_->Time(*contender.module, contender.workspace_bytes);
-          const bool over = turn.Seconds() >= kLongestTurnS;
-          // The first finds the caches as the turn before left them, which only a short run feels.
-          if (n > 0 || over) contender.samples.Add(time_us);
-          if (over) break;
-        }
-      }
+      for (Contender& contender : contenders) contender.samples.AddTurn(TakeTurn(contender));
       // Times from two timers must not mix, and CUPTI can fail at any point.
       if (std::exchange(timer, device_->timer()) != device_->timer()) {
         for (Contender& contender : contenders) contender.samples = {};
@@ -118,7 +119,7 @@ class Session {
     Enter(contenders, task.artifact());
     Module& module = *contenders[0].module;
     const int64_t workspace_bytes = contenders[0].workspace_bytes;
-    if (task.rival_us() > 0 &&
+    if (task.rival_us() > 0 && !task.lenient() &&
         harness_->Time(module, workspace_bytes) > kHopeless * task.rival_us() + kFirstRunSlackUs) {
       reply.set_abandoned(true);
       return;
@@ -127,28 +128,49 @@ class Session {
     *reply.mutable_counts() = module.counts();
     if (!task.time() || !reply.wrong().empty()) return;
     if (task.has_rival()) Enter(contenders, task.rival());
+
+    const std::vector<double>& turns = contenders[0].samples.turns();
+    // With no rival at all, only the precision can end the sampling.
+    const auto rival_turns = [&] {
+      if (task.has_rival()) return contenders[1].samples.turns();
+      return std::vector(turns.size(), task.rival_us());
+    };
+    TimeRatio ratio;
     TimeInTurns(
         contenders,
         [&](int rounds, double spent_s) {
-          const double rival_us =
-              task.has_rival() ? contenders[1].samples.Fastest() : task.rival_us();
-          return ScreenedEnough(rival_us > 0 ? contenders[0].samples.Fastest() / rival_us : 1,
-                                rounds, spent_s);
+          ratio = referee_.Compare(turns, rival_turns());
+          if (task.rival_us() == 0) ratio.value = 1;
+          return ScreenedEnough(ratio, rounds, spent_s);
         },
         reply);
+    referee_.Learn(turns, rival_turns());
+    if (task.has_rival()) reply.set_over_rival(ratio.value);
   }
 
   void Compare(const worker::Request::Compare& task, worker::Reply& reply) {
     std::vector<Contender> contenders;
     for (const v1::Artifact& artifact : task.artifacts()) Enter(contenders, artifact);
+    const auto ratio = [&](const Contender& a, const Contender& b) {
+      return referee_.Compare(a.samples.turns(), b.samples.turns());
+    };
     TimeInTurns(
         contenders,
         [&](int rounds, double spent_s) {
-          return spent_s >= (rounds < kFewestRounds ? kLongestComparisonS : task.seconds());
+          if (spent_s + spent_s / rounds / 2 >= task.seconds()) return true;
+          if (rounds % kFewestRounds != 0 || spent_s < kShortestComparisonS) return false;
+          const Contender& leader = *std::ranges::min_element(
+              contenders, {}, [&](const Contender& c) { return ratio(c, contenders[0]).value; });
+          return std::ranges::all_of(contenders, [&](const Contender& other) {
+            return &other == &leader || ratio(other, leader).Settled();
+          });
         },
         reply);
+    for (const Contender& contender : contenders)
+      reply.add_beats_first(ratio(contender, contenders[0]).SurelyBelow(1));
   }
 
+  Referee referee_;
   std::unique_ptr<Device> device_;
   Kernel kernel_;
   std::unique_ptr<Harness> harness_;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/util.h"
+#include "search/traffic.h"
 
 namespace ugtune {
 namespace {
@@ -18,6 +19,11 @@ constexpr double kSlotsOfLatency = 8;
 // Shorter chains of additions overlap with the next tile's.
 constexpr double kLongChain = 256;
 
+// Ceilings are measured on a noisy machine, so a bound must be this far above the best to prune.
+constexpr double kPruningMargin = 1.15;
+// A multiprocessor's L1 cache and shared memory together, on the most generous GPUs.
+constexpr int64_t kMultiprocessorBytes = 256 << 10;
+
 // The bandwidth for the largest measured working set that is not above this one.
 double BytesPerMicrosecond(const v1::Ceilings& ceilings, double footprint) {
   double rate = 0;
@@ -28,10 +34,34 @@ double BytesPerMicrosecond(const v1::Ceilings& ceilings, double footprint) {
   return rate;
 }
 
+// From memory, or from whichever cache holds this much. A GPU is timed with its caches cold.
+double OuterBytesPerMicrosecond(const Target& target, const v1::Ceilings& ceilings,
+                                double footprint) {
+  return BytesPerMicrosecond(ceilings, target.gpu ? INFINITY : footprint);
+}
+
 double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
 double GflopsOf(const Atom& atom, const v1::Ceilings& ceilings) {
   return atom.rate * (atom.since == 0 ? ceilings.gflops() : ceilings.matrix_gflops());
+}
+
+// The longest that any level of cache takes to fetch what a nest's loops force through it.
+double RefillMicroseconds(const Plan& plan, const NestPlan& nest, const v1::Ceilings& ceilings) {
+  const Target& target = plan.target;
+  // Older ceilings of a GPU lack its L2.
+  if (target.gpu && ceilings.bandwidths_size() < 2) return 0;
+  const std::vector<int64_t> capacities =
+      target.gpu ? std::vector{kMultiprocessorBytes}
+                 : std::vector{target.l1_bytes, target.l1_bytes + target.l2_bytes};
+  double longest = 0;
+  for (const int64_t capacity : capacities) {
+    // The next level is no faster than a working set that just overflows this one.
+    const double overflowing = target.gpu ? 0 : 4.0 * static_cast<double>(capacity * target.cores);
+    longest = std::max(longest, Ratio(LeastBytesFetched(plan.program, nest, capacity),
+                                      BytesPerMicrosecond(ceilings, overflowing)));
+  }
+  return longest;
 }
 
 // The share of a nest's tiles that it cannot skip, by sampling.
@@ -259,10 +289,11 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
   const double flops_per_slot = target.gpu ? 2 : target.vector_bytes / 2.0;
   const double slots_per_us = ceilings.gflops() * 1e3 / flops_per_slot;
   Estimate estimate;
-  double compute_us = 0;
+  double launches_us = 0;
   for (int i = 0; i < Count(plan.launches); ++i) {
     const LaunchPlan& launch = plan.launches[i];
     double slots = 0;
+    double refill_us = 0;
     Computed computed;
     for (const NestPlan& nest : launch.nests) {
       Estimate own;
@@ -271,6 +302,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
       const double speed =
           atom == nullptr ? 1 : Ratio(GflopsOf(*atom, ceilings), ceilings.gflops());
       slots += Ratio(NestCounter(plan, nest, computed).Count(own) * share, speed);
+      refill_us += RefillMicroseconds(plan, nest, ceilings);
       estimate.flops += own.flops * share;
       estimate.operand_bytes += own.operand_bytes * share;
       estimate.stored_bytes += own.stored_bytes;
@@ -278,9 +310,9 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
     }
     // The core with the most blocks sets the time.
     const int64_t busiest = CeilDiv(launch.blocks, target.gpu ? target.cores : launch.threads);
-    compute_us += Ratio(
-        slots * static_cast<double>(busiest * target.cores) / static_cast<double>(launch.blocks),
-        slots_per_us);
+    launches_us += std::max(refill_us, Ratio(slots * static_cast<double>(busiest * target.cores) /
+                                                 static_cast<double>(launch.blocks),
+                                             slots_per_us));
     estimate.local_bytes = std::max(estimate.local_bytes, static_cast<double>(LocalBytes(plan, i)));
   }
   const Work work = WorkOf(plan.program);
@@ -290,9 +322,14 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
                         ? 0
                         : 2 * estimate.workspace_bytes);
   estimate.lower_bound_us = std::max(
-      compute_us,
-      Ratio(moved, BytesPerMicrosecond(ceilings, work.footprint + estimate.workspace_bytes)));
+      launches_us, Ratio(moved, OuterBytesPerMicrosecond(
+                                    target, ceilings, work.footprint + estimate.workspace_bytes)));
   return estimate;
+}
+
+bool CannotWin(double bound_us, double best_us, double best_bound_us) {
+  // If the best has beaten its own bound, the ceilings are low, and all bounds shrink alike.
+  return bound_us > std::max(best_us, best_bound_us) * kPruningMargin;
 }
 
 double FloorMicroseconds(const Program& program, const Target& target,
@@ -310,7 +347,7 @@ double FloorMicroseconds(const Program& program, const Target& target,
     matrix_us += Ratio(flops, GflopsOf(*atom, ceilings) * 1e3);
   }
   return std::max({Ratio(plain_flops, ceilings.gflops() * 1e3), matrix_us,
-                   Ratio(work.bytes, BytesPerMicrosecond(ceilings, work.footprint))});
+                   Ratio(work.bytes, OuterBytesPerMicrosecond(target, ceilings, work.footprint))});
 }
 
 }  // namespace ugtune

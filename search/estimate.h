@@ -18,6 +18,10 @@ struct Estimate {
 
 Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings);
 
+// Whether a schedule with this lower bound can be dropped untried, given the best so far and its
+// own bound.
+bool CannotWin(double bound_us, double best_us, double best_bound_us);
+
 // The time that the ceilings allow for a kernel's own flops and bytes, whatever the schedule.
 double FloorMicroseconds(const Program& program, const Target& target,
                          const v1::Ceilings& ceilings);

@@ -19,6 +19,7 @@ class ScheduleSpace : public KnobSpace {
     return Add(Generate(program_, target_, Knobs(given)));
   }
   const Candidate& CandidateAt(int point) const { return entries_[point].candidate; }
+  int size() const { return Count(entries_); }
   // The distinct schedules so far that break a limit of the target.
   int illegal() const { return Count(numbers_) - Count(entries_); }
 

@@ -1,6 +1,8 @@
 #include "search/tuner.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 #include <set>
 
 #include "base/error.h"
@@ -13,17 +15,18 @@
 namespace ugtune {
 namespace {
 
-// Ceilings are measured on a noisy machine, so a bound must be this far above the best to prune.
-constexpr double kPruningMargin = 1.15;
 // This many rounds in a row with nothing to compile mean that the space is spent.
 constexpr int kMostFruitlessRounds = 60;
 constexpr int kFinalists = 5;
 constexpr double kFinalistSlack = 1.15;
 constexpr double kShareForFinalists = 0.08;
 constexpr double kFinalRuns = 40;
-// A search this near the floor stops, once it has seen enough not to be fooled by a low ceiling.
-constexpr double kNearFloor = 1.02;
-constexpr uint32_t kTrialsBeforeFloor = 40;
+constexpr double kShortestFinalS = 0.05;
+// A search this near the floor stops, after enough trials with no gain not to be fooled by a low
+// ceiling. A time well under the floor shows that the ceiling is low.
+constexpr double kNearFloor = 1.03;
+constexpr double kUnderFloor = 0.9;
+constexpr int kTrialsAtFloor = 16;
 // More than this in local memory, and the inner loop waits on it.
 constexpr uint32_t kMostSpillBytes = 256;
 
@@ -36,8 +39,13 @@ struct Entrant {
   double score = 0;
   double bound_us = 0;
   bool is_default = false;
+  bool is_incumbent = false;
   bool required = false;  // Exempt from pruning.
+  bool repeated = false;  // An earlier search tried it, and found it right.
+  std::string complaint;  // The compiler's.
 };
+
+using Batch = std::vector<Entrant>;
 
 class Tuner {
  public:
@@ -53,12 +61,15 @@ class Tuner {
 
   SearchResult Run() {
     Report("preparing");
-    RunBatch(FirstBatch());
+    std::future<Batch> next = StartCompiling(FirstBatch());
     try {
-      while (!Done()) {
-        std::vector<Entrant> batch = NextBatch();
-        if (batch.empty()) break;
-        RunBatch(std::move(batch));
+      while (next.valid()) {
+        Batch batch = next.get();
+        // Choosing before this batch is timed costs the model a little, and hides a whole compile.
+        const bool overlaps = measurer_.CompilesWhileTiming() && !checked_.empty();
+        if (overlaps) next = StartCompiling(NextBatch(batch.size()));
+        Time(batch);
+        if (!next.valid()) next = StartCompiling(NextBatch(0));
       }
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kCancelled || checked_.empty()) throw;
@@ -83,18 +94,18 @@ class Tuner {
            std::cmp_greater_equal(counts_.measured() + counts_.wrong() + counts_.failed() + more,
                                   options_.max_trials);
   }
-  // Leaves the finalists their share, or their few runs each where the kernel is slow.
-  bool OutOfTime(double step_s = 0) const {
-    const double reserve_s =
-        std::clamp(kFinalRuns * best_us() / 1e6, options_.budget_s * kShareForFinalists,
-                   options_.budget_s / 2);
-    return clock_.Seconds() + step_s + reserve_s >= options_.budget_s || options_.cancelled();
+  // What the finalists get: their share of the time, or a few runs each where the kernel is slow.
+  double FinalSeconds(double search_s) const {
+    return std::max(std::min(kFinalRuns * best_us() / 1e6, options_.budget_s / 3),
+                    search_s * kShareForFinalists);
   }
-
-  bool Done() const {
-    const bool at_floor = counts_.measured() >= kTrialsBeforeFloor && best_us() >= floor_us_ &&
-                          best_us() <= floor_us_ * kNearFloor;
-    return OutOfTime(compile_s_) || OutOfTrials() || at_floor;
+  bool OutOfTime(double step_s = 0) const {
+    return clock_.Seconds() + step_s + FinalSeconds(options_.budget_s) >= options_.budget_s ||
+           options_.cancelled();
+  }
+  bool AtFloor() const {
+    return trials_since_gain_ >= kTrialsAtFloor && best_us() >= floor_us_ * kUnderFloor &&
+           best_us() <= floor_us_ * kNearFloor;
   }
 
   void Report(const std::string& phase) const {
@@ -112,7 +123,7 @@ class Tuner {
   }
 
   // Adds the candidate to `batch`, with its source, unless it is a repeat or cannot win.
-  void Admit(Entrant entrant, std::vector<Entrant>& batch) {
+  void Admit(Entrant entrant, Batch& batch) {
     if (!seen_.insert(Text(entrant.candidate.schedule)).second) return;
     counts_.set_generated(counts_.generated() + 1);
     std::optional<Plan> plan;
@@ -123,9 +134,8 @@ class Tuner {
       return Prune("device limit");
     }
     entrant.bound_us = EstimateCost(*plan, options_.ceilings).lower_bound_us;
-    // If the best has beaten its own bound, the ceilings are low, and all bounds shrink alike.
     if (!entrant.required && !checked_.empty() &&
-        entrant.bound_us > std::max(best_us(), checked_[0].bound_us) * kPruningMargin) {
+        CannotWin(entrant.bound_us, best_us(), checked_[0].bound_us)) {
       return Prune("estimate");
     }
     entrant.artifact = GenerateCode(*plan);
@@ -134,8 +144,8 @@ class Tuner {
     batch.push_back(std::move(entrant));
   }
 
-  std::vector<Entrant> FirstBatch() {
-    std::vector<Entrant> batch;
+  Batch FirstBatch() {
+    Batch batch;
     const Candidate usual = DefaultCandidate(program_, target_);
     const std::optional<int> start = space_.Add(usual);
     if (start) strategy_.StartNear(*start);
@@ -143,19 +153,26 @@ class Tuner {
 
     const Trial* fastest = nullptr;
     const auto time_of = [](const Trial& trial) { return trial.measurement.timing.median_us(); };
+    std::set<std::string> right;
     for (const Trial& trial : options_.history) {
       const bool ok = trial.measurement.outcome == v1::OUTCOME_OK;
+      if (ok) right.insert(Text(trial.schedule));
       if (ok && (fastest == nullptr || time_of(trial) < time_of(*fastest))) fastest = &trial;
       const std::optional<int> point = space_.Add(trial.knobs);
       if (point && space_.CandidateAt(*point).schedule == trial.schedule)
         strategy_.Observe(*point, ok ? std::optional(time_of(trial)) : std::nullopt);
     }
-    if (options_.incumbent) {
+    if (options_.incumbent)
       Admit({.candidate = {.schedule = *options_.incumbent}, .required = true}, batch);
-    } else if (fastest != nullptr) {
+    if (fastest != nullptr) {
       Admit(
           {.candidate = {.given = fastest->knobs, .schedule = fastest->schedule}, .required = true},
           batch);
+    }
+    for (Entrant& entrant : batch) {
+      entrant.is_incumbent = entrant.candidate.schedule == options_.incumbent;
+      entrant.repeated = right.contains(Text(entrant.candidate.schedule));
+      counts_.set_generated(counts_.generated() - (entrant.repeated ? 1 : 0));
     }
     for (const Trial& trial : options_.history) seen_.insert(Text(trial.schedule));
     for (const KnobValues& given : options_.hints) {
@@ -164,17 +181,26 @@ class Tuner {
     return batch;
   }
 
-  std::vector<Entrant> NextBatch() {
-    std::vector<Entrant> batch;
-    const auto has_room = [&] {
-      return Count(batch) < measurer_.Parallelism() && !OutOfTrials(batch.size());
+  // Empty if the search is over, unless some of the `untimed` ones come to nothing.
+  Batch NextBatch(size_t untimed) {
+    Batch batch;
+    const auto room = [&] {
+      if (OutOfTrials(untimed + batch.size()) || OutOfTime(compile_s_) || AtFloor()) return 0;
+      return measurer_.Parallelism() - Count(batch);
     };
-    for (int round = 0; round < kMostFruitlessRounds && has_room() && !OutOfTime(); ++round) {
-      for (const int point : strategy_.Propose(measurer_.Parallelism() - Count(batch))) {
-        if (has_room()) Admit({space_.CandidateAt(point), point}, batch);
+    for (int round = 0; round < kMostFruitlessRounds && room() > 0; ++round) {
+      for (const int point : strategy_.Propose(room())) {
+        if (room() > 0) Admit({space_.CandidateAt(point), point}, batch);
       }
     }
     return batch;
+  }
+
+  std::string WhyItEnded() const {
+    if (options_.cancelled()) return "interrupted";
+    if (OutOfTrials()) return "trials";
+    if (AtFloor()) return "floor";
+    return OutOfTime(compile_s_) ? "budget" : "space";
   }
 
   // For a candidate that was not timed, but is known to be slow.
@@ -183,38 +209,53 @@ class Tuner {
     if (entrant.point) strategy_.Observe(*entrant.point, std::nullopt);
   }
 
-  void RunBatch(std::vector<Entrant> batch) {
-    std::vector<v1::Artifact*> artifacts;
-    artifacts.reserve(batch.size());
-    for (Entrant& entrant : batch) artifacts.push_back(&entrant.artifact);
-    const Stopwatch compiling;
-    const std::vector<std::string> complaints = measurer_.Compile(artifacts);
-    compile_s_ = compiling.Seconds();
-    for (size_t i = 0; i < batch.size(); ++i) {
-      Entrant& entrant = batch[i];
-      if (!complaints[i].empty()) {
-        Record(entrant, {v1::OUTCOME_COMPILE_ERROR, complaints[i]});
+  // Not valid if the batch is empty.
+  std::future<Batch> StartCompiling(Batch batch) {
+    if (batch.empty()) return {};
+    return std::async(std::launch::async, [this, batch = std::move(batch)]() mutable {
+      std::vector<v1::Artifact*> artifacts;
+      artifacts.reserve(batch.size());
+      for (Entrant& entrant : batch) artifacts.push_back(&entrant.artifact);
+      const Stopwatch clock;
+      const std::vector<std::string> complaints = measurer_.Compile(artifacts);
+      compile_s_ = clock.Seconds();
+      for (size_t i = 0; i < batch.size(); ++i) batch[i].complaint = complaints[i];
+      return std::move(batch);
+    });
+  }
+
+  void Time(Batch& batch) {
+    for (Entrant& entrant : batch) {
+      if (!entrant.complaint.empty()) {
+        Record(entrant, {v1::OUTCOME_COMPILE_ERROR, entrant.complaint});
         continue;
       }
-      counts_.set_compiled(counts_.compiled() + 1);
+      counts_.set_compiled(counts_.compiled() + (entrant.repeated ? 0 : 1));
       if (!entrant.required && entrant.artifact.spill_bytes() > kMostSpillBytes) {
         Lose(entrant, "spills");
-      } else if (entrant.required || !OutOfTime()) {
-        const bool rivalled = !entrant.required && !checked_.empty();
-        const Measurement measurement = measurer_.Measure(
-            entrant.artifact, rivalled ? Rival{&checked_[0].artifact, best_us()} : Rival{});
+      } else if (!entrant.required && OutOfTime()) {
+        Prune("out of time");
+      } else {
+        const Rival rival =
+            checked_.empty() ? Rival{} : Rival{&checked_[0].artifact, best_us(), entrant.required};
+        const Measurement measurement = measurer_.Measure(entrant.artifact, rival);
         measurement.abandoned ? Lose(entrant, "first run") : Record(entrant, measurement);
       }
     }
   }
 
   void Record(Entrant& entrant, const Measurement& measurement) {
-    options_.on_trial({entrant.candidate.given, entrant.candidate.schedule, measurement});
-    if (measurement.outcome == v1::OUTCOME_OK) {
-      counts_.set_measured(counts_.measured() + 1);
+    const bool ok = measurement.outcome == v1::OUTCOME_OK;
+    const bool is_news = !ok || !entrant.repeated;
+    if (is_news)
+      options_.on_trial({entrant.candidate.given, entrant.candidate.schedule, measurement});
+    if (ok) {
+      counts_.set_measured(counts_.measured() + (is_news ? 1 : 0));
       entrant.timing = measurement.timing;
-      entrant.score = entrant.timing.median_us() *
-                      (measurement.rival_us > 0 ? checked_[0].score / measurement.rival_us : 1);
+      entrant.score = measurement.over_rival > 0 ? measurement.over_rival * checked_[0].score
+                                                 : entrant.timing.median_us();
+      const bool gains = checked_.empty() || entrant.score * kNearFloor < checked_[0].score;
+      trials_since_gain_ = gains ? 0 : trials_since_gain_ + 1;
       if (entrant.is_default) default_timing_ = entrant.timing;
       if (entrant.point) strategy_.Observe(*entrant.point, entrant.score);
       checked_.push_back(std::move(entrant));
@@ -233,25 +274,39 @@ class Tuner {
 
   // The search's own minimum is biased low, so what is published comes from a fresh comparison.
   SearchResult Confirm() {
-    const bool interrupted = options_.cancelled();
+    const std::string ended_by = WhyItEnded();
+    const double spent_s = clock_.Seconds();
+    const double seconds =
+        std::max(std::min(FinalSeconds(spent_s), options_.budget_s - spent_s), kShortestFinalS);
     const double limit = checked_[0].score * kFinalistSlack;
-    std::erase_if(checked_, [&](const Entrant& e) { return !e.required && e.score > limit; });
-    if (!interrupted) {
+    // Fewer finalists, where the kernel is too slow for each to have several turns.
+    for (int i = Count(checked_) - 1; i > 0; --i) {
+      const bool crowded = 4 * Count(checked_) * best_us() / 1e6 > seconds;
+      if (!checked_[i].is_default && !checked_[i].is_incumbent &&
+          (crowded || checked_[i].score > limit))
+        checked_.erase(checked_.begin() + i);
+    }
+    const auto holds = [&](const Entrant& e) { return e.is_incumbent && options_.incumbent_holds; };
+    std::ranges::stable_partition(checked_, holds);
+
+    std::vector<Standing> standings;
+    if (!options_.cancelled()) {
       Report("confirming");
       std::vector<const v1::Artifact*> artifacts;
       artifacts.reserve(checked_.size());
       for (const Entrant& finalist : checked_) artifacts.push_back(&finalist.artifact);
-      const std::vector<v1::Timing> timings = measurer_.Compare(
-          artifacts, std::min(options_.budget_s, clock_.Seconds()) * kShareForFinalists);
-      for (size_t i = 0; i < timings.size(); ++i) {
-        checked_[i].timing = timings[i];
-        checked_[i].score = timings[i].median_us();
-        if (checked_[i].is_default) default_timing_ = timings[i];
-      }
+      standings = measurer_.Compare(artifacts, seconds);
     }
-    const Entrant& winner = *std::ranges::min_element(checked_, {}, &Entrant::score);
-    return {winner.candidate.schedule, winner.artifact, winner.timing,
-            default_timing_,           counts_,         interrupted};
+    const Entrant* winner = checked_.data();
+    for (size_t i = 0; i < standings.size(); ++i) {
+      checked_[i].timing = standings[i].timing;
+      if (checked_[i].is_default) default_timing_ = standings[i].timing;
+      if (checked_[i].timing.median_us() < winner->timing.median_us() &&
+          (standings[i].beats_first || !holds(checked_[0])))
+        winner = &checked_[i];
+    }
+    return {winner->candidate.schedule, winner->artifact, winner->timing, default_timing_, counts_,
+            ended_by == "interrupted",  ended_by};
   }
 
   const Program& program_;
@@ -260,7 +315,8 @@ class Tuner {
   const SearchOptions& options_;
   const double floor_us_;
   Stopwatch clock_;
-  double compile_s_ = 0;  // What the last batch took.
+  std::atomic<double> compile_s_ = 0;  // What the last batch took.
+  int trials_since_gain_ = 0;
   ScheduleSpace space_;
   Strategy strategy_;
   std::set<std::string> seen_;

@@ -22,10 +22,13 @@ struct SearchOptions {
   int max_trials = 0;  // Of measured candidates; 0 means no limit.
   uint64_t seed = 0;
   v1::Ceilings ceilings;
-  // Trials of earlier searches. They guide this one, and are not run again.
+  // Trials of earlier searches. They guide this one. Only the default and the fastest run again, as
+  // yardsticks, and those runs are not new trials.
   std::vector<Trial> history;
   // The winner of an earlier search. It is rebuilt, checked and timed with the rest.
   std::optional<Schedule> incumbent;
+  // If so, the incumbent stays the winner unless another surely beats it in the final comparison.
+  bool incumbent_holds = false;
   // What won for like kernels or on other devices. These are tried first.
   std::vector<KnobValues> hints;
 
@@ -41,6 +44,7 @@ struct SearchResult {
   v1::Timing default_timing;
   v1::TrialCounts counts;
   bool interrupted = false;
+  std::string ended_by;  // As in the API's Result.
 };
 
 // The fastest schedule found whose output matched the reference in this very search. The default

@@ -23,6 +23,10 @@ kernel read(x: f32[B, 2 * K]) -> (y: f32[B]) {
   axis n: B, k: 2 * K
   y[n] = sum[k](x[n, k])
 }
+kernel reread(x: f32[U, K]) -> (y: f32[B]) {
+  axis n: B, k: K
+  y[n] = sum[k](x[n % U, k])
+}
 kernel copy(x: f32[B * K]) -> (y: f32[B * K]) {
   axis i: B * K
   y[i] = x[i]
@@ -34,6 +38,7 @@ struct Probe {
   v1::Artifact artifact;
   int64_t working_set = 0;  // 0 for the multiply-adds.
   bool on_tensor_cores = false;
+  int passes = 1;
 };
 
 Probe MakeProbe(const std::string& name, const std::map<std::string, int64_t>& sizes,
@@ -88,18 +93,23 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
   const Target& target = place.target;
   std::vector<Probe> probes = {MultiplyProbe(target)};
   if (target.gpu) probes.push_back(MatrixProbe(target));
-  // GPU times are taken with a cold L2, so one size past it says all.
+  // GPU times are taken with a cold L2, so one size past it says all about memory.
   const int64_t largest = std::min<int64_t>(target.gpu ? 8 * target.l2_bytes : 128 << 20,
                                             static_cast<int64_t>(place.device.memory_bytes() / 8));
   for (int64_t bytes = largest; bytes >= (target.gpu ? largest : target.l1_bytes); bytes /= 4) {
     const int64_t row = std::min<int64_t>(bytes / 16, 2048);
     for (const char* name : {"read", "copy"}) {
       probes.push_back(MakeProbe(name, {{"B", bytes / 8 / row}, {"K", row}}, target));
-      probes.back().working_set = bytes;
+      probes.back().working_set = bytes / 8 / row * 8 * row;
     }
   }
-  // Again at the end: one moment on a shared machine can be far below its best.
-  probes.push_back(probes[0]);
+  if (target.gpu) {
+    // Rows that stay in L2, read over and over.
+    const int64_t rows = std::max<int64_t>(target.l2_bytes / 4 / 4096, 2);
+    probes.push_back(MakeProbe("reread", {{"B", 64 * rows}, {"U", rows}, {"K", 1024}}, target));
+    probes.back().working_set = rows * 4096;
+    probes.back().passes = 64;
+  }
   WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
   std::vector<v1::Artifact*> artifacts;
   artifacts.reserve(probes.size());
@@ -108,11 +118,14 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
     if (!complaint.empty()) Broken("cannot build for {}: {}", place.device.id(), complaint);
   }
 
+  // Again at the end: one moment on a shared machine can be far below its best.
+  probes.push_back(probes[0]);
+
   const auto time_us = [&](const Probe& probe) {
     const Measurement measured = measurer.Measure(probe.artifact, {});
     if (measured.outcome != v1::OUTCOME_OK)
       Broken("cannot run on {}: {}", place.device.id(), measured.detail);
-    return measured.timing.median_us();
+    return measured.timing.median_us() - measured.timing.spread_us();
   };
   v1::Ceilings ceilings;
   std::map<int64_t, double> bandwidths;
@@ -126,7 +139,8 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                             : ceilings.set_gflops(std::max(ceilings.gflops(), flops / nanoseconds));
     } else {
       bandwidths[probe.working_set] =
-          std::max(bandwidths[probe.working_set], WorkOf(probe.program).bytes / nanoseconds);
+          std::max(bandwidths[probe.working_set],
+                   static_cast<double>(probe.passes * probe.working_set) / nanoseconds);
     }
   }
   for (auto point = bandwidths.begin(); point != bandwidths.end(); ++point) {

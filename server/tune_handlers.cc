@@ -30,6 +30,7 @@ v1::Result ForCaller(const Job& job, const CacheEntry& entry, bool cached, bool 
   result.set_cached(cached);
   if (cached) {
     result.clear_search_s();
+    result.clear_ended_by();
     result.mutable_trials()->Clear();
   }
   ToCallerOrder(job.program, *result.mutable_artifact());
@@ -66,10 +67,12 @@ class TuneJob {
                             {.seed = request_.seed(), .cancelled = call_.cancelled});
     measurer.SetKernel(request_.kernel(), job_.program);
     const SearchOptions options = OptionsFor(budget_s);
+    measurer.StartPreparing();
     spdlog::info("tuning {} ({:.12}) on {}", job_.kernel.name, job_.id.key, job_.id.device);
     const CacheEntry entry =
         EntryFor(Search(job_.program, job_.place.target, measurer, options), options.ceilings);
-    call_.cache.Put(entry);
+    // Nothing was compared, so the stored winner's figures are better than these.
+    if (entry.result.ended_by() != "interrupted" || !HasWinner()) call_.cache.Put(entry);
     spdlog::info("tuned {}: {:.4g} us after {} trials", job_.kernel.name,
                  entry.result.timing().median_us(), entry.result.trials().measured());
     if (call_.cancelled())
@@ -143,7 +146,7 @@ class TuneJob {
         .on_trial = [this](const Trial& trial) { Store(trial); },
         .on_progress = [this](const v1::Progress& progress) { Report(progress); },
         .cancelled = call_.cancelled};
-    options.budget_s = std::max(budget_s - clock_.Seconds(), budget_s / 2);
+    options.budget_s = std::max(budget_s - clock_.Seconds(), 0.0);
     for (const StoredTrial& stored : call_.cache.Trials(job_.id, job_.place.stamp)) {
       Trial trial = {stored.knobs,
                      ParseSchedule(job_.program, stored.canonical_schedule),
@@ -155,6 +158,7 @@ class TuneJob {
     options.hints = call_.cache.Hints(job_.id, FamilyOf(job_.program), work.flops + work.bytes);
     if (!stored_ || stored_->canonical_schedule.empty()) return options;
     options.incumbent = ParseSchedule(job_.program, stored_->canonical_schedule);
+    options.incumbent_holds = stored_->complete;
     // A finished search that has only gone stale needs its winner confirmed, and no more.
     if (stored_->complete && !request_.force()) options.budget_s = 0;
     return options;
@@ -164,7 +168,7 @@ class TuneJob {
     CacheEntry entry = {
         .id = job_.id,
         .stamp = job_.place.stamp,
-        .complete = !found.interrupted || HasWinner(),
+        .complete = !found.interrupted,
         .kernel = request_.kernel(),
         .canonical_schedule = PrintSchedule(job_.program, found.schedule, Naming::kCanonical),
         .family = FamilyOf(job_.program)};
@@ -181,6 +185,7 @@ class TuneJob {
     result.set_bytes(Whole(work.bytes));
     result.set_search_s(clock_.Seconds());
     *result.mutable_trials() = found.counts;
+    result.set_ended_by(found.ended_by);
     *result.mutable_artifact() = found.artifact;
     return entry;
   }

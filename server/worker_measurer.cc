@@ -1,7 +1,6 @@
 #include "server/worker_measurer.h"
 
 #include <atomic>
-#include <future>
 #include <thread>
 
 #include "base/error.h"
@@ -114,6 +113,12 @@ void WorkerMeasurer::Prepare() {
   prepared_ = true;
 }
 
+void WorkerMeasurer::StartPreparing() {
+  preparing_ = std::async(std::launch::async, [this] { Prepare(); });
+}
+
+void WorkerMeasurer::AwaitPrepared() { preparing_.valid() ? preparing_.get() : Prepare(); }
+
 worker::Reply WorkerMeasurer::RunOnDevice(const worker::Request& request, double deadline_s) {
   std::unique_lock alone(machine_.quiet(), std::defer_lock);
   std::shared_lock among_others(machine_.quiet(), std::defer_lock);
@@ -128,22 +133,23 @@ v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
 }
 
 Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& rival) {
-  Prepare();
+  AwaitPrepared();
   worker::Request request;
   worker::Request::Measure& measure = *request.mutable_measure();
   *measure.mutable_artifact() = ForWorker(artifact);
   measure.set_check(options_.checks);
   measure.set_time(options_.times);
   measure.set_rival_us(rival.time_us);
+  measure.set_lenient(rival.lenient);
   // A shared CPU's speed drifts by tens of percent within seconds, so only a fresh ratio is fair.
   if (rival.artifact != nullptr && !place_.target.gpu)
     *measure.mutable_rival() = ForWorker(*rival.artifact);
   Measurement result;
   try {
-    const worker::Reply reply = RunOnDevice(request, Deadline(rival.time_us));
+    const worker::Reply reply = RunOnDevice(request, Deadline(rival.lenient ? 0 : rival.time_us));
     if (reply.wrong().empty()) {
       return {.timing = reply.timings().empty() ? v1::Timing() : reply.timings(0),
-              .rival_us = reply.timings_size() > 1 ? reply.timings(1).median_us() : 0,
+              .over_rival = reply.over_rival(),
               .abandoned = reply.abandoned(),
               .counts = reply.counts()};
     }
@@ -158,16 +164,19 @@ Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& r
   return result;
 }
 
-std::vector<v1::Timing> WorkerMeasurer::Compare(const std::vector<const v1::Artifact*>& artifacts,
-                                                double seconds) {
-  Prepare();
+std::vector<Standing> WorkerMeasurer::Compare(const std::vector<const v1::Artifact*>& artifacts,
+                                              double seconds) {
+  AwaitPrepared();
   worker::Request request;
   for (const v1::Artifact* artifact : artifacts)
     *request.mutable_compare()->add_artifacts() = ForWorker(*artifact);
   request.mutable_compare()->set_seconds(seconds);
   try {
     const worker::Reply reply = RunOnDevice(request, seconds + Deadline(0) * Count(artifacts));
-    return {reply.timings().begin(), reply.timings().end()};
+    std::vector<Standing> standings(artifacts.size());
+    for (int i = 0; i < Count(standings); ++i)
+      standings[i] = {reply.timings(i), reply.beats_first(i)};
+    return standings;
   } catch (const std::runtime_error&) {
     return {};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <vector>
 
@@ -27,17 +28,22 @@ class WorkerMeasurer : public Measurer {
   // Must come before Measure. `program` is the kernel's canonical form, and must outlive its use.
   void SetKernel(const v1::Kernel& kernel, const Program& program);
 
+  // Starts on the inputs and the reference, which the first Measure would otherwise wait for.
+  void StartPreparing();
+
   int Parallelism() const override;
+  bool CompilesWhileTiming() const override { return place_.target.gpu; }
   std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override;
   Measurement Measure(const v1::Artifact& artifact, const Rival& rival) override;
-  std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts,
-                                  double seconds) override;
+  std::vector<Standing> Compare(const std::vector<const v1::Artifact*>& artifacts,
+                                double seconds) override;
 
   // For one artifact; throws if it does not compile.
   void CompileOrThrow(v1::Artifact& artifact);
 
  private:
   void Prepare();
+  void AwaitPrepared();
   double Deadline(double rival_us) const;
   worker::Reply RunOnDevice(const worker::Request& request, double deadline_s);
   v1::Artifact ForWorker(v1::Artifact artifact) const;
@@ -51,6 +57,7 @@ class WorkerMeasurer : public Measurer {
   std::vector<std::unique_ptr<Worker>> compilers_;
   std::unique_ptr<Worker> runner_;
   bool prepared_ = false;
+  std::future<void> preparing_;  // Last: it uses the rest, and waits when destroyed.
 };
 
 }  // namespace ugtune

@@ -1,7 +1,10 @@
+#include <atomic>
 #include <cmath>
+#include <thread>
 
 #include "base/files.h"
 #include "base/util.h"
+#include "client/shared_budget.h"
 #include "device/samples.h"
 #include "search/estimate.h"
 #include "search/recorded_space.h"
@@ -23,6 +26,7 @@ v1::Timing TimingOf(double time_us) {
 class ScriptedMeasurer : public Measurer {
  public:
   int Parallelism() const override { return 2; }
+  bool CompilesWhileTiming() const override { return overlaps; }
   std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override {
     compiled += Count(artifacts);
     return std::vector<std::string>(artifacts.size());
@@ -33,19 +37,21 @@ class ScriptedMeasurer : public Measurer {
     measured.push_back(artifact.source());
     return script(artifact);
   }
-  std::vector<v1::Timing> Compare(const std::vector<const v1::Artifact*>& artifacts,
-                                  double /*seconds*/) override {
-    std::vector<v1::Timing> timings;
-    timings.reserve(artifacts.size());
+  std::vector<Standing> Compare(const std::vector<const v1::Artifact*>& artifacts,
+                                double /*seconds*/) override {
+    std::vector<Standing> standings;
+    standings.reserve(artifacts.size());
     for (const v1::Artifact* artifact : artifacts)
-      timings.push_back(TimingOf(script(*artifact).timing.median_us() + 1));
-    return timings;
+      standings.push_back({TimingOf(script(*artifact).timing.median_us() + 1), sure});
+    return standings;
   }
 
   std::function<Measurement(const v1::Artifact&)> script = [](const v1::Artifact& artifact) {
     return Measurement{.timing = TimingOf(static_cast<double>(artifact.source().size()))};
   };
-  int compiled = 0;
+  std::atomic<int> compiled = 0;
+  bool overlaps = false;
+  bool sure = true;
   double rival_size = 0;
   std::vector<std::string> measured;
 };
@@ -128,10 +134,44 @@ TEST_F(SearchTest, ResumesWithoutRepeatingTrials) {
   const SearchResult first = Tune();
   options_.history = history;
   EXPECT_LE(Tune().timing.median_us(), first.timing.median_us());
-  // Only the default and the earlier best run twice.
+  // The default and the earlier best run again as yardsticks, and those runs are not trials.
+  EXPECT_EQ(history.size(), 60);
   std::set<std::string> schedules;
   for (const Trial& trial : history) schedules.insert(PrintSchedule(program_, trial.schedule));
-  EXPECT_EQ(schedules.size(), 58);
+  EXPECT_EQ(schedules.size(), 60);
+}
+
+TEST_F(SearchTest, AStoredWinnerGivesWayOnlyToOneThatSurelyBeatsIt) {
+  options_.incumbent = DefaultCandidate(program_, target_).schedule;
+  options_.incumbent_holds = true;
+  EXPECT_NE(Tune().schedule, options_.incumbent);
+  measurer_.sure = false;
+  EXPECT_EQ(Tune().schedule, options_.incumbent);
+}
+
+TEST_F(SearchTest, CompilesTheNextBatchDuringTimingWhereThatDisturbsNothing) {
+  measurer_.overlaps = true;
+  int furthest_ahead = 0;
+  measurer_.script = [&](const v1::Artifact&) {
+    const int timed = Count(measurer_.measured);
+    for (const Stopwatch clock; timed == 2 && measurer_.compiled < 5 && clock.Seconds() < 20;)
+      std::this_thread::yield();
+    furthest_ahead = std::max(furthest_ahead, measurer_.compiled - timed);
+    return Measurement{.timing = TimingOf(100)};
+  };
+  EXPECT_EQ(Tune().counts.measured(), 30);
+  EXPECT_EQ(furthest_ahead, 3);
+}
+
+TEST_F(SearchTest, StopsAtTheFloorUnlessTheCeilingProvesLow) {
+  options_.ceilings = Ceilings();
+  double time_us = FloorMicroseconds(program_, target_, options_.ceilings);
+  measurer_.script = [&](const v1::Artifact&) { return Measurement{.timing = TimingOf(time_us)}; };
+  const SearchResult result = Tune();
+  EXPECT_EQ(result.ended_by, "floor");
+  EXPECT_LT(result.counts.measured(), 20);
+  time_us /= 2;
+  EXPECT_EQ(Tune().ended_by, "trials");
 }
 
 TEST_F(SearchTest, TriesHintsFirst) {
@@ -199,12 +239,30 @@ TEST_F(SearchTest, TheBoundSeesIdleCoresScalarCodeAndPadding) {
       2.0 * 1026 * 1024 * 1024);
 }
 
+TEST_F(SearchTest, TheBoundSeesAnOrderThatDefeatsTheCaches) {
+  v1::Ceilings ceilings;
+  ceilings.set_gflops(1e6);
+  for (const auto& [bytes, speed] : {std::pair{32 << 10, 400}, {512 << 10, 100}, {128 << 20, 10}}) {
+    v1::Ceilings::Bandwidth& level = *ceilings.add_bandwidths();
+    level.set_working_set_bytes(bytes);
+    level.set_gigabytes_per_second(speed);
+  }
+  const auto bound = [&](const std::string& loops) {
+    const Schedule schedule = ParseSchedule(program_, "launch\nnest c_sum c\nloops " + loops);
+    return EstimateCost(MakePlan(program_, schedule, target_), ceilings).lower_bound_us;
+  };
+  // The first reads all of `b` for each row of `c`, and the second for each 256 rows.
+  EXPECT_GT(bound("i:loop:1024 j:loop:32 k:loop:1024 j:unroll:4 j:vector:8"),
+            3 * bound("i:loop:4 j:loop:32 i:loop:256 k:loop:1024 j:unroll:4 j:vector:8"));
+}
+
 TEST_F(SearchTest, RanksByTheRatioToTheRivalWhenTheMachineDrifts) {
   // Each later trial finds the machine 10% slower, and the rival with it.
   measurer_.script = [&](const v1::Artifact& artifact) {
     const double drift = std::pow(1.1, measurer_.measured.size());
-    return Measurement{.timing = TimingOf(drift * static_cast<double>(artifact.source().size())),
-                       .rival_us = drift * measurer_.rival_size};
+    const auto size = static_cast<double>(artifact.source().size());
+    return Measurement{.timing = TimingOf(drift * size),
+                       .over_rival = measurer_.rival_size > 0 ? size / measurer_.rival_size : 0};
   };
   const SearchResult result = Tune();
   EXPECT_EQ(result.artifact.source().size(),
@@ -212,14 +270,46 @@ TEST_F(SearchTest, RanksByTheRatioToTheRivalWhenTheMachineDrifts) {
 }
 
 TEST(SamplesTest, LosersStopEarlyAndContendersGoOn) {
-  EXPECT_TRUE(ScreenedEnough(2, 1, 0.001));
-  EXPECT_FALSE(ScreenedEnough(1.1, 1, 0.001));
-  EXPECT_TRUE(ScreenedEnough(1.1, 2, 0.002));
-  EXPECT_FALSE(ScreenedEnough(0.9, 3, 0.05));
+  const Referee referee;
+  EXPECT_TRUE(ScreenedEnough(referee.Compare({200}, {100}), 1, 0.001));
+  EXPECT_FALSE(ScreenedEnough(referee.Compare({110}, {100}), 1, 0.001));
+  EXPECT_FALSE(ScreenedEnough(referee.Compare({95, 97, 96}, {100, 100, 100}), 3, 0.05));
   Samples samples;
-  for (const double time_us : {400, 380, 9000, 390, 410}) samples.Add(time_us);
+  samples.AddTurn({400, 380, 9000});
+  samples.AddTurn({390, 410});
+  EXPECT_THAT(samples.turns(), ::testing::ElementsAre(380, 390));
   EXPECT_EQ(samples.Summary("clock").median_us(), 400);
   EXPECT_EQ(samples.Summary("clock").spread_us(), 10);
+}
+
+TEST(SamplesTest, DriftCancelsAndAQuietMachineNeedsFewerRounds) {
+  Referee referee;
+  const std::vector<double> rival = {100, 150, 300, 120, 100, 200};
+  const std::vector<double> turns = {103, 154.5, 309, 123.6, 103, 206};
+  EXPECT_NEAR(referee.Compare(turns, rival).value, 1.03, 1e-9);
+  EXPECT_FALSE(referee.Compare({103}, {100}).Settled());
+  for (int i = 0; i < 10; ++i) referee.Learn(turns, rival);
+  EXPECT_TRUE(referee.Compare({103}, {100}).SurelyAbove(1));
+}
+
+TEST(SharedBudgetTest, TimeGoesWhereThereIsMostToSave) {
+  // Far from its floor, a little above it, with nothing left to try, and a hit.
+  const std::vector<double> times_us = {1000, 200, 5000, 5000};
+  const std::vector<std::string> ends = {"budget", "budget", "space", ""};
+  const std::vector<v1::Result> results =
+      ShareBudget(4, {100, 100}, [&](int i, double seconds, uint32_t /*trials*/, bool /*resumes*/) {
+        v1::Result result;
+        *result.mutable_timing() = TimingOf(times_us[i]);
+        result.set_floor_us(100);
+        result.set_ended_by(ends[i]);
+        result.set_search_s(ends[i] == "budget" ? seconds : 0);
+        result.mutable_trials()->set_measured(5);
+        return result;
+      });
+  EXPECT_NEAR(results[0].search_s() + results[1].search_s(), 100, 1e-6);
+  EXPECT_GT(results[0].search_s(), 5 * results[1].search_s());
+  EXPECT_EQ(results[0].trials().measured(), 10);
+  EXPECT_EQ(results[2].trials().measured(), 5);
 }
 
 }  // namespace

@@ -1,0 +1,246 @@
+// ug-bench-search: runs searches of several kinds on one kernel, on the CPU, and prints what
+// bench/search.py reports, as JSON.
+#include <spdlog/spdlog.h>
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "codegen/lower.h"
+#include "search/estimate.h"
+#include "search/schedule_space.h"
+#include "server/ceilings.h"
+#include "server/handlers.h"
+#include "server/worker_measurer.h"
+
+namespace ugtune {
+namespace {
+
+using Json = nlohmann::json;
+using Sizes = std::map<std::string, int64_t>;
+
+constexpr int kFewTrials = 10;
+constexpr int kComparisons = 5;
+constexpr double kComparisonS = 0.6;
+
+bool Never() { return false; }
+
+v1::Kernel KernelOf(const std::string& path, const Sizes& sizes) {
+  v1::Kernel kernel;
+  kernel.mutable_notation()->set_text(ReadFile(path));
+  kernel.mutable_notation()->mutable_sizes()->insert(sizes.begin(), sizes.end());
+  return kernel;
+}
+
+class Bench {
+ public:
+  Bench(const v1::Kernel& kernel, const std::string& ceilings_file)
+      : kernel_(kernel),
+        job_(kernel, machine_.Place("cpu", {})),
+        measurer_(machine_, job_.place, {.cancelled = Never}) {
+    if (!std::filesystem::exists(ceilings_file))
+      WriteFile(ceilings_file, MeasureCeilings(machine_, job_.place, Never).SerializeAsString());
+    ceilings_.ParseFromString(ReadFile(ceilings_file));
+    measurer_.SetKernel(kernel_, job_.program);
+  }
+
+  // Each search has a cache of its own, and the winners are timed together at the end.
+  Json Searches(const v1::Kernel& nearby, int short_s, int long_s) {
+    Json report;
+    std::map<std::string, Schedule> winners = {
+        {"default", DefaultCandidate(job_.program, job_.place.target).schedule}};
+    const auto search = [&](const std::string& name, int seconds, int trials,
+                            const v1::Kernel* before) {
+      Cache cache(":memory:");
+      cache.PutCeilings(job_.id.device, ceilings_);
+      Json ignored;
+      if (before != nullptr) Search(cache, *before, short_s, 0, ignored);
+      winners[name] =
+          ParseSchedule(job_.program, Search(cache, kernel_, seconds, trials, report[name]));
+    };
+    search("short", short_s, 0, nullptr);
+    search("long", long_s, 0, nullptr);
+    search("few", long_s, kFewTrials, nullptr);
+    search("seeded", long_s, kFewTrials, &nearby);
+
+    std::vector<Entry> drawn;
+    for (uint64_t seed = 0; seed < 1000 && Count(drawn) < 4 * kFewTrials; ++seed) {
+      const Schedule schedule = RandomCandidate(job_.program, job_.place.target, seed).schedule;
+      if (std::ranges::count(drawn, schedule, &Entry::schedule) == 0) drawn.push_back({schedule});
+    }
+    Screen(drawn);
+    report["random"]["measured"] = drawn.size();
+    drawn.resize(std::min<size_t>(drawn.size(), 5));
+    Retime(drawn, 1);
+    winners["random"] = std::ranges::min_element(drawn, {}, &Entry::time_us)->schedule;
+
+    std::vector<Entry> finalists;
+    for (const auto& [name, schedule] : winners) {
+      if (std::ranges::count(finalists, schedule, &Entry::schedule) == 0)
+        finalists.push_back({schedule});
+    }
+    Build(finalists);
+    Retime(finalists, kComparisons);
+    for (const auto& [name, schedule] : winners)
+      report[name]["time_us"] = std::ranges::find(finalists, schedule, &Entry::schedule)->time_us;
+    return report;
+  }
+
+  // Times every schedule of the space, and says which of them the final best would prune.
+  Json Exhaust(bool just_count) {
+    ScheduleSpace space(job_.program, job_.place.target, ceilings_);
+    Enumerate(space, {});
+    if (just_count) return {{"schedules", space.size()}};
+    std::vector<Entry> entries(space.size());
+    for (int point = 0; point < space.size(); ++point)
+      entries[point].schedule = space.CandidateAt(point).schedule;
+    Screen(entries);
+    // Screening is noisy, so the fastest are timed again. The slower keep their ratio to those.
+    std::vector<Entry> leaders(entries.begin(), entries.begin() + std::min(Count(entries), 12));
+    Retime(leaders, kComparisons);
+    const Entry& best = *std::ranges::min_element(leaders, {}, &Entry::time_us);
+    const auto pruned = [&](const Entry& e) {
+      return CannotWin(e.bound_us, best.time_us, best.bound_us);
+    };
+    const auto near_best = [&](const Entry& e) { return e.time_us <= 1.03 * best.time_us; };
+    return {
+        {"schedules", entries.size()},
+        {"pruned", std::ranges::count_if(entries, pruned)},
+        {"near_best", std::ranges::count_if(leaders, near_best)},
+        {"near_best_pruned",
+         std::ranges::count_if(leaders, [&](const Entry& e) { return near_best(e) && pruned(e); })},
+        {"best_us", best.time_us}};
+  }
+
+ private:
+  struct Entry {
+    Schedule schedule;
+    v1::Artifact artifact;
+    double bound_us = 0;
+    double time_us = 0;
+  };
+
+  std::string Search(Cache& cache, const v1::Kernel& kernel, int seconds, int trials,
+                     Json& report) {
+    v1::TuneRequest request;
+    *request.mutable_kernel() = kernel;
+    request.set_device("cpu");
+    request.mutable_budget()->set_seconds(seconds);
+    request.set_max_trials(trials);
+    request.set_seed(++searches_);
+    v1::Result result;
+    Tune({machine_, cache, Never}, request, [&](const v1::TuneResponse& event) {
+      const v1::Progress& progress = event.progress();
+      if (progress.phase() == "searching")
+        report["curve"].push_back({progress.elapsed_s(), progress.best_us()});
+      if (event.has_result()) result = event.result();
+    });
+    report.update({{"search_s", result.search_s()},
+                   {"measured", result.trials().measured()},
+                   {"bad", result.trials().wrong() + result.trials().failed()},
+                   {"generated", result.trials().generated()},
+                   {"pruned", result.trials().pruned()},
+                   {"ended_by", result.ended_by()},
+                   {"schedule", result.schedule()}});
+    return result.schedule();
+  }
+
+  // Fixes one knob after another, since each may change which others there are.
+  void Enumerate(ScheduleSpace& space, KnobValues given) const {
+    const Candidate candidate = Generate(job_.program, job_.place.target, Knobs(given));
+    const auto open = std::ranges::find_if(
+        candidate.knobs, [&](const Knob& knob) { return !given.contains(knob.name); });
+    if (open == candidate.knobs.end()) {
+      space.Add(candidate);
+      return;
+    }
+    for (const int64_t value : open->options) {
+      given[open->name] = value;
+      Enumerate(space, given);
+    }
+  }
+
+  void Build(std::vector<Entry>& entries) {
+    std::vector<v1::Artifact*> artifacts;
+    for (Entry& entry : entries) {
+      const Plan plan = MakePlan(job_.program, entry.schedule, job_.place.target);
+      entry.bound_us = EstimateCost(plan, ceilings_).lower_bound_us;
+      entry.artifact = GenerateCode(plan);
+      artifacts.push_back(&entry.artifact);
+    }
+    for (const std::string& complaint : measurer_.Compile(artifacts)) {
+      if (!complaint.empty()) Broken("{}", complaint);
+    }
+  }
+
+  // Checks and times each against the best so far, as a search does, and sorts them.
+  void Screen(std::vector<Entry>& entries) {
+    Build(entries);
+    const Entry* best = nullptr;
+    for (Entry& entry : entries) {
+      const Measurement found = measurer_.Measure(
+          entry.artifact, best == nullptr ? Rival{} : Rival{&best->artifact, best->time_us});
+      if (found.outcome != v1::OUTCOME_OK) Broken("{}", found.detail);
+      entry.time_us = best == nullptr ? found.timing.median_us() : found.over_rival * best->time_us;
+      if (found.abandoned) entry.time_us = INFINITY;
+      if (best == nullptr || entry.time_us < best->time_us) best = &entry;
+    }
+    std::ranges::sort(entries, {}, &Entry::time_us);
+  }
+
+  // The geometric mean of several comparisons.
+  void Retime(std::vector<Entry>& entries, int comparisons) {
+    std::vector<const v1::Artifact*> artifacts;
+    for (Entry& entry : entries) {
+      entry.time_us = 1;
+      artifacts.push_back(&entry.artifact);
+    }
+    for (int n = 0; n < comparisons; ++n) {
+      const std::vector<Standing> standings = measurer_.Compare(artifacts, kComparisonS);
+      for (size_t i = 0; i < entries.size(); ++i)
+        entries[i].time_us *= std::pow(standings.at(i).timing.median_us(), 1.0 / comparisons);
+    }
+  }
+
+  Machine machine_;
+  v1::Kernel kernel_;
+  Job job_;
+  WorkerMeasurer measurer_;
+  v1::Ceilings ceilings_;
+  int searches_ = 0;
+};
+
+}  // namespace
+}  // namespace ugtune
+
+int main(int argc, char** argv) try {
+  using namespace ugtune;
+  CLI::App app("Compares searches of one kernel. bench/search.py runs it.", "ug-bench-search");
+  std::string mode;
+  std::string path;
+  std::string ceilings;
+  Sizes sizes;
+  Sizes nearby;
+  int short_s = 5;
+  int long_s = 120;
+  app.add_option("mode", mode)->check(CLI::IsMember({"searches", "exhaust", "count"}))->required();
+  app.add_option("file", path)->required();
+  app.add_option("--ceilings", ceilings, "A file to keep them in between runs")->required();
+  app.add_option("--size", sizes, "NAME N");
+  app.add_option("--nearby", nearby, "NAME N, for the shape that is tuned first");
+  app.add_option("--short", short_s, "Seconds");
+  app.add_option("--long", long_s, "Seconds");
+  CLI11_PARSE(app, argc, argv);
+  spdlog::set_level(spdlog::level::off);
+  Bench bench(KernelOf(path, sizes), ceilings);
+  const Json report = mode == "searches" ? bench.Searches(KernelOf(path, nearby), short_s, long_s)
+                                         : bench.Exhaust(mode == "count");
+  fmt::print("{}\n", report.dump());
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "ug-bench-search: %s\n", error.what());
+  return 1;
+}
