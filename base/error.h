@@ -14,7 +14,12 @@ enum class ErrorCode {
   kNotFound,
   kMissingTool,  // No compiler, no GPU: the message says what to install or pass.
   kOutOfMemory,
+  kExhausted,  // The disk or the queue is full.
   kCancelled,
+  kUnauthenticated,
+  kDenied,
+  kUnavailable,  // The daemon is stopping, or gone.
+  kDamaged,      // The cache is.
   kInternal,
 };
 
@@ -26,6 +31,12 @@ class Error : public std::runtime_error {
  private:
   ErrorCode code_;
 };
+
+// 2 for bad usage or input, and 1 for any other failure.
+inline int ExitStatusOf(const std::exception& failure) {
+  const auto* error = dynamic_cast<const Error*>(&failure);
+  return error != nullptr && error->code() == ErrorCode::kInvalidInput ? 2 : 1;
+}
 
 template <typename... Args>
 [[noreturn]] void Fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {

@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -30,6 +31,19 @@ void WriteFile(const fs::path& path, std::string_view bytes) {
   if (!file) Broken("cannot write {}: {}", path.string(), std::strerror(errno));
 }
 
+void ReplaceFile(const fs::path& path, std::string_view bytes) {
+  if (!fs::is_regular_file(fs::symlink_status(path))) return WriteFile(path, bytes);
+  const fs::path draft = fmt::format("{}.{}", path.string(), getpid());
+  try {
+    WriteFile(draft, bytes);
+  } catch (const Error&) {
+    fs::remove(draft);
+    throw;
+  }
+  fs::permissions(draft, fs::status(path).permissions());
+  fs::rename(draft, path);
+}
+
 std::string_view WithoutBom(std::string_view text) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
@@ -39,7 +53,8 @@ fs::path ProgramFolder() { return fs::read_symlink("/proc/self/exe").parent_path
 TempFolder::TempFolder() {
   std::string pattern = fs::temp_directory_path() / "ug-tune-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) {
-    Broken("cannot create {}: {}", pattern, std::strerror(errno));
+    Fail(errno == ENOSPC ? ErrorCode::kExhausted : ErrorCode::kInternal, "cannot create {}: {}",
+         pattern, std::strerror(errno));
   }
   path_ = pattern;
 }
@@ -49,14 +64,18 @@ TempFolder::~TempFolder() {
   fs::remove_all(path_, ignored);
 }
 
+std::string EnvironmentVariable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 Home Home::FromEnvironment() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return fs::path(value == nullptr ? "" : value);
-  };
-  if (const fs::path own = variable("UG_TUNE_HOME"); !own.empty()) return {fs::absolute(own)};
-  if (const fs::path xdg = variable("XDG_STATE_HOME"); !xdg.empty()) return {xdg / "ug-tune"};
-  if (const fs::path home = variable("HOME"); !home.empty()) return {home / ".local/state/ug-tune"};
+  if (const fs::path own = EnvironmentVariable("UG_TUNE_HOME"); !own.empty())
+    return {fs::absolute(own)};
+  if (const fs::path xdg = EnvironmentVariable("XDG_STATE_HOME"); !xdg.empty())
+    return {xdg / "ug-tune"};
+  if (const fs::path home = EnvironmentVariable("HOME"); !home.empty())
+    return {home / ".local/state/ug-tune"};
   Refuse("no folder for the cache: set UG_TUNE_HOME or HOME");
 }
 

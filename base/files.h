@@ -10,6 +10,9 @@ namespace ugtune {
 std::string ReadFile(const std::filesystem::path& path);
 void WriteFile(const std::filesystem::path& path, std::string_view bytes);
 
+// As WriteFile, but a failure leaves an earlier file whole.
+void ReplaceFile(const std::filesystem::path& path, std::string_view bytes);
+
 // `text` without a leading UTF-8 byte order mark.
 std::string_view WithoutBom(std::string_view text);
 
@@ -30,6 +33,9 @@ class TempFolder {
   std::filesystem::path path_;
 };
 
+// Empty if it is not set.
+std::string EnvironmentVariable(const char* name);
+
 // Where the daemon keeps its state: $UG_TUNE_HOME, else ug-tune under the XDG state folder.
 struct Home {
   // The exit status of a daemon that finds another one serving its folder.
@@ -45,6 +51,8 @@ struct Home {
   std::string address() const { return "unix:" + socket().string(); }
   std::filesystem::path cache() const { return folder / "cache.db"; }
   std::filesystem::path log() const { return folder / "ug-tuned.log"; }
+  std::filesystem::path config() const { return folder / "ug-tuned.conf"; }
+  std::filesystem::path scratch() const { return folder / "ug-tuned.tmp"; }
   std::filesystem::path lock() const { return folder / "ug-tuned.lock"; }
 };
 

@@ -39,27 +39,28 @@ class Bench {
  public:
   Bench(const v1::Kernel& kernel, const std::string& ceilings_file)
       : kernel_(kernel),
-        job_(kernel, machine_.Place("cpu", {})),
-        measurer_(machine_, job_.place, {.cancelled = Never}) {
+        placed_(kernel, machine_.Place("cpu", {})),
+        measurer_(machine_, placed_.place, {.cancelled = Never}) {
     if (!std::filesystem::exists(ceilings_file))
-      WriteFile(ceilings_file, MeasureCeilings(machine_, job_.place, Never).SerializeAsString());
+      WriteFile(ceilings_file, MeasureCeilings(machine_, placed_.place, Never).SerializeAsString());
     ceilings_.ParseFromString(ReadFile(ceilings_file));
-    measurer_.SetKernel(kernel_, job_.program);
+    measurer_.SetKernel(kernel_, placed_.program);
   }
 
   // Each search has a cache of its own, and the winners are timed together at the end.
   Json Searches(const v1::Kernel& nearby, int short_s, int long_s) {
     Json report;
     std::map<std::string, Schedule> winners = {
-        {"default", DefaultCandidate(job_.program, job_.place.target).schedule}};
+        {"default", DefaultCandidate(placed_.program, placed_.place.target).schedule}};
     const auto search = [&](const std::string& name, int seconds, int trials,
                             const v1::Kernel* before) {
-      Cache cache(":memory:");
-      cache.PutCeilings(job_.id.device, ceilings_);
+      const TempFolder folder;
+      Daemon daemon(folder.path() / "cache.db");
+      daemon.cache.PutCeilings(placed_.id.device, ceilings_);
       Json ignored;
-      if (before != nullptr) Search(cache, *before, short_s, 0, ignored);
+      if (before != nullptr) Search(daemon, *before, short_s, 0, ignored);
       winners[name] =
-          ParseSchedule(job_.program, Search(cache, kernel_, seconds, trials, report[name]));
+          ParseSchedule(placed_.program, Search(daemon, kernel_, seconds, trials, report[name]));
     };
     search("short", short_s, 0, nullptr);
     search("long", long_s, 0, nullptr);
@@ -68,7 +69,8 @@ class Bench {
 
     std::vector<Entry> drawn;
     for (uint64_t seed = 0; seed < 1000 && Count(drawn) < 4 * kFewTrials; ++seed) {
-      const Schedule schedule = RandomCandidate(job_.program, job_.place.target, seed).schedule;
+      const Schedule schedule =
+          RandomCandidate(placed_.program, placed_.place.target, seed).schedule;
       if (std::ranges::count(drawn, schedule, &Entry::schedule) == 0) drawn.push_back({schedule});
     }
     Screen(drawn);
@@ -91,7 +93,7 @@ class Bench {
 
   // Times every schedule of the space, and says which of them the final best would prune.
   Json Exhaust(bool just_count) {
-    ScheduleSpace space(job_.program, job_.place.target, ceilings_);
+    ScheduleSpace space(placed_.program, placed_.place.target, ceilings_);
     Enumerate(space, {});
     if (just_count) return {{"schedules", space.size()}};
     std::vector<Entry> entries(space.size());
@@ -123,7 +125,7 @@ class Bench {
     double time_us = 0;
   };
 
-  std::string Search(Cache& cache, const v1::Kernel& kernel, int seconds, int trials,
+  std::string Search(Daemon& daemon, const v1::Kernel& kernel, int seconds, int trials,
                      Json& report) {
     v1::TuneRequest request;
     *request.mutable_kernel() = kernel;
@@ -132,7 +134,7 @@ class Bench {
     request.set_max_trials(trials);
     request.set_seed(++searches_);
     v1::Result result;
-    Tune({machine_, cache, Never}, request, [&](const v1::TuneResponse& event) {
+    Tune({daemon, Never}, request, [&](const v1::TuneResponse& event) {
       const v1::Progress& progress = event.progress();
       if (progress.phase() == "searching")
         report["curve"].push_back({progress.elapsed_s(), progress.best_us()});
@@ -150,7 +152,7 @@ class Bench {
 
   // Fixes one knob after another, since each may change which others there are.
   void Enumerate(ScheduleSpace& space, KnobValues given) const {
-    const Candidate candidate = Generate(job_.program, job_.place.target, Knobs(given));
+    const Candidate candidate = Generate(placed_.program, placed_.place.target, Knobs(given));
     const auto open = std::ranges::find_if(
         candidate.knobs, [&](const Knob& knob) { return !given.contains(knob.name); });
     if (open == candidate.knobs.end()) {
@@ -166,7 +168,7 @@ class Bench {
   void Build(std::vector<Entry>& entries) {
     std::vector<v1::Artifact*> artifacts;
     for (Entry& entry : entries) {
-      const Plan plan = MakePlan(job_.program, entry.schedule, job_.place.target);
+      const Plan plan = MakePlan(placed_.program, entry.schedule, placed_.place.target);
       entry.bound_us = EstimateCost(plan, ceilings_).lower_bound_us;
       entry.artifact = GenerateCode(plan);
       artifacts.push_back(&entry.artifact);
@@ -207,7 +209,7 @@ class Bench {
 
   Machine machine_;
   v1::Kernel kernel_;
-  Job job_;
+  PlacedKernel placed_;
   WorkerMeasurer measurer_;
   v1::Ceilings ceilings_;
   int searches_ = 0;

@@ -12,7 +12,7 @@ namespace ugtune {
 
 // Every flag, whichever commands take it.
 struct Flags {
-  std::string server;
+  Endpoint endpoint;
   std::vector<std::string> files;
   std::vector<std::string> kernels;
   std::vector<std::string> sizes;  // As NAME=N.
@@ -36,16 +36,33 @@ struct Flags {
   std::string after_pass;
   std::string in;
   std::string out;
+  bool detach = false;
+  std::vector<std::string> jobs;
+  bool all = false;
+
   std::string match;
+  std::string entry_device;
+  std::string state;
+  std::string older_than;
+  bool trials_only = false;
+  bool replace = false;
 };
 
 int TuneCommand(const Flags& flags);
+int LookupCommand(const Flags& flags);
+int JobsCommand(const Flags& flags);
+int WatchCommand(const Flags& flags);
+int CancelCommand(const Flags& flags);
 int RunCommand(const Flags& flags);
 int CheckCommand(const Flags& flags);
 int ShowCommand(const Flags& flags);
 int ExportCommand(const Flags& flags);
 int CacheListCommand(const Flags& flags);
 int CacheShowCommand(const Flags& flags);
+int CacheStatsCommand(const Flags& flags);
+int CacheRemoveCommand(const Flags& flags);
+int CacheExportCommand(const Flags& flags);
+int CacheImportCommand(const Flags& flags);
 int DevicesCommand(const Flags& flags);
 int StopCommand(const Flags& flags);
 

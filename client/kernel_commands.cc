@@ -1,53 +1,14 @@
-// The commands that send kernels to the daemon.
-#include <google/protobuf/util/time_util.h>
-
+// The commands that check, show and export kernels.
 #include "base/error.h"
 #include "base/files.h"
 #include "base/util.h"
 #include "client/report.h"
 #include "client/requests.h"
-#include "client/shared_budget.h"
 
 namespace ugtune {
 
-int TuneCommand(const Flags& flags) {
-  const bool shares = !flags.total_budget.empty();
-  const double total_s = shares ? ParseSeconds(flags.total_budget, "--total-budget") : 0;
-  const double each_s =
-      !flags.budget.empty() ? ParseSeconds(flags.budget, "--budget") : (shares ? total_s : 20);
-  Connection daemon(flags.server);
-  const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
-  const TuneStep tune = [&](int i, double seconds, uint32_t trials, bool resumes) {
-    v1::TuneRequest request;
-    *request.mutable_kernel() = kernels[i].kernel;
-    request.set_device(flags.device);
-    *request.mutable_options() = OptionsFrom(flags);
-    *request.mutable_budget() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
-        static_cast<int64_t>(1e3 * seconds));
-    request.set_max_trials(trials);
-    request.set_seed(flags.seed);
-    request.set_force(flags.force || resumes);
-    request.set_omit_artifact(true);
-    ProgressLine line(kernels[i].signature.name());
-    return daemon.Tune(request, [&](const v1::Progress& progress) { line.Update(progress); });
-  };
-  const std::vector<v1::Result> shared =
-      shares ? ShareBudget(Count(kernels), {total_s, each_s, flags.trials}, tune)
-             : std::vector<v1::Result>();
-  for (int i = 0; i < Count(kernels); ++i) {
-    const v1::Result result = shares ? shared[i] : tune(i, each_s, flags.trials, false);
-    if (flags.json) {
-      PrintJson(ResultJson(result));
-    } else {
-      fmt::print("{}{}", i > 0 ? "\n" : "", ResultText(result));
-      std::fflush(stdout);
-    }
-  }
-  return 0;
-}
-
 int CheckCommand(const Flags& flags) {
-  Connection daemon(flags.server);
+  Connection daemon(flags.endpoint);
   bool all_right = true;
   for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
     v1::CheckRequest request;
@@ -101,7 +62,7 @@ int ShowCommand(const Flags& flags) {
   if (view == v1::VIEW_UNSPECIFIED)
     Refuse("--as {}: expected kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx",
            flags.view);
-  Connection daemon(flags.server);
+  Connection daemon(flags.endpoint);
   const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
   for (const ChosenKernel& chosen : kernels) {
     v1::ShowRequest request;
@@ -133,7 +94,7 @@ int ShowCommand(const Flags& flags) {
 }
 
 int ExportCommand(const Flags& flags) {
-  Connection daemon(flags.server);
+  Connection daemon(flags.endpoint);
   for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
     v1::ExportRequest request;
     *request.mutable_build() = BuildFrom(flags, chosen);

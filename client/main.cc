@@ -3,21 +3,30 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "client/commands.h"
 
 namespace ugtune {
 namespace {
 
-constexpr int kExitFailed = 1;
 constexpr int kExitBadInput = 2;
 
 class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", UG_TUNE_VERSION);
-    app_.add_option("--server", flags_.server,
-                    "A daemon's socket or gRPC address; by default a local one is started")
-        ->envname("UG_TUNE_SERVER");
+    Endpoint& endpoint = flags_.endpoint;
+    app_.add_option("--server", endpoint.server,
+                    "A daemon's socket, HOST:PORT or tls://HOST:PORT; by default $UG_TUNE_SERVER, "
+                    "or a local one is started");
+    app_.add_option_function<std::string>(
+        "--token-file",
+        [&](const std::string& path) { endpoint.token = WithoutBom(ReadFile(path)); },
+        "Holds the token; by default it is $UG_TUNE_TOKEN");
+    app_.add_option("--tls-ca", endpoint.tls_ca,
+                    "The CA that signed the daemon's certificate, in PEM");
+    app_.add_option("--tls-cert", endpoint.tls_cert, "A client certificate, in PEM");
+    app_.add_option("--tls-key", endpoint.tls_key, "Its private key");
     app_.require_subcommand(1);
     app_.fallthrough();
     app_.footer("Example:\n  ug-tune tune examples/softmax.ug --budget 5s");
@@ -32,7 +41,10 @@ class CommandLine {
         ->check(CLI::PositiveNumber);
     tune.add_option("--seed", flags_.seed, "For the search and the test inputs");
     tune.add_flag("--force", flags_.force, "Search on from the stored trials, even after a hit");
+    tune.add_flag("--detach", flags_.detach, "Print each job's id, and leave it running")
+        ->excludes("--total-budget");
     AddJson(tune);
+    AddJson(KernelCommand("lookup", "Answer from the cache, and never search", LookupCommand));
 
     CLI::App& run = KernelCommand("run", "Run a kernel on .npy files", RunCommand, 1);
     run.add_option("--in", flags_.in, "The folder with NAME.npy for each input")->required();
@@ -67,12 +79,8 @@ class CommandLine {
     AddSchedule(exporter);
     AddTarget(exporter);
 
-    CLI::App& cache = *app_.add_subcommand("cache", "Look into the cache")->require_subcommand(1);
-    AddJson(Command(cache, "list", "List the entries", CacheListCommand))
-        .add_option("match", flags_.match, "A name, or the start of a key");
-    AddJson(Command(cache, "show", "Show entries in full", CacheShowCommand))
-        .add_option("match", flags_.match, "A name, or the start of a key")
-        ->required();
+    AddCacheCommands();
+    AddJobCommands();
     AddJson(Command(app_, "devices", "List the devices", DevicesCommand));
     Command(app_, "stop", "End the daemon", StopCommand);
   }
@@ -92,6 +100,50 @@ class CommandLine {
   CLI::App& Command(CLI::App& parent, const std::string& name, const std::string& help,
                     Handler handler) {
     return *parent.add_subcommand(name, help)->callback([this, handler] { chosen_ = handler; });
+  }
+
+  void AddCacheCommands() {
+    CLI::App& cache = *app_.add_subcommand("cache", "Look after the cache")->require_subcommand(1);
+    AddJson(AddFilter(Command(cache, "list", "List the entries", CacheListCommand)));
+    AddJson(AddFilter(Command(cache, "show", "Show entries in full", CacheShowCommand)))
+        .get_option("match")
+        ->required();
+    AddJson(
+        AddFilter(Command(cache, "stats", "Count entries, trials and bytes", CacheStatsCommand)));
+    CLI::App& remove =
+        AddJson(AddFilter(Command(cache, "rm", "Remove entries", CacheRemoveCommand)));
+    remove.add_flag("--all", flags_.all, "Needed if there is no filter");
+    remove.add_flag("--trials-only", flags_.trials_only, "Keep the winners");
+    AddJson(AddFilter(Command(cache, "export", "Write kernels and schedules as JSON lines",
+                              CacheExportCommand)))
+        .add_option("--out", flags_.out, "A file, in place of stdout");
+    CLI::App& import =
+        AddJson(Command(cache, "import", "Read what export wrote", CacheImportCommand));
+    import.add_option("file", flags_.files, "Or - for stdin")->required();
+    import.add_flag("--replace", flags_.replace, "Also replace entries that were tuned here");
+  }
+
+  void AddJobCommands() {
+    AddJson(Command(app_, "jobs", "List the searches and checks", JobsCommand))
+        .add_flag("--all", flags_.all, "Also the last 100 that ended");
+    AddJson(Command(app_, "watch", "Follow jobs to their results", WatchCommand))
+        .add_option("id", flags_.jobs, "As `jobs` shows it")
+        ->required();
+    CLI::App& cancel =
+        AddJson(Command(app_, "cancel", "Stop jobs, which keep their best so far", CancelCommand));
+    cancel.add_option("id", flags_.jobs, "As `jobs` shows it");
+    cancel.add_flag("--all", flags_.all, "Every job");
+  }
+
+  CLI::App& AddFilter(CLI::App& command) {
+    command.add_option("match", flags_.match, "A name, or the start of a key");
+    command.add_option("--device", flags_.entry_device,
+                       "Any part of the device's name, such as H100");
+    command.add_option("--state", flags_.state, "Only entries in this state")
+        ->check(CLI::IsMember({"complete", "partial", "stale"}));
+    command.add_option("--older-than", flags_.older_than,
+                       "Only those last written this long ago, such as 30d");
+    return command;
   }
 
   CLI::App& KernelCommand(const std::string& name, const std::string& help, Handler handler,
@@ -152,8 +204,5 @@ int main(int argc, char** argv) try {
   return ugtune::CommandLine().Run(argc, argv);
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "ug-tune: %s\n", failure.what());
-  const auto* error = dynamic_cast<const ugtune::Error*>(&failure);
-  return error != nullptr && error->code() == ugtune::ErrorCode::kInvalidInput
-             ? ugtune::kExitBadInput
-             : ugtune::kExitFailed;
+  return ugtune::ExitStatusOf(failure);
 }

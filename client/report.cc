@@ -28,6 +28,7 @@ std::string SearchText(const v1::Result& result) {
   if (!reasons.empty()) text += fmt::format(" ({})", fmt::join(reasons, ", "));
   if (result.ended_by() == "floor") text += "; it ended early, at the device's ceiling";
   if (result.ended_by() == "space") text += "; nothing else is worth trying";
+  if (result.ended_by() == "confirmed") text += "; the stored winner passed its check";
   if (counts.wrong() + counts.failed() > 0) {
     text += fmt::format("; {} wrong and {} failed were rejected (see the daemon's log)",
                         counts.wrong(), counts.failed());
@@ -49,12 +50,6 @@ std::string Indented(const std::string& lines, int spaces) {
   for (std::string line; std::getline(stream, line);)
     text += fmt::format("{:{}}{}\n", "", spaces, line);
   return text;
-}
-
-std::string LowerName(const std::string& value, std::string_view prefix) {
-  std::string name = value.substr(std::min(prefix.size(), value.size()));
-  for (char& c : name) c = static_cast<char>(std::tolower(c));
-  return name;
 }
 
 std::string CountsText(const v1::EmulatorCounts& counts) {
@@ -141,7 +136,7 @@ ProgressLine::~ProgressLine() {
 }
 
 void ProgressLine::Update(const v1::Progress& progress) {
-  if (!std::exchange(started_, true) && !live_)
+  if (!std::exchange(started_, true) && !live_ && !progress.device().empty())
     fmt::print(stderr, "tuning {} on {}\n", name_, progress.device());
   if (!live_) return;
   std::string line = fmt::format("{}: {} {:.1f} s", name_, progress.phase(), progress.elapsed_s());

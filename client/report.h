@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "base/util.h"
 #include "ugtune/v1/tuner.pb.h"
 
 // Results as people and programs read them.
@@ -13,8 +14,6 @@ using Json = nlohmann::ordered_json;
 // Three digits and a fitting unit.
 std::string FormatTime(double microseconds);
 std::string Indented(const std::string& lines, int spaces);
-// "OUTCOME_TIMED_OUT" gives "timed_out", for this prefix.
-std::string LowerName(const std::string& value, std::string_view prefix);
 
 std::string ResultText(const v1::Result& result);
 Json ResultJson(const v1::Result& result);

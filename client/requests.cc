@@ -24,21 +24,6 @@ std::optional<Integer> ParseInteger(std::string_view text) {
                                                                   : std::nullopt;
 }
 
-// The API's strings must be UTF-8, and gRPC would not say where one is not.
-std::string ReadText(const std::string& path) {
-  std::string text = ReadFile(path);
-  std::istringstream lines(text);
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    try {
-      nlohmann::json(line).dump();
-    } catch (const nlohmann::json::type_error&) {
-      Refuse("{}:{}: this line is not UTF-8; save the file in that encoding", path, number);
-    }
-  }
-  return text;
-}
-
 v1::Kernel ReadKernelFile(const std::string& path) {
   v1::Kernel kernel;
   if (boost::iends_with(path, ".pb.json")) {
@@ -105,6 +90,20 @@ v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v
 }
 
 }  // namespace
+
+std::string ReadText(const std::string& path) {
+  std::string text = ReadFile(path);
+  std::istringstream lines(text);
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    try {
+      nlohmann::json(line).dump();
+    } catch (const nlohmann::json::type_error&) {
+      Refuse("{}:{}: this line is not UTF-8; save the file in that encoding", path, number);
+    }
+  }
+  return text;
+}
 
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) {
   const std::map<std::string, int64_t> sizes = ParseSizes(flags.sizes);
@@ -190,9 +189,25 @@ v1::Build BuildFrom(const Flags& flags, const ChosenKernel& chosen) {
   return build;
 }
 
+v1::EntryFilter FilterFrom(const Flags& flags) {
+  v1::EntryFilter filter;
+  filter.set_match(flags.match);
+  filter.set_device(flags.entry_device);
+  for (const v1::EntryState state :
+       {v1::ENTRY_STATE_COMPLETE, v1::ENTRY_STATE_PARTIAL, v1::ENTRY_STATE_STALE}) {
+    if (flags.state == LowerName(v1::EntryState_Name(state), "ENTRY_STATE_"))
+      filter.set_state(state);
+  }
+  if (!flags.older_than.empty()) {
+    filter.mutable_older_than()->set_seconds(
+        static_cast<int64_t>(ParseSeconds(flags.older_than, "--older-than")));
+  }
+  return filter;
+}
+
 double ParseSeconds(const std::string& text, const std::string& flag) {
-  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
-                                                    {"m", 60}, {"min", 60},  {"h", 3600}};
+  const std::map<std::string_view, double> units = {
+      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}};
   double count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
   if (error != std::errc() || !units.contains(end) || !(count >= 0 && count < 1e8)) {

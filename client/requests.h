@@ -15,11 +15,15 @@ struct ChosenKernel {
 // The kernels that the files, -k and -D name. All are validated before any is used.
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags);
 
+// The API's strings must be UTF-8, and gRPC would not say where one is not.
+std::string ReadText(const std::string& path);
+
+v1::EntryFilter FilterFrom(const Flags& flags);
 v1::Options OptionsFrom(const Flags& flags);
 v1::ScheduleChoice ScheduleFrom(const Flags& flags);
 v1::Build BuildFrom(const Flags& flags, const ChosenKernel& chosen);
 
-// "500ms", "20s", "5m", "1h", or a bare number of seconds.
+// "500ms", "20s", "5m", "1h", "30d", or a bare number of seconds.
 double ParseSeconds(const std::string& text, const std::string& flag);
 
 void CreateFolder(const std::string& path);

@@ -50,7 +50,7 @@ NpyArray ReadArgument(const std::string& folder, const v1::Parameter& parameter,
 }  // namespace
 
 int RunCommand(const Flags& flags) {
-  Connection daemon(flags.server);
+  Connection daemon(flags.endpoint);
   const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
   if (kernels.size() != 1)
     Refuse("{} has {} kernels: choose one with -k", flags.files[0], kernels.size());

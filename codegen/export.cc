@@ -98,7 +98,7 @@ ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::strin
   const std::string api = hip ? "hip" : "cuda";
   const std::string suffix = hip ? ".hip" : (gpu ? ".cu" : ".c");
   v1::Artifact artifact = GenerateCode(plan, true);
-  ToCallerOrder(plan.program, artifact);
+  ToCallerOrder(plan.program.positions, artifact);
 
   std::vector<std::string> parameters;
   std::string description;

@@ -86,11 +86,11 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported) {
   return artifact;
 }
 
-void ToCallerOrder(const Program& program, v1::Artifact& artifact) {
+void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact) {
   for (v1::Launch& launch : *artifact.mutable_launches()) {
     for (v1::Argument& argument : *launch.mutable_arguments()) {
-      if (argument.has_buffer()) argument.set_buffer(program.positions.at(argument.buffer()));
-      if (argument.has_scalar()) argument.set_scalar(program.positions.at(argument.scalar()));
+      if (argument.has_buffer()) argument.set_buffer(positions.at(argument.buffer()));
+      if (argument.has_scalar()) argument.set_scalar(positions.at(argument.scalar()));
     }
   }
 }

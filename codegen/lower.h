@@ -16,7 +16,7 @@ constexpr int kGeneratorVersion = 2;
 v1::Artifact GenerateCode(const Plan& plan, bool exported = false);
 
 // Renumbers an artifact's arguments from the program's order to the caller's.
-void ToCallerOrder(const Program& program, v1::Artifact& artifact);
+void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact);
 
 // The loop nests as they stand after the pass of this name; by default, as first built.
 std::string ShowLoops(const Plan& plan, std::string_view after_pass = "");

@@ -4,42 +4,14 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/sha256.h"
 #include "base/util.h"
+#include "db/schema.h"
 
 namespace ugtune {
 namespace {
 
-// Script N takes `user_version` N to N + 1. Released scripts never change: add another.
-constexpr std::array kMigrations = {R"(
-CREATE TABLE entries (
-  key TEXT NOT NULL, device TEXT NOT NULL, options TEXT NOT NULL,
-  stamp TEXT NOT NULL, state TEXT NOT NULL, name TEXT NOT NULL,
-  schedule TEXT NOT NULL, canonical_schedule TEXT NOT NULL,
-  time_us REAL NOT NULL, spread_us REAL NOT NULL, timer TEXT NOT NULL,
-  default_time_us REAL NOT NULL, floor_us REAL NOT NULL, flops INTEGER NOT NULL, bytes INTEGER NOT NULL,
-  updated_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ', 'now')),
-  result BLOB NOT NULL, kernel BLOB NOT NULL, artifact BLOB NOT NULL,
-  PRIMARY KEY (key, device, options));
-CREATE TABLE trial_log (
-  id INTEGER PRIMARY KEY, key TEXT NOT NULL, device TEXT NOT NULL, options TEXT NOT NULL,
-  stamp TEXT NOT NULL, knobs TEXT NOT NULL, schedule TEXT NOT NULL, canonical_schedule TEXT NOT NULL,
-  outcome TEXT NOT NULL, time_us REAL, detail TEXT NOT NULL,
-  created_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ', 'now')));
-CREATE INDEX trial_log_by_entry ON trial_log (key, device, options);
-CREATE TABLE ceilings (device TEXT PRIMARY KEY, ceilings BLOB NOT NULL);
-CREATE VIEW best AS
-  SELECT key, name, device, options, state, schedule, time_us, spread_us, timer, default_time_us,
-         floor_us, flops, bytes, stamp, updated_at FROM entries;
-CREATE VIEW trials AS
-  SELECT id, key, device, options, schedule, outcome, time_us, detail, knobs, stamp, created_at FROM trial_log;
-)",
-                                    R"(
-ALTER TABLE entries ADD COLUMN needs_rekey INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE entries ADD COLUMN family TEXT NOT NULL DEFAULT '';
-UPDATE entries SET needs_rekey = 1;
-CREATE INDEX entries_by_family ON entries (family);
-CREATE INDEX entries_to_rekey ON entries (time_us) WHERE needs_rekey;
-)"};
+constexpr size_t kMostIdleReaders = 8;
 
 // In the order of the API's Outcome.
 constexpr std::array<std::string_view, 6> kOutcomes = {
@@ -52,7 +24,9 @@ template <typename Message>
 Message Parsed(const std::string& bytes) {
   Message message;
   if (!message.ParseFromString(bytes))
-    Broken("the cache holds a damaged {}", message.GetTypeName());
+    Fail(ErrorCode::kDamaged,
+         "the cache holds a damaged {}: `ug-tune cache rm --all` starts it anew",
+         message.GetTypeName());
   return message;
 }
 
@@ -66,85 +40,158 @@ CacheEntry EntryAt(const Rows& row) {
           .updated_at = row.Text(6)};
 }
 
-// With the artifact as one more column.
+// With the artifact and its hash as two more columns. Entries of earlier releases have no hash.
 CacheEntry WholeEntryAt(const Rows& row) {
   CacheEntry entry = EntryAt(row);
-  *entry.result.mutable_artifact() = Parsed<v1::Artifact>(row.Text(9));
+  const std::string bytes = row.Text(9);
+  const std::string hash = row.Text(10);
+  if ((!hash.empty() && hash != Sha256(bytes)) ||
+      !entry.result.mutable_artifact()->ParseFromString(bytes)) {
+    entry.result.clear_artifact();
+    entry.stamp = "damaged";
+  }
   return entry;
 }
 
-int64_t VersionOf(Database& database) {
-  Rows rows = database.Query("PRAGMA user_version");
-  return rows.Next() ? rows.Integer(0) : 0;
+void InsertEntry(Database& database, const CacheEntry& entry) {
+  v1::Result result = entry.result;
+  result.clear_artifact();
+  const std::string artifact = entry.result.artifact().SerializeAsString();
+  const auto whole = [](uint64_t count) {
+    return static_cast<int64_t>(std::min<uint64_t>(count, INT64_MAX));
+  };
+  database.Execute(
+      R"(INSERT OR REPLACE INTO entries (
+           key, device, options, stamp, state, name, schedule, canonical_schedule, time_us, spread_us,
+           timer, default_time_us, floor_us, flops, bytes, result, kernel, artifact, family,
+           artifact_sha256)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
+      {entry.id.key,
+       entry.id.device,
+       entry.id.options,
+       entry.stamp,
+       entry.complete ? "complete" : "partial",
+       result.signature().name(),
+       result.schedule(),
+       entry.canonical_schedule,
+       result.timing().median_us(),
+       result.timing().spread_us(),
+       result.timing().timer(),
+       result.default_timing().median_us(),
+       result.floor_us(),
+       whole(result.flops()),
+       whole(result.bytes()),
+       Blob{result.SerializeAsString()},
+       Blob{entry.kernel.SerializeAsString()},
+       Blob{artifact},
+       entry.family,
+       Sha256(artifact)});
+}
+
+void InsertTrial(Database& database, const EntryId& id, const std::string& stamp,
+                 const StoredTrial& trial) {
+  const v1::Trial& run = trial.trial;
+  database.Execute(
+      R"(INSERT INTO trial_log (
+           key, device, options, stamp, knobs, schedule, canonical_schedule, outcome, time_us, detail)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
+      {id.key, id.device, id.options, stamp, nlohmann::json(trial.knobs).dump(), run.schedule(),
+       trial.canonical_schedule, std::string(kOutcomes.at(run.outcome())),
+       run.outcome() == v1::OUTCOME_OK ? SqlValue(run.time_us()) : SqlValue(nullptr),
+       run.detail()});
+}
+
+// A complete entry beats a partial one, then a checked one an imported one, then the faster.
+bool HoldsBetter(Database& database, const CacheEntry& imported) {
+  return database.Number(
+             R"(SELECT (state != 'complete', stamp = ?4, time_us) <= (?5, 1, ?6) FROM entries
+                WHERE key = ?1 AND device = ?2 AND options = ?3)",
+             {imported.id.key, imported.id.device, imported.id.options, kImportedStamp,
+              int64_t{imported.complete ? 0 : 1}, imported.result.timing().median_us()}) != 0;
 }
 
 }  // namespace
 
-Cache::Cache(const std::filesystem::path& path) : database_(path) {
-  const int64_t version = VersionOf(database_);
-  if (version < 0 || version > Count(kMigrations)) {
-    Broken(
-        "the cache {} has version {}, and this ug-tune knows up to {}: upgrade ug-tune, or set "
-        "UG_TUNE_HOME to another folder",
-        path.string(), version, kMigrations.size());
-  }
-  database_.ExecuteScript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL");
-  for (int64_t step = version; step < Count(kMigrations); ++step) {
-    database_.ExecuteScript(
-        fmt::format("BEGIN; {} PRAGMA user_version = {}; COMMIT", kMigrations.at(step), step + 1));
-  }
+Cache::Cache(const std::filesystem::path& path) : path_(path), database_(path) {
+  UpgradeSchema(database_);
+  database_.ExecuteScript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608");
 }
 
-std::optional<CacheEntry> Cache::Find(const EntryId& id) {
-  const std::lock_guard lock(mutex_);
-  Rows rows = database_.Query(
-      fmt::format("SELECT {}, artifact FROM entries WHERE key = ? AND device = ? AND options = ?",
-                  kEntryColumns),
+std::shared_ptr<Database> Cache::Reader() {
+  const auto give_back = [this](Database* reader) {
+    std::unique_ptr<Database> owned(reader);
+    const std::lock_guard lock(readers_mutex_);
+    if (idle_readers_.size() < kMostIdleReaders) idle_readers_.push_back(std::move(owned));
+  };
+  std::unique_ptr<Database> reader;
+  if (const std::lock_guard lock(readers_mutex_); !idle_readers_.empty()) {
+    reader = std::move(idle_readers_.back());
+    idle_readers_.pop_back();
+  }
+  if (reader == nullptr) reader = std::make_unique<Database>(path_);
+  return {reader.release(), give_back};
+}
+
+std::optional<CacheEntry> Cache::Find(const EntryId& id, bool with_artifact) {
+  const auto reader = Reader();
+  Rows rows = reader->Query(
+      fmt::format("SELECT {}{} FROM entries WHERE key = ? AND device = ? AND options = ?",
+                  kEntryColumns, with_artifact ? ", artifact, artifact_sha256" : ""),
       {id.key, id.device, id.options});
-  return rows.Next() ? std::optional(WholeEntryAt(rows)) : std::nullopt;
+  if (!rows.Next()) return std::nullopt;
+  return with_artifact ? WholeEntryAt(rows) : EntryAt(rows);
 }
 
-std::vector<CacheEntry> Cache::List(const std::string& match) {
-  const std::lock_guard lock(mutex_);
+std::vector<CacheEntry> Cache::List(const v1::EntryFilter& filter) {
+  const auto reader = Reader();
   // A name such as `add` is also the start of some keys, so names come first.
-  Rows rows = database_.Query(
-      fmt::format("SELECT {} FROM entries WHERE name = ?1 OR (substr(key, 1, length(?1)) = ?1 AND "
-                  "NOT EXISTS "
-                  "(SELECT 1 FROM entries WHERE name = ?1)) ORDER BY name, key, device, options",
-                  kEntryColumns),
-      {match});
+  Rows rows = reader->Query(fmt::format(R"(
+    SELECT {}, (SELECT count(*) FROM trial_log t
+                WHERE (t.key, t.device, t.options) = (e.key, e.device, e.options))
+    FROM entries e
+    WHERE (name = ?1 OR (substr(key, 1, length(?1)) = ?1 AND
+                         NOT EXISTS (SELECT 1 FROM entries WHERE name = ?1)))
+      AND instr(lower(device), lower(?2))
+      AND (?3 = 0 OR strftime('%s', 'now') - strftime('%s', updated_at) >= ?3)
+    ORDER BY name, key, device, options)",
+                                        kEntryColumns),
+                            {filter.match(), filter.device(), filter.older_than().seconds()});
   std::vector<CacheEntry> entries;
-  while (rows.Next()) entries.push_back(EntryAt(rows));
+  while (rows.Next()) entries.emplace_back(EntryAt(rows)).trials = rows.Integer(9);
   return entries;
 }
 
 void Cache::Put(const CacheEntry& entry) {
-  v1::Result result = entry.result;
-  result.clear_artifact();
-  const auto whole = [](uint64_t count) {
-    return static_cast<int64_t>(std::min<uint64_t>(count, INT64_MAX));
-  };
   const std::lock_guard lock(mutex_);
-  database_.Execute(
-      "INSERT OR REPLACE INTO entries (key, device, options, stamp, state, name, schedule, "
-      "canonical_schedule, time_us, "
-      "spread_us, timer, default_time_us, floor_us, flops, bytes, result, kernel, artifact, "
-      "family) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-      {entry.id.key, entry.id.device, entry.id.options, entry.stamp,
-       entry.complete ? "complete" : "partial", result.signature().name(), result.schedule(),
-       entry.canonical_schedule, result.timing().median_us(), result.timing().spread_us(),
-       result.timing().timer(), result.default_timing().median_us(), result.floor_us(),
-       whole(result.flops()), whole(result.bytes()), Blob{result.SerializeAsString()},
-       Blob{entry.kernel.SerializeAsString()}, Blob{entry.result.artifact().SerializeAsString()},
-       entry.family});
+  database_.Atomically([&] { InsertEntry(database_, entry); });
+}
+
+int64_t Cache::Import(const std::vector<ImportedEntry>& entries, bool replace) {
+  const std::lock_guard lock(mutex_);
+  int64_t count = 0;
+  database_.Atomically([&] {
+    for (const auto& [entry, knobs] : entries) {
+      if (!replace && HoldsBetter(database_, entry)) continue;
+      InsertEntry(database_, entry);
+      ++count;
+      if (knobs.empty()) continue;
+      // As a trial, the winner seeds searches of like kernels and on other devices.
+      StoredTrial winner = {knobs, entry.canonical_schedule};
+      winner.trial.set_schedule(entry.result.schedule());
+      winner.trial.set_outcome(v1::OUTCOME_OK);
+      winner.trial.set_time_us(entry.result.timing().median_us());
+      InsertTrial(database_, entry.id, entry.stamp, winner);
+    }
+  });
+  return count;
 }
 
 std::optional<CacheEntry> Cache::NextToRekey() {
   const std::lock_guard lock(mutex_);
-  Rows rows = database_.Query(
-      fmt::format("SELECT {}, artifact FROM entries WHERE needs_rekey ORDER BY time_us LIMIT 1",
-                  kEntryColumns));
+  Rows rows =
+      database_.Query(fmt::format("SELECT {}, artifact, artifact_sha256 FROM entries WHERE "
+                                  "needs_rekey ORDER BY time_us LIMIT 1",
+                                  kEntryColumns));
   return rows.Next() ? std::optional(WholeEntryAt(rows)) : std::nullopt;
 }
 
@@ -160,37 +207,38 @@ void Cache::Rekey(const CacheEntry& entry, const std::string& key,
   v1::Result result = entry.result;
   result.clear_artifact();
   result.set_key(taken ? old_key : key);
-  database_.ExecuteScript("BEGIN");
-  database_.Execute(
-      "UPDATE entries SET needs_rekey = 0, family = ?, key = ?, result = ?, canonical_schedule = "
-      "?, state = ? "
-      "WHERE key = ? AND device = ? AND options = ?",
-      {entry.family, result.key(), Blob{result.SerializeAsString()},
-       canonical_schedule.value_or(""),
-       entry.complete && canonical_schedule ? "complete" : "partial", old_key, device, options});
-  database_.Execute("UPDATE trial_log SET key = ? WHERE key = ? AND device = ? AND options = ?",
-                    {result.key(), old_key, device, options});
-  database_.ExecuteScript("COMMIT");
+  database_.Atomically([&] {
+    database_.Execute(
+        "UPDATE entries SET needs_rekey = 0, family = ?, key = ?, result = ?, canonical_schedule = "
+        "?, state = ? "
+        "WHERE key = ? AND device = ? AND options = ?",
+        {entry.family, result.key(), Blob{result.SerializeAsString()},
+         canonical_schedule.value_or(""),
+         entry.complete && canonical_schedule ? "complete" : "partial", old_key, device, options});
+    database_.Execute("UPDATE trial_log SET key = ? WHERE key = ? AND device = ? AND options = ?",
+                      {result.key(), old_key, device, options});
+  });
 }
 
 void Cache::AddTrial(const EntryId& id, const std::string& stamp, const StoredTrial& trial) {
-  const v1::Trial& run = trial.trial;
   const std::lock_guard lock(mutex_);
-  database_.Execute(
-      "INSERT INTO trial_log (key, device, options, stamp, knobs, schedule, canonical_schedule, "
-      "outcome, time_us, detail) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-      {id.key, id.device, id.options, stamp, nlohmann::json(trial.knobs).dump(), run.schedule(),
-       trial.canonical_schedule, std::string(kOutcomes.at(run.outcome())),
-       run.outcome() == v1::OUTCOME_OK ? SqlValue(run.time_us()) : SqlValue(nullptr),
-       run.detail()});
+  InsertTrial(database_, id, stamp, trial);
+}
+
+std::map<std::string, int64_t> Cache::WinningKnobs(const CacheEntry& entry) {
+  const auto reader = Reader();
+  Rows rows = reader->Query(
+      R"(SELECT knobs FROM trial_log WHERE key = ? AND device = ? AND options = ?
+         AND canonical_schedule = ? ORDER BY knobs = '{}', id LIMIT 1)",
+      {entry.id.key, entry.id.device, entry.id.options, entry.canonical_schedule});
+  return nlohmann::json::parse(rows.Next() ? rows.Text(0) : "{}");
 }
 
 std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
                                                          const std::string& family, double work) {
-  const std::lock_guard lock(mutex_);
+  const auto reader = Reader();
   // A device's name starts with its kind, and knobs mean nothing to another kind.
-  Rows rows = database_.Query(R"(
+  Rows rows = reader->Query(R"(
     WITH near AS (
       SELECT key, device, options, canonical_schedule, key != ?1 AS other,
              max((flops + bytes + 1.0) / ?5, ?5 / (flops + bytes + 1.0)) AS distance
@@ -200,18 +248,18 @@ std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
     ranked AS (
       SELECT knobs, other, distance, rank() OVER (
         PARTITION BY key, device, options
-        ORDER BY t.canonical_schedule != near.canonical_schedule, time_us) AS place
+        ORDER BY t.canonical_schedule != near.canonical_schedule, knobs = '{}', time_us) AS place
       FROM near JOIN trial_log t USING (key, device, options) WHERE outcome = 'ok')
     SELECT knobs FROM ranked WHERE place <= 2 ORDER BY place, other, distance)",
-                              {id.key, id.device, id.options, family, work + 1});
+                            {id.key, id.device, id.options, family, work + 1});
   std::vector<std::map<std::string, int64_t>> hints;
   while (rows.Next()) hints.push_back(nlohmann::json::parse(rows.Text(0)));
   return hints;
 }
 
 std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& stamp) {
-  const std::lock_guard lock(mutex_);
-  Rows rows = database_.Query(
+  const auto reader = Reader();
+  Rows rows = reader->Query(
       "SELECT knobs, canonical_schedule, schedule, outcome, time_us, detail FROM trial_log "
       "WHERE key = ? AND device = ? AND options = ? AND stamp = ? ORDER BY id",
       {id.key, id.device, id.options, stamp});
@@ -229,8 +277,8 @@ std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& sta
 }
 
 std::optional<v1::Ceilings> Cache::FindCeilings(const std::string& device) {
-  const std::lock_guard lock(mutex_);
-  Rows rows = database_.Query("SELECT ceilings FROM ceilings WHERE device = ?", {device});
+  const auto reader = Reader();
+  Rows rows = reader->Query("SELECT ceilings FROM ceilings WHERE device = ?", {device});
   if (!rows.Next()) return std::nullopt;
   return Parsed<v1::Ceilings>(rows.Text(0));
 }

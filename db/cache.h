@@ -16,7 +16,12 @@ struct EntryId {
   std::string key;
   std::string device;
   std::string options;
+
+  auto operator<=>(const EntryId&) const = default;
 };
+
+// The stamp of an entry that came from an export. It has no artifact, and was never checked here.
+constexpr const char* kImportedStamp = "imported";
 
 struct CacheEntry {
   EntryId id;
@@ -27,6 +32,7 @@ struct CacheEntry {
   v1::Result result;  // As first reported, but the artifact's arguments are in canonical order.
   std::string updated_at;
   std::string family;  // As FamilyOf gives it. Only stored, never read back.
+  int64_t trials = 0;  // How many are stored. Only List counts them.
 };
 
 struct StoredTrial {
@@ -35,16 +41,33 @@ struct StoredTrial {
   v1::Trial trial;
 };
 
-// The SQLite cache; docs/cache.md has its schema. Any thread may call it.
+struct ImportedEntry {
+  CacheEntry entry;
+  std::map<std::string, int64_t> knobs;
+};
+
+// The SQLite cache; docs/cache.md has its schema. Any thread may call it, and reading never waits
+// for writing.
 class Cache {
  public:
   // Creates or upgrades the file. Refuses one from a newer release, and leaves it untouched.
   explicit Cache(const std::filesystem::path& path);
 
-  std::optional<CacheEntry> Find(const EntryId& id);
-  // Those with this name, or whose key starts so; all if it is empty. Without artifacts.
-  std::vector<CacheEntry> List(const std::string& match);
+  // An entry whose artifact is damaged comes without it, and with a stamp that makes it stale.
+  std::optional<CacheEntry> Find(const EntryId& id, bool with_artifact = true);
+  // Without artifacts. It does not test the filter's state, which depends on the machine.
+  std::vector<CacheEntry> List(const v1::EntryFilter& filter);
+  // It is on the disk when this returns.
   void Put(const CacheEntry& entry);
+  // Stores all that are better than what is there, or none. Gives their number.
+  int64_t Import(const std::vector<ImportedEntry>& entries, bool replace);
+
+  // With no `ids`, everything goes, trials that have no entry yet too.
+  v1::DeleteEntriesResponse Delete(const std::optional<std::vector<EntryId>>& ids,
+                                   bool trials_only);
+  // Drops the oldest trials, and then the oldest entries but never the newest, until it fits.
+  v1::DeleteEntriesResponse Trim(int64_t most_bytes);
+  int64_t Bytes();
 
   // An entry whose key is from an earlier canonical form, while there is one.
   std::optional<CacheEntry> NextToRekey();
@@ -58,6 +81,8 @@ class Cache {
   // other devices, then those nearest in `work`, which is flops plus bytes.
   std::vector<std::map<std::string, int64_t>> Hints(const EntryId& id, const std::string& family,
                                                     double work);
+  // Those that gave the entry's schedule, if its trial is still stored.
+  std::map<std::string, int64_t> WinningKnobs(const CacheEntry& entry);
   // In the order in which they ran.
   std::vector<StoredTrial> Trials(const EntryId& id, const std::string& stamp);
 
@@ -65,8 +90,15 @@ class Cache {
   void PutCeilings(const std::string& device, const v1::Ceilings& ceilings);
 
  private:
+  // A connection of the caller's own, until it lets go.
+  std::shared_ptr<Database> Reader();
+  void ShrinkFile();
+
+  const std::filesystem::path path_;
   std::mutex mutex_;
-  Database database_;
+  Database database_;  // For writing, under `mutex_`.
+  std::mutex readers_mutex_;
+  std::vector<std::unique_ptr<Database>> idle_readers_;
 };
 
 }  // namespace ugtune

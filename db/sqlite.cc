@@ -14,7 +14,20 @@ constexpr int kBusyMilliseconds = 10000;
 void Check(int result, sqlite3* connection) {
   if (result == SQLITE_OK || result == SQLITE_ROW || result == SQLITE_DONE) return;
   const std::string reason = sqlite3_errmsg(connection);
-  Broken("the cache {}: {}", sqlite3_db_filename(connection, "main"), reason);
+  const std::string path = sqlite3_db_filename(connection, "main");
+  if (result == SQLITE_CORRUPT || result == SQLITE_NOTADB) {
+    Fail(
+        ErrorCode::kDamaged,
+        "the cache {} is damaged ({}), and is left as it is: stop the daemon, move the file aside, "
+        "and save what `sqlite3 FILE .recover` finds",
+        path, reason);
+  }
+  if (result == SQLITE_FULL || result == SQLITE_IOERR) {
+    Fail(ErrorCode::kExhausted,
+         "cannot use the cache {} ({}): its disk is full or failing; what it held is unchanged",
+         path, reason);
+  }
+  Broken("the cache {}: {}", path, reason);
 }
 
 }  // namespace
@@ -42,11 +55,15 @@ Database::Database(const std::filesystem::path& path) {
 }
 
 Rows Database::Query(const std::string& sql, const std::vector<SqlValue>& values) {
-  sqlite3_stmt* statement = nullptr;
-  Check(sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &statement, nullptr),
-        connection_.get());
+  std::shared_ptr<sqlite3_stmt>& kept = statements_[sql];
+  sqlite3_stmt* statement = kept.get();
+  if (statement == nullptr) {
+    Check(sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &statement, nullptr),
+          connection_.get());
+    kept = {statement, sqlite3_finalize};
+  }
   Rows rows;
-  rows.statement_ = {statement, sqlite3_finalize};
+  rows.statement_ = {statement, [kept](sqlite3_stmt*) { sqlite3_reset(kept.get()); }};
   for (int mark = 1; mark <= Count(values); ++mark) {
     // NOLINTBEGIN(performance-no-int-to-ptr): SQLITE_TRANSIENT is one.
     const Overloaded bind = {
@@ -65,6 +82,30 @@ Rows Database::Query(const std::string& sql, const std::vector<SqlValue>& values
   }
   return rows;
 }
+
+int64_t Database::Execute(const std::string& sql, const std::vector<SqlValue>& values) {
+  Query(sql, values).Next();
+  return sqlite3_changes(connection_.get());
+}
+
+int64_t Database::Number(const std::string& sql, const std::vector<SqlValue>& values) {
+  Rows rows = Query(sql, values);
+  return rows.Next() ? rows.Integer(0) : 0;
+}
+
+void Database::Atomically(const std::function<void()>& changes) {
+  ExecuteScript("PRAGMA synchronous = FULL; BEGIN IMMEDIATE");
+  try {
+    changes();
+    ExecuteScript("COMMIT; PRAGMA synchronous = NORMAL");
+  } catch (...) {
+    // Some errors have rolled it back already.
+    sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+    throw;
+  }
+}
+
+std::string Database::path() const { return sqlite3_db_filename(connection_.get(), "main"); }
 
 void Database::ExecuteScript(const std::string& sql) {
   Check(sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr), connection_.get());

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -31,21 +33,28 @@ class Rows {
   std::shared_ptr<sqlite3_stmt> statement_;
 };
 
-// One SQLite connection. Errors name its file.
+// One SQLite connection, for one thread at a time. Errors name its file.
 class Database {
  public:
   explicit Database(const std::filesystem::path& path);
 
-  // Values are bound to the statement's `?` marks, and never become part of its text.
+  // Values are bound to the statement's `?` marks, and never become part of its text. The statement
+  // is kept for the next time, so its earlier Rows must be gone by then.
   Rows Query(const std::string& sql, const std::vector<SqlValue>& values = {});
-  void Execute(const std::string& sql, const std::vector<SqlValue>& values = {}) {
-    Query(sql, values).Next();
-  }
+  // Gives the number of rows changed.
+  int64_t Execute(const std::string& sql, const std::vector<SqlValue>& values = {});
+  // The first column of the first row, or 0.
+  int64_t Number(const std::string& sql, const std::vector<SqlValue>& values = {});
   // Several statements, with no values.
   void ExecuteScript(const std::string& sql);
+  // All of the changes reach the disk, or none if they throw. Other changes outlive a killed
+  // process too, but a power cut may take the last of them.
+  void Atomically(const std::function<void()>& changes);
+  std::string path() const;
 
  private:
   std::shared_ptr<sqlite3> connection_;
+  std::map<std::string, std::shared_ptr<sqlite3_stmt>> statements_;
 };
 
 }  // namespace ugtune

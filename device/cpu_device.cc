@@ -72,6 +72,20 @@ std::string ModelName() {
   return fields["model name"] + " (" + fields["cpu family"] + "/" + fields["model"] + ")";
 }
 
+// The host's, or less where a container or a systemd unit sets a limit.
+int64_t UsableMemoryBytes() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  std::string group;
+  for (std::ifstream groups("/proc/self/cgroup");
+       std::getline(groups, group) && !group.starts_with("0::");) {
+  }
+  int64_t limit = 0;
+  if (group.starts_with("0::") &&
+      std::ifstream("/sys/fs/cgroup" + group.substr(3) + "/memory.max") >> limit)
+    bytes = std::min(bytes, limit);
+  return bytes;
+}
+
 std::string HostTarget() {
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
@@ -100,7 +114,7 @@ v1::Device DescribeCpu() {
   device.set_model(ModelName());
   device.set_target(HostTarget());
   device.set_cores(std::max(CPU_COUNT(&allowed), 1));
-  device.set_memory_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  device.set_memory_bytes(UsableMemoryBytes());
   for (const int level : {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE}) {
     if (sysconf(level) > 0) device.add_cache_bytes(sysconf(level));
   }

@@ -56,10 +56,7 @@ std::vector<int64_t> SameElements(std::string_view now, const char* before, bool
 }
 
 std::vector<bool> WrittenElements(const Kernel& kernel, int param) {
-  int64_t count = 0;
-  for (const Statement& statement : kernel.statements)
-    count += statement.output == param ? statement.written.count() : 0;
-  if (count == kernel.params[param].elements()) return {};
+  if (kernel.WritesAllOf(param)) return {};
   std::vector<bool> written(kernel.params[param].elements());
   for (const Statement& statement : kernel.statements) {
     const Strided& set = statement.written;

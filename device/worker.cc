@@ -65,6 +65,11 @@ Worker::Worker() {
 
 Worker::~Worker() { Kill(); }
 
+bool Worker::alive() const {
+  pollfd hang_up = {.fd = socket_.get(), .events = POLLRDHUP};
+  return process_ && poll(&hang_up, 1, 0) == 0;
+}
+
 std::string Worker::Kill() {
   if (!process_) return "";
   const pid_t process = *process_;

@@ -35,7 +35,8 @@ class Worker {
   // After either of the last two, the worker is gone.
   worker::Reply Call(const worker::Request& request, double deadline_s,
                      const std::function<bool()>& cancelled = nullptr);
-  bool alive() const { return process_.has_value(); }
+  // False too if it was killed between calls.
+  bool alive() const;
 
  private:
   std::string Kill();

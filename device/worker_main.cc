@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <thread>
 
 #include "base/error.h"
@@ -195,6 +196,8 @@ int main() {
   // A candidate's crash is an ordinary result, and its core file would be as large as its buffers.
   const rlimit no_core = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
+  // When memory runs out, the kernel should end this process, and not the daemon or its neighbours.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
   std::thread(DieWithTheDaemon).detach();
   Session session;
   worker::Request request;

@@ -59,6 +59,7 @@ v1::Signature SignatureOf(const Kernel& kernel) {
     entry.set_scalar(param.scalar);
     entry.set_input(param.input);
     entry.set_output(param.output);
+    entry.set_partly_written(param.output && !kernel.WritesAllOf(signature.parameters_size() - 1));
     entry.set_low(param.low);
     entry.set_high(param.high);
   }

@@ -113,4 +113,11 @@ Expr Kernel::AxisValue(int axis) const {
   return pool->Intern({.op = Op::kVar, .id = axis, .integer = axes[axis].extent});
 }
 
+bool Kernel::WritesAllOf(int param) const {
+  int64_t count = 0;
+  for (const Statement& statement : statements)
+    count += statement.output == param ? statement.written.count() : 0;
+  return count == params[param].elements();
+}
+
 }  // namespace ugtune

@@ -73,6 +73,9 @@ struct Kernel {
   std::vector<Axis> axes;
   std::vector<Statement> statements;
   bool open_ended = false;  // As in the API's Signature.
+
+  // True if no element of this output keeps its value.
+  bool WritesAllOf(int param) const;
   std::shared_ptr<ExprPool> pool = std::make_shared<ExprPool>();
 
   std::vector<int64_t> Extents(const std::vector<int>& axis_ids) const;

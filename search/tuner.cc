@@ -103,6 +103,9 @@ class Tuner {
     return clock_.Seconds() + step_s + FinalSeconds(options_.budget_s) >= options_.budget_s ||
            options_.cancelled();
   }
+  bool Confirmed() const {
+    return options_.only_confirms && std::ranges::any_of(checked_, &Entrant::is_incumbent);
+  }
   bool AtFloor() const {
     return trials_since_gain_ >= kTrialsAtFloor && best_us() >= floor_us_ * kUnderFloor &&
            best_us() <= floor_us_ * kNearFloor;
@@ -164,7 +167,7 @@ class Tuner {
     }
     if (options_.incumbent)
       Admit({.candidate = {.schedule = *options_.incumbent}, .required = true}, batch);
-    if (fastest != nullptr) {
+    if (fastest != nullptr && !options_.only_confirms) {
       Admit(
           {.candidate = {.given = fastest->knobs, .schedule = fastest->schedule}, .required = true},
           batch);
@@ -184,6 +187,7 @@ class Tuner {
   // Empty if the search is over, unless some of the `untimed` ones come to nothing.
   Batch NextBatch(size_t untimed) {
     Batch batch;
+    if (Confirmed()) return batch;
     const auto room = [&] {
       if (OutOfTrials(untimed + batch.size()) || OutOfTime(compile_s_) || AtFloor()) return 0;
       return measurer_.Parallelism() - Count(batch);
@@ -198,6 +202,7 @@ class Tuner {
 
   std::string WhyItEnded() const {
     if (options_.cancelled()) return "interrupted";
+    if (Confirmed()) return "confirmed";
     if (OutOfTrials()) return "trials";
     if (AtFloor()) return "floor";
     return OutOfTime(compile_s_) ? "budget" : "space";

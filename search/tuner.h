@@ -29,6 +29,8 @@ struct SearchOptions {
   std::optional<Schedule> incumbent;
   // If so, the incumbent stays the winner unless another surely beats it in the final comparison.
   bool incumbent_holds = false;
+  // If so, the search ends as soon as the incumbent has passed its check.
+  bool only_confirms = false;
   // What won for like kernels or on other devices. These are tried first.
   std::vector<KnobValues> hints;
 

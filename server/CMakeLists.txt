@@ -1,6 +1,9 @@
-add_library(ug_server build_handlers.cc ceilings.cc machine.cc migration.cc tune_handlers.cc worker_measurer.cc)
-target_link_libraries(ug_server PUBLIC ug_search ug_db ug_worker spdlog::spdlog Threads::Threads)
-add_dependencies(ug_server ug-tune-worker)
+add_library(ug_server
+  build_handlers.cc cache_handlers.cc cache_text.cc ceilings.cc daemon.cc job_queue.cc machine.cc metrics.cc
+  migration.cc search_job.cc spelling.cc tune_handlers.cc worker_measurer.cc)
+target_link_libraries(ug_server
+  PUBLIC ug_search ug_db ug_worker spdlog::spdlog Threads::Threads
+  PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull)
 
-add_executable(ug-tuned main.cc service.cc)
-target_link_libraries(ug-tuned PRIVATE ug_server ug_grpc gRPC::grpc++_reflection CLI11::CLI11)
+add_executable(ug-tuned access.cc main.cc service.cc settings.cc)
+target_link_libraries(ug-tuned PRIVATE ug_server ug_grpc gRPC::grpc++_reflection absl::status CLI11::CLI11)

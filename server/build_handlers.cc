@@ -18,18 +18,19 @@ constexpr double kPtxDeadlineS = 120;
 
 // A schedule file may name axes and stages of the source that the canonical form has reshaped. Then
 // `program` becomes the kernel as written.
-Schedule ReadSchedule(const Job& job, const v1::ScheduleChoice& choice, Program& program) {
+Schedule ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice,
+                      Program& program) {
   const auto read = [&](const Program& form) {
     Schedule schedule = ParseSchedule(
         form, choice.text(), choice.file_name().empty() ? "<schedule>" : choice.file_name());
-    MakePlan(form, schedule, job.place.target);
+    MakePlan(form, schedule, placed.place.target);
     return schedule;
   };
   try {
     return read(program);
   } catch (const Error& refusal) {
     try {
-      Program as_written = Canonicalize(job.kernel, Form::kAsWritten);
+      Program as_written = Canonicalize(placed.kernel, Form::kAsWritten);
       Schedule schedule = read(as_written);
       program = std::move(as_written);
       return schedule;
@@ -39,21 +40,20 @@ Schedule ReadSchedule(const Job& job, const v1::ScheduleChoice& choice, Program&
   }
 }
 
-Schedule Chosen(const Job& job, const v1::ScheduleChoice& choice, Program& program) {
-  if (choice.has_text()) return ReadSchedule(job, choice, program);
+Schedule Chosen(const PlacedKernel& placed, const v1::ScheduleChoice& choice, Program& program) {
+  if (choice.has_text()) return ReadSchedule(placed, choice, program);
   if (choice.has_random_seed())
-    return RandomCandidate(program, job.place.target, choice.random_seed()).schedule;
-  return DefaultCandidate(program, job.place.target).schedule;
+    return RandomCandidate(program, placed.place.target, choice.random_seed()).schedule;
+  return DefaultCandidate(program, placed.place.target).schedule;
 }
 
-// A job with its schedule chosen.
-struct Build : Job {
+// A kernel with its schedule chosen.
+struct Build : PlacedKernel {
   Build(const Call& call, const v1::Build& request)
-      : Job(request.kernel(),
-            call.machine.Place(request.device(), request.options(), request.target())) {
+      : PlacedKernel(request.kernel(), call.daemon.machine.Place(
+                                           request.device(), request.options(), request.target())) {
     if (request.schedule().choice_case() == v1::ScheduleChoice::CHOICE_NOT_SET && place.native)
-      stored = call.cache.Find(id);
-    if (stored && stored->canonical_schedule.empty()) stored.reset();
+      stored = CheckedBest(call, request, *this);
     schedule = stored ? ParseSchedule(program, stored->canonical_schedule)
                       : Chosen(*this, request.schedule(), program);
     plan = MakePlan(program, schedule, place.target);
@@ -72,7 +72,7 @@ v1::Build BuildFor(const Call& call, const v1::ShowRequest& request) {
   if (request.view() == v1::VIEW_C && automatic) build.set_device("cpu");
   if (request.view() == v1::VIEW_HIP && build.target().empty()) build.set_target("gfx90a");
   if (cuda && (automatic || build.device() == "cuda") && build.target().empty() &&
-      call.machine.Devices().devices_size() == 1) {
+      call.daemon.machine.Devices().devices_size() == 1) {
     build.set_target("sm_90");
   }
   return build;
@@ -94,7 +94,8 @@ void AddFigure(v1::ShowResponse& response, const std::string& name, std::optiona
 }
 
 void AddOwnFigures(const Call& call, const Build& build, v1::ShowResponse& response) {
-  const v1::Ceilings ceilings = call.cache.FindCeilings(build.id.device).value_or(v1::Ceilings());
+  const v1::Ceilings ceilings =
+      call.daemon.cache.FindCeilings(build.id.device).value_or(v1::Ceilings());
   const Work work = WorkOf(build.program);
   const Estimate estimate = EstimateCost(build.plan, ceilings);
   AddFigure(response, "flops", work.flops);
@@ -145,6 +146,49 @@ void RequireRunnable(const Placement& place) {
          place.target.name);
 }
 
+void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKernel& placed,
+                    const Schedule& first, const Turn& turn,
+                    const Stream<v1::CheckResponse>& send) {
+  WorkerMeasurer measurer(daemon.machine, placed.place,
+                          {.seed = request.seed(),
+                           .times = false,
+                           .least_deadline_s = daemon.limits.trial_s,
+                           .cancelled = turn.cancelled});
+  measurer.SetKernel(request.kernel(), placed.program);
+  const int64_t count = int64_t{request.random_schedules()} + 1;
+  for (int64_t start = 0; start < count; start += measurer.Parallelism()) {
+    if (turn.cancelled()) Fail(ErrorCode::kCancelled, "the check was cancelled");
+    std::vector<v1::CheckResponse> responses(
+        std::min<int64_t>(measurer.Parallelism(), count - start));
+    std::vector<v1::Artifact> artifacts(responses.size());
+    std::vector<v1::Artifact*> pointers;
+    for (int i = 0; i < Count(responses); ++i) {
+      v1::ScheduleChoice choice = request.schedule();
+      if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
+      const Schedule schedule = start + i == 0 ? first : Chosen(placed, choice, placed.program);
+      responses[i].set_label(choice.has_random_seed()
+                                 ? fmt::format("random:{}", choice.random_seed())
+                                 : (choice.has_text() ? "given" : "default"));
+      responses[i].set_schedule(PrintSchedule(placed.program, schedule));
+      artifacts[i] = GenerateCode(MakePlan(placed.program, schedule, placed.place.target));
+      pointers.push_back(&artifacts[i]);
+    }
+    const std::vector<std::string> complaints = measurer.Compile(pointers);
+    for (int i = 0; i < Count(responses); ++i) {
+      const Measurement checked = complaints[i].empty()
+                                      ? measurer.Measure(artifacts[i], {})
+                                      : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
+      responses[i].set_outcome(checked.outcome);
+      responses[i].set_detail(checked.detail);
+      if (placed.place.device.backend() == v1::BACKEND_EMULATOR &&
+          checked.outcome == v1::OUTCOME_OK)
+        *responses[i].mutable_counts() = checked.counts;
+      responses[i].set_device(placed.place.device.id());
+      send(responses[i]);
+    }
+  }
+}
+
 }  // namespace
 
 v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
@@ -165,14 +209,14 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
   RefuseHip(build.place);
   v1::CompileResponse response;
   v1::Artifact& artifact = *response.mutable_artifact();
-  if (build.stored && build.stored->stamp == build.place.stamp) {
+  if (build.stored) {
     artifact = build.stored->result.artifact();
   } else {
     artifact = GenerateCode(build.plan);
-    WorkerMeasurer(call.machine, build.place, {.cancelled = call.cancelled})
+    WorkerMeasurer(call.daemon.machine, build.place, {.cancelled = call.cancelled})
         .CompileOrThrow(artifact);
   }
-  ToCallerOrder(build.program, artifact);
+  ToCallerOrder(build.program.positions, artifact);
   *response.mutable_signature() = SignatureOf(build.kernel);
   response.set_schedule(PrintSchedule(build.program, build.schedule));
   response.set_device(build.place.device.id());
@@ -203,7 +247,7 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
     case v1::VIEW_PTX: {
       worker::Request task;
       *task.mutable_compile_to_ptx() = GenerateCode(build.plan);
-      const std::shared_lock quiet(call.machine.quiet());
+      const std::shared_lock quiet(call.daemon.machine.quiet());
       response.set_text(Worker().Call(task, kPtxDeadlineS, call.cancelled).ptx());
       break;
     }
@@ -228,45 +272,21 @@ v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
 
 void Check(const Call& call, const v1::CheckRequest& request,
            const Stream<v1::CheckResponse>& send) {
-  Job job(request.kernel(),
-          call.machine.Place(request.device(), request.options(), request.target()));
-  RequireRunnable(job.place);
-  const Schedule first = Chosen(job, request.schedule(), job.program);
-  WorkerMeasurer measurer(call.machine, job.place,
-                          {.seed = request.seed(), .times = false, .cancelled = call.cancelled});
-  measurer.SetKernel(request.kernel(), job.program);
-  const auto turn = TakeDevice(call, job, [] {});
-
-  const int64_t count = int64_t{request.random_schedules()} + 1;
-  for (int64_t start = 0; start < count; start += measurer.Parallelism()) {
-    std::vector<v1::CheckResponse> responses(
-        std::min<int64_t>(measurer.Parallelism(), count - start));
-    std::vector<v1::Artifact> artifacts(responses.size());
-    std::vector<v1::Artifact*> pointers;
-    for (int i = 0; i < Count(responses); ++i) {
-      v1::ScheduleChoice choice = request.schedule();
-      if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
-      const Schedule schedule = start + i == 0 ? first : Chosen(job, choice, job.program);
-      responses[i].set_label(choice.has_random_seed()
-                                 ? fmt::format("random:{}", choice.random_seed())
-                                 : (choice.has_text() ? "given" : "default"));
-      responses[i].set_schedule(PrintSchedule(job.program, schedule));
-      artifacts[i] = GenerateCode(MakePlan(job.program, schedule, job.place.target));
-      pointers.push_back(&artifacts[i]);
-    }
-    const std::vector<std::string> complaints = measurer.Compile(pointers);
-    for (int i = 0; i < Count(responses); ++i) {
-      const Measurement checked = complaints[i].empty()
-                                      ? measurer.Measure(artifacts[i], {})
-                                      : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
-      responses[i].set_outcome(checked.outcome);
-      responses[i].set_detail(checked.detail);
-      if (job.place.device.backend() == v1::BACKEND_EMULATOR && checked.outcome == v1::OUTCOME_OK)
-        *responses[i].mutable_counts() = checked.counts;
-      responses[i].set_device(job.place.device.id());
-      send(responses[i]);
-    }
-  }
+  PlacedKernel placed(request.kernel(), call.daemon.machine.Place(
+                                            request.device(), request.options(), request.target()));
+  RequireRunnable(placed.place);
+  const Schedule first = Chosen(placed, request.schedule(), placed.program);
+  RequireRoom(placed.program, placed.place.device);
+  // Nothing can join or detach this job, so it ends before the call does.
+  JobSpec spec = {.devices = {placed.place.device.id()}, .work = [&](const Turn& turn) {
+                    CheckSchedules(call.daemon, request, placed, first, turn, send);
+                    return JobResult();
+                  }};
+  spec.description.set_kind("check");
+  spec.description.set_name(placed.kernel.name);
+  spec.description.set_key(placed.id.key);
+  spec.description.set_client(call.client);
+  call.daemon.jobs.Await(call.daemon.jobs.Submit(std::move(spec)), {call.cancelled});
 }
 
 }  // namespace ugtune

@@ -1,19 +1,17 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 
-#include "db/cache.h"
-#include "ir/program.h"
-#include "server/machine.h"
+#include "server/daemon.h"
 
 // What each RPC does, with nothing of gRPC. Failures are thrown as Error.
 namespace ugtune {
 
 struct Call {
-  Machine& machine;
-  Cache& cache;
+  Daemon& daemon;
   std::function<bool()> cancelled;
+  std::string client;
+  bool may_tune = true;
 };
 
 template <typename Message>
@@ -22,8 +20,14 @@ using Stream = std::function<void(const Message&)>;
 // tune_handlers.cc
 void Tune(const Call& call, const v1::TuneRequest& request, const Stream<v1::TuneResponse>& send);
 v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request);
-v1::ListEntriesResponse ListEntries(const Call& call, const v1::ListEntriesRequest& request);
 v1::ListDevicesResponse ListDevices(const Call& call, const v1::ListDevicesRequest& request);
+v1::ListJobsResponse ListJobs(const Call& call, const v1::ListJobsRequest& request);
+void WatchJob(const Call& call, const v1::WatchJobRequest& request,
+              const Stream<v1::WatchJobResponse>& send);
+v1::CancelJobResponse CancelJob(const Call& call, const v1::CancelJobRequest& request);
+// The stored best for a build, if any. A stale one is checked first, where the caller may do that.
+std::optional<CacheEntry> CheckedBest(const Call& call, const v1::Build& build,
+                                      const PlacedKernel& placed);
 
 // build_handlers.cc
 v1::ParseResponse Parse(const Call& call, const v1::ParseRequest& request);
@@ -33,18 +37,13 @@ v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request);
 void Check(const Call& call, const v1::CheckRequest& request,
            const Stream<v1::CheckResponse>& send);
 
-// A request's kernel, read and placed on a device.
-struct Job {
-  Job(const v1::Kernel& message, Placement placement);
-
-  Kernel kernel;
-  Program program;
-  Placement place;
-  EntryId id;
-};
-
-// Waits for the device's turn. `waiting` is called first, if there is a wait.
-std::unique_lock<std::timed_mutex> TakeDevice(const Call& call, const Job& job,
-                                              const std::function<void()>& waiting);
+// cache_handlers.cc
+v1::ListEntriesResponse ListEntries(const Call& call, const v1::ListEntriesRequest& request);
+v1::GetCacheStatsResponse GetCacheStats(const Call& call, const v1::GetCacheStatsRequest& request);
+v1::DeleteEntriesResponse DeleteEntries(const Call& call, const v1::DeleteEntriesRequest& request);
+void ExportEntries(const Call& call, const v1::ExportEntriesRequest& request,
+                   const Stream<v1::ExportEntriesResponse>& send);
+// The request holds the whole text.
+v1::ImportEntriesResponse ImportEntries(const Call& call, const v1::ImportEntriesRequest& request);
 
 }  // namespace ugtune

@@ -34,18 +34,24 @@ v1::Device Absent(v1::Backend backend, const std::string& kind, const std::strin
 }  // namespace
 
 v1::Device Machine::Cpu() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(cpu_mutex_);
   // A missing compiler may have been installed since.
   if (!cpu_ || cpu_->compiler().empty()) cpu_ = Describe("cpu")[0];
   return *cpu_;
 }
 
 const std::vector<v1::Device>& Machine::Gpus() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(gpus_mutex_);
   if (gpus_) return *gpus_;
   try {
     return gpus_.emplace(Describe("cuda"));
-  } catch (const std::runtime_error& error) {
+  } catch (const WorkerLost& lost) {
+    // That says nothing about the GPUs, so the next call looks again.
+    if (!lost.timed_out())
+      Broken("while looking for GPUs, {}; --device cpu needs none", lost.what());
+    no_gpu_reason_ = fmt::format("while looking for GPUs, {}", lost.what());
+    return gpus_.emplace();
+  } catch (const Error& error) {
     no_gpu_reason_ = error.what();
     return gpus_.emplace();
   }
@@ -119,9 +125,15 @@ v1::ListDevicesResponse Machine::Devices() {
   return response;
 }
 
-std::timed_mutex& Machine::JobLock(const std::string& device_id) {
-  const std::lock_guard lock(mutex_);
-  return job_locks_[device_id];
+std::vector<std::string> Machine::Alike(const std::string& device, const Placement& place) {
+  if (place.device.backend() != v1::BACKEND_CUDA || device.starts_with("cuda:"))
+    return {place.device.id()};
+  std::vector<std::string> ids;
+  for (const v1::Device& gpu : Gpus()) {
+    if (gpu.model() == place.device.model() && gpu.cores() == place.device.cores())
+      ids.push_back(gpu.id());
+  }
+  return ids;
 }
 
 }  // namespace ugtune

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
@@ -23,7 +22,7 @@ struct Placement {
   std::string stamp;
 };
 
-// This host's devices, and the locks that keep measurements apart. Any thread may call it.
+// This host's devices, and the lock that keeps measurements apart. Any thread may call it.
 class Machine {
  public:
   // `device` and `target` are as in the API's Build.
@@ -32,8 +31,10 @@ class Machine {
   // The GPUs, then the CPU.
   v1::ListDevicesResponse Devices();
 
-  // Held by the one search or check that may use this device.
-  std::timed_mutex& JobLock(const std::string& device_id);
+  // The ids of the devices that may do a request's work: the one that it names, or all GPUs like
+  // the first where it names none.
+  std::vector<std::string> Alike(const std::string& device, const Placement& place);
+
   // Held alone by a CPU measurement, and shared by everything that would disturb one.
   std::shared_mutex& quiet() { return quiet_; }
 
@@ -42,11 +43,11 @@ class Machine {
   const std::vector<v1::Device>& Gpus();
   v1::Device Named(const std::string& name);
 
-  std::mutex mutex_;
+  std::mutex cpu_mutex_;
   std::optional<v1::Device> cpu_;
+  std::mutex gpus_mutex_;
   std::optional<std::vector<v1::Device>> gpus_;
   std::string no_gpu_reason_;
-  std::map<std::string, std::timed_mutex> job_locks_;
   std::shared_mutex quiet_;
 };
 

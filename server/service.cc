@@ -1,26 +1,18 @@
 #include "server/service.h"
 
+#include <absl/status/status.h>
 #include <spdlog/spdlog.h>
 
 #include "base/error.h"
+#include "base/status_codes.h"
+#include "base/util.h"
 
 namespace ugtune {
 namespace {
 
 // A status travels in a header, and clients refuse large ones.
 constexpr size_t kLongestMessage = 2000;
-
-grpc::StatusCode StatusOf(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::kInvalidInput: return grpc::INVALID_ARGUMENT;
-    case ErrorCode::kNotFound: return grpc::NOT_FOUND;
-    case ErrorCode::kMissingTool: return grpc::FAILED_PRECONDITION;
-    case ErrorCode::kOutOfMemory: return grpc::RESOURCE_EXHAUSTED;
-    case ErrorCode::kCancelled: return grpc::CANCELLED;
-    case ErrorCode::kInternal: break;
-  }
-  return grpc::INTERNAL;
-}
+constexpr size_t kLargestImportBytes = size_t{1} << 30;
 
 }  // namespace
 
@@ -28,41 +20,53 @@ double Service::IdleSeconds() const {
   return running_ > 0 ? 0 : std::chrono::duration<double>(Clock::now() - last_call_.load()).count();
 }
 
-grpc::Status Service::Serve(const Context& context,
+grpc::Status Service::Serve(const Context& context, const char* method, Privilege needs,
                             const std::function<void(const Call&)>& handler) {
   ++running_;
+  const Stopwatch clock;
   grpc::Status status;
   try {
-    handler({machine_, cache_, [&] { return stopping_ || context.IsCancelled(); }});
+    const Caller caller = access_.Identify(context);
+    if (caller.privilege < needs) {
+      Fail(ErrorCode::kDenied, "{} needs the role `{}`, which {} does not have", method,
+           needs == Privilege::kAdmin ? "admin" : "write", caller.name);
+    }
+    handler({daemon_, [&] { return stopping_ || context.IsCancelled(); }, caller.name,
+             caller.privilege >= Privilege::kWrite});
   } catch (const std::exception& failure) {
     const auto* error = dynamic_cast<const Error*>(&failure);
-    status = {error != nullptr ? StatusOf(error->code()) : grpc::INTERNAL,
-              std::string(failure.what()).substr(0, kLongestMessage)};
-    if (status.error_code() == grpc::INTERNAL) spdlog::error("{}", failure.what());
+    const ErrorCode code = error != nullptr ? error->code() : ErrorCode::kInternal;
+    status = {StatusOf(code), std::string(failure.what()).substr(0, kLongestMessage)};
+    if (code == ErrorCode::kInternal || code == ErrorCode::kDamaged)
+      spdlog::error("{}: {}", method, failure.what());
+    if (code == ErrorCode::kUnauthenticated || code == ErrorCode::kDenied)
+      spdlog::warn("refused {}: {}", context.peer(), failure.what());
   }
+  daemon_.metrics.CountCall(
+      method, absl::StatusCodeToString(static_cast<absl::StatusCode>(status.error_code())),
+      clock.Seconds());
   last_call_ = Clock::now();
   --running_;
   return status;
 }
 
-grpc::Status Service::Tune(Context* context, const v1::TuneRequest* request,
-                           grpc::ServerWriter<v1::TuneResponse>* writer) {
-  return Serve(*context, [&](const Call& call) {
-    ugtune::Tune(call, *request, [&](const v1::TuneResponse& event) { writer->Write(event); });
+grpc::Status Service::ImportEntries(Context* context,
+                                    grpc::ServerReader<v1::ImportEntriesRequest>* reader,
+                                    v1::ImportEntriesResponse* response) {
+  return Serve(*context, "ImportEntries", Privilege::kWrite, [&](const Call& call) {
+    v1::ImportEntriesRequest whole;
+    reader->Read(&whole);
+    for (v1::ImportEntriesRequest piece; reader->Read(&piece);) {
+      *whole.mutable_text() += piece.text();
+      if (whole.text().size() > kLargestImportBytes) Refuse("import at most 1 GiB at a time");
+    }
+    *response = ugtune::ImportEntries(call, whole);
   });
 }
 
-grpc::Status Service::Check(Context* context, const v1::CheckRequest* request,
-                            grpc::ServerWriter<v1::CheckResponse>* writer) {
-  return Serve(*context, [&](const Call& call) {
-    ugtune::Check(call, *request, [&](const v1::CheckResponse& event) { writer->Write(event); });
-  });
-}
-
-grpc::Status Service::Shutdown(Context* /*context*/, const v1::ShutdownRequest* /*request*/,
+grpc::Status Service::Shutdown(Context* context, const v1::ShutdownRequest* /*request*/,
                                v1::ShutdownResponse* /*response*/) {
-  Stop();
-  return grpc::Status::OK;
+  return Serve(*context, "Shutdown", Privilege::kAdmin, [&](const Call& /*call*/) { Stop(); });
 }
 
 }  // namespace ugtune

@@ -3,18 +3,22 @@
 #include <atomic>
 #include <chrono>
 
+#include "server/access.h"
 #include "server/handlers.h"
 #include "ugtune/v1/tuner.grpc.pb.h"
 
 namespace ugtune {
 
-// Connects the handlers to gRPC, and keeps track of whether the daemon is wanted.
+// Connects the handlers to gRPC, admits callers, and keeps track of whether the daemon is wanted.
 class Service final : public v1::TunerService::Service {
  public:
-  explicit Service(Cache& cache) : cache_(cache) {}
+  Service(Daemon& daemon, const Access& access) : daemon_(daemon), access_(access) {}
 
-  // Running jobs then wind up as if they were cancelled.
-  void Stop() { stopping_ = true; }
+  // Jobs and calls then wind up as if they were cancelled.
+  void Stop() {
+    daemon_.jobs.Stop();
+    stopping_ = true;
+  }
   bool stopping() const { return stopping_; }
   // 0 while a call is running.
   double IdleSeconds() const;
@@ -23,31 +27,46 @@ class Service final : public v1::TunerService::Service {
   using Context = grpc::ServerContext;
   using Clock = std::chrono::steady_clock;
 
-  grpc::Status Tune(Context* context, const v1::TuneRequest* request,
-                    grpc::ServerWriter<v1::TuneResponse>* writer) override;
-  grpc::Status Check(Context* context, const v1::CheckRequest* request,
-                     grpc::ServerWriter<v1::CheckResponse>* writer) override;
+#define UG_UNARY(Name, needs)                                                          \
+  grpc::Status Name(Context* context, const v1::Name##Request* request,                \
+                    v1::Name##Response* response) override {                           \
+    return Serve(*context, #Name, Privilege::needs,                                    \
+                 [&](const Call& call) { *response = ugtune::Name(call, *request); }); \
+  }
+#define UG_STREAMING(Name, needs)                                                     \
+  grpc::Status Name(Context* context, const v1::Name##Request* request,               \
+                    grpc::ServerWriter<v1::Name##Response>* writer) override {        \
+    return Serve(*context, #Name, Privilege::needs, [&](const Call& call) {           \
+      ugtune::Name(call, *request, [&](const auto& event) { writer->Write(event); }); \
+    });                                                                               \
+  }
+  UG_UNARY(Lookup, kRead)
+  UG_UNARY(Compile, kRead)
+  UG_UNARY(Parse, kRead)
+  UG_UNARY(Show, kRead)
+  UG_UNARY(Export, kRead)
+  UG_UNARY(ListDevices, kRead)
+  UG_UNARY(ListJobs, kRead)
+  UG_UNARY(ListEntries, kRead)
+  UG_UNARY(GetCacheStats, kRead)
+  UG_STREAMING(WatchJob, kRead)
+  UG_STREAMING(ExportEntries, kRead)
+  UG_STREAMING(Tune, kWrite)
+  UG_STREAMING(Check, kWrite)
+  UG_UNARY(CancelJob, kWrite)
+  UG_UNARY(DeleteEntries, kWrite)
+#undef UG_UNARY
+#undef UG_STREAMING
+  grpc::Status ImportEntries(Context* context, grpc::ServerReader<v1::ImportEntriesRequest>* reader,
+                             v1::ImportEntriesResponse* response) override;
   grpc::Status Shutdown(Context* context, const v1::ShutdownRequest* request,
                         v1::ShutdownResponse* response) override;
 
-#define UG_UNARY(Name)                                                                           \
-  grpc::Status Name(Context* context, const v1::Name##Request* request,                          \
-                    v1::Name##Response* response) override {                                     \
-    return Serve(*context, [&](const Call& call) { *response = ugtune::Name(call, *request); }); \
-  }
-  UG_UNARY(Lookup)
-  UG_UNARY(Compile)
-  UG_UNARY(Parse)
-  UG_UNARY(Show)
-  UG_UNARY(Export)
-  UG_UNARY(ListDevices)
-  UG_UNARY(ListEntries)
-#undef UG_UNARY
+  grpc::Status Serve(const Context& context, const char* method, Privilege needs,
+                     const std::function<void(const Call&)>& handler);
 
-  grpc::Status Serve(const Context& context, const std::function<void(const Call&)>& handler);
-
-  Cache& cache_;
-  Machine machine_;
+  Daemon& daemon_;
+  const Access& access_;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> running_ = 0;
   std::atomic<Clock::time_point> last_call_ = Clock::now();

@@ -1,6 +1,8 @@
 #include "server/worker_measurer.h"
 
 #include <atomic>
+#include <cerrno>
+#include <cstring>
 #include <thread>
 
 #include "base/error.h"
@@ -19,6 +21,31 @@ constexpr double kSlowestCheckedBytesPerS = 5e7;
 // A candidate this many times slower than the best is not worth waiting for.
 constexpr double kHopeless = 1000;
 
+double BufferBytes(const Program& program) {
+  double bytes = 0;
+  for (const Param& param : program.params) bytes += static_cast<double>(param.bytes());
+  return bytes;
+}
+
+// That is no fault of the candidate, and storing it as one would keep it from ever being tried.
+void ThrowIfTheDiskIsFull(const std::string& complaint) {
+  for (const int cause : {ENOSPC, EDQUOT, EFBIG}) {
+    if (complaint.find(std::strerror(cause)) != std::string::npos)
+      Fail(ErrorCode::kExhausted, "the disk is full, and nothing can be compiled: {}", complaint);
+  }
+}
+
+// For tasks that run no candidate: a worker lost there was most likely killed from outside.
+template <typename Task>
+void TwiceIfLost(const Task& task) {
+  try {
+    task();
+  } catch (const WorkerLost& lost) {
+    if (lost.timed_out()) throw;
+    task();
+  }
+}
+
 }  // namespace
 
 WorkerMeasurer::WorkerMeasurer(Machine& machine, Placement place, Options options)
@@ -27,19 +54,21 @@ WorkerMeasurer::WorkerMeasurer(Machine& machine, Placement place, Options option
       options_(std::move(options)),
       compilers_(Parallelism()) {}
 
-void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program) {
-  double bytes = 0;
-  for (const Param& param : program.params) bytes += static_cast<double>(param.bytes());
-  const auto memory = static_cast<double>(place_.device.memory_bytes());
+void RequireRoom(const Program& program, const v1::Device& device) {
+  const double bytes = BufferBytes(program);
+  const auto memory = static_cast<double>(device.memory_bytes());
   if (memory > 0 && 2 * bytes > memory) {
     Fail(ErrorCode::kOutOfMemory,
          "checking `{}` takes twice its {:.1f} GB of buffers, and {} has {:.1f} GB", program.name,
-         bytes / 1e9, place_.device.id(), memory / 1e9);
+         bytes / 1e9, device.id(), memory / 1e9);
   }
+}
+
+void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program) {
   kernel_ = kernel;
   program_ = &program;
   work_ = WorkOf(program);
-  work_.footprint = bytes;
+  work_.footprint = BufferBytes(program);
   prepared_ = false;
 }
 
@@ -53,16 +82,19 @@ std::vector<std::string> WorkerMeasurer::Compile(const std::vector<v1::Artifact*
   std::atomic<size_t> next = 0;
   const auto compile = [&](std::unique_ptr<Worker>& compiler) {
     for (size_t i = next++; i < artifacts.size(); i = next++) {
-      if (compiler == nullptr || !compiler->alive()) compiler = std::make_unique<Worker>();
       worker::Request request;
       *request.mutable_compile() = *artifacts[i];
       request.mutable_compile()->set_backend(place_.device.backend());
       try {
-        *artifacts[i] = compiler->Call(request, kCompileDeadlineS, options_.cancelled).artifact();
+        TwiceIfLost([&] {
+          if (compiler == nullptr || !compiler->alive()) compiler = std::make_unique<Worker>();
+          *artifacts[i] = compiler->Call(request, kCompileDeadlineS, options_.cancelled).artifact();
+        });
       } catch (const WorkerLost& lost) {
         complaints[i] = fmt::format("while compiling, {}", lost.what());
       } catch (const Error& error) {
         if (error.code() != ErrorCode::kInternal) throw;
+        ThrowIfTheDiskIsFull(error.what());
         complaints[i] = error.what();
       }
     }
@@ -89,11 +121,8 @@ double WorkerMeasurer::Deadline(double rival_us) const {
 }
 
 void WorkerMeasurer::Prepare() {
-  if (runner_ == nullptr || !runner_->alive()) {
-    runner_ = std::make_unique<Worker>();
-    prepared_ = false;
-  }
-  if (prepared_) return;
+  if (prepared_ && runner_ != nullptr && runner_->alive()) return;
+  prepared_ = false;
   worker::Request request;
   worker::Request::Prepare& prepare = *request.mutable_prepare();
   prepare.set_device(place_.device.id());
@@ -104,8 +133,11 @@ void WorkerMeasurer::Prepare() {
   prepare.set_tf32(place_.target.tf32);
   const std::shared_lock quiet(machine_.quiet());
   try {
-    // The reference is far slower than any device.
-    runner_->Call(request, 120 + 20 * Deadline(0), options_.cancelled);
+    TwiceIfLost([&] {
+      if (runner_ == nullptr || !runner_->alive()) runner_ = std::make_unique<Worker>();
+      // The reference is far slower than any device.
+      runner_->Call(request, 120 + 20 * Deadline(0), options_.cancelled);
+    });
   } catch (const WorkerLost& lost) {
     Broken("preparing the inputs and the reference of `{}` failed: {}", program_->name,
            lost.what());
@@ -128,11 +160,16 @@ worker::Reply WorkerMeasurer::RunOnDevice(const worker::Request& request, double
 
 v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
   artifact.clear_source();
-  ToCallerOrder(*program_, artifact);
+  ToCallerOrder(program_->positions, artifact);
   return artifact;
 }
 
 Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& rival) {
+  const auto workspace = static_cast<double>(artifact.workspace_bytes());
+  const auto memory = static_cast<double>(place_.device.memory_bytes());
+  if (memory > 0 && workspace + 2 * work_.footprint > memory)
+    return {v1::OUTCOME_CRASHED,
+            fmt::format("its {:.1f} GB of workspace do not fit", workspace / 1e9)};
   AwaitPrepared();
   worker::Request request;
   worker::Request::Measure& measure = *request.mutable_measure();

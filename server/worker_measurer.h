@@ -12,6 +12,9 @@
 
 namespace ugtune {
 
+// Refuses a kernel whose buffers the device cannot hold while it is checked.
+void RequireRoom(const Program& program, const v1::Device& device);
+
 // Compiles in a pool of worker processes, and runs code in one more. A crash, a hang or a wrong
 // result costs that trial, and a fresh worker: the old one's memory can no longer be trusted.
 class WorkerMeasurer : public Measurer {

@@ -3,17 +3,18 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 add_executable(ug-tests
+  access_test.cc cache_test.cc faults_test.cc jobs_test.cc
   cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
   notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
   ssa_program.cc ssa_test.cc support.cc)
 target_link_libraries(ug-tests PRIVATE
-  ug_server ug_harness ug_client GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
+  ug_server ug_harness ug_client ug_grpc GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
 target_compile_definitions(ug-tests PRIVATE
   UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" UG_TUNE_HAS_CUDA=$<TARGET_EXISTS:ug_cuda_headers>)
 # The tests spend their time in compilers, so building them quickly matters more.
 target_compile_options(ug-tests PRIVATE -O0)
 set_source_files_properties(math_test.cc PROPERTIES COMPILE_OPTIONS -O2)
-add_dependencies(ug-tests ug-tune ug-tuned)
+add_dependencies(ug-tests ug-tune ug-tuned ug-tune-worker)
 
 if(TARGET ug_cuda_headers)
   # Their undefined symbols, the emulator's among them, come from the program that loads them.

@@ -6,6 +6,8 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "client/npy.h"
+#include "db/cache.h"
+#include "server/machine.h"
 #include "tests/support.h"
 
 namespace ugtune::test {
@@ -62,6 +64,27 @@ class CliFixture : public ::testing::Test {
   }
   std::vector<float> ReadFloats(const std::string& name) const {
     return Values<float>(ParseNpy(ReadFile(Path(name)), name).data);
+  }
+
+  // The first column of the first row.
+  std::string Sql(const std::string& query) const {
+    Rows rows = Database(Path("home/cache.db")).Query(query);
+    return rows.Next() ? rows.Text(0) : "";
+  }
+
+  // Spares a test the seconds of calibration, with ceilings so high that they prune nothing.
+  void AssumeCeilings() const {
+    Home::FromEnvironment().Create();
+    v1::Ceilings ceilings;
+    ceilings.set_gflops(1e5);
+    ceilings.add_bandwidths()->set_gigabytes_per_second(1e5);
+    Cache cache(Path("home/cache.db"));
+    Machine machine;
+    for (const uint32_t threads : {0, 1}) {
+      v1::Options options;
+      options.set_threads(threads);
+      cache.PutCeilings(machine.Place("cpu", options).identity, ceilings);
+    }
   }
 
   TempFolder folder_;

@@ -35,16 +35,11 @@ class CliTest : public CliFixture {
     return more;
   }
 
-  std::string Sql(const std::string& query) const {
-    Rows rows = Database(Path("home/cache.db")).Query(query);
-    return rows.Next() ? rows.Text(0) : "";
-  }
-
   static v1::EntryState StateOf(const std::string& text) {
     v1::LookupRequest request;
     request.add_kernels()->mutable_notation()->set_text(text);
     request.set_device("cpu");
-    return Connection("").Lookup(request).answers(0).state();
+    return Connection().Lookup(request).answers(0).state();
   }
 
   std::string file_ = Write("axpy.ug", kKernel);
@@ -84,6 +79,7 @@ TEST_F(CliTest, AHitSurvivesARestartAndShowsInTheViews) {
 }
 
 TEST_F(CliTest, AHitIsServedInTheCallersOwnNamesAndOrder) {
+  AssumeCeilings();
   Tune(file_);
   const std::string respelled =
       Write("b.ug",
@@ -100,6 +96,7 @@ TEST_F(CliTest, AHitIsServedInTheCallersOwnNamesAndOrder) {
 }
 
 TEST_F(CliTest, AStaleEntryIsRebuiltAndAnInterruptedOneResumes) {
+  AssumeCeilings();
   Tune(file_);
   Sql("UPDATE entries SET stamp = 'an older compiler'");
   EXPECT_EQ(StateOf(kKernel), v1::ENTRY_STATE_STALE);
@@ -114,9 +111,9 @@ TEST_F(CliTest, AStaleEntryIsRebuiltAndAnInterruptedOneResumes) {
   std::future<bool> stopped;
   const auto stop_early = [&](const v1::Progress& progress) {
     if (progress.trials().measured() >= 2 && !stopped.valid())
-      stopped = std::async(Connection::Stop, "");
+      stopped = std::async(Connection::Stop, Endpoint());
   };
-  EXPECT_THROW(Connection("").Tune(request, stop_early), Error);
+  EXPECT_THROW(Connection().Tune(request, stop_early), Error);
   EXPECT_TRUE(stopped.get());
   EXPECT_EQ(StateOf(matmul), v1::ENTRY_STATE_PARTIAL);
   EXPECT_EQ(Tune(Write("m.ug", matmul))["cached"], false);
@@ -124,6 +121,7 @@ TEST_F(CliTest, AStaleEntryIsRebuiltAndAnInterruptedOneResumes) {
 }
 
 TEST_F(CliTest, ClientsThatStartTogetherShareOneDaemonAndOneSearch) {
+  AssumeCeilings();
   std::vector<std::future<nlohmann::json>> clients(6);
   for (auto& client : clients) client = std::async(std::launch::async, [&] { return Tune(file_); });
   EXPECT_EQ(
@@ -192,46 +190,8 @@ TEST_F(CliTest, WhatIsMissingGetsAdvice) {
   EXPECT_THAT(Fails(1, {"tune", file_, "--device", "cuda"}), HasSubstr("use --device cpu"));
 }
 
-TEST_F(CliTest, ACacheFromALaterReleaseIsRefusedUntouched) {
-  std::filesystem::create_directories(Path("home"));
-  Sql("PRAGMA user_version = 99");
-  const std::string before = ReadFile(Path("home/cache.db"));
-  EXPECT_THAT(Fails(1, {"cache", "list"}), HasSubstr("has version 99"));
-  EXPECT_EQ(ReadFile(Path("home/cache.db")), before);
-}
-
-TEST_F(CliTest, ACacheOfTheFirstReleaseOpensWhole) {
-  const std::string kernels = SourcePath("tests/data/release-1.ug");
-  const std::string device = Tune(file_, {"--threads", "1"})["device"];
-  Succeeds({"stop"});
-  std::filesystem::remove(Path("home/cache.db"));
-  Database(Path("home/cache.db")).ExecuteScript(ReadFile(SourcePath("tests/data/release-1.sql")));
-  for (const char* table : {"entries", "trial_log"})
-    Database(Path("home/cache.db"))
-        .Execute(fmt::format("UPDATE {} SET device = ?", table), {device});
-  const std::string contents =
-      "SELECT group_concat(name || schedule || time_us) FROM (SELECT * FROM best ORDER BY name)";
-  const std::string before = Sql(contents);
-  const std::string old_schedule =
-      Write("old", Sql("SELECT schedule FROM best WHERE name = 'shuffled'"));
-
-  EXPECT_EQ(Json({"cache", "list"}).size(), 4);
-  EXPECT_EQ(Sql(contents), before);
-  EXPECT_EQ(Sql("SELECT count(*) FROM best JOIN trials USING (key)"), "8");
-  EXPECT_EQ(Sql("SELECT group_concat(name) FROM best WHERE state = 'partial'"), "shuffled");
-  // A winner that still fits is confirmed, with no search.
-  const std::string key = Sql("SELECT key FROM best WHERE name = 'scaled_rows'");
-  const nlohmann::json confirmed = Tune(kernels, {"-k", "scaled_rows", "--threads", "1"});
-  EXPECT_EQ(confirmed["key"], key);
-  EXPECT_LE(confirmed["trials"]["measured"], 2);
-  EXPECT_EQ(Tune(kernels, {"-k", "shuffled", "--threads", "1"})["trials"]["measured"], 3);
-  EXPECT_EQ(Json({"cache", "list"}).size(), 4);
-  EXPECT_THAT(Succeeds({"check", kernels, "-k", "shuffled", "--device", "cpu", "--schedules", "0",
-                        "--schedule", old_schedule}),
-              HasSubstr("1 of 1"));
-}
-
 TEST_F(CliTest, ANearbyShapesWinnerSeedsASearch) {
+  AssumeCeilings();
   const std::string matmul = SourcePath("bench/workloads/matmul.ug");
   const auto tune = [&](const std::string& rows) {
     return Tune(matmul, {"-D", "M=" + rows, "-D", "N=64", "-D", "K=64", "--threads", "1"})["key"]
@@ -244,6 +204,7 @@ TEST_F(CliTest, ANearbyShapesWinnerSeedsASearch) {
 }
 
 TEST_F(CliTest, TakesSsaAndGivesItBack) {
+  AssumeCeilings();
   const std::string text = ReadFile(SourcePath("examples/center_rows.json"));
   const std::string saved =
       Write("center.json", "\xef\xbb\xbf" + std::regex_replace(text, std::regex("\n"), "\r\n"));
@@ -338,6 +299,10 @@ TEST_F(CliTest, GrpcurlCallsItThroughReflection) {
               HasSubstr("\"result\""));
   EXPECT_EQ(Sql("SELECT name FROM best"), "row_sums");
   EXPECT_THAT(tune({{"notation", {{"text", "kernel 1"}}}}), HasSubstr("InvalidArgument"));
+  EXPECT_THAT(Run({"grpcurl", "-plaintext", "-d", R"({"service": "ugtune.v1.TunerService"})",
+                   "unix://" + Path("home/ug-tuned.sock"), "grpc.health.v1.Health/Check"})
+                  .output,
+              HasSubstr("\"SERVING"));
 }
 
 TEST(NpyTest, ReadsColumnMajorAndBigEndianFiles) {

@@ -36,6 +36,17 @@ TEST_F(CudaDeviceTest, AutoPicksTheGpuAndCuptiTimesItCold) {
   EXPECT_THAT(Fails(1, {"tune", file_, "--device", "cuda:1"}), HasSubstr("there is no cuda:1"));
 }
 
+TEST_F(CudaDeviceTest, AFilesKernelsAreSpreadOverTheGpus) {
+  const ScopedVariable gpus("UG_STAND_IN_GPUS", "2");
+  const std::string other =
+      Write("n.ug", "kernel n(x: f32[5]) -> (y: f32[5]) {\naxis i: 5\ny[i] = -x[i]\n}");
+  const std::vector<nlohmann::json> results = Json({"tune", file_, other, "--trials", "1"});
+  EXPECT_EQ(results.at(1)["name"], "n");
+  const std::vector<nlohmann::json> jobs = Json({"jobs", "--all"});
+  EXPECT_NE(jobs.at(0)["device"], jobs.at(1)["device"]);
+  EXPECT_EQ(Json({"tune", file_, "--device", "cuda:1"}).at(0)["cached"], true);
+}
+
 TEST_F(CudaDeviceTest, FallsBackOnEventsWheneverCuptiFails) {
   for (const char* fault : {"cuptiActivityEnable:1:39", "cuptiActivityFlushAll:6:1",
                             "cuptiActivityGetNumDroppedRecords:4:2"}) {

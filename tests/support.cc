@@ -83,7 +83,7 @@ v1::Artifact Build(const Program& program, const Schedule& schedule, const Targe
   v1::Artifact artifact = GenerateCode(MakePlan(program, schedule, target));
   if (target.gpu) artifact.set_backend(v1::BACKEND_EMULATOR);
   Compile(artifact);
-  ToCallerOrder(program, artifact);
+  ToCallerOrder(program.positions, artifact);
   return artifact;
 }
 

@@ -50,6 +50,11 @@ Gpu& gpu() {
   return *state;
 }
 
+int GpuCount() {
+  const char* count = std::getenv("UG_STAND_IN_GPUS");
+  return count == nullptr ? 1 : std::stoi(count);
+}
+
 thread_local CUcontext current = nullptr;
 
 CUresult Enter(const char* call, bool needs_context = true) {
@@ -131,13 +136,13 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  *count = 1;
+  *count = GpuCount();
   return Enter("cuDeviceGetCount", false);
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   *device = 0;
-  return ordinal == 0 ? Enter("cuDeviceGet", false) : CUDA_ERROR_INVALID_DEVICE;
+  return ordinal < GpuCount() ? Enter("cuDeviceGet", false) : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {

@@ -1,0 +1,164 @@
+#include "server/cache_text.h"
+
+#include <google/protobuf/util/json_util.h>
+
+#include <nlohmann/json.hpp>
+#include <regex>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "ir/front_end.h"
+#include "server/daemon.h"
+
+namespace ugtune {
+namespace {
+
+using Line = nlohmann::ordered_json;
+
+constexpr const char* kTextFormat = "ug-tune cache";
+constexpr int kTextVersion = 1;
+constexpr size_t kLongestDeviceName = 200;
+
+double FourDigits(double value) { return std::stod(fmt::format("{:.4g}", value)); }
+
+// The kernel alone, in the notation, if that keeps its key: people can read it, and it holds
+// nothing else of the file that it came from.
+std::optional<Program> AsNotation(const std::string& text, const std::string& key) {
+  v1::Kernel message;
+  message.mutable_notation()->set_text(text);
+  try {
+    Program program = Canonicalize(ReadKernel(message));
+    if (program.key == key) return program;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidInput) throw;
+  }
+  return std::nullopt;
+}
+
+Line MessageJson(v1::Kernel message) {
+  if (message.has_notation()) message.mutable_notation()->clear_file_name();
+  if (message.has_ssa_json()) message.mutable_ssa_json()->clear_file_name();
+  std::string text;
+  if (!google::protobuf::util::MessageToJsonString(message, &text).ok())
+    Broken("a kernel cannot be written as JSON");
+  // This sorts the keys, whose order protobuf leaves open.
+  return nlohmann::json::parse(text);
+}
+
+template <typename T>
+T Field(const Line& line, const std::string& name, std::optional<T> if_missing = std::nullopt) {
+  if (!line.contains(name) && !if_missing) Refuse("`{}` is missing", name);
+  try {
+    return line.contains(name) ? line[name].get<T>() : *if_missing;
+  } catch (const Line::type_error&) {
+    Refuse("`{}` has the wrong type", name);
+  }
+}
+
+v1::Kernel KernelIn(const Line& line) {
+  v1::Kernel message;
+  if (!line.contains("kernel") || !line["kernel"].is_object()) {
+    message.mutable_notation()->set_text(Field<std::string>(line, "kernel"));
+  } else if (const auto status =
+                 google::protobuf::util::JsonStringToMessage(line["kernel"].dump(), &message);
+             !status.ok()) {
+    Refuse("`kernel` is not a ugtune.v1.Kernel: {}", std::string(status.message()));
+  }
+  return message;
+}
+
+ImportedEntry ParseEntry(const Line& line) {
+  static const std::regex kDevice("(cpu|cuda): [ -~]+");
+  static const std::regex kOptions(R"(align=\d{1,3}( tf32)?)");
+  const auto device = Field<std::string>(line, "device");
+  const auto options = Field<std::string>(line, "options");
+  if (device.size() > kLongestDeviceName || !std::regex_match(device, kDevice))
+    Refuse("`device` must be as `ug-tune cache list` shows it");
+  if (!std::regex_match(options, kOptions)) Refuse("`options` must be as in `align=16 tf32`");
+
+  const v1::Kernel message = KernelIn(line);
+  const Kernel kernel = ReadKernel(message);
+  const Program program = Canonicalize(kernel);
+  std::optional<Schedule> schedule;
+  if (const auto text = Field<std::string>(line, "schedule"); !text.empty())
+    schedule = ParseSchedule(program, text);
+  CacheEntry entry = NewEntry({program.key, device, options}, message, kernel, program, schedule);
+  entry.stamp = kImportedStamp;
+  entry.complete = schedule && Field<bool>(line, "complete", true);
+  entry.result.mutable_timing()->set_median_us(Field<double>(line, "time_us", 0));
+  entry.result.mutable_timing()->set_timer(Field<std::string>(line, "timer", ""));
+  entry.result.mutable_default_timing()->set_median_us(Field<double>(line, "default_time_us", 0));
+  entry.result.set_floor_us(Field<double>(line, "floor_us", 0));
+  using KnobMap = std::map<std::string, int64_t>;
+  return {entry, Field<KnobMap>(line, "knobs", KnobMap())};
+}
+
+Line ParseLine(const std::string& text) {
+  const auto shallow = [](int depth, Line::parse_event_t /*event*/, Line& /*value*/) {
+    if (depth > 32) Refuse("this line is nested too deeply");
+    return true;
+  };
+  const Line line = Line::parse(text, shallow, false);
+  if (!line.is_object()) Refuse("this line is not a JSON object");
+  return line;
+}
+
+}  // namespace
+
+std::string CacheTextHeader() {
+  return Line{{"format", kTextFormat}, {"version", kTextVersion}}.dump() + "\n";
+}
+
+std::string PrintCacheLine(const CacheEntry& entry, const std::map<std::string, int64_t>& knobs) {
+  const v1::Result& result = entry.result;
+  const std::string notation = PrintKernel(ReadKernel(entry.kernel));
+  const std::optional<Program> printed = AsNotation(notation, entry.id.key);
+  std::string schedule;
+  if (!entry.canonical_schedule.empty()) {
+    schedule = printed ? PrintSchedule(*printed, ParseSchedule(*printed, entry.canonical_schedule))
+                       : result.schedule();
+  }
+  const Line line = {{"name", result.signature().name()},
+                     {"device", entry.id.device},
+                     {"options", entry.id.options},
+                     {"key", entry.id.key},
+                     {"complete", entry.complete},
+                     {"time_us", FourDigits(result.timing().median_us())},
+                     {"default_time_us", FourDigits(result.default_timing().median_us())},
+                     {"floor_us", FourDigits(result.floor_us())},
+                     {"timer", result.timing().timer()},
+                     {"schedule", schedule},
+                     {"knobs", knobs},
+                     {"kernel", printed ? Line(notation) : MessageJson(entry.kernel)}};
+  return line.dump() + "\n";
+}
+
+std::vector<ImportedEntry> ParseCacheText(std::string_view text, const std::string& file_name) {
+  std::istringstream lines{std::string(WithoutBom(text))};
+  std::vector<ImportedEntry> entries;
+  bool has_header = false;
+  int number = 1;
+  for (std::string raw; std::getline(lines, raw); ++number) {
+    if (raw.find_first_not_of(" \t\r") == std::string::npos) continue;
+    try {
+      const Line line = ParseLine(raw);
+      if (has_header && !line.contains("format")) {
+        entries.push_back(ParseEntry(line));
+        continue;
+      }
+      if (Field<std::string>(line, "format", "") != kTextFormat)
+        Refuse("this is not what `ug-tune cache export` writes");
+      if (const int version = Field<int>(line, "version"); version != kTextVersion)
+        Refuse("it has version {}, and this ug-tune knows {}: upgrade it", version, kTextVersion);
+      has_header = true;
+    } catch (const Error& error) {
+      Refuse("{}:{}: {}; nothing was imported", file_name, number, error.what());
+    }
+  }
+  if (!has_header) Refuse("{}: it is empty", file_name);
+  return entries;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,55 @@
+#include "server/daemon.h"
+
+#include <spdlog/spdlog.h>
+
+#include "ir/front_end.h"
+#include "server/migration.h"
+
+namespace ugtune {
+
+Daemon::Daemon(const std::filesystem::path& cache_file, const Limits& chosen)
+    : limits(chosen),
+      cache(cache_file),
+      jobs(limits.queued_jobs, [this](const v1::Job& job) { metrics.CountEnded(job); }) {
+  RekeyOldEntries(cache);
+  KeepCacheLimit();
+}
+
+void Daemon::KeepCacheLimit() {
+  if (limits.cache_bytes == 0) return;
+  const v1::DeleteEntriesResponse dropped = cache.Trim(limits.cache_bytes);
+  if (dropped.trials() + dropped.entries() > 0)
+    spdlog::info("the cache's limit dropped {} trials and {} entries", dropped.trials(),
+                 dropped.entries());
+}
+
+PlacedKernel::PlacedKernel(const v1::Kernel& message, Placement placement)
+    : kernel(ReadKernel(message)),
+      program(Canonicalize(kernel)),
+      place(std::move(placement)),
+      id{program.key, place.identity, place.options} {}
+
+v1::EntryState StateOf(const CacheEntry& entry, const std::string& stamp) {
+  if (entry.stamp != stamp || entry.stamp == kImportedStamp) return v1::ENTRY_STATE_STALE;
+  return entry.complete ? v1::ENTRY_STATE_COMPLETE : v1::ENTRY_STATE_PARTIAL;
+}
+
+CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& kernel,
+                    const Program& program, const std::optional<Schedule>& schedule) {
+  CacheEntry entry = {.id = id, .kernel = message, .family = FamilyOf(program)};
+  const auto whole = [](double count) { return static_cast<uint64_t>(std::min(count, 0x1p63)); };
+  const Work work = WorkOf(program);
+  v1::Result& result = entry.result;
+  *result.mutable_signature() = SignatureOf(kernel);
+  result.set_key(id.key);
+  result.set_device(id.device);
+  result.set_flops(whole(work.flops));
+  result.set_bytes(whole(work.bytes));
+  if (schedule) {
+    entry.canonical_schedule = PrintSchedule(program, *schedule, Naming::kCanonical);
+    result.set_schedule(PrintSchedule(program, *schedule));
+  }
+  return entry;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "codegen/schedule.h"
+#include "db/cache.h"
+#include "ir/program.h"
+#include "server/job_queue.h"
+#include "server/machine.h"
+#include "server/metrics.h"
+#include "server/spelling.h"
+
+namespace ugtune {
+
+struct Limits {
+  int queued_jobs = 1024;
+  int64_t cache_bytes = 0;  // 0 means no limit.
+  double trial_s = 10;      // A candidate has hung after this, plus an allowance for its size.
+};
+
+// What all calls and jobs share.
+struct Daemon {
+  explicit Daemon(const std::filesystem::path& cache_file, const Limits& chosen = {});
+  // For after the cache has grown.
+  void KeepCacheLimit();
+
+  const Limits limits;
+  Cache cache;
+  Machine machine;
+  Metrics metrics;
+  Spellings spellings;
+  JobQueue jobs;  // Last, since its jobs use the rest.
+};
+
+// A request's kernel, read and placed on a device.
+struct PlacedKernel {
+  PlacedKernel(const v1::Kernel& message, Placement placement);
+
+  Kernel kernel;
+  Program program;
+  Placement place;
+  EntryId id;
+};
+
+// As seen by a daemon with this stamp.
+v1::EntryState StateOf(const CacheEntry& entry, const std::string& stamp);
+inline v1::EntryState StateOf(const std::optional<CacheEntry>& entry, const std::string& stamp) {
+  return entry ? StateOf(*entry, stamp) : v1::ENTRY_STATE_MISSING;
+}
+// An entry with all that follows from its kernel and schedule, and no stamp, times or artifact.
+CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& kernel,
+                    const Program& program, const std::optional<Schedule>& schedule);
+
+}  // namespace ugtune
