@@ -18,6 +18,10 @@ namespace {
 // This many rounds in a row with nothing to compile mean that the space is spent.
 constexpr int kMostFruitlessRounds = 60;
 constexpr int kFinalists = 5;
+// In a noisy spell, a slower schedule can take the lead, and those judged against it then outscore
+// the true best. So the few that led for longest are finalists, whatever their scores.
+constexpr int kVeterans = 2;
+constexpr int kFewestDefences = 8;
 constexpr double kFinalistSlack = 1.15;
 constexpr double kShareForFinalists = 0.08;
 constexpr double kFinalRuns = 40;
@@ -38,6 +42,7 @@ struct Entrant {
   // What it ranks by: its time as if the machine ran as it did for the first entrant.
   double score = 0;
   double bound_us = 0;
+  int defences = 0;  // The trials that ran while it led.
   bool is_default = false;
   bool is_incumbent = false;
   bool required = false;  // Exempt from pruning.
@@ -102,6 +107,11 @@ class Tuner {
   bool OutOfTime(double step_s = 0) const {
     return clock_.Seconds() + step_s + FinalSeconds(options_.budget_s) >= options_.budget_s ||
            options_.cancelled();
+  }
+  bool IsVeteran(const Entrant& entrant) const {
+    const auto led_longer = [&](const Entrant& other) { return other.defences > entrant.defences; };
+    return entrant.defences >= kFewestDefences &&
+           std::ranges::count_if(checked_, led_longer) < kVeterans;
   }
   bool Confirmed() const {
     return options_.only_confirms && std::ranges::any_of(checked_, &Entrant::is_incumbent);
@@ -263,10 +273,11 @@ class Tuner {
       trials_since_gain_ = gains ? 0 : trials_since_gain_ + 1;
       if (entrant.is_default) default_timing_ = entrant.timing;
       if (entrant.point) strategy_.Observe(*entrant.point, entrant.score);
+      if (!checked_.empty()) ++checked_[0].defences;
       checked_.push_back(std::move(entrant));
       std::ranges::stable_sort(checked_, {}, &Entrant::score);
       for (int i = Count(checked_) - 1; i >= kFinalists; --i) {
-        if (!checked_[i].required) checked_.erase(checked_.begin() + i);
+        if (!checked_[i].required && !IsVeteran(checked_[i])) checked_.erase(checked_.begin() + i);
       }
     } else {
       measurement.outcome == v1::OUTCOME_WRONG ? counts_.set_wrong(counts_.wrong() + 1)
@@ -287,7 +298,7 @@ class Tuner {
     // Fewer finalists, where the kernel is too slow for each to have several turns.
     for (int i = Count(checked_) - 1; i > 0; --i) {
       const bool crowded = 4 * Count(checked_) * best_us() / 1e6 > seconds;
-      if (!checked_[i].is_default && !checked_[i].is_incumbent &&
+      if (!checked_[i].is_default && !checked_[i].is_incumbent && !IsVeteran(checked_[i]) &&
           (crowded || checked_[i].score > limit))
         checked_.erase(checked_.begin() + i);
     }
@@ -326,7 +337,7 @@ class Tuner {
   Strategy strategy_;
   std::set<std::string> seen_;
   std::set<std::string> sources_;
-  std::vector<Entrant> checked_;  // The fastest few, fastest first, and the required ones.
+  std::vector<Entrant> checked_;  // The fastest few, fastest first, and those that are exempt.
   v1::Timing default_timing_;
   v1::TrialCounts counts_;
   std::string first_failure_;

@@ -269,6 +269,18 @@ TEST_F(SearchTest, RanksByTheRatioToTheRivalWhenTheMachineDrifts) {
             std::ranges::min(measurer_.measured, {}, &std::string::size).size());
 }
 
+TEST_F(SearchTest, ALongLeadSurvivesANoisySpell) {
+  // The second trial is the best. From the twentieth on, each seems to beat the one before.
+  std::string best;
+  measurer_.script = [&](const v1::Artifact& artifact) {
+    if (best.empty() && measurer_.measured.size() == 2) best = artifact.source();
+    const bool is_best = artifact.source() == best;
+    return Measurement{.timing = TimingOf(is_best ? 50 : 100),
+                       .over_rival = measurer_.measured.size() >= 20 ? 0.9 : 0};
+  };
+  EXPECT_EQ(Tune().timing.median_us(), 51);
+}
+
 TEST(SamplesTest, LosersStopEarlyAndContendersGoOn) {
   const Referee referee;
   EXPECT_TRUE(ScreenedEnough(referee.Compare({200}, {100}), 1, 0.001));
