@@ -22,6 +22,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # In a bundle, libraries lie in ../lib. Only the older RPATH tag also covers their own dependencies.
 add_link_options(-Wl,--as-needed -Wl,--disable-new-dtags)
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 add_compile_definitions(UG_TUNE_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 
@@ -43,7 +44,7 @@ if(UG_TUNE_CUDA)
 endif()
 
 # One target for each folder: what it links is what it may use.
-foreach(folder base proto ir codegen search device db server client bench)
+foreach(folder base proto ir codegen search device db server client bench packaging)
   add_subdirectory(${folder})
 endforeach()
 if(UG_TUNE_TESTS)

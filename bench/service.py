@@ -65,7 +65,10 @@ class Rig:
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if f"TMPDIR={self.home}/ug-tuned.tmp/".encode() in (process / "environ").read_bytes():
+                if (
+                    f"TMPDIR={self.home}/ug-tuned.tmp/".encode()
+                    in (process / "environ").read_bytes()
+                ):
                     found.append(int(process.name))
         return found
 
@@ -135,7 +138,10 @@ def sharing(rig: Rig) -> bool:
 def fill(rig: Rig) -> None:
     """Imports other sizes, and gives them the first one's artifact, which lookups never run."""
     header, first = CLI.text("cache", "export").splitlines()
-    lines = (first.replace("[100]", f"[{n}]").replace("i: 100", f"i: {n}") for n in range(101, 100 + ENTRIES))
+    lines = (
+        first.replace("[100]", f"[{n}]").replace("i: 100", f"i: {n}")
+        for n in range(101, 100 + ENTRIES)
+    )
     (rig.home / "all.jsonl").write_text("\n".join([header, *lines]))
     CLI.text("cache", "import", str(rig.home / "all.jsonl"))
     rig.sql(
@@ -169,11 +175,21 @@ def soak(rig: Rig) -> bool:
         assert not rig.tune(1000 + job)["cached"]
         if job % (JOBS // 4) == 0:
             time.sleep(0.5)
-            megabytes = int(re.findall(r"RssAnon:\s*(\d+)", (process / "status").read_text())[0]) / 1024
-            samples.append((megabytes, len(list((process / "fd").iterdir())), rig.temporary_files()))
-            print(f"After {job} jobs:", "{:.1f} MB, {} descriptors, {} temporary files".format(*samples[-1]))
+            megabytes = (
+                int(re.findall(r"RssAnon:\s*(\d+)", (process / "status").read_text())[0]) / 1024
+            )
+            samples.append(
+                (megabytes, len(list((process / "fd").iterdir())), rig.temporary_files())
+            )
+            print(
+                f"After {job} jobs:",
+                "{:.1f} MB, {} descriptors, {} temporary files".format(*samples[-1]),
+            )
     # SQLite's page caches and the remembered spellings fill up to a few megabytes.
-    return all(last <= first + slack for first, last, slack in zip(samples[0], samples[-1], (8, 4, 0), strict=True))
+    return all(
+        last <= first + slack
+        for first, last, slack in zip(samples[0], samples[-1], (8, 4, 0), strict=True)
+    )
 
 
 def main() -> int:

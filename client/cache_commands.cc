@@ -18,20 +18,6 @@ v1::ListEntriesResponse Entries(const Flags& flags, bool details) {
   return Connection(flags.endpoint).ListEntries(request);
 }
 
-std::string StateName(const v1::Entry& entry) {
-  return LowerName(v1::EntryState_Name(entry.state()), "ENTRY_STATE_");
-}
-
-Json EntryJson(const v1::Entry& entry) {
-  Json object = ResultJson(entry.result());
-  object.erase("cached");
-  object.update({{"state", StateName(entry)},
-                 {"options", entry.options()},
-                 {"stamp", entry.stamp()},
-                 {"updated_at", entry.updated_at()}});
-  return object;
-}
-
 }  // namespace
 
 int CacheListCommand(const Flags& flags) {
@@ -68,16 +54,7 @@ int CacheShowCommand(const Flags& flags) {
                  entry.options(), entry.trials_size(), entry.updated_at(), entry.stamp());
       continue;
     }
-    Json object = EntryJson(entry);
-    object["kernel"] = entry.kernel();
-    for (const v1::Trial& trial : entry.trials()) {
-      object["history"].push_back(
-          {{"schedule", trial.schedule()},
-           {"outcome", LowerName(v1::Outcome_Name(trial.outcome()), "OUTCOME_")},
-           {"time_us", trial.time_us()},
-           {"detail", trial.detail()}});
-    }
-    PrintJson(object);
+    PrintJson(DetailedEntryJson(entry));
   }
   return 0;
 }

@@ -63,6 +63,7 @@ int CacheStatsCommand(const Flags& flags);
 int CacheRemoveCommand(const Flags& flags);
 int CacheExportCommand(const Flags& flags);
 int CacheImportCommand(const Flags& flags);
+int ReportCommand(const Flags& flags);
 int DevicesCommand(const Flags& flags);
 int StopCommand(const Flags& flags);
 

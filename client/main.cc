@@ -5,11 +5,45 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "client/commands.h"
+#include "client/completion.h"
 
 namespace ugtune {
 namespace {
 
 constexpr int kExitBadInput = 2;
+
+// A command's help ends with those that start with it.
+constexpr std::array<std::string_view, 20> kExamples = {
+    "ug-tune tune examples/softmax.ug --budget 5s",
+    "ug-tune tune model.ug -D T=512 --total-budget 2m --json",
+    "ug-tune lookup examples/softmax.ug",
+    "ug-tune run examples/softmax.ug --in inputs --out outputs",
+    "ug-tune check examples/softmax.ug --device emu",
+    "ug-tune show examples/softmax.ug --as cuda --target sm_90",
+    "ug-tune export examples/softmax.ug --out generated",
+    "ug-tune cache list --device H100",
+    "ug-tune cache show softmax",
+    "ug-tune cache stats",
+    "ug-tune cache rm --state stale --older-than 30d",
+    "ug-tune cache export --out tuned.jsonl",
+    "ug-tune cache import tuned.jsonl",
+    "ug-tune jobs --all",
+    "ug-tune watch 3f9a01c2",
+    "ug-tune cancel 3f9a01c2",
+    "ug-tune devices --json",
+    "ug-tune report --out report.html",
+    "ug-tune stop",
+    "ug-tune completion bash > ~/.local/share/bash-completion/completions/ug-tune"};
+
+void AddExamples(CLI::App& command, const std::string& words) {
+  std::string footer = "Examples:";
+  for (const std::string_view example : kExamples) {
+    if (example.starts_with(words)) footer += fmt::format("\n  {}", example);
+  }
+  command.footer(footer);
+  for (CLI::App* part : command.get_subcommands({}))
+    AddExamples(*part, words + " " + part->get_name());
+}
 
 class CommandLine {
  public:
@@ -29,7 +63,6 @@ class CommandLine {
     app_.add_option("--tls-key", endpoint.tls_key, "Its private key");
     app_.require_subcommand(1);
     app_.fallthrough();
-    app_.footer("Example:\n  ug-tune tune examples/softmax.ug --budget 5s");
 
     CLI::App& tune = KernelCommand(
         "tune", "Find the fastest checked schedule, or answer from the cache", TuneCommand);
@@ -82,7 +115,17 @@ class CommandLine {
     AddCacheCommands();
     AddJobCommands();
     AddJson(Command(app_, "devices", "List the devices", DevicesCommand));
+    AddJson(AddFilter(Command(app_, "report", "Write the cache as one HTML page", ReportCommand)))
+        .add_option("--out", flags_.out, "By default, ug-tune-report.html");
     Command(app_, "stop", "End the daemon", StopCommand);
+    Command(app_, "completion", "Print a shell's completion script",
+            [this](const Flags& /*flags*/) {
+              fmt::print("{}", CompletionScript(app_, shell_));
+              return 0;
+            })
+        .add_option("shell", shell_, "By default, bash")
+        ->check(CLI::IsMember({"bash", "zsh"}));
+    AddExamples(app_, "ug-tune");
   }
 
   int Run(int argc, char** argv) {
@@ -95,10 +138,10 @@ class CommandLine {
   }
 
  private:
-  using Handler = int (*)(const Flags&);
+  using Handler = std::function<int(const Flags&)>;
 
   CLI::App& Command(CLI::App& parent, const std::string& name, const std::string& help,
-                    Handler handler) {
+                    const Handler& handler) {
     return *parent.add_subcommand(name, help)->callback([this, handler] { chosen_ = handler; });
   }
 
@@ -146,7 +189,7 @@ class CommandLine {
     return command;
   }
 
-  CLI::App& KernelCommand(const std::string& name, const std::string& help, Handler handler,
+  CLI::App& KernelCommand(const std::string& name, const std::string& help, const Handler& handler,
                           int most_files = -1) {
     CLI::App& command = Command(app_, name, help, handler);
     command
@@ -178,7 +221,10 @@ class CommandLine {
   }
 
   void AddSchedule(CLI::App& command) {
-    command.add_option("--schedule", flags_.schedule, "best, default, random:SEED or a file")
+    command
+        .add_option(
+            "--schedule", flags_.schedule,
+            "best, default, random:SEED, or a file: a schedule, or what `cache export` wrote")
         ->capture_default_str();
   }
   void AddTarget(CLI::App& command) {
@@ -194,7 +240,8 @@ class CommandLine {
   CLI::App app_{"Finds the fastest checked schedule for a compute kernel, and remembers it.",
                 "ug-tune"};
   Flags flags_;
-  Handler chosen_ = nullptr;
+  std::string shell_;
+  Handler chosen_;
 };
 
 }  // namespace

@@ -123,6 +123,34 @@ Json ResultJson(const v1::Result& result) {
           {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};
 }
 
+std::string StateName(const v1::Entry& entry) {
+  return LowerName(v1::EntryState_Name(entry.state()), "ENTRY_STATE_");
+}
+
+Json EntryJson(const v1::Entry& entry) {
+  Json object = ResultJson(entry.result());
+  object.erase("cached");
+  object.update({{"state", StateName(entry)},
+                 {"options", entry.options()},
+                 {"stamp", entry.stamp()},
+                 {"updated_at", entry.updated_at()}});
+  return object;
+}
+
+Json DetailedEntryJson(const v1::Entry& entry) {
+  Json object = EntryJson(entry);
+  object["kernel"] = entry.kernel();
+  object["history"] = Json::array();
+  for (const v1::Trial& trial : entry.trials()) {
+    object["history"].push_back(
+        {{"schedule", trial.schedule()},
+         {"outcome", LowerName(v1::Outcome_Name(trial.outcome()), "OUTCOME_")},
+         {"time_us", trial.time_us()},
+         {"detail", trial.detail()}});
+  }
+  return object;
+}
+
 void PrintJson(const Json& object) {
   fmt::print("{}\n", object.dump(-1, ' ', false, Json::error_handler_t::replace));
   std::fflush(stdout);

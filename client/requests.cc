@@ -1,13 +1,9 @@
 #include "client/requests.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/json_util.h>
-#include <boost/algorithm/string/predicate.hpp>
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 #include <set>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -22,44 +18,6 @@ std::optional<Integer> ParseInteger(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
                                                                   : std::nullopt;
-}
-
-v1::Kernel ReadKernelFile(const std::string& path) {
-  v1::Kernel kernel;
-  if (boost::iends_with(path, ".pb.json")) {
-    const auto status = google::protobuf::util::JsonStringToMessage(
-        std::string(WithoutBom(ReadText(path))), &kernel);
-    if (!status.ok())
-      Refuse("{}: this is not a ugtune.v1.Kernel in JSON: {}", path, std::string(status.message()));
-  } else if (boost::iends_with(path, ".pb")) {
-    if (!kernel.ParseFromString(ReadFile(path)))
-      Refuse("{}: this is not a serialized ugtune.v1.Kernel", path);
-  } else if (boost::iends_with(path, ".json")) {
-    kernel.mutable_ssa_json()->set_text(ReadText(path));
-    kernel.mutable_ssa_json()->set_file_name(path);
-    kernel.mutable_ssa_json()->set_name(std::filesystem::path(path).stem());
-  } else {
-    kernel.mutable_notation()->set_text(ReadText(path));
-    kernel.mutable_notation()->set_file_name(path);
-  }
-  return kernel;
-}
-
-// False if the kernel's language has no launch shape.
-bool SetLaunch(const Flags& flags, const std::string& path, v1::Kernel& kernel) {
-  const auto set = [&](auto* ssa) {
-    if (flags.grid > 0) ssa->set_grid(flags.grid);
-    if (flags.block > 0) ssa->set_block(flags.block);
-    return true;
-  };
-  if (kernel.has_ssa()) return set(kernel.mutable_ssa());
-  if (kernel.has_ssa_json()) return set(kernel.mutable_ssa_json());
-  if (!kernel.has_block()) return false;
-  if (flags.block > 1)
-    Refuse("--block {}: {} is a block kernel, whose programs have one thread each", flags.block,
-           path);
-  if (flags.grid > 0) kernel.mutable_block()->set_grid(flags.grid);
-  return true;
 }
 
 std::map<std::string, int64_t> ParseSizes(const std::vector<std::string>& definitions) {
@@ -91,20 +49,6 @@ v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v
 
 }  // namespace
 
-std::string ReadText(const std::string& path) {
-  std::string text = ReadFile(path);
-  std::istringstream lines(text);
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    try {
-      nlohmann::json(line).dump();
-    } catch (const nlohmann::json::type_error&) {
-      Refuse("{}:{}: this line is not UTF-8; save the file in that encoding", path, number);
-    }
-  }
-  return text;
-}
-
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) {
   const std::map<std::string, int64_t> sizes = ParseSizes(flags.sizes);
   std::set<std::string> size_names;
@@ -113,7 +57,7 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   bool has_launch = false;
   for (const std::string& path : flags.files) {
     v1::Kernel kernel = ReadKernelFile(path);
-    has_launch |= SetLaunch(flags, path, kernel);
+    has_launch |= SetLaunch(flags.grid, flags.block, path, kernel);
     const v1::ParseResponse outline = ParseFile(daemon, path, kernel, true);
     for (const std::string& name : outline.sizes()) {
       size_names.insert(name);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "client/commands.h"
+#include "client/kernel_file.h"
 
 // From flags and files to the parts of a request.
 namespace ugtune {
@@ -14,9 +15,6 @@ struct ChosenKernel {
 
 // The kernels that the files, -k and -D name. All are validated before any is used.
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags);
-
-// The API's strings must be UTF-8, and gRPC would not say where one is not.
-std::string ReadText(const std::string& path);
 
 v1::EntryFilter FilterFrom(const Flags& flags);
 v1::Options OptionsFrom(const Flags& flags);

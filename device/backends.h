@@ -1,9 +1,9 @@
 #pragma once
 
-#include "device/device.h"
+#include "device/launcher.h"
 
-// The pieces behind device.h and compiler.h. Without the CUDA toolkit, no_cuda.cc has the last
-// four.
+// The pieces behind device.h, launcher.h and compiler.h. Without the CUDA toolkit, no_cuda.cc has
+// the last five.
 namespace ugtune {
 
 // A device whose memory is the host's.
@@ -18,10 +18,12 @@ class HostDevice : public Device {
 
 std::unique_ptr<Device> OpenCpu();
 v1::Device DescribeCpu();
+std::unique_ptr<Launcher> LoadForCpu(const v1::Artifact& artifact);
 std::unique_ptr<Device> OpenEmulator();
 
 std::unique_ptr<Device> OpenGpu(int ordinal);
 std::vector<v1::Device> DescribeGpus();
+std::unique_ptr<Launcher> LoadForGpu(const v1::Artifact& artifact);
 // Sets the binary and the resource figures; or, if `ptx` is given, just fills that.
 void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx);
 std::string NvrtcVersion();

@@ -2,8 +2,11 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <mutex>
 
+#include "base/error.h"
 #include "base/util.h"
+#include "codegen/target.h"
 #include "device/backends.h"
 #include "device/compiler.h"
 #include "device/library.h"
@@ -14,29 +17,108 @@ namespace {
 // Short kernels are timed in batches this long, against which reading the clock is nothing.
 constexpr double kShortestSampleUs = 100;
 
+std::string HostTarget() {
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi2"))
+    return "portable";
+  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  if (!wide) return "avx2";
+  return __builtin_cpu_supports("avx512bf16") ? "avx512bf16" : "avx512";
+#else
+  return "portable";
+#endif
+}
+
+class CpuCode {
+ public:
+  using Calls = std::vector<std::pair<SharedObject::Entry, std::vector<void*>>>;
+
+  explicit CpuCode(const v1::Artifact& artifact)
+      : code_(Runnable(artifact).binary()), launches_(artifact.launches()) {
+    for (const v1::Launch& launch : launches_) entries_.push_back(code_.Find(launch.entry()));
+  }
+
+  bool empty() const { return entries_.empty(); }
+
+  Calls Bind(const Bindings& bindings) const {
+    Calls calls(entries_.size());
+    for (int i = 0; i < Count(calls); ++i) {
+      calls[i].first = entries_[i];
+      calls[i].second.reserve(launches_[i].arguments_size());
+      for (const v1::Argument& argument : launches_[i].arguments())
+        calls[i].second.push_back(bindings.Resolve(argument).data);
+    }
+    return calls;
+  }
+
+ private:
+  // A daemon on another machine may have a newer CPU.
+  static const v1::Artifact& Runnable(const v1::Artifact& artifact) {
+    if (IndexOf(kCpuTargets, artifact.target()) > IndexOf(kCpuTargets, HostTarget())) {
+      Fail(ErrorCode::kMissingTool,
+           "the kernel was built for {}, and this CPU has only {}: tune it on a daemon here",
+           artifact.target(), HostTarget());
+    }
+    return artifact;
+  }
+
+  SharedObject code_;
+  google::protobuf::RepeatedPtrField<v1::Launch> launches_;
+  std::vector<SharedObject::Entry> entries_;
+};
+
+class CpuLauncher : public Launcher {
+ public:
+  explicit CpuLauncher(const v1::Artifact& artifact)
+      : code_(artifact), workspace_bytes_(static_cast<int64_t>(artifact.workspace_bytes())) {}
+
+  void Launch(Bindings& bindings, void* /*stream*/, int /*gpu*/) override {
+    std::shared_ptr<char> workspace;
+    if (workspace_bytes_ > 0 && bindings.workspace.data == nullptr) {
+      workspace = TakeWorkspace();
+      bindings.workspace = {workspace.get(), workspace_bytes_};
+    }
+    for (const auto& [entry, arguments] : code_.Bind(bindings)) entry(arguments.data());
+    if (workspace == nullptr) return;
+    const std::lock_guard lock(mutex_);
+    spare_.push_back(std::move(workspace));
+  }
+
+ private:
+  // They are kept, since fresh pages can cost more than the kernel.
+  std::shared_ptr<char> TakeWorkspace() {
+    const std::lock_guard lock(mutex_);
+    if (spare_.empty()) return OpenCpu()->Allocate(workspace_bytes_);
+    std::shared_ptr<char> workspace = std::move(spare_.back());
+    spare_.pop_back();
+    return workspace;
+  }
+
+  const CpuCode code_;
+  const int64_t workspace_bytes_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<char>> spare_;
+};
+
 class CpuModule : public Module {
  public:
-  explicit CpuModule(const v1::Artifact& artifact)
-      : code_(artifact.binary()), launches_(artifact.launches()) {}
+  explicit CpuModule(const v1::Artifact& artifact) : code_(artifact) {}
 
   void Run(const Bindings& bindings) override { RunTimes(bindings, 1); }
 
   double Time(const Bindings& bindings) override {
     while (true) {
       const double total_us = RunTimes(bindings, batch_);
-      if (total_us >= kShortestSampleUs || launches_.empty()) return total_us / batch_;
+      if (total_us >= kShortestSampleUs || code_.empty()) return total_us / batch_;
       batch_ *= total_us < kShortestSampleUs / 8 ? 8 : 2;
     }
   }
 
  private:
   double RunTimes(const Bindings& bindings, int count) const {
-    std::vector<std::pair<SharedObject::Entry, std::vector<void*>>> calls;
-    for (const v1::Launch& launch : launches_) {
-      calls.emplace_back(code_.Find(launch.entry()), std::vector<void*>{});
-      for (const v1::Argument& argument : launch.arguments())
-        calls.back().second.push_back(bindings.Resolve(argument).data);
-    }
+    const CpuCode::Calls calls = code_.Bind(bindings);
     const Stopwatch clock;
     for (int i = 0; i < count; ++i) {
       for (const auto& [entry, arguments] : calls) entry(arguments.data());
@@ -44,8 +126,7 @@ class CpuModule : public Module {
     return clock.Seconds() * 1e6;
   }
 
-  SharedObject code_;
-  google::protobuf::RepeatedPtrField<v1::Launch> launches_;
+  CpuCode code_;
   int batch_ = 1;
 };
 
@@ -86,23 +167,13 @@ int64_t UsableMemoryBytes() {
   return bytes;
 }
 
-std::string HostTarget() {
-#if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-      !__builtin_cpu_supports("bmi2"))
-    return "portable";
-  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-  if (!wide) return "avx2";
-  return __builtin_cpu_supports("avx512bf16") ? "avx512bf16" : "avx512";
-#else
-  return "portable";
-#endif
-}
-
 }  // namespace
 
 std::unique_ptr<Device> OpenCpu() { return std::make_unique<CpuDevice>(); }
+
+std::unique_ptr<Launcher> LoadForCpu(const v1::Artifact& artifact) {
+  return std::make_unique<CpuLauncher>(artifact);
+}
 
 v1::Device DescribeCpu() {
   cpu_set_t allowed;

@@ -1,105 +1,23 @@
-// A GPU, through the driver API, which is opened at run time. Everything runs on one stream.
-#include <cuda.h>
-#include <dlfcn.h>
-
+// A GPU, for checking and timing. Everything runs on one stream.
 #include <array>
 #include <cstdlib>
 
 #include "base/error.h"
 #include "base/util.h"
 #include "device/backends.h"
+#include "device/cuda_driver.h"
 #include "device/cupti_timer.h"
-#include "device/library.h"
 
 namespace ugtune {
 namespace {
-
-constexpr std::string_view kAdvice =
-    "use --device cpu, or check the GPU and its driver with nvidia-smi";
-constexpr uint32_t kSharedBytesWithoutOptIn = 48 << 10;
-
-void* OpenDriver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr)
-    Fail(ErrorCode::kMissingTool, "no GPU: NVIDIA's driver (libcuda.so.1) is not installed; {}",
-         kAdvice);
-  return library;
-}
-
-struct Driver {
-  void* library = OpenDriver();
-  UG_IMPORT(cuInit);
-  UG_IMPORT(cuGetErrorName);
-  UG_IMPORT(cuDriverGetVersion);
-  UG_IMPORT(cuDeviceGetCount);
-  UG_IMPORT(cuDeviceGet);
-  UG_IMPORT(cuDeviceGetName);
-  UG_IMPORT(cuDeviceGetAttribute);
-  UG_IMPORT(cuDeviceTotalMem);
-  UG_IMPORT(cuDevicePrimaryCtxRetain);
-  UG_IMPORT(cuDevicePrimaryCtxRelease);
-  UG_IMPORT(cuCtxSetCurrent);
-  UG_IMPORT(cuStreamSynchronize);
-  UG_IMPORT(cuMemAlloc);
-  UG_IMPORT(cuMemFree);
-  UG_IMPORT(cuMemcpyHtoD);
-  UG_IMPORT(cuMemcpyDtoH);
-  UG_IMPORT(cuMemcpyDtoDAsync);
-  UG_IMPORT(cuMemsetD8Async);
-  UG_IMPORT(cuModuleLoadData);
-  UG_IMPORT(cuModuleUnload);
-  UG_IMPORT(cuModuleGetFunction);
-  UG_IMPORT(cuFuncSetAttribute);
-  UG_IMPORT(cuLaunchKernel);
-  UG_IMPORT(cuEventCreate);
-  UG_IMPORT(cuEventDestroy);
-  UG_IMPORT(cuEventRecord);
-  UG_IMPORT(cuEventElapsedTime);
-
-  Driver() {
-    if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
-      Fail(ErrorCode::kMissingTool, "no GPU: the driver answered {}; {}", NameOf(result), kAdvice);
-    }
-  }
-
-  std::string NameOf(CUresult result) const {
-    const char* name = nullptr;
-    cuGetErrorName(result, &name);
-    return name != nullptr ? name : fmt::format("error {}", static_cast<int>(result));
-  }
-
-  void Check(CUresult result, std::string_view doing) const {
-    if (result == CUDA_SUCCESS) return;
-    const std::string message = fmt::format("{} while {}", NameOf(result), doing);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) throw Error(ErrorCode::kOutOfMemory, message);
-    // These are the kernel's doing, and last until the process ends.
-    const int code = result;
-    if (code == 700 || code == 702 || (code >= 714 && code <= 719)) throw Fault(message);
-    throw Error(ErrorCode::kInternal, message);
-  }
-
-  CUdevice DeviceAt(int ordinal) const {
-    CUdevice device = 0;
-    Check(cuDeviceGet(&device, ordinal), "opening the GPU");
-    return device;
-  }
-
-  int Attribute(CUdevice device, CUdevice_attribute attribute) const {
-    int value = 0;
-    Check(cuDeviceGetAttribute(&value, attribute, device), "describing the GPU");
-    return value;
-  }
-};
 
 CUdeviceptr Address(Span span) { return reinterpret_cast<CUdeviceptr>(span.data); }
 
 class Gpu : public Device {
  public:
-  explicit Gpu(int ordinal) : device_(cu_.DeviceAt(ordinal)) {
-    CUcontext context = nullptr;
-    cu_.Check(cu_.cuDevicePrimaryCtxRetain(&context, device_), "creating a context");
-    context_ = {context, [this](CUcontext) { cu_.cuDevicePrimaryCtxRelease(device_); }};
-    cu_.Check(cu_.cuCtxSetCurrent(context), "creating a context");
+  explicit Gpu(int ordinal)
+      : device_(cu_.DeviceAt(ordinal)), context_(cu_.PrimaryContext(device_)) {
+    cu_.Check(cu_.cuCtxSetCurrent(context_.get()), "creating a context");
   }
 
   v1::Backend backend() const override { return v1::BACKEND_CUDA; }
@@ -191,27 +109,12 @@ class Gpu : public Device {
 
 class GpuModule : public Module {
  public:
-  GpuModule(Gpu& gpu, const v1::Artifact& artifact)
-      : gpu_(gpu), cu_(gpu.driver()), launches_(artifact.launches()) {
-    if (launches_.empty()) return;
-    CUmodule module = nullptr;
-    cu_.Check(cu_.cuModuleLoadData(&module, artifact.binary().data()),
-              "loading the cubin for " + artifact.target());
-    module_ = {module, cu_.cuModuleUnload};
-    for (const v1::Launch& launch : launches_) {
-      CUfunction& function = functions_.emplace_back();
-      entries_.push_back(launch.entry());
-      cu_.Check(cu_.cuModuleGetFunction(&function, module, launch.entry().c_str()),
-                "finding " + launch.entry());
-      if (launch.shared_bytes() <= kSharedBytesWithoutOptIn) continue;
-      cu_.Check(cu_.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                       static_cast<int>(launch.shared_bytes())),
-                "asking for shared memory");
-    }
+  GpuModule(Gpu& gpu, const v1::Artifact& artifact) : gpu_(gpu), cubin_(gpu.driver(), artifact) {
+    for (const v1::Launch& launch : artifact.launches()) entries_.push_back(launch.entry());
   }
 
   void Run(const Bindings& bindings) override {
-    Enqueue(bindings);
+    cubin_.Enqueue(bindings, nullptr);
     gpu_.Synchronize();
     warm_ = true;
   }
@@ -219,34 +122,12 @@ class GpuModule : public Module {
   double Time(const Bindings& bindings) override {
     // Kernels are loaded lazily, by their first launch.
     if (!warm_) Run(bindings);
-    return gpu_.Time(entries_, [&] { Enqueue(bindings); });
+    return gpu_.Time(entries_, [&] { cubin_.Enqueue(bindings, nullptr); });
   }
 
  private:
-  void Enqueue(const Bindings& bindings) const {
-    for (int i = 0; i < launches_.size(); ++i) {
-      const v1::Launch& launch = launches_[i];
-      std::vector<char*> values(launch.arguments_size());
-      std::vector<void*> arguments(values.size());
-      for (int n = 0; n < Count(values); ++n) {
-        values[n] = bindings.Resolve(launch.arguments(n)).data;
-        arguments[n] = launch.arguments(n).has_scalar() ? static_cast<void*>(values[n])
-                                                        : static_cast<void*>(&values[n]);
-      }
-      const v1::Dim3& grid = launch.grid();
-      const v1::Dim3& block = launch.block();
-      cu_.Check(
-          cu_.cuLaunchKernel(functions_[i], grid.x(), grid.y(), grid.z(), block.x(), block.y(),
-                             block.z(), launch.shared_bytes(), nullptr, arguments.data(), nullptr),
-          "launching " + launch.entry());
-    }
-  }
-
   Gpu& gpu_;
-  const Driver& cu_;
-  google::protobuf::RepeatedPtrField<v1::Launch> launches_;
-  std::shared_ptr<CUmod_st> module_;
-  std::vector<CUfunction> functions_;
+  Cubin cubin_;
   std::vector<std::string> entries_;
   bool warm_ = false;
 };
@@ -265,7 +146,7 @@ std::vector<v1::Device> DescribeGpus() {
   int version = 0;
   cu.Check(cu.cuDeviceGetCount(&count), "counting GPUs");
   cu.Check(cu.cuDriverGetVersion(&version), "asking for the driver's version");
-  if (count == 0) Fail(ErrorCode::kMissingTool, "no GPU: the driver lists none; {}", kAdvice);
+  if (count == 0) Fail(ErrorCode::kMissingTool, "no GPU: the driver lists none; {}", kGpuAdvice);
   if (version / 1000 < CUDA_VERSION / 1000) {
     Fail(ErrorCode::kMissingTool,
          "the GPU's driver is for CUDA {}, and this build needs {}: update the driver, or use "

@@ -38,6 +38,12 @@ std::unique_ptr<Device> OpenDevice(const std::string& id) {
   return OpenGpu(std::stoi(id.substr(5)));
 }
 
+std::unique_ptr<Launcher> LoadLauncher(const v1::Artifact& artifact) {
+  if (artifact.backend() == v1::BACKEND_CPU) return LoadForCpu(artifact);
+  if (artifact.backend() == v1::BACKEND_CUDA) return LoadForGpu(artifact);
+  Refuse("the emulator's code runs only under `ug-tune run` and `check`");
+}
+
 std::vector<v1::Device> DescribeDevices(const std::string& kind) {
   return kind == "cuda" ? DescribeGpus() : std::vector{DescribeCpu()};
 }

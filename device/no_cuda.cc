@@ -15,6 +15,7 @@ namespace {
 
 std::unique_ptr<Device> OpenGpu(int /*ordinal*/) { NotBuilt(); }
 std::vector<v1::Device> DescribeGpus() { NotBuilt(); }
+std::unique_ptr<Launcher> LoadForGpu(const v1::Artifact& /*artifact*/) { NotBuilt(); }
 void CompileWithNvrtc(v1::Artifact& /*artifact*/, std::string* /*ptx*/) { NotBuilt(); }
 std::string NvrtcVersion() { NotBuilt(); }
 

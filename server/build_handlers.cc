@@ -1,6 +1,7 @@
 // The RPCs that take a kernel some way toward running code, and never search.
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/util.h"
 #include "codegen/export.h"
 #include "codegen/lower.h"
@@ -8,6 +9,7 @@
 #include "ir/front_end.h"
 #include "search/estimate.h"
 #include "search/space.h"
+#include "server/cache_text.h"
 #include "server/handlers.h"
 #include "server/worker_measurer.h"
 
@@ -40,7 +42,27 @@ Schedule ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choi
   }
 }
 
+// That of this very device if there is one, else of another with its target.
+Schedule ExportedSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice) {
+  std::optional<std::string> found;
+  for (const auto& [entry, knobs] : ParseCacheText(choice.text(), choice.file_name())) {
+    const EntryId& id = entry.id;
+    if (id.key != placed.id.key || id.options != placed.id.options ||
+        entry.canonical_schedule.empty())
+      continue;
+    const bool same_target =
+        (id.device + ",").find(", " + placed.place.target.name + ",") != std::string::npos;
+    if (id.device == placed.id.device || (same_target && !found)) found = entry.canonical_schedule;
+  }
+  if (!found) {
+    Refuse("{} has no schedule of `{}` for {} and {}: tune it there, and export the cache again",
+           choice.file_name(), placed.kernel.name, placed.place.target.name, placed.id.options);
+  }
+  return ParseSchedule(placed.program, *found);
+}
+
 Schedule Chosen(const PlacedKernel& placed, const v1::ScheduleChoice& choice, Program& program) {
+  if (WithoutBom(choice.text()).starts_with('{')) return ExportedSchedule(placed, choice);
   if (choice.has_text()) return ReadSchedule(placed, choice, program);
   if (choice.has_random_seed())
     return RandomCandidate(program, placed.place.target, choice.random_seed()).schedule;

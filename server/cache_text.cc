@@ -154,7 +154,7 @@ std::vector<ImportedEntry> ParseCacheText(std::string_view text, const std::stri
         Refuse("it has version {}, and this ug-tune knows {}: upgrade it", version, kTextVersion);
       has_header = true;
     } catch (const Error& error) {
-      Refuse("{}:{}: {}; nothing was imported", file_name, number, error.what());
+      Refuse("{}:{}: {}", file_name, number, error.what());
     }
   }
   if (!has_header) Refuse("{}: it is empty", file_name);

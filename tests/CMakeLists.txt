@@ -3,12 +3,12 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 add_executable(ug-tests
-  access_test.cc cache_test.cc faults_test.cc jobs_test.cc
+  access_test.cc cache_test.cc faults_test.cc jobs_test.cc library_test.cc
   cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
   notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
   ssa_program.cc ssa_test.cc support.cc)
 target_link_libraries(ug-tests PRIVATE
-  ug_server ug_harness ug_client ug_grpc GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
+  ug_server ug_harness ug_client ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
 target_compile_definitions(ug-tests PRIVATE
   UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" UG_TUNE_HAS_CUDA=$<TARGET_EXISTS:ug_cuda_headers>)
 # The tests spend their time in compilers, so building them quickly matters more.
@@ -32,8 +32,15 @@ if(TARGET ug_cuda_headers)
   add_stand_in(cupti cupti.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   add_stand_in(nvrtc nvrtc.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   target_sources(ug-tests PRIVATE cuda_device_test.cc)
-  set_source_files_properties(cuda_device_test.cc PROPERTIES COMPILE_DEFINITIONS UG_TUNE_STAND_INS="${STAND_INS}")
+  target_compile_definitions(ug-tests PRIVATE UG_TUNE_STAND_INS="${STAND_INS}")
 endif()
 
 gtest_discover_tests(ug-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=400")
+
+# scripts/test makes this environment.
+foreach(part docs install package ray report torch)
+  add_test(NAME Python.${part} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python -m pytest -q -rs -p no:cacheprovider
+           ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${part}.py)
+  set_tests_properties(Python.${part} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endforeach()

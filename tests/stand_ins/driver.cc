@@ -55,6 +55,12 @@ int GpuCount() {
   return count == nullptr ? 1 : std::stoi(count);
 }
 
+void RequireTheStream(CUstream stream) {
+  const char* wanted = std::getenv("UG_STAND_IN_STREAM");
+  Require(reinterpret_cast<intptr_t>(stream) == (wanted == nullptr ? 0 : std::stoi(wanted)),
+          "the caller's stream does everything");
+}
+
 thread_local CUcontext current = nullptr;
 
 CUresult Enter(const char* call, bool needs_context = true) {
@@ -177,9 +183,14 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = current;
+  return Enter("cuCtxGetCurrent", false);
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
   current = context;
-  return Enter("cuCtxSetCurrent");
+  return Enter("cuCtxSetCurrent", context != nullptr);
 }
 
 CUresult cuStreamSynchronize(CUstream /*stream*/) {
@@ -205,6 +216,16 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 CUresult cuMemFree(CUdeviceptr address) {
   Require(gpu().allocations.erase(address) == 1, "only allocations are freed, once");
   return Enter("cuMemFree");
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
+  RequireTheStream(stream);
+  return cuMemAlloc(address, bytes);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  RequireTheStream(stream);
+  return cuMemFree(address);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
@@ -284,7 +305,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** /*extra*/) {
   ENTER("cuLaunchKernel");
-  Require(stream == nullptr, "one stream does everything");
+  RequireTheStream(stream);
   if (grid_x == 0 || block_x == 0 || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1 ||
       shared_bytes > function->most_shared_bytes) {
     return CUDA_ERROR_INVALID_VALUE;

@@ -1,0 +1,169 @@
+// Tuned kernels in a C++17 program. Bad input throws std::invalid_argument, and any other failure
+// std::runtime_error.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace ug_tune {
+
+// A kernel, in any of the languages that ug-tune reads.
+struct Kernel {
+  enum class Form { kNotation, kFile, kProtobuf };
+  using Sizes = std::map<std::string, int64_t>;
+
+  // `name` chooses among several kernels, and `sizes` overrides `size` lines.
+  static Kernel FromText(std::string text, Sizes sizes = {}, std::string name = "") {
+    return {Form::kNotation, std::move(text), std::move(sizes), std::move(name)};
+  }
+  // .ug, ug's SSA as .json, or a protobuf Kernel as .pb or .pb.json.
+  static Kernel FromFile(std::string path, Sizes sizes = {}, std::string name = "") {
+    return {Form::kFile, std::move(path), std::move(sizes), std::move(name)};
+  }
+  // A serialized ugtune.v1.Kernel.
+  static Kernel FromProtobuf(std::string bytes) {
+    return {Form::kProtobuf, std::move(bytes), {}, {}};
+  }
+
+  Form form = Form::kNotation;
+  std::string source;
+  Sizes sizes;
+  std::string name;
+  // The launch shape of an SSA or block kernel; 0 leaves it as it is.
+  uint32_t grid = 0;
+  uint32_t block = 0;
+};
+
+struct Progress {
+  std::string phase;
+  double elapsed_s = 0;
+  double best_us = 0;  // 0 until something has been timed.
+  double default_us = 0;
+  uint32_t measured = 0;
+};
+
+// As the flags of `ug-tune tune`.
+struct Options {
+  std::string device = "auto";
+  double budget_s = 20;
+  uint32_t trials = 0;
+  uint64_t seed = 0;
+  bool force = false;
+  bool tf32 = false;
+  uint32_t threads = 0;
+  uint32_t alignment = 0;
+};
+
+// Client::Tune calls this on its own thread, about 20 times a second. If it throws, the search
+// ends, and keeps its best so far.
+using Watcher = std::function<void(const Progress&)>;
+
+struct Parameter {
+  std::string name;
+  std::string dtype;           // As in the notation: "f32", "bf16", "bool".
+  std::vector<int64_t> shape;  // Dense and row-major.
+  bool scalar = false;
+  bool input = false;
+  bool output = false;
+  bool partly_written = false;  // Some of this output's elements keep their values.
+};
+
+struct Info {
+  std::string name;
+  std::vector<Parameter> parameters;  // In the order of the arguments.
+  bool open_ended = false;            // Buffers are flat, and may be longer than their shapes.
+  bool on_gpu = false;
+  uint32_t alignment = 1;  // Buffers start at multiples of this, and of their elements' size.
+  uint64_t workspace_bytes = 0;
+  std::string schedule;
+  // The rest is set only if it is tuned.
+  bool tuned = false;
+  bool cached = false;
+  std::string key;
+  std::string device;
+  double time_us = 0;
+  double default_time_us = 0;
+};
+
+// A buffer's address on the kernel's device, or a scalar's value.
+struct Argument {
+  Argument() = default;
+  Argument(const void* buffer) : address(const_cast<void*>(buffer)) {}
+  template <typename Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
+  Argument(Number value) {
+    if constexpr (std::is_integral_v<Number>) integer = static_cast<int64_t>(value);
+    real = static_cast<double>(value);
+  }
+
+  void* address = nullptr;
+  std::optional<int64_t> integer;
+  std::optional<double> real;
+};
+
+struct LaunchOptions {
+  void* stream = nullptr;  // A cudaStream_t or CUstream.
+  int gpu = -1;            // By default, the thread's current one.
+  // Scratch memory, aligned to 256 bytes. If there is too little, the function brings its own.
+  void* workspace = nullptr;
+  uint64_t workspace_bytes = 0;
+};
+
+// A loaded kernel. Copies share it, and any number of threads may call it at once.
+class Function {
+ public:
+  // Of the code that a launch would run now. It stays valid for as long as the function does.
+  const Info& info() const;
+
+  // Takes one argument for each parameter. On a GPU, it only queues the work.
+  void Launch(const Argument* arguments, size_t count, const LaunchOptions& options = {}) const;
+  void operator()(std::initializer_list<Argument> arguments, void* stream = nullptr) const {
+    Launch(arguments.begin(), arguments.size(), {stream});
+  }
+
+  // True once Client::Start's search is over, which it waits this long for. Throws if that failed,
+  // and the default schedule then stays in use.
+  bool Wait(double seconds = 1e9) const;
+
+ private:
+  friend class Client;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// Where the daemon is. What is left empty comes from UG_TUNE_SERVER, UG_TUNE_TOKEN and
+// UG_TUNE_TLS_CA, _CERT and _KEY. With no address at all, a local daemon is started.
+struct Server {
+  std::string address;
+  std::string token;
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+};
+
+// Any thread may call it, and its functions may outlive it.
+class Client {
+ public:
+  explicit Client(const Server& server = {});
+
+  // Searches, or answers from the cache.
+  Function Tune(const Kernel& kernel, const Options& options = {},
+                const Watcher& watcher = {}) const;
+  // Nothing, unless the cache has a winner.
+  std::optional<Function> Lookup(const Kernel& kernel, const Options& options = {}) const;
+  // Never waits for a search. With no winner in the cache, the function runs the default schedule
+  // until there is one. The search goes on even if this program ends.
+  Function Start(const Kernel& kernel, const Options& options = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace ug_tune

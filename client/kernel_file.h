@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "ugtune/v1/kernel.pb.h"
+
+namespace ugtune {
+
+// The API's strings must be UTF-8, and gRPC would not say where one is not.
+std::string ReadText(const std::string& path);
+// Its name tells its language.
+v1::Kernel ReadKernelFile(const std::string& path);
+// 0 leaves either as it is. False if the kernel's language has no launch shape.
+bool SetLaunch(uint32_t grid, uint32_t block, const std::string& path, v1::Kernel& kernel);
+
+}  // namespace ugtune

@@ -1,0 +1,105 @@
+"""The callable that tuning gives."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._numpy import NumpyCaller
+from ._signature import Info, describe
+
+
+class Kernel:
+    """Called with its inputs, it gives its outputs: one array or tensor, or a tuple of them.
+
+    Nothing is copied. A buffer on both sides of `->` is updated in place, and returned too.
+    Several threads may call it at once.
+    """
+
+    def __init__(self, function: object) -> None:
+        self._function = function
+        parameters = self.info.parameters
+        self._inputs = [i for i, p in enumerate(parameters) if p.input]
+        self._results = [i for i, p in enumerate(parameters) if p.output]
+        self._fresh = [i for i in self._results if i not in self._inputs]
+        self._in_order = self._inputs == list(range(len(self._inputs)))
+        self._blank = [None] * (len(parameters) - len(self._inputs))
+        buffers = [i for i in self._inputs + self._fresh if not parameters[i].scalar]
+        self._first_buffer = buffers[0]
+        # By the type of the first buffer.
+        self._callers: dict[type, Callable[[list[Any]], None]] = {}
+
+    @property
+    def info(self) -> Info:
+        """The parameters, and the schedule and times of the code that a call would run now."""
+        return describe(self._function)
+
+    def __repr__(self) -> str:
+        info = self.info
+        state = f"{info.time_us:.4g} us on {info.device}" if info.tuned else "default schedule"
+        return f"<ug_tune.Kernel {info.name}: {state}>"
+
+    def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
+        """`out` takes the outputs that are not also inputs: one, or a tuple of them."""
+        if named or len(inputs) != len(self._inputs) or not self._in_order:
+            arguments = self._arrange(inputs, named)
+        else:
+            arguments = [*inputs, *self._blank]
+        if out is not None:
+            given = out if isinstance(out, tuple | list) else (out,)
+            if len(given) != len(self._fresh):
+                raise TypeError(f"`out` needs {len(self._fresh)} buffers, not {len(given)}")
+            for n, position in enumerate(self._fresh):
+                arguments[position] = given[n]
+        kind = type(arguments[self._first_buffer])
+        (self._callers.get(kind) or self._caller_for(kind))(arguments)
+        results = self._results
+        return arguments[results[0]] if len(results) == 1 else tuple(arguments[i] for i in results)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """True once a background search is over. If that failed, this raises its error."""
+        end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        # In short steps, so that Ctrl-C works.
+        while not _native.wait(self._function, min(0.1, end - time.monotonic())):
+            if time.monotonic() >= end:
+                return False
+        return True
+
+    def torch_op(self, name: str | None = None) -> Callable[..., Any]:
+        """Registers it as `torch.ops.ug_tune.NAME`, which torch.compile can trace.
+
+        The operator returns just the outputs that are not also inputs. It has no gradient.
+        """
+        from ._torch import register
+
+        return register(self, self.info, name)
+
+    def _arrange(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        info = self.info
+        names = [info.parameters[i].name for i in self._inputs]
+        if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
+            raise TypeError(f"`{info.name}` takes the inputs ({', '.join(names)})")
+        given = dict(zip(names, inputs, strict=False)) | named
+        return [given.get(parameter.name) for parameter in info.parameters]
+
+    def _caller_for(self, kind: type) -> Callable[[list[Any]], None]:
+        info = self.info
+        torch = sys.modules.get("torch")
+        if (
+            kind is type(None)
+            and info.on_gpu
+            or torch is not None
+            and issubclass(kind, torch.Tensor)
+        ):
+            from ._torch import TorchCaller
+
+            self._callers[kind] = TorchCaller(self._function, info).call
+        elif kind is type(None) or issubclass(kind, np.ndarray):
+            self._callers[kind] = NumpyCaller(self._function, info).call
+        else:
+            name = info.parameters[self._first_buffer].name
+            raise TypeError(f"`{name}` is a {kind.__name__}, and needs a numpy array or a tensor")
+        return self._callers[kind]

@@ -1,0 +1,133 @@
+"""Calls on PyTorch tensors, and custom operators."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ._native import launch
+from ._numpy import DTYPES
+from ._signature import Info, Parameter, require_shape
+
+TORCH_ALIGNMENT = 64
+LIBRARY = torch.library.Library("ug_tune", "FRAGMENT")
+
+
+def dtype_of(parameter: Parameter) -> Any:
+    return torch.bfloat16 if parameter.dtype == "bf16" else getattr(torch, DTYPES[parameter.dtype])
+
+
+class TorchCaller:
+    def __init__(self, function: object, info: Info) -> None:
+        self._function = function
+        self._info = info
+        self._buffers = [
+            (i, p, dtype_of(p), p.shape) for i, p in enumerate(info.parameters) if not p.scalar
+        ]
+        self._cpu = torch.device("cpu")
+
+    def call(self, arguments: list[Any]) -> None:
+        """Fills in the outputs that are None."""
+        on_gpu = self._info.on_gpu
+        device = self._gpu_of(arguments) if on_gpu else self._cpu
+        values = arguments.copy()
+        for i, parameter, dtype, shape in self._buffers:
+            tensor = arguments[i]
+            if tensor is None and not parameter.input:
+                tensor = arguments[i] = self._allocate(parameter, dtype, device)
+            else:
+                if not (
+                    isinstance(tensor, torch.Tensor)
+                    and tensor.dtype is dtype
+                    and tensor.shape == shape
+                    and (tensor.device == device if on_gpu else tensor.is_cpu)
+                    and tensor.is_contiguous()
+                    and not (tensor.requires_grad and torch.is_grad_enabled())
+                ):
+                    self._examine(parameter, dtype, device, tensor)
+                if parameter.output and not tensor.is_inference():
+                    torch.autograd.graph.increment_version(tensor)
+            values[i] = tensor.data_ptr()
+        if not on_gpu:
+            return launch(self._function, values)
+        stream = torch.cuda.current_stream(device).cuda_stream
+        size = self._info.workspace_bytes
+        # From PyTorch's allocator, which is quicker than the driver's and knows of graph capture.
+        workspace = torch.empty(size, dtype=torch.uint8, device=device) if size else None
+        address = 0 if workspace is None else workspace.data_ptr()
+        return launch(self._function, values, stream, device.index, address, size)
+
+    def _gpu_of(self, arguments: list[Any]) -> Any:
+        for value in arguments:
+            if isinstance(value, torch.Tensor) and value.is_cuda:
+                return value.device
+        return torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
+
+    def _allocate(self, parameter: Parameter, dtype: Any, device: Any) -> Any:
+        make = torch.zeros if parameter.partly_written else torch.empty
+        alignment = self._info.alignment
+        if alignment <= TORCH_ALIGNMENT or self._info.on_gpu:
+            return make(parameter.shape, dtype=dtype, device=device)
+        count = torch.Size(parameter.shape).numel()
+        room = make(count + alignment, dtype=dtype, device=device)
+        return room[-room.data_ptr() % alignment // dtype.itemsize :][:count].view(parameter.shape)
+
+    def _examine(self, parameter: Parameter, dtype: Any, device: Any, tensor: Any) -> None:
+        name = parameter.name
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"`{name}` is a {type(tensor).__name__}, and needs a tensor")
+        if tensor.dtype != dtype:
+            raise TypeError(f"`{name}` holds {tensor.dtype}, and needs {dtype}")
+        if tensor.device != device:
+            raise ValueError(f"`{name}` is on {tensor.device}, and the kernel runs on {device}")
+        require_shape(self._info, parameter, tensor.shape)
+        if not tensor.is_contiguous():
+            raise ValueError(f"`{name}` must be contiguous: use .contiguous()")
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"`{name}` requires a gradient, which a kernel does not give: "
+                "use torch.no_grad(), or call it from a torch.autograd.Function"
+            )
+
+
+def _schema_type(position: int, parameter: Parameter) -> str:
+    if parameter.scalar:
+        return {"f": "float", "bf": "float", "bool": "bool"}.get(
+            parameter.dtype.rstrip("0123456789"), "int"
+        )
+    return f"Tensor(a{position}!)" if parameter.output else "Tensor"
+
+
+def register(kernel: Callable[..., Any], info: Info, name: str | None) -> Callable[..., Any]:
+    if name is None:
+        names = (f"{info.name}_{n}" if n else info.name for n in itertools.count())
+        name = next(free for free in names if not hasattr(torch.ops.ug_tune, free))
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError(f"`{name}` cannot name an operator")
+    inputs = [p for p in info.parameters if p.input]
+    fresh = [p for p in info.parameters if p.output and not p.input]
+    outputs = [p for p in info.parameters if p.output]
+    formals = ", ".join(f"{_schema_type(i, p)} arg{i}" for i, p in enumerate(inputs))
+    LIBRARY.define(f"{name}({formals}) -> ({', '.join(['Tensor'] * len(fresh))})")
+
+    def returned(tensors: list[Any]) -> Any:
+        return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
+
+    def run(*given: Any) -> Any:
+        # A compiler may have chosen other strides for what it feeds in.
+        dense = [
+            v if p.scalar or p.output else v.contiguous()
+            for p, v in zip(inputs, given, strict=True)
+        ]
+        results = kernel(*dense)
+        each = results if len(outputs) > 1 else [results]
+        return returned([tensor for p, tensor in zip(outputs, each, strict=True) if not p.input])
+
+    def shapes(*given: Any) -> Any:
+        device = next(value.device for value in given if isinstance(value, torch.Tensor))
+        return returned([torch.empty(p.shape, dtype=dtype_of(p), device=device) for p in fresh])
+
+    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"ug_tune::{name}", shapes, lib=LIBRARY)
+    return getattr(torch.ops.ug_tune, name).default

@@ -1,0 +1,103 @@
+"""From a kernel's source to a callable."""
+
+import operator
+import os
+from collections.abc import Mapping
+from typing import Literal, TypedDict, Unpack
+
+from . import _native
+from ._kernel import Kernel
+from ._progress import ProgressLine
+
+Source = str | os.PathLike[str]
+
+
+class Choices(TypedDict, total=False):
+    """As the CLI's flags. `kernel` is -k, and `server` defaults to $UG_TUNE_SERVER."""
+
+    kernel: str
+    grid: int
+    block: int
+    trials: int
+    seed: int
+    force: bool
+    tf32: bool
+    threads: int
+    align: int
+    server: str
+
+
+def is_path(source: Source) -> bool:
+    """Notation text has braces."""
+    return not isinstance(source, str) or ("{" not in source and "\n" not in source)
+
+
+def _load(
+    how: Literal["tune", "start", "lookup"],
+    source: Source,
+    device: str,
+    budget: float,
+    sizes: Mapping[str, int] | None,
+    choices: Choices,
+    progress: bool | None,
+) -> object | None:
+    if unknown := choices.keys() - Choices.__annotations__.keys():
+        raise TypeError(f"unknown option `{min(unknown)}`")
+
+    def count(name: str, bits: int = 32) -> int:
+        value = operator.index(choices.get(name, 0))  # type: ignore[arg-type]
+        if not 0 <= value < 1 << bits:
+            raise ValueError(f"`{name}` cannot be {value}")
+        return value
+
+    text, name = os.fspath(source), choices.get("kernel", "")
+    force, tf32 = choices.get("force", False), choices.get("tf32", False)
+    with ProgressLine(progress) as line:
+        return _native.load(
+            how,
+            choices.get("server", ""),
+            (is_path(source), text, dict(sizes or {}), name, count("grid"), count("block")),
+            (
+                str(device),
+                budget,
+                count("trials"),
+                count("seed", 64),
+                force,
+                tf32,
+                count("threads"),
+                count("align"),
+            ),
+            line.update,
+        )
+
+
+def tune(
+    source: Source,
+    device: str = "auto",
+    budget: float = 20,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    wait: bool = True,
+    progress: bool | None = None,
+    **choices: Unpack[Choices],
+) -> Kernel:
+    """Searches for `budget` seconds, or answers from the cache.
+
+    `source` is a file's path, or notation text. With `wait=False`, the kernel runs its default
+    schedule until a search in the background ends. By default, progress shows in a terminal or a
+    notebook. Ctrl-C keeps the best so far.
+    """
+    return Kernel(
+        _load("tune" if wait else "start", source, device, budget, sizes, choices, progress)
+    )
+
+
+def lookup(
+    source: Source,
+    device: str = "auto",
+    sizes: Mapping[str, int] | None = None,
+    **choices: Unpack[Choices],
+) -> Kernel | None:
+    """The cache's winner, if it has one. This never searches."""
+    function = _load("lookup", source, device, 0, sizes, choices, False)
+    return None if function is None else Kernel(function)

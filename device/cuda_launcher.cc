@@ -1,0 +1,90 @@
+// Launches in the caller's own contexts and streams.
+#include <map>
+#include <mutex>
+
+#include "device/backends.h"
+#include "device/cuda_driver.h"
+
+namespace ugtune {
+namespace {
+
+// Makes a context current, and puts the thread's own back at the end.
+class ContextScope {
+ public:
+  ContextScope(const Driver& driver, CUcontext before, CUcontext wanted)
+      : cu_(driver), before_(before), changes_(before != wanted) {
+    if (changes_) cu_.Check(cu_.cuCtxSetCurrent(wanted), "entering the GPU's context");
+  }
+  ~ContextScope() {
+    if (changes_) cu_.cuCtxSetCurrent(before_);
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  const Driver& cu_;
+  CUcontext before_;
+  bool changes_;
+};
+
+class GpuLauncher : public Launcher {
+ public:
+  explicit GpuLauncher(v1::Artifact artifact) : artifact_(std::move(artifact)) {
+    artifact_.clear_source();
+  }
+
+  ~GpuLauncher() override {
+    CUcontext before = nullptr;
+    // At a program's exit, the driver may have gone first.
+    if (cu_.cuCtxGetCurrent(&before) != CUDA_SUCCESS) return;
+    for (auto loaded = cubins_.begin(); loaded != cubins_.end(); loaded = cubins_.erase(loaded))
+      cu_.cuCtxSetCurrent(loaded->first);
+    cu_.cuCtxSetCurrent(before);
+  }
+
+  void Launch(Bindings& bindings, void* handle, int gpu) override {
+    CUcontext current = nullptr;
+    cu_.Check(cu_.cuCtxGetCurrent(&current), "finding the current context");
+    CUcontext context = gpu < 0 && current != nullptr ? current : Primary(std::max(gpu, 0));
+    const ContextScope scope(cu_, current, context);
+    auto* const stream = static_cast<CUstream>(handle);
+    std::shared_ptr<char> workspace;
+    if (artifact_.workspace_bytes() > 0 && bindings.workspace.data == nullptr) {
+      CUdeviceptr address = 0;
+      cu_.Check(cu_.cuMemAllocAsync(&address, artifact_.workspace_bytes(), stream),
+                "allocating the workspace");
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): device addresses are only ever offset.
+      workspace = {reinterpret_cast<char*>(address),
+                   [this, address, stream](char*) { cu_.cuMemFreeAsync(address, stream); }};
+      bindings.workspace.data = workspace.get();
+    }
+    LoadedIn(context).Enqueue(bindings, stream);
+  }
+
+ private:
+  CUcontext Primary(int gpu) {
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<CUctx_st>& context = primaries_[gpu];
+    if (context == nullptr) context = cu_.PrimaryContext(cu_.DeviceAt(gpu));
+    return context.get();
+  }
+
+  const Cubin& LoadedIn(CUcontext context) {
+    const std::lock_guard lock(mutex_);
+    return cubins_.try_emplace(context, cu_, artifact_).first->second;
+  }
+
+  const Driver cu_;
+  v1::Artifact artifact_;
+  std::mutex mutex_;
+  std::map<int, std::shared_ptr<CUctx_st>> primaries_;
+  std::map<CUcontext, Cubin> cubins_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> LoadForGpu(const v1::Artifact& artifact) {
+  return std::make_unique<GpuLauncher>(artifact);
+}
+
+}  // namespace ugtune

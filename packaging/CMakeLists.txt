@@ -1,0 +1,35 @@
+include(CMakePackageConfigHelpers)
+
+# The library finds the daemon in ../bin, so these two folders are fixed.
+install(TARGETS ug-tune ug_tune EXPORT UgTune RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(TARGETS ug-tuned ug-tune-worker DESTINATION bin)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/client/include/ DESTINATION include)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/ugtune DESTINATION include)
+install(EXPORT UgTune NAMESPACE UgTune:: FILE UgTuneTargets.cmake DESTINATION lib/cmake/UgTune)
+write_basic_package_version_file(UgTuneConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES UgTuneConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/UgTuneConfigVersion.cmake DESTINATION lib/cmake/UgTune)
+
+if(SKBUILD)
+  install(TARGETS ug_python DESTINATION .)
+  install(SCRIPT carry_libraries.cmake)
+  return()
+endif()
+
+add_custom_command(OUTPUT ug-tune.bash COMMAND ug-tune completion bash > ug-tune.bash DEPENDS ug-tune)
+add_custom_target(ug_completion ALL DEPENDS ug-tune.bash)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ug-tune.bash DESTINATION share/bash-completion/completions RENAME ug-tune)
+install(FILES ug-tuned.service DESTINATION lib/systemd/system)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples DESTINATION share/doc/ug-tune
+        PATTERN __pycache__ EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/ug-tune)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The ug-tune project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "autotuner for compute kernels")
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "Searches a kernel's loop schedules, checks and times them, and caches the best.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc, libc6-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "g++, sqlite3")
+include(CPack)

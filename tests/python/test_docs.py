@@ -1,0 +1,76 @@
+"""Runs the code samples of the README and the manual, page by page."""
+
+import os
+import re
+import shutil
+import sqlite3
+import sys
+import textwrap
+
+import pytest
+from conftest import BUILD, ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These build or test the whole project, so a test cannot run them.
+SCRIPTS = re.compile(r"(build/bundle/)?(scripts/[\w-]+)")
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_samples_run(page, tmp_path):
+    for name, target in [
+        ("examples", ROOT / "examples"),
+        ("proto", ROOT / "proto"),
+        ("build", BUILD),
+    ]:
+        (tmp_path / name).symlink_to(target)
+    program = ""
+    for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "sh" and SCRIPTS.match(text):
+            for line in text.splitlines():
+                assert os.access(ROOT / SCRIPTS.match(line)[2], os.X_OK), line
+        elif language == "sh" and "grpcurl" in text and not shutil.which("grpcurl"):
+            print("skipped a sample: grpcurl is not installed")
+        elif language == "sh":
+            run("bash", "-euo", "pipefail", "-c", text, cwd=tmp_path, timeout=300)
+        elif language == "python":
+            program += textwrap.dedent(text)
+        elif language == "sql":
+            run("ug-tune", "devices")
+            sqlite3.connect(f"{os.environ['UG_TUNE_HOME']}/cache.db").executescript(text)
+        elif language in ("cpp", "cmake"):
+            # test_install.py builds and runs these files.
+            sources = [words(path.read_text()) for path in (ROOT / "examples/cpp").iterdir()]
+            assert any(words(text) in source for source in sources), text
+        elif text.startswith(("size ", "kernel ")):
+            (tmp_path / "sample.ug").write_text(text)
+            run("ug-tune", "check", "sample.ug", "--schedules=0", cwd=tmp_path)
+        elif text.startswith("launch "):
+            (tmp_path / "sample").write_text(text)
+            matmul = ROOT / "bench/workloads/matmul.ug"
+            run(
+                "ug-tune",
+                "show",
+                matmul,
+                "--as=c",
+                "--target=avx2",
+                "--schedule=sample",
+                cwd=tmp_path,
+            )
+        else:
+            assert language == "text", f"nothing runs this sample:\n{text}"
+    if program:
+        run(sys.executable, "-c", program, cwd=tmp_path, timeout=600)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
