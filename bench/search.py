@@ -28,8 +28,12 @@ Record = dict[str, Any]
 
 
 def run(mode: str, workload: str, flag: str, sizes: dict[str, int]) -> Record:
-    command = [BENCH.parent / "build/bin/ug-bench-search", mode, BENCH / f"workloads/{workload}.ug"]
-    command += ["--ceilings", RECORDS / "ceilings.pb"]
+    command = [
+        f"{BENCH.parent}/build/bin/ug-bench-search",
+        mode,
+        f"{BENCH}/workloads/{workload}.ug",
+    ]
+    command += ["--ceilings", f"{RECORDS}/ceilings.pb"]
     for name, size in sizes.items():
         command += [flag, name, str(size)]
     record: Record = json.loads(subprocess.check_output(command))
@@ -64,11 +68,12 @@ def searches_table(records: dict[str, Record]) -> list[str]:
         for kind in kinds:
             ratios[kind].append(record[kind]["time_us"] / long["time_us"])
         (start, _), (end, _) = long["curve"][0], long["curve"][-1]
-        rates.append((len(long["curve"]) - 1) / (end - start))
+        rates.append((long["measured"] - 1) / (end - start))
         cells = [name, *(f"{ratios[kind][-1]:.2f}" for kind in kinds), f"{long['time_us']:.0f}"]
         cells += [long["measured"], long["ended_by"], f"{short['search_s']:.1f} s"]
         lines.append("| " + " | ".join(map(str, cells)) + f" | {rates[-1]:.1f} |")
-    for label, fold in [("geometric mean", statistics.geometric_mean), ("largest", max)]:
+    folds: dict[str, Any] = {"geometric mean": statistics.geometric_mean, "largest": max}
+    for label, fold in folds.items():
         figures = " | ".join(f"{fold(ratios[kind]):.3f}" for kind in kinds)
         lines.append(f"| **{label}** | {figures} | | | | | {fold(rates):.1f} |")
     bad = sum(search.get("bad", 0) for record in records.values() for search in record.values())

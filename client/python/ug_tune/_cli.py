@@ -26,5 +26,5 @@ def objects(text: str) -> list[dict[str, Any]]:
 
 def main() -> None:
     """Becomes `ug-tune` or `ug-tuned`, whichever this was started as."""
-    program = PROGRAMS / Path(sys.argv[0]).name
+    program = str(PROGRAMS / Path(sys.argv[0]).name)
     os.execv(program, [program, *sys.argv[1:]])
