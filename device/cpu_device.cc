@@ -36,7 +36,7 @@ class CpuCode {
   using Calls = std::vector<std::pair<SharedObject::Entry, std::vector<void*>>>;
 
   explicit CpuCode(const v1::Artifact& artifact)
-      : code_(Runnable(artifact).binary()), launches_(artifact.launches()) {
+      : code_(RunnableBinary(artifact)), launches_(artifact.launches()) {
     for (const v1::Launch& launch : launches_) entries_.push_back(code_.Find(launch.entry()));
   }
 
@@ -55,13 +55,13 @@ class CpuCode {
 
  private:
   // A daemon on another machine may have a newer CPU.
-  static const v1::Artifact& Runnable(const v1::Artifact& artifact) {
+  static const std::string& RunnableBinary(const v1::Artifact& artifact) {
     if (IndexOf(kCpuTargets, artifact.target()) > IndexOf(kCpuTargets, HostTarget())) {
       Fail(ErrorCode::kMissingTool,
            "the kernel was built for {}, and this CPU has only {}: tune it on a daemon here",
            artifact.target(), HostTarget());
     }
-    return artifact;
+    return artifact.binary();
   }
 
   SharedObject code_;

@@ -78,6 +78,7 @@ std::unique_ptr<CuptiTimer> CuptiTimer::Start() {
   return std::unique_ptr<CuptiTimer>(new CuptiTimer);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only the first Library() can throw, and Start made it.
 CuptiTimer::~CuptiTimer() {
   Library()->cuptiActivityDisable(kKind);
   Library()->cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);

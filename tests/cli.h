@@ -73,7 +73,7 @@ class CliFixture : public ::testing::Test {
   }
 
   // Spares a test the seconds of calibration, with ceilings so high that they prune nothing.
-  void AssumeCeilings() const {
+  void AssumeCeilings(const std::string& device = "cpu") const {
     Home::FromEnvironment().Create();
     v1::Ceilings ceilings;
     ceilings.set_gflops(1e5);
@@ -83,7 +83,7 @@ class CliFixture : public ::testing::Test {
     for (const uint32_t threads : {0, 1}) {
       v1::Options options;
       options.set_threads(threads);
-      cache.PutCeilings(machine.Place("cpu", options).identity, ceilings);
+      cache.PutCeilings(machine.Place(device, options).identity, ceilings);
     }
   }
 

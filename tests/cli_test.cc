@@ -288,6 +288,7 @@ TEST_F(CliTest, ExportedCudaBuildsWithNvcc) {
 
 TEST_F(CliTest, GrpcurlCallsItThroughReflection) {
   if (!RunCommand({"grpcurl", "-version"})) GTEST_SKIP() << "grpcurl is not installed";
+  AssumeCeilings();
   Succeeds({"devices"});
   const auto tune = [&](const nlohmann::json& kernel) {
     const nlohmann::json request = {{"kernel", kernel}, {"device", "cpu"}, {"budget", "0.5s"}};
@@ -299,10 +300,6 @@ TEST_F(CliTest, GrpcurlCallsItThroughReflection) {
               HasSubstr("\"result\""));
   EXPECT_EQ(Sql("SELECT name FROM best"), "row_sums");
   EXPECT_THAT(tune({{"notation", {{"text", "kernel 1"}}}}), HasSubstr("InvalidArgument"));
-  EXPECT_THAT(Run({"grpcurl", "-plaintext", "-d", R"({"service": "ugtune.v1.TunerService"})",
-                   "unix://" + Path("home/ug-tuned.sock"), "grpc.health.v1.Health/Check"})
-                  .output,
-              HasSubstr("\"SERVING"));
 }
 
 TEST(NpyTest, ReadsColumnMajorAndBigEndianFiles) {

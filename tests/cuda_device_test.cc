@@ -38,6 +38,7 @@ TEST_F(CudaDeviceTest, AutoPicksTheGpuAndCuptiTimesItCold) {
 
 TEST_F(CudaDeviceTest, AFilesKernelsAreSpreadOverTheGpus) {
   const ScopedVariable gpus("UG_STAND_IN_GPUS", "2");
+  AssumeCeilings("cuda");
   const std::string other =
       Write("n.ug", "kernel n(x: f32[5]) -> (y: f32[5]) {\naxis i: 5\ny[i] = -x[i]\n}");
   const std::vector<nlohmann::json> results = Json({"tune", file_, other, "--trials", "1"});
@@ -48,6 +49,7 @@ TEST_F(CudaDeviceTest, AFilesKernelsAreSpreadOverTheGpus) {
 }
 
 TEST_F(CudaDeviceTest, FallsBackOnEventsWheneverCuptiFails) {
+  AssumeCeilings("cuda");
   for (const char* fault : {"cuptiActivityEnable:1:39", "cuptiActivityFlushAll:6:1",
                             "cuptiActivityGetNumDroppedRecords:4:2"}) {
     const ScopedVariable injected("UG_STAND_IN_FAIL", fault);

@@ -145,12 +145,12 @@ Function Client::Tune(const Kernel& kernel, const Options& options, const Watche
     });
     std::future<v1::Result> result = search.get_future();
     const std::jthread caller(std::move(search));
-    while (watcher && result.wait_for(kWatcherPeriod) != std::future_status::ready) {
-      std::unique_lock lock(mutex);
-      const Progress progress = latest;
-      lock.unlock();
-      watcher(progress);
-    }
+    const auto snapshot = [&] {
+      const std::lock_guard lock(mutex);
+      return latest;
+    };
+    while (watcher && result.wait_for(kWatcherPeriod) != std::future_status::ready)
+      watcher(snapshot());
     Function function;
     function.state_ = std::make_shared<Function::State>(result.get());
     return function;

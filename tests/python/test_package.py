@@ -1,9 +1,11 @@
+import os
 import signal
 import sys
 import threading
 import time
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import pytest
 from conftest import ROOT, run
@@ -122,3 +124,11 @@ def test_progress_shows_and_ctrl_c_keeps_the_best(capsys, monkeypatch):
     while run("ug-tune", "jobs"):
         time.sleep(0.05)
     assert ug_tune.cache.stats("matmul")["partial"] == 1
+
+
+def test_the_daemon_answers_health_checks():
+    run("ug-tune", "devices")
+    with grpc.insecure_channel(f"unix://{os.environ['UG_TUNE_HOME']}/ug-tuned.sock") as channel:
+        check = channel.unary_unary("/grpc.health.v1.Health/Check")
+        serving = b"\x08\x01"
+        assert check(b"") == check(b"\x0a\x16ugtune.v1.TunerService") == serving
