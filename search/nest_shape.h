@@ -39,7 +39,8 @@ struct NestShape {
   std::map<int, int> tile_rows;
 };
 
-// Nests that share a launch, and the parallel axes that they all tile alike.
+// Nests that share a launch, and the parallel axes that they all tile alike. A tile of
+// contractions runs along the last.
 struct Fusion {
   std::vector<NestShape> nests;
   Dim shared;

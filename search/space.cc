@@ -16,6 +16,8 @@ constexpr int64_t kTinyPoints = 4096;
 constexpr int64_t kLongestKeptRow = 16384;
 // For each multiprocessor. With fewer, separate launches fill a GPU better.
 constexpr int64_t kRowsForAChain = 16;
+// An axis this long gives a tile all the reuse that it needs.
+constexpr int64_t kRowsForATile = 32;
 
 std::vector<Expr> ReadsOf(const Program& program, const std::vector<int>& readers,
                           const std::vector<int>& read) {
@@ -78,6 +80,24 @@ int64_t MostPoints(const Fusion& fusion) {
   return points;
 }
 
+// The last shared axis is the one that is tiled, so it should be one along which a contraction
+// reuses an operand, whatever the layout: the tokens of attention, and not its heads.
+void PutTheReusedAxisLast(Fusion& fusion) {
+  const auto reuse = [&](int axis) -> int64_t {
+    for (const NestShape& nest : fusion.nests) {
+      const auto shared = [&](Expr operand) {
+        return DependsOn(operand, nest.reduced) && Contains(nest.ReusedAlong(operand), axis);
+      };
+      if (nest.IsContraction() && std::ranges::any_of(nest.operands, shared))
+        return std::min(nest.Extent({axis}), kRowsForATile);
+    }
+    return 0;
+  };
+  Dim& axes = fusion.shared;
+  const auto best = std::ranges::max_element(axes.rbegin(), axes.rend(), {}, reuse);
+  if (best != axes.rend()) std::rotate(best.base() - 1, best.base(), axes.end());
+}
+
 // `fusion` with `nest` added, if they can share a launch.
 std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   const Program& program = *nest.program;
@@ -90,6 +110,7 @@ std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
     std::erase_if(fusion.shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
   }
   if (fusion.shared.empty() && MostPoints(fusion) > 16 * kTinyPoints) return std::nullopt;
+  PutTheReusedAxisLast(fusion);
   return fusion;
 }
 

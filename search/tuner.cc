@@ -117,8 +117,10 @@ class Tuner {
     return options_.only_confirms && std::ranges::any_of(checked_, &Entrant::is_incumbent);
   }
   bool AtFloor() const {
-    return trials_since_gain_ >= kTrialsAtFloor && best_us() >= floor_us_ * kUnderFloor &&
-           best_us() <= floor_us_ * kNearFloor;
+    if (trials_since_gain_ < kTrialsAtFloor) return false;
+    // A schedule that skips masked work has a bound below the kernel's floor.
+    const double floor_us = std::min(floor_us_, checked_[0].bound_us);
+    return best_us() >= floor_us * kUnderFloor && best_us() <= floor_us * kNearFloor;
   }
 
   void Report(const std::string& phase) const {

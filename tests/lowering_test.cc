@@ -183,6 +183,24 @@ TEST(CpuDefaultTest, ChoosesLanesAndTilesByTheAccessPattern) {
          "h*w:vector:16");
 }
 
+TEST(DefaultTest, AChainOfContractionsIsTiledAlongTheAxisThatReusesItsOperands) {
+  // The heads, in groups of three that share keys, lie inside the tokens.
+  const std::string text = R"(
+    kernel k(q: f32[T, 2, 3, 16], k: f32[T, 2, 16], v: f32[T, 2, 16]) -> (y: f32[T, 2, 3, 16]) {
+      axis g: 2, h: 3, i: T, j: T, d: 16
+      s[g, h, i, j] = sum[d](q[i, g, h, d] * k[j, g, d])
+      m[g, h, i] = max[j](s[g, h, i, j])
+      p[g, h, i, j] = exp(s[g, h, i, j] - m[g, h, i])
+      y[i, g, h, d] = sum[j](p[g, h, i, j] * v[j, g, d]) / sum[j](p[g, h, i, j])
+    })";
+  for (const char* target : {"avx2", "sm_90"}) {
+    EXPECT_THAT(ScheduleText(Parse("size T = 1536" + text), Target::Named(target)),
+                ::testing::ContainsRegex("^launch g:grid:2 h:grid:3 i:grid:[0-9]{2}\n"));
+  }
+  for (const Target& target : EveryRunnableTarget())
+    ExpectSchedulesRight(Parse("size T = 37" + text), target, 2);
+}
+
 TEST(CpuDefaultTest, KeepsGathersAndIdleLanesOutOfTheInnerLoop) {
   const auto schedule = [](const std::string& axes, const std::string& statement) {
     return ScheduleText(

@@ -172,6 +172,11 @@ TEST_F(SearchTest, StopsAtTheFloorUnlessTheCeilingProvesLow) {
   EXPECT_LT(result.counts.measured(), 20);
   time_us /= 2;
   EXPECT_EQ(Tune().ended_by, "trials");
+
+  // A causal mask halves the work, so this floor is no reason to stop.
+  program_ = Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/attention.ug"))));
+  time_us = FloorMicroseconds(program_, target_, options_.ceilings);
+  EXPECT_EQ(Tune().ended_by, "trials");
 }
 
 TEST_F(SearchTest, TriesHintsFirst) {
