@@ -73,7 +73,9 @@ function drawRoofline(entry) {
   const intensity = flops / entry.bytes;
   const at = (us) => (us > 0 ? [{ x: intensity, y: flops / us / 1e3 }] : []);
   const datasets = [dots("tuned", ACCENT, at(entry.time_us), 6), dots("default", MUTED, at(entry.default_time_us), 5)];
-  const level = entry.bandwidths.find(([bytes]) => bytes >= entry.bytes) ?? entry.bandwidths.at(-1);
+  // As for the floor: the largest working set that is not above the kernel's. A GPU's caches are cold.
+  const held = entry.device.startsWith("cpu") ? entry.bytes : Infinity;
+  const level = entry.bandwidths.findLast(([bytes]) => bytes <= held) ?? entry.bandwidths[0];
   for (const [label, peak, color] of [["ceiling", entry.gflops, INK], ["tensor cores", entry.matrix_gflops, MUTED]]) {
     if (!level || !peak) continue;
     const ridge = peak / level[1];

@@ -5,6 +5,7 @@ and GELU. All three get the same weights and input, and are timed in turns.
 """
 
 import argparse
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
@@ -73,6 +74,13 @@ def milliseconds(forward: Forward, x: torch.Tensor) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
+def keep_freed_memory() -> None:
+    """Else glibc hands it back, and the page faults cost one block or another 10%, by chance."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=1024)
@@ -81,6 +89,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
 
+    keep_freed_memory()
     torch.manual_seed(0)
     layers = make_layers().to(options.device)
     x = torch.randn(options.tokens, WIDTH, device=options.device)

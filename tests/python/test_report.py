@@ -4,6 +4,7 @@ import html
 import json
 import re
 
+import pytest
 from conftest import ROOT, run
 
 import ug_tune
@@ -49,5 +50,10 @@ def test_the_page_sorts_plots_and_keeps_text_as_text(tmp_path):
     assert (seen["name"], seen["schedule"]) == ("softmax", info.schedule)
     assert "ug_launch_0" in seen["source"]
     assert [len(points) for points in seen["roofline"]] == [1, 1, 3]
+    # The table and the plot agree on the ceiling.
+    (tuned,), _, (low, ridge, _) = seen["roofline"]
+    ceiling = min(ridge["y"], tuned["x"] * low["y"] / low["x"])
+    share = json.loads(line)["floor_us"] / info.time_us
+    assert tuned["y"] / ceiling == pytest.approx(share, rel=0.01)
     best, trials = ([point["y"] for point in points] for points in seen["progress"])
     assert len(trials) == seen["fates"][0][0] == 4 and best[-1] == min(trials)
