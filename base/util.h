@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstdint>
 #include <iterator>
-#include <string>
 #include <vector>
 
 namespace ugtune {
@@ -50,13 +49,6 @@ void Append(std::vector<T>& list, std::vector<T> more) {
 template <typename Range>
 int Count(const Range& range) {
   return static_cast<int>(std::size(range));
-}
-
-// "OUTCOME_TIMED_OUT" gives "timed_out", for this prefix.
-inline std::string LowerName(const std::string& value, std::string_view prefix) {
-  std::string name = value.substr(std::min(prefix.size(), value.size()));
-  for (char& c : name) c = static_cast<char>(std::tolower(c));
-  return name;
 }
 
 template <typename... Visitors>

@@ -1,6 +1,7 @@
 // The `cache` commands.
 #include <iostream>
 
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "client/report.h"
@@ -11,17 +12,10 @@ namespace {
 
 constexpr size_t kShownKeyDigits = 12;
 
-v1::ListEntriesResponse Entries(const Flags& flags, bool details) {
-  v1::ListEntriesRequest request;
-  *request.mutable_filter() = FilterFrom(flags);
-  request.set_details(details);
-  return Connection(flags.endpoint).ListEntries(request);
-}
-
 }  // namespace
 
 int CacheListCommand(const Flags& flags) {
-  const v1::ListEntriesResponse response = Entries(flags, false);
+  const v1::ListEntriesResponse response = MatchingEntries(flags, false);
   size_t width = 4;
   for (const v1::Entry& entry : response.entries())
     width = std::max(width, entry.result().signature().name().size());
@@ -35,23 +29,25 @@ int CacheListCommand(const Flags& flags) {
                                : row("KEY", "NAME", "TIME", "STATE", "DEVICE");
   for (const v1::Entry& entry : response.entries()) {
     const v1::Result& result = entry.result();
-    flags.json ? PrintJson(EntryJson(entry))
-               : row(result.key(), result.signature().name(),
-                     FormatTime(result.timing().median_us()), StateName(entry), result.device());
+    flags.json
+        ? PrintJson(EntryJson(entry))
+        : row(result.key(), result.signature().name(), FormatTime(result.timing().median_us()),
+              LowerName(entry.state()), result.device());
   }
   return 0;
 }
 
 int CacheShowCommand(const Flags& flags) {
-  const v1::ListEntriesResponse response = Entries(flags, true);
+  const v1::ListEntriesResponse response = MatchingEntries(flags, true);
   if (response.entries().empty())
     Fail(ErrorCode::kNotFound,
          "no entry has the name or key `{}`; `ug-tune cache list` shows them all", flags.match);
   for (const v1::Entry& entry : response.entries()) {
     if (!flags.json) {
       fmt::print("{}{}  key     {}\n  entry   {}, {}, {} trials stored, updated {}\n  stamp   {}\n",
-                 entry.kernel(), ResultText(entry.result()), entry.result().key(), StateName(entry),
-                 entry.options(), entry.trials_size(), entry.updated_at(), entry.stamp());
+                 entry.kernel(), ResultText(entry.result()), entry.result().key(),
+                 LowerName(entry.state()), entry.options(), entry.trials_size(), entry.updated_at(),
+                 entry.stamp());
       continue;
     }
     PrintJson(DetailedEntryJson(entry));

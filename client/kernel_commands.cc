@@ -1,4 +1,5 @@
 // The commands that check, show and export kernels.
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/util.h"
@@ -28,7 +29,7 @@ int CheckCommand(const Flags& flags) {
       device = response.device();
       if (++checked == 1 && response.has_counts()) counts = response.counts();
       if (response.outcome() == v1::OUTCOME_OK) return;
-      const std::string outcome = LowerName(v1::Outcome_Name(response.outcome()), "OUTCOME_");
+      const std::string outcome = LowerName(response.outcome());
       failures.push_back({{"label", response.label()},
                           {"outcome", outcome},
                           {"detail", response.detail()},
@@ -56,7 +57,7 @@ int CheckCommand(const Flags& flags) {
 int ShowCommand(const Flags& flags) {
   v1::View view = v1::VIEW_UNSPECIFIED;
   for (int number = v1::View_MIN + 1; number <= v1::View_MAX; ++number) {
-    if (LowerName(v1::View_Name(number), "VIEW_") == flags.view)
+    if (LowerName(static_cast<v1::View>(number)) == flags.view)
       view = static_cast<v1::View>(number);
   }
   if (view == v1::VIEW_UNSPECIFIED)

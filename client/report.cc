@@ -8,6 +8,8 @@
 #include <map>
 #include <sstream>
 
+#include "base/enum_names.h"
+
 namespace ugtune {
 namespace {
 
@@ -123,14 +125,10 @@ Json ResultJson(const v1::Result& result) {
           {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};
 }
 
-std::string StateName(const v1::Entry& entry) {
-  return LowerName(v1::EntryState_Name(entry.state()), "ENTRY_STATE_");
-}
-
 Json EntryJson(const v1::Entry& entry) {
   Json object = ResultJson(entry.result());
   object.erase("cached");
-  object.update({{"state", StateName(entry)},
+  object.update({{"state", LowerName(entry.state())},
                  {"options", entry.options()},
                  {"stamp", entry.stamp()},
                  {"updated_at", entry.updated_at()}});
@@ -142,11 +140,10 @@ Json DetailedEntryJson(const v1::Entry& entry) {
   object["kernel"] = entry.kernel();
   object["history"] = Json::array();
   for (const v1::Trial& trial : entry.trials()) {
-    object["history"].push_back(
-        {{"schedule", trial.schedule()},
-         {"outcome", LowerName(v1::Outcome_Name(trial.outcome()), "OUTCOME_")},
-         {"time_us", trial.time_us()},
-         {"detail", trial.detail()}});
+    object["history"].push_back({{"schedule", trial.schedule()},
+                                 {"outcome", LowerName(trial.outcome())},
+                                 {"time_us", trial.time_us()},
+                                 {"detail", trial.detail()}});
   }
   return object;
 }

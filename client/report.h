@@ -17,7 +17,6 @@ std::string Indented(const std::string& lines, int spaces);
 
 std::string ResultText(const v1::Result& result);
 Json ResultJson(const v1::Result& result);
-std::string StateName(const v1::Entry& entry);
 Json EntryJson(const v1::Entry& entry);
 // With its kernel and trials.
 Json DetailedEntryJson(const v1::Entry& entry);

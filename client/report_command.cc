@@ -10,10 +10,7 @@
 namespace ugtune {
 
 int ReportCommand(const Flags& flags) {
-  v1::ListEntriesRequest request;
-  *request.mutable_filter() = FilterFrom(flags);
-  request.set_details(true);
-  const v1::ListEntriesResponse listed = Connection(flags.endpoint).ListEntries(request);
+  const v1::ListEntriesResponse listed = MatchingEntries(flags, true);
   Json entries = Json::array();
   for (const v1::Entry& entry : listed.entries()) {
     Json& object = entries.emplace_back(DetailedEntryJson(entry));

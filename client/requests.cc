@@ -5,6 +5,7 @@
 #include <charconv>
 #include <set>
 
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/util.h"
@@ -139,14 +140,20 @@ v1::EntryFilter FilterFrom(const Flags& flags) {
   filter.set_device(flags.entry_device);
   for (const v1::EntryState state :
        {v1::ENTRY_STATE_COMPLETE, v1::ENTRY_STATE_PARTIAL, v1::ENTRY_STATE_STALE}) {
-    if (flags.state == LowerName(v1::EntryState_Name(state), "ENTRY_STATE_"))
-      filter.set_state(state);
+    if (flags.state == LowerName(state)) filter.set_state(state);
   }
   if (!flags.older_than.empty()) {
     filter.mutable_older_than()->set_seconds(
         static_cast<int64_t>(ParseSeconds(flags.older_than, "--older-than")));
   }
   return filter;
+}
+
+v1::ListEntriesResponse MatchingEntries(const Flags& flags, bool details) {
+  v1::ListEntriesRequest request;
+  *request.mutable_filter() = FilterFrom(flags);
+  request.set_details(details);
+  return Connection(flags.endpoint).ListEntries(request);
 }
 
 double ParseSeconds(const std::string& text, const std::string& flag) {

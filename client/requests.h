@@ -16,6 +16,8 @@ struct ChosenKernel {
 // The kernels that the files, -k and -D name. All are validated before any is used.
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags);
 
+v1::ListEntriesResponse MatchingEntries(const Flags& flags, bool details);
+
 v1::EntryFilter FilterFrom(const Flags& flags);
 v1::Options OptionsFrom(const Flags& flags);
 v1::ScheduleChoice ScheduleFrom(const Flags& flags);

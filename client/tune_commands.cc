@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "client/report.h"
 #include "client/requests.h"
@@ -18,16 +19,12 @@ void PrintResult(const Flags& flags, const v1::Result& result, bool first) {
   std::fflush(stdout);
 }
 
-std::string JobStateName(const v1::Job& job) {
-  return LowerName(v1::JobState_Name(job.state()), "JOB_STATE_");
-}
-
 void PrintJob(const Flags& flags, const v1::Job& job) {
   const v1::Progress& progress = job.progress();
   if (flags.json) {
     return PrintJson({{"id", job.id()},
                       {"kind", job.kind()},
-                      {"state", JobStateName(job)},
+                      {"state", LowerName(job.state())},
                       {"name", job.name()},
                       {"key", job.key()},
                       {"device", job.device()},
@@ -40,7 +37,7 @@ void PrintJob(const Flags& flags, const v1::Job& job) {
                       {"best_us", progress.best_us()},
                       {"error", job.error()}});
   }
-  std::string line = fmt::format("{}  {:<9}  {} {} on {} for {}", job.id(), JobStateName(job),
+  std::string line = fmt::format("{}  {:<9}  {} {} on {} for {}", job.id(), LowerName(job.state()),
                                  job.kind(), job.name(), job.device(), job.client());
   if (progress.best_us() > 0) {
     line += fmt::format(": best {} after {:.1f} s and {} trials", FormatTime(progress.best_us()),
@@ -127,7 +124,7 @@ int LookupCommand(const Flags& flags) {
   for (int i = 0; i < Count(kernels); ++i) {
     const v1::LookupResponse::Answer& answer = response.answers(i);
     const std::string& name = kernels[i].signature.name();
-    const std::string state = LowerName(v1::EntryState_Name(answer.state()), "ENTRY_STATE_");
+    const std::string state = LowerName(answer.state());
     all_hits &= answer.state() == v1::ENTRY_STATE_COMPLETE;
     if (flags.json) {
       Json object = {{"name", name}, {"key", answer.key()}, {"state", state}};

@@ -1,6 +1,5 @@
 #include "device/compiler.h"
 
-#include <cstdlib>
 #include <iterator>
 #include <sstream>
 
@@ -18,8 +17,7 @@ using Words = std::vector<std::string>;
 
 // As make reads it: a program, perhaps with flags.
 Words CommandIn(const char* variable, const char* usual) {
-  const char* value = std::getenv(variable);
-  std::istringstream text(value == nullptr ? "" : value);
+  std::istringstream text(EnvironmentVariable(variable));
   const Words words{std::istream_iterator<std::string>(text), {}};
   return words.empty() ? Words{usual} : words;
 }

@@ -73,15 +73,14 @@ struct Kernel {
   std::vector<Axis> axes;
   std::vector<Statement> statements;
   bool open_ended = false;  // As in the API's Signature.
-
-  // True if no element of this output keeps its value.
-  bool WritesAllOf(int param) const;
   std::shared_ptr<ExprPool> pool = std::make_shared<ExprPool>();
 
   std::vector<int64_t> Extents(const std::vector<int>& axis_ids) const;
   // The dimensions of what a kLoad or kRead accesses.
   std::vector<int64_t> ShapeOf(Expr access) const;
   Expr AxisValue(int axis) const;
+  // True if no element of this output keeps its value.
+  bool WritesAllOf(int param) const;
 };
 
 // The kernel in the notation. It parses back to the same meaning.

@@ -7,6 +7,7 @@
 #include <prometheus/registry.h>
 
 #include "base/address.h"
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "base/util.h"
 
@@ -60,25 +61,20 @@ void Metrics::CountCall(const std::string& method, const std::string& status, do
 }
 
 void Metrics::CountLookup(v1::EntryState found) {
-  families_->lookups.Add({{"state", LowerName(v1::EntryState_Name(found), "ENTRY_STATE_")}})
-      .Increment();
+  families_->lookups.Add({{"state", LowerName(found)}}).Increment();
 }
 
 void Metrics::CountTrial(v1::Outcome outcome) {
-  families_->trials.Add({{"outcome", LowerName(v1::Outcome_Name(outcome), "OUTCOME_")}})
-      .Increment();
+  families_->trials.Add({{"outcome", LowerName(outcome)}}).Increment();
 }
 
 void Metrics::CountEnded(const v1::Job& job) {
-  families_->ended
-      .Add({{"kind", job.kind()},
-            {"state", LowerName(v1::JobState_Name(job.state()), "JOB_STATE_")}})
-      .Increment();
+  families_->ended.Add({{"kind", job.kind()}, {"state", LowerName(job.state())}}).Increment();
 }
 
 void Metrics::SetLoad(const std::vector<v1::Job>& live, int64_t cache_bytes) {
   for (const v1::JobState state : {v1::JOB_STATE_QUEUED, v1::JOB_STATE_RUNNING}) {
-    families_->jobs.Add({{"state", LowerName(v1::JobState_Name(state), "JOB_STATE_")}})
+    families_->jobs.Add({{"state", LowerName(state)}})
         .Set(static_cast<double>(std::ranges::count(live, state, &v1::Job::state)));
   }
   families_->cache_bytes.Set(static_cast<double>(cache_bytes));
