@@ -8,6 +8,7 @@
 #include "base/sha256.h"
 #include "base/util.h"
 #include "ir/canonical_steps.h"
+#include "ir/quotients.h"
 
 namespace ugtune {
 namespace {
@@ -237,8 +238,7 @@ void ChooseReciprocals(Program& program) {
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op != Op::kDiv || node->id == 0) return nullptr;
     const std::vector<Expr> args = self(node->args);
-    return shared[node->id] ? b.Mul(args[0], b.Apply(Op::kDiv, {b.Number(1, node->type), args[1]}))
-                            : b.Apply(Op::kDiv, args);
+    return shared[node->id] ? TimesReciprocal(b, args[0], args[1]) : b.Apply(Op::kDiv, args);
   });
   program.Rewrite(rewriter);
 }

@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstring>
@@ -43,6 +44,15 @@ T Get(const void* array, int64_t index) {
 template <typename T>
 void Put(void* array, int64_t index, T value) {
   std::memcpy(static_cast<char*>(array) + index * sizeof(T), &value, sizeof(T));
+}
+
+// Of the two floats around `value`, the one whose last bit is set. It rounds on to 16 bits as
+// `value` itself would, where the nearest could be a tie.
+float RoundToOdd(double value) {
+  const auto nearest = static_cast<float>(value);
+  if (nearest == value || std::isnan(value)) return nearest;
+  const uint32_t too_far = std::fabs(nearest) > std::fabs(value) ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(nearest) - too_far) | 1);
 }
 
 }  // namespace
@@ -103,15 +113,14 @@ int64_t LoadInt(const void* array, int64_t index, DType type) {
 }
 
 void StoreReal(void* array, int64_t index, DType type, double value) {
-  const auto single = static_cast<float>(value);
   if (type == DType::kF32) {
-    Put(array, index, single);
+    Put(array, index, static_cast<float>(value));
   } else if (type == DType::kF64) {
     Put(array, index, value);
   } else if (type == DType::kF16) {
-    Put(array, index, Eigen::half(single));
+    Put(array, index, Eigen::half(RoundToOdd(value)));
   } else {
-    Put(array, index, Eigen::bfloat16(single));
+    Put(array, index, Eigen::bfloat16(RoundToOdd(value)));
   }
 }
 

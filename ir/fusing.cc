@@ -83,7 +83,9 @@ Fusing::Summary Fusing::DescribeAnew(Expr node) {
     operand = part.literal;
   }
   if ((node->IsConst() || node->op >= Op::kCast) && !Contains(operands, nullptr)) {
-    const Expr literal = literals_.Rebuild(node, operands);
+    Node computed = *node;
+    if (node->IsConst() && IsFloat(node->type)) computed.type = ComputeType(node->type);
+    const Expr literal = literals_.Rebuild(&computed, operands);
     const uint64_t bits = IsFloat(node->type) ? Mix(std::bit_cast<uint64_t>(literal->real)) : 0;
     return {.identity = bits, .shape = bits, .literal = literal};
   }

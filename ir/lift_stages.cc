@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "ir/canonical_steps.h"
 #include "ir/fusing.h"
+#include "ir/quotients.h"
 
 namespace ugtune {
 namespace {
@@ -41,9 +42,12 @@ using Instance = absl::InlinedVector<Expr, 8>;
 
 class StageLifter {
  public:
-  StageLifter(const Kernel& kernel, Form form) : kernel_(kernel), b_(*program_.builder) {
-    if (form == Form::kCanonical) fusing_.emplace(kernel);
-  }
+  StageLifter(const Kernel& kernel, Form form)
+      : kernel_(kernel),
+        b_(*program_.builder),
+        canonical_(form == Form::kCanonical),
+        fusing_(kernel),
+        exact_(ExactQuotients(kernel, fusing_)) {}
 
   Program Run() {
     program_.name = kernel_.name;
@@ -56,7 +60,7 @@ class StageLifter {
     }
     std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
       return std::tuple(output->written.count(), output->written.offset,
-                        fusing_ ? 0 : Shape(output->value));
+                        canonical_ ? 0 : Shape(output->value));
     });
     for (const Statement* output : outputs) AddOutput(*output);
     return std::move(program_);
@@ -146,7 +150,7 @@ class StageLifter {
   // In an order that does not depend on the source's.
   std::vector<Expr> Ordered(Expr parent) {
     std::vector<Expr> operands = parent->args;
-    if (!fusing_ && TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0]))
+    if (!canonical_ && TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0]))
       std::swap(operands[0], operands[1]);
     return operands;
   }
@@ -167,13 +171,14 @@ class StageLifter {
   // Whether a divisor serves many points shows only once the axes are final. Until
   // ChooseReciprocals, such a division carries the number of its form.
   Expr Quotient(Expr node, Expr a, Expr b) {
-    const bool literal_over = fusing_ && fusing_->IsLiteral(node->args[0]);
-    if (fusing_ ? fusing_->IsLiteral(node->args[1]) && !literal_over
-                : node->args[1]->vars != node->vars)
-      return b_.Mul(a, b_.Apply(Op::kDiv, {b_.Number(1, b->type), b}));
-    if (!fusing_ || literal_over) return b_.Apply(Op::kDiv, {a, b});
+    const bool exact = exact_.contains(fusing_.FormOf(node));
+    const bool literal_over = canonical_ && fusing_.IsLiteral(node->args[0]);
+    if (canonical_ ? fusing_.IsLiteral(node->args[1]) && !literal_over
+                   : node->args[1]->vars != node->vars)
+      return TimesReciprocal(b_, a, b, exact);
+    if (!canonical_ || literal_over || exact) return b_.Apply(Op::kDiv, {a, b});
     const int id =
-        quotients_.try_emplace(fusing_->FormOf(node), Count(quotients_) + 1).first->second;
+        quotients_.try_emplace(fusing_.FormOf(node), Count(quotients_) + 1).first->second;
     return b_.Intern({.op = Op::kDiv, .type = a->type, .id = id, .args = {a, b}});
   }
 
@@ -183,15 +188,15 @@ class StageLifter {
     const std::vector<Expr> operands = Ordered(node);
     const Op op = node->op;
     for (int i = 0; i < 2 && IsFloat(node->type) && (op == Op::kAdd || op == Op::kSub); ++i) {
-      if (fusing_ ? !fusing_->Fuses(operands[i]) : operands[i]->op != Op::kMul) continue;
+      if (canonical_ ? !fusing_.Fuses(operands[i]) : operands[i]->op != Op::kMul) continue;
       std::vector<Expr> args = Factors(operands[i], binding);
       args.push_back(Convert(operands[1 - i], binding));
       if (op == Op::kSub && i == 0) args[2] = b_.Apply(Op::kNeg, {args[2]});
       if (op == Op::kAdd || i == 0) return b_.Apply(Op::kFma, args);
-      if (fusing_ && !args[0]->IsConst() && !args[1]->IsConst()) {
-        // Negating a factor would have to pick one. c - a * b is -(a * b - c), to the bit.
+      if (canonical_ && !args[0]->IsConst() && !args[1]->IsConst()) {
+        // Negating a factor would have to pick one. c - a * b is 0 - (a * b - c), to the bit.
         args[2] = b_.Apply(Op::kNeg, {args[2]});
-        return b_.Apply(Op::kNeg, {b_.Apply(Op::kFma, args)});
+        return b_.FromZero(b_.Apply(Op::kFma, args));
       }
       Expr& negated = args[args[1]->IsConst() ? 1 : 0];
       negated = b_.Apply(Op::kNeg, {negated});
@@ -309,7 +314,9 @@ class StageLifter {
   std::string name_;  // Of the statement being expanded.
   // For each set of axes, the output that comes first in the source. It names their stage.
   std::map<std::vector<int>, const Statement*> first_outputs_;
-  std::optional<Fusing> fusing_;  // None for Form::kAsWritten.
+  bool canonical_;
+  Fusing fusing_;
+  std::unordered_set<uint64_t> exact_;  // Forms of divisions.
   std::map<uint64_t, int> quotients_;
   std::map<Expr, uint64_t> shapes_;
   absl::flat_hash_map<Instance, Expr> converted_;

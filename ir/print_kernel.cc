@@ -104,7 +104,11 @@ class KernelPrinter {
       case Op::kScalar: return kernel_.params[value->id].name;
       case Op::kLoad:
       case Op::kRead: return Access(value);
-      case Op::kCast: return fmt::format("{}({})", Name(value->type), Typed(args[0]));
+      case Op::kCast:
+        // Bare literals in there would be read as f64.
+        if (value->type == DType::kF64 && args[0]->type == DType::kF32 && !ShowsItsType(args[0]))
+          return fmt::format("f64(f32({}))", Text(args[0]));
+        return fmt::format("{}({})", Name(value->type), Typed(args[0]));
       case Op::kNeg:
       case Op::kNot: return fmt::format("{}{}", traits.name, Text(args[0], kUnaryPrecedence));
       case Op::kReduce:

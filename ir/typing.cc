@@ -124,9 +124,9 @@ Expr ExpressionTyper::Literal(const Token& token, bool negated, DType type) {
   const std::string text = size != nullptr ? std::to_string(size->value)
                                            : (negated ? "-" : "") + std::string(token.text);
   if (IsFloat(type)) {
-    const double rounded = RoundTo(std::strtod(text.c_str(), nullptr), type);
+    const double rounded = RoundTo(std::strtod(text.c_str(), nullptr), ComputeType(type));
     if (std::isinf(rounded) && text != "inf")
-      token.Refuse("{} does not fit in {}", text, Name(type));
+      token.Refuse("{} does not fit in {}", text, Name(ComputeType(type)));
     return kernel_.pool->Intern({.type = type, .real = rounded});
   }
   int64_t value = size != nullptr ? size->value : 0;
@@ -204,7 +204,8 @@ Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
 Expr ExpressionTyper::Call(const Tree& tree, DType context) {
   if (const std::optional<DType> type = DTypeNamed(tree.token.text)) {
     ExpectArguments(tree, 1);
-    const Expr value = Value(tree.children[0], std::nullopt);
+    const bool wide = type == DType::kF64 && Classify(tree.children[0]) == Literals::kReals;
+    const Expr value = Value(tree.children[0], wide ? type : std::nullopt);
     return Widened(kernel_.pool->Intern({.op = Op::kCast, .type = *type, .args = {value}}));
   }
   if (tree.token.text == "pad") {
