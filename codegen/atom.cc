@@ -75,7 +75,10 @@ const std::vector<Atom>& Atoms() {
   return kAtoms;
 }
 
-std::optional<int> RowFactorOf(Expr product, const Dim& rows, const Dim& columns) {
+std::optional<int> RowFactorOf(const Stage& sum, const Dim& rows, const Dim& columns) {
+  const auto [product, counts] = TermOf(sum);
+  if (counts != nullptr && DependsOn(counts, rows) && DependsOn(counts, columns))
+    return std::nullopt;
   for (const int a : {0, 1}) {
     if (!DependsOn(product->args[a], columns) && !DependsOn(product->args[1 - a], rows)) return a;
   }
@@ -87,10 +90,9 @@ const Atom* AtomFor(const Program& program, const std::vector<int>& stages, cons
   for (const Atom& atom : Atoms()) {
     const auto computes = [&](int id) {
       const Stage& stage = program.stages[id];
-      return stage.reduced.empty() || (stage.reduction == Op::kAdd && stage.value->op == Op::kMul &&
-                                       std::ranges::all_of(stage.value->args, [&](Expr factor) {
-                                         return Holds(atom, target, factor);
-                                       }));
+      const auto holds = [&](Expr factor) { return Holds(atom, target, factor); };
+      return stage.reduced.empty() ||
+             (SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, holds));
     };
     const bool present = atom.since == 0 ? target.dots_bf16 : atom.since <= target.architecture;
     if (present && (depth == 0 || depth == atom.depth()) &&

@@ -49,8 +49,9 @@ struct Atom {
 // Fastest first.
 const std::vector<Atom>& Atoms();
 
-// Which factor of `product` is A, leaving out the columns, if the other leaves out the rows.
-std::optional<int> RowFactorOf(Expr product, const Dim& rows, const Dim& columns);
+// Which factor of the products in `sum` is A, leaving out the columns, if the other leaves out the
+// rows, and the mask of its void terms leaves out one of the two.
+std::optional<int> RowFactorOf(const Stage& sum, const Dim& rows, const Dim& columns);
 
 // The fastest atom, of this depth if that is not 0, that can compute every reduction among
 // `stages`. Each must sum products of two values that the atom's format holds. Null if none can.

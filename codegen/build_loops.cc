@@ -22,9 +22,10 @@ Workspace LayOutWorkspace(const Plan& plan) {
       workspace.temporaries[id] = reserve(id, "", 1);
   }
   for (const LaunchPlan& launch : plan.launches) {
-    const NestPlan& nest = launch.nests[0];
-    for (const int id : nest.folds) {
-      if (nest.WritesParts()) workspace.parts[id] = reserve(id, "_parts", nest.parts);
+    for (const NestPlan& nest : launch.nests) {
+      for (const int id : nest.folds) {
+        if (nest.WritesParts()) workspace.parts[id] = reserve(id, "_parts", nest.parts);
+      }
     }
   }
   return workspace;
@@ -35,9 +36,7 @@ Workspace LayOutWorkspace(const Plan& plan) {
 bool NeedsBarrier(const Plan& plan, int launch, int position) {
   if (!plan.target.gpu) return false;
   const NestPlan& nest = plan.launches[launch].nests[position];
-  std::vector<Expr> roots = nest.Roots(plan.program);
-  for (const auto& [id, rescaling] : nest.rescaled) roots.push_back(rescaling.pivot);
-  for (const Expr read : ReadsIn(roots)) {
+  for (const Expr read : nest.Reads(plan.program)) {
     const TemporaryPlan& temporary = plan.temporaries[read->id];
     if (temporary.launch == launch && temporary.nest < position &&
         temporary.place != Place::kRegisters)
@@ -104,10 +103,7 @@ Lowered BuildLoops(const Plan& plan) {
                          param.scalar ? Space::kScalar : Space::kParam, param.elements()});
     }
     for (int first = 0, last = 0; first < Count(launch.nests); first = last) {
-      do {
-        ++last;
-      } while (last < Count(launch.nests) &&
-               launch.nests[last].SharesLoopWith(launch.nests[first]));
+      last = launch.EndOfLoop(first);
       Append(routine.body, BuildNests(context, number, first, last));
     }
     lowered.routines.push_back(std::move(routine));

@@ -1,13 +1,23 @@
-// One nest's statements: its loops, the copies and pipelines in them, and its reductions.
+// One nest's statements: its loops, the copies and pipelines in them, and its results.
 #include <algorithm>
 
-#include "codegen/staged_tile.h"
+#include "codegen/folds.h"
 
 namespace ugtune {
 namespace {
 
-bool IsParallelTile(const PlacedFactor& f) { return f.InRegisters() && !f.reduced; }
-bool IsReduced(const PlacedFactor& f) { return f.reduced; }
+std::vector<StagedTile> TilesOf(const NestContext& context) {
+  std::vector<StagedTile> tiles;
+  for (const StagingPlan& staging : context.nest().staged) tiles.emplace_back(context, staging);
+  return tiles;
+}
+
+std::map<Expr, Expr> StagedValues(const NestContext& context,
+                                  const std::vector<StagedTile>& tiles) {
+  std::map<Expr, Expr> values;
+  for (const StagedTile& tile : tiles) values[tile.plan().value] = tile.Read(context.point());
+  return values;
+}
 
 class NestBuilder {
  public:
@@ -16,38 +26,30 @@ class NestBuilder {
         launch_(launch),
         nest_(nest),
         program_(launch.plan.program),
-        b_(context_.builder()) {
+        b_(context_.builder()),
+        tiles_(TilesOf(context_)),
+        staged_(StagedValues(context_, tiles_)),
+        folds_(context_, tiles_, staged_) {
     for (const PlacedFactor& factor : nest.factors) {
       if (factor.IsSerial()) loops_.push_back(&factor);
     }
-    for (const StagingPlan& staging : nest.staged) {
-      const StagedTile& tile = tiles_.emplace_back(context_, staging);
-      copies_.push_back(tile.MakeCopy());
-      staged_[staging.value] = tile.Read(context_.point());
-    }
-    for (const int stage : nest.folds) folds_.push_back(MakeFold(stage));
+    for (const StagedTile& tile : tiles_) copies_.push_back(tile.MakeCopy());
   }
 
   NestParts Build() {
     if (nest_.Carry() == nullptr) return {Level(0)};
     NestParts parts = {Enter(0), Loop(0)};
-    for (const Fold& fold : folds_) {
-      if (fold.pivot != nullptr) Append(parts.after, Rescale(fold, true));
+    if (!nest_.pivots) {
+      parts.after = Leave(0);
+      return parts;
     }
-    Append(nest_.pivots ? parts.loop.body : parts.after, Leave(0));
+    Append(parts.loop.body, folds_.Combine());
+    parts.loop.body.emplace_back(nest_.WritesParts() ? PartPivots() : Results({}));
+    if (nest_.WritesParts()) parts.after = {folds_.PartialResults()};
     return parts;
   }
 
  private:
-  struct Fold {
-    int stage = 0;
-    Op op = Op::kAdd;
-    Expr accumulator = nullptr;  // Loads from registers.
-    Expr total = nullptr;
-    Expr pivot = nullptr;  // The one that the accumulator's terms have used.
-    int parts = -1;        // The buffer of partial results.
-  };
-
   // The copies of one loop that run ahead of it.
   struct Pipeline : StagedTile::Copy {
     int depth = 1;
@@ -66,8 +68,23 @@ class NestBuilder {
 
   For Loop(int level) {
     const PlacedFactor& factor = *loops_[level];
-    return {context_.Digit(factor), b_.Int(0), End(factor), factor.role == Role::kRepeat,
-            Level(level + 1)};
+    const auto [begin, end] = context_.StepsOf(factor);
+    For loop = {context_.Digit(factor), begin, end, factor.role == Role::kRepeat, Level(level + 1)};
+    if (level != nest_.cascade.level) return loop;
+    const int64_t period = nest_.cascade.period;
+    if (factor.role != Role::kLoop || period == 1) {
+      const Expr ends_block = b_.Equals(b_.Mod(loop.var, period), period - 1);
+      loop.body.emplace_back(If{ends_block, folds_.Flush(), {}});
+      return loop;
+    }
+    // A loop around it keeps that test out of a tight body.
+    const Expr block = launch_.routine.NewVar("sum", CeilDiv(factor.size, period));
+    const Expr steps = b_.Apply(Op::kMax, {b_.Sub(end, begin), b_.Int(1)});
+    loop.begin = b_.Add(begin, b_.Mul(block, period));
+    loop.end = b_.Apply(Op::kMin, {b_.Add(loop.begin, period), end});
+    Block body = {std::move(loop)};
+    Append(body, folds_.Flush());
+    return {block, b_.Int(0), b_.Div(b_.Add(steps, period - 1), period), false, std::move(body)};
   }
 
   Pipeline PipelineAt(int level) const {
@@ -84,7 +101,7 @@ class NestBuilder {
 
   // `copy` for that step of the loop at `level`, if there is such a step.
   Block ForStep(const Block& copy, int level, Expr step) const {
-    const Expr exists = b_.Apply(Op::kLt, {step, End(*loops_[level])});
+    const Expr exists = b_.Apply(Op::kLt, {step, context_.StepsOf(*loops_[level]).second});
     if (copy.empty() || exists->IsConst(0)) return {};
     Rewriter at_step = Substitution(b_, {{context_.Digit(*loops_[level])->id, step}});
     Block block = RewriteValues(copy, at_step);
@@ -112,19 +129,16 @@ class NestBuilder {
     if (own.depth > 1) Append(block, ForStepAhead(own.start, level - 1, own.depth));
     if (own.asynchronous) block.emplace_back(CopyFence{});
     for (int step = 0; step < inner.depth - 1; ++step) {
-      Append(block, ForStep(inner.start, level, b_.Int(step)));
-      Append(block, ForStep(inner.finish, level, b_.Int(step)));
+      const Expr early = b_.Add(context_.StepsOf(*loops_[level]).first, step);
+      Append(block, ForStep(inner.start, level, early));
+      Append(block, ForStep(inner.finish, level, early));
       if (inner.asynchronous) block.emplace_back(CopyFence{});
     }
     Append(block, copies);
     if (shares) block.emplace_back(Barrier{});
 
-    if (!folds_.empty() && level == nest_.register_level) block.emplace_back(Start());
-    for (const Fold& fold : folds_) {
-      if (fold.pivot == nullptr || level > 1) continue;
-      Append(block, level == 1 ? Rescale(fold, false)
-                               : Block{SetPivot(fold, b_.Identity(Op::kMax, fold.pivot->type))});
-    }
+    if (!folds_.empty() && level == nest_.register_level) Append(block, folds_.Start());
+    if (level == 1) Append(block, folds_.Rescale());
     return block;
   }
 
@@ -136,157 +150,15 @@ class NestBuilder {
     return block;
   }
 
-  Block Step() {
-    Block block;
-    if (nest_.atom.instruction != nullptr && context_.gpu()) {
-      for (const Fold& fold : folds_)
-        block.emplace_back(
-            MatrixStep(context_, tiles_, program_.stages[fold.stage].value, fold.accumulator));
-      return block;
-    }
-    Assign step = folds_.empty() ? Results(staged_)
-                                 : (nest_.atom.TakesPairs() ? AccumulatePairs() : Accumulate());
+  Block Step() const {
+    Block block = folds_.empty() ? Block{Results(staged_)} : folds_.Step();
     if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines)
-      Append(step.writes, Prefetches());
-    return {step};
-  }
-
-  Assign SetPivot(const Fold& fold, Expr value) const {
-    Assign assign = context_.OverTile({Into(fold.pivot, FinitePivot(b_, value))}, false);
-    std::erase_if(assign.unrolled, [&](Expr var) { return !fold.pivot->Uses(var->id); });
-    if (assign.lane != nullptr && !fold.pivot->Uses(assign.lane->id)) assign.lane = nullptr;
-    return assign;
-  }
-
-  // Brings a sum up to the current pivot. The last time it is the true maximum, even if -inf.
-  Block Rescale(const Fold& fold, bool last) const {
-    const Rescaling& rescaling = nest_.rescaled.at(fold.stage);
-    const Expr pivot = context_.ValuesAt(context_.point(), staged_)(rescaling.pivot);
-    const Expr change = b_.Sub(fold.pivot, last ? pivot : FinitePivot(b_, pivot));
-    const Expr factor =
-        b_.Apply(rescaling.function, {b_.Mul(change, b_.Real(rescaling.scale, change->type))});
-    Block block = {
-        context_.OverTile({Into(fold.accumulator, b_.Mul(fold.accumulator, factor))}, true)};
-    if (!last) block.emplace_back(SetPivot(fold, pivot));
+      Append(std::get<Assign>(block[0]).writes, Prefetches());
     return block;
-  }
-
-  Expr Registers(const std::string& name, DType type, const FactorTest& tile) {
-    const PlacedFactor& last = nest_.factors.back();
-    const int lanes = !context_.gpu() && last.role == Role::kVector && tile(last)
-                          ? static_cast<int>(last.size)
-                          : 1;
-    const int buffer =
-        launch_.routine.NewBuffer({name, type, Space::kRegister, nest_.Size(tile), 0, lanes});
-    return b_.Load(buffer, type, context_.Number(tile), b_.Bool(true));
-  }
-
-  Fold MakeFold(int id) {
-    const Stage& stage = program_.stages[id];
-    const DType type = stage.value->type;
-    Fold fold = {id, stage.reduction, Registers("acc", type, &PlacedFactor::InRegisters),
-                 Registers(stage.name, type, IsParallelTile)};
-    // An accumulator is never NaN, so the cheaper form still ignores a NaN term.
-    if (IsFloat(type) && fold.op == Op::kMax) fold.op = Op::kMaxOrSecond;
-    if (IsFloat(type) && fold.op == Op::kMin) fold.op = Op::kMinOrSecond;
-    if (const auto rescaled = nest_.rescaled.find(id); rescaled != nest_.rescaled.end()) {
-      fold.pivot = Registers("pivot", type, [&](const PlacedFactor& f) {
-        return f.InRegisters() && DependsOn(rescaled->second.pivot, f.dim);
-      });
-    }
-    if (nest_.parts > 1) fold.parts = launch_.routine.NewBuffer(launch_.workspace.parts.at(id));
-    return fold;
-  }
-
-  Write Into(Expr load, Expr value, Expr mask = nullptr) const {
-    return {load->id, load->args[0], value, mask == nullptr ? b_.Bool(true) : mask};
-  }
-
-  Expr End(const PlacedFactor& factor) const {
-    if (!factor.clipped) return b_.Int(factor.size);
-    const Expr start = context_.Offset(
-        factor.dim, [&](const PlacedFactor& f) { return f.stride > factor.stride; });
-    const Expr left = b_.Sub(b_.Int(nest_.DimOf(factor.dim).extent + factor.stride - 1), start);
-    const Expr end = b_.Apply(Op::kMin, {b_.Div(left, factor.stride), b_.Int(factor.size)});
-    const bool limited = nest_.live.test != nullptr && factor.dim == Dim{nest_.live.axis};
-    return limited ? b_.Apply(Op::kMin, {end, LiveSteps(factor)}) : end;
-  }
-
-  // How many steps of `loop` touch the live region, for any value of the factors inside it. At
-  // least one, so that every loop runs.
-  Expr LiveSteps(const PlacedFactor& loop) const {
-    Expr room = b_.Int(nest_.live.test->args[1]->integer - 1);
-    int64_t step = 0;
-    const auto inside = [&](const PlacedFactor& f) { return f.IsInside(loop.level); };
-    for (const auto& [axis, coefficient] : Linear::Of(nest_.live.test->args[0]).terms) {
-      const Dim dim = {axis->id};
-      const int64_t reach = coefficient < 0 ? context_.Offset(dim, inside)->range.max : 0;
-      room = b_.Sub(room,
-                    b_.Mul(b_.Add(context_.Offset(dim, std::not_fn(inside)), reach), coefficient));
-      if (dim == loop.dim) step = coefficient * loop.stride;
-    }
-    return b_.Add(b_.Div(b_.Apply(Op::kMax, {room, b_.Int(0)}), step), 1);
-  }
-
-  std::vector<Expr> OwnIndices(const Stage& stage) const {
-    std::vector<Expr> indices;
-    indices.reserve(stage.axes.size());
-    for (const int axis : stage.axes) indices.push_back(context_.AxisAt(context_.point(), axis));
-    return indices;
   }
 
   Expr GuardOf(const std::vector<int>& axes) const {
     return context_.GuardOf(context_.point(), axes);
-  }
-
-  Expr PartElement(const Stage& stage, Expr part) const {
-    return b_.Add(b_.Mul(part, program_.Points(stage.axes)),
-                  context_.DenseOffset(stage.axes, OwnIndices(stage)));
-  }
-
-  Assign Start() const {
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      writes.push_back(Into(fold.accumulator,
-                            b_.Identity(program_.stages[fold.stage].reduction, fold.total->type)));
-    }
-    return context_.OverTile(writes, true);
-  }
-
-  // Padding is skipped here, after the pointwise work, so it never enters a reduction.
-  Assign Accumulate() const {
-    Rewriter values = context_.ValuesAt(context_.point(), staged_);
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      const Stage& stage = program_.stages[fold.stage];
-      const Expr counts = GuardOf(nest_.nest.combines ? std::vector{kPartsAxis} : stage.reduced);
-      const Expr term = nest_.nest.combines
-                            ? b_.Load(fold.parts, fold.total->type,
-                                      PartElement(stage, context_.point().index.at({kPartsAxis})),
-                                      b_.And(counts, GuardOf(stage.axes)))
-                            : values(stage.value);
-      const bool fuses = fold.op == Op::kAdd && term->op == Op::kMul && IsFloat(term->type);
-      writes.push_back(
-          Into(fold.accumulator,
-               fuses ? b_.Apply(Op::kFma, {term->args[0], term->args[1], fold.accumulator})
-                     : b_.Apply(fold.op, {term, fold.accumulator}),
-               nest_.pads_with_zeros ? nullptr : counts));
-    }
-    return context_.OverTile(writes, true);
-  }
-
-  Assign AccumulatePairs() const {
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      std::vector<Expr> args = program_.stages[fold.stage].value->args;
-      for (Expr& factor : args)
-        factor = staged_.contains(factor)
-                     ? staged_.at(factor)
-                     : context_.PairAt(factor, context_.point(), b_.Bool(true));
-      writes.push_back(
-          Into(fold.accumulator, b_.Apply(Op::kDotPairs, {args[0], args[1], fold.accumulator})));
-    }
-    return context_.OverTile(writes, true);
   }
 
   // For the launch's accesses that move with this nest's innermost factor. So a nest that only
@@ -321,105 +193,17 @@ class NestBuilder {
     return writes;
   }
 
-  Expr FoldOver(const Fold& fold, Expr value, Expr var) const {
-    return b_.Intern({.op = Op::kReduce,
-                      .type = value->type,
-                      .id = static_cast<int>(fold.op),
-                      .args = {value, var}});
-  }
-
-  // Always in the same order, and alike in every thread that takes part.
-  Assign CombineTileAndLanes() const {
-    std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      Expr value = fold.accumulator;
-      for (const PlacedFactor& factor : nest_.factors) {
-        if (factor.reduced && factor.InRegisters())
-          value = FoldOver(fold, value, context_.Digit(factor));
-      }
-      for (const PlacedFactor& factor : nest_.factors) {
-        for (int64_t bit = factor.size / 2; factor.reduced && factor.role == Role::kLane && bit > 0;
-             bit /= 2) {
-          const Expr other = b_.Intern({.op = Op::kLaneXor,
-                                        .type = value->type,
-                                        .integer = bit * factor.thread_stride,
-                                        .args = {value}});
-          value = b_.Apply(fold.op, {value, other});
-        }
-      }
-      writes.push_back(Into(fold.total, value));
-    }
-    return context_.OverTile(writes, false);
-  }
-
-  Block CombineWarps() {
-    const auto reduced_warp = [](const PlacedFactor& f) {
-      return f.reduced && f.role == Role::kWarp;
-    };
-    const auto slot = [](const PlacedFactor& f) {
-      return !f.reduced && (f.IsThread() || f.InRegisters());
-    };
-    const Expr source = launch_.routine.NewVar("warp", nest_.Size(reduced_warp));
-    const auto element = [&](Expr warp) {
-      return b_.Add(b_.Mul(warp, nest_.Size(slot)), context_.Number(slot));
-    };
-    const Expr leads =
-        context_.IsLeader([](const PlacedFactor& f) { return f.reduced && f.role == Role::kLane; });
-    std::vector<Write> shares;
-    std::vector<Write> totals;
-    for (const Fold& fold : folds_) {
-      const int buffer = launch_.NewLocal("warps", fold.total->type, WarpCombineElements(nest_));
-      shares.push_back({buffer, element(context_.Number(reduced_warp)), fold.total, leads});
-      totals.push_back(
-          Into(fold.total,
-               FoldOver(fold, b_.Load(buffer, fold.total->type, element(source), b_.Bool(true)),
-                        source)));
-    }
-    Block block = {context_.OverTile(shares, false), Barrier{}, context_.OverTile(totals, false)};
-    if (nest_.register_level > 0 || nest_.pivots) block.emplace_back(Barrier{});
+  Block Finish() const {
+    Block block = folds_.Combine();
+    const Block results = {nest_.WritesParts() ? folds_.PartialResults() : Results({})};
+    Append(block, nest_.blocked ? folds_.Suspended(results) : results);
     return block;
   }
 
-  Block Finish() {
-    Block block = {CombineTileAndLanes()};
-    if (WarpCombineElements(nest_) > 0) Append(block, CombineWarps());
-    const Assign results = nest_.WritesParts() ? PartialResults() : Results({});
-    if (!nest_.blocked) {
-      block.emplace_back(results);
-      return block;
-    }
-    // Totals so far wait in scratch memory, and the epilogue runs once, on the last block.
-    Expr first = b_.Bool(true);
-    Expr last = b_.Bool(true);
-    for (const PlacedFactor* factor : loops_) {
-      if (!factor->reduced || factor->level >= nest_.register_level) continue;
-      first = b_.And(first, b_.Equals(context_.Digit(*factor), 0));
-      last = b_.And(last, b_.Equals(b_.Sub(End(*factor), context_.Digit(*factor)), 1));
-    }
-    const auto indexes = [&](const PlacedFactor& f) { return IndexesBlockedSums(nest_, f); };
-    std::vector<Write> resume;
-    std::vector<Write> suspend;
-    for (const Fold& fold : folds_) {
-      const int buffer = launch_.NewLocal("so_far", fold.total->type, nest_.Size(indexes));
-      const Expr so_far =
-          b_.Load(buffer, fold.total->type, context_.Number(indexes), b_.Bool(true));
-      resume.push_back(Into(fold.total, b_.Apply(fold.op, {fold.total, so_far})));
-      suspend.push_back(Into(so_far, fold.total));
-    }
-    block.emplace_back(If{b_.Apply(Op::kNot, {first}), {context_.OverTile(resume, false)}, {}});
-    block.emplace_back(If{last, {results}, {context_.OverTile(suspend, false)}});
-    return block;
-  }
-
-  Assign PartialResults() const {
-    const Expr part =
-        context_.Number([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
+  Assign PartPivots() const {
     std::vector<Write> writes;
-    for (const Fold& fold : folds_) {
-      const Stage& stage = program_.stages[fold.stage];
-      writes.push_back({fold.parts, PartElement(stage, part), fold.total,
-                        b_.And(GuardOf(stage.axes), context_.IsLeader(IsReduced))});
-    }
+    for (const auto& [whole, part] : nest_.part_stages)
+      writes.push_back(Keep(part, folds_.Total(whole)));
     return context_.OverTile(writes, false);
   }
 
@@ -427,7 +211,7 @@ class NestBuilder {
     const Stage& stage = program_.stages[id];
     const TemporaryPlan& temporary = launch_.plan.temporaries[id];
     Write write = {context_.BufferOf(id),
-                   context_.ElementOf(id, OwnIndices(stage), context_.point()), value,
+                   context_.ElementOf(id, context_.IndicesOf(stage.axes), context_.point()), value,
                    b_.Bool(true)};
     if (temporary.place == Place::kRegisters) return write;
     // A tile has room for the padding of each dim that it holds whole.
@@ -436,7 +220,7 @@ class NestBuilder {
       const bool roomy = std::ranges::count(temporary.pieces, dim.axes, &TilePiece::dim) > 0;
       if (!dim.reduced && !roomy) Append(guarded, dim.axes);
     }
-    write.mask = b_.And(GuardOf(guarded), context_.IsLeader(IsReduced));
+    write.mask = b_.And(GuardOf(guarded), context_.IsLeader(&PlacedFactor::reduced));
     return write;
   }
 
@@ -449,13 +233,13 @@ class NestBuilder {
       const Stage& stage = program_.stages[id];
       for (const Store& store : stage.stores) {
         const Expr mask =
-            b_.And(b_.And(GuardOf(stage.axes), context_.IsLeader(IsReduced)), values(store.mask));
+            b_.And(b_.And(GuardOf(stage.axes), context_.IsLeader(&PlacedFactor::reduced)),
+                   values(store.mask));
         writes.push_back({store.param, values(store.index), values(store.value), mask,
                           nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
       }
       if (!stage.IsTemporary()) continue;
-      const int fold = IndexOf(nest_.folds, id);
-      const Expr value = fold >= 0 ? folds_[fold].total : values(stage.value);
+      const Expr value = Contains(nest_.folds, id) ? folds_.Total(id) : values(stage.value);
       if (launch_.plan.temporaries[id].place != Place::kNowhere) writes.push_back(Keep(id, value));
       for (const Expr read : nodes) {
         if (read->op != Op::kRead || read->id != id) continue;
@@ -474,7 +258,7 @@ class NestBuilder {
   std::vector<StagedTile> tiles_;
   std::vector<StagedTile::Copy> copies_;  // For each tile.
   std::map<Expr, Expr> staged_;
-  std::vector<Fold> folds_;
+  Folds folds_;
 };
 
 }  // namespace

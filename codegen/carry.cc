@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/util.h"
+#include "codegen/void_terms.h"
 
 namespace ugtune {
 namespace {
@@ -13,6 +14,7 @@ struct Dependence {
   enum class Kind { kNone, kRescalable, kOther };
   Kind kind = Kind::kNone;
   Rescaling rescaling;
+  bool at_most_one = false;
 };
 using enum Dependence::Kind;
 
@@ -33,7 +35,10 @@ class CarryAnalysis {
       if (term.kind == kOther || (term.kind == kRescalable && !sums && !stage.reduced.empty()))
         return false;
       if (!reduces) tiled_[id] = term;
-      if (reduces && term.kind == kRescalable) rescaled_[id] = term.rescaling;
+      if (reduces && term.kind == kRescalable) {
+        if (!IsKnownWithPivot(term.rescaling)) return false;
+        rescaled_[id] = term.rescaling;
+      }
       inside_.push_back(id);
     }
     if (reduces) running_.push_back(nest);
@@ -68,6 +73,16 @@ class CarryAnalysis {
     return std::ranges::any_of(running_, [&](const auto& nest) { return Contains(nest, stage); });
   }
 
+  // True if the pivot's own nest can tell which terms count.
+  bool IsKnownWithPivot(const Rescaling& rescaling) const {
+    const auto spanned = [&](int axis) { return axis == axis_ || rescaling.pivot->Uses(axis); };
+    const auto later = [&](Expr node) {
+      return node->op == Op::kRead && node->id > rescaling.pivot->id;
+    };
+    return std::ranges::all_of(rescaling.counts->vars, spanned) &&
+           std::ranges::none_of(Reachable({rescaling.counts}), later);
+  }
+
   // The maximum that `difference` subtracts from its own term, which so cannot overflow. Or null.
   Expr PivotOf(Expr difference) const {
     const bool fused = difference->op == Op::kFma && difference->args[2]->op == Op::kNeg;
@@ -96,7 +111,9 @@ class CarryAnalysis {
       const bool scaled =
           power->op == Op::kMul && power->args[1]->IsConst() && power->args[1]->real > 0;
       if (const Expr pivot = PivotOf(scaled ? power->args[0] : power))
-        return {kRescalable, {pivot, node->op, scaled ? power->args[1]->real : 1}};
+        return {kRescalable,
+                {pivot, node->op, scaled ? power->args[1]->real : 1, program_.builder->Bool(true)},
+                true};
     }
     std::vector<Expr> dependent = node->args;
     std::erase_if(dependent, [&](Expr arg) { return Of(arg).kind == kNone; });
@@ -106,10 +123,28 @@ class CarryAnalysis {
       return source.kind == kNone || program_.ReadsInPlace(node) ? source : Dependence{kOther};
     }
     if (dependent.empty()) return {};
-    const bool masks = node->op == Op::kSelect && dependent[0] != node->args[0] &&
-                       (node->args[1]->IsConst(0) || node->args[2]->IsConst(0));
-    const bool linear = masks || node->op == Op::kMul || node->op == Op::kNeg;
-    return linear && dependent.size() == 1 ? Of(dependent[0]) : Dependence{kOther};
+    if (dependent.size() > 1) return {kOther};
+    Dependence result = Of(dependent[0]);
+    if (result.kind == kOther) return result;
+    Builder& b = *program_.builder;
+    switch (node->op) {
+      case Op::kSelect: {
+        const bool if_true = dependent[0] == node->args[1];
+        if (!node->args[if_true ? 2 : 1]->IsConst(0)) return {kOther};
+        const Expr test = if_true ? node->args[0] : Opposite(b, node->args[0]);
+        result.rescaling.counts = b.And(result.rescaling.counts, test);
+        return result;
+      }
+      case Op::kMul: result.at_most_one = false; return result;
+      case Op::kNeg: return result;
+      // A term is then rounded before it is rescaled, and it may be larger then: too large for f16.
+      case Op::kCast:
+        return ComputeType(node->type) == DType::kF32 && dependent[0]->type != DType::kF64 &&
+                       (node->type != DType::kF16 || result.at_most_one)
+                   ? result
+                   : Dependence{kOther};
+      default: return {kOther};
+    }
   }
 
   const Program& program_;
@@ -122,10 +157,6 @@ class CarryAnalysis {
 };
 
 }  // namespace
-
-Expr FinitePivot(Builder& builder, Expr pivot) {
-  return builder.Apply(Op::kMax, {pivot, builder.Real(-LargestFinite(pivot->type), pivot->type)});
-}
 
 std::optional<std::map<int, Rescaling>> PlanCarry(const Program& program,
                                                   const std::vector<std::vector<int>>& nests,

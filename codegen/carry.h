@@ -15,11 +15,9 @@ struct Rescaling {
   Expr pivot = nullptr;  // A kRead.
   Op function = Op::kExp;
   double scale = 1;
-  bool operator==(const Rescaling&) const = default;
+  // False where a guard puts zero for the term. Once the loop is planned: false if it does for all.
+  Expr counts = nullptr;
 };
-
-// What the terms use for a pivot: while all so far are -inf, it would turn them into NaN.
-Expr FinitePivot(Builder& builder, Expr pivot);
 
 // The sums to rescale, by stage, if these nests (each a list of stages) can share a loop over
 // `axis`, seeing one tile of it at a time. Nothing if they cannot.

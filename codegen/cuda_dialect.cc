@@ -63,7 +63,7 @@ constexpr std::string_view kHipPairs =
 }})";
 
 constexpr std::string_view kBits =
-    R"(template <class T> UG_INLINE unsigned ug_bits(T x) { union { T from; unsigned to; } u = {x}; return u.to; })";
+    R"(template <class To, class T> UG_INLINE To ug_bits(T x) { union { T from; To to; } u = {x}; return u.to; })";
 
 // A copy that is masked off reads nothing, and fills its place with zeros. Only 16 bytes can skip
 // L1.
@@ -120,7 +120,9 @@ class CudaDialect : public Dialect {
                            fmt::join(lanes, ", "));
       }
       case Op::kExtract: return fmt::format("{}.v[{}]", args[0], node->integer);
-      case Op::kBitcast: Define(std::string(kBits)); return call("ug_bits");
+      case Op::kBitcast:
+        Define(std::string(kBits));
+        return call(fmt::format("ug_bits<{}>", ScalarTypeName(node->type)));
       case Op::kMatrixProduct: return call(DefineProduct(Atoms()[node->id], Count(args)));
       case Op::kLaneXor:
         return fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", args[0], node->integer);

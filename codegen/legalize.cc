@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 
 #include "codegen/math.h"
@@ -19,17 +20,84 @@ class Legalizer {
 
   // `args` are already legal. Null if the operator is too.
   Expr Expand(Expr node, const std::vector<Expr>& args) {
-    if (node->op == Op::kCast) {
-      return IsFloat(args[0]->type) && IsInteger(node->type) ? Saturated(node->type, args[0])
-                                                             : nullptr;
-    }
+    if (node->op == Op::kCast) return Converted(node->type, args[0]);
+    if (node->op == Op::kPack) return gpu_ ? ConvertedTogether(args) : nullptr;
     if (IsInteger(node->type)) return Integer(node->op, args[0], args.back());
-    return IsFloat(node->type) && !gpu_ ? Float(node->op, args) : nullptr;
+    if (!IsFloat(node->type)) return nullptr;
+    if (node->op == Op::kNeg && node->id != 0) return FromZero(args[0]);
+    if (node->op == Op::kPow) {
+      if (const Expr power = Power(args[0], args[1])) return power;
+    }
+    return gpu_ ? nullptr : Float(node->op, args);
   }
 
  private:
   Expr Less(Expr a, Expr b) { return b_.Apply(Op::kLt, {a, b}); }
   Expr IsNan(Expr x) { return b_.Apply(Op::kNe, {x, x}); }
+
+  Expr Floor(Expr x) { return b_.Apply(Op::kFloor, {x}); }
+  Expr Magnitude(Expr x) { return b_.Apply(Op::kAbs, {x}); }
+
+  Expr Converted(DType type, Expr x) {
+    if (IsInteger(type)) return IsFloat(x->type) ? Saturated(type, x) : nullptr;
+    if (SizeOf(type) == 2 && x->type != DType::kF32) return b_.Cast(type, RoundedToOdd(x));
+    // A GPU converts at an eighth of the rate at which it adds. Floats near this one step by 1.
+    constexpr double kUnitSteps = 0x1.8p23;
+    if (!gpu_ || type != DType::kF32 || x->type != DType::kI32 ||
+        !x->range.Within({-(1 << 22), 1 << 22}))
+      return nullptr;
+    const Expr bits = b_.Add(x, std::bit_cast<int32_t>(static_cast<float>(kUnitSteps)));
+    return b_.Sub(b_.Bitcast(type, bits), b_.Real(kUnitSteps, type));
+  }
+
+  // A GPU converts to 16 bits two at a time.
+  Expr ConvertedTogether(std::vector<Expr> values) {
+    const DType type = values[0]->type;
+    for (Expr& value : values) {
+      if (SizeOf(type) != 2 || value->op != Op::kCast) return nullptr;
+      value = value->args[0];
+    }
+    return b_.Cast(type, b_.Pack(values));
+  }
+
+  // Of the two f32 around `x`, the one whose last bit is set: it rounds on to 16 bits as `x` would.
+  Expr RoundedToOdd(Expr x) {
+    if (x->type == DType::kI64) {
+      // Likewise into the 53 bits of an f64.
+      constexpr int64_t kLostBits = 0x7ff;
+      const Expr carried = b_.Add(b_.And(x, b_.Int(kLostBits)), kLostBits);
+      const Expr odd = b_.And(b_.Apply(Op::kOr, {x, carried}), b_.Int(~kLostBits));
+      x = b_.Select(Less(Magnitude(b_.Cast(DType::kF64, x)), b_.Real(0x1p53, DType::kF64)), x, odd);
+    }
+    x = b_.Cast(DType::kF64, x);
+    const Expr nearest = b_.Cast(DType::kF32, x);
+    const Expr back = b_.Cast(DType::kF64, nearest);
+    const Expr too_far = b_.Cast(DType::kI32, Less(Magnitude(x), Magnitude(back)));
+    const Expr too_near = b_.Cast(DType::kI32, Less(Magnitude(back), Magnitude(x)));
+    const Expr truncated = b_.Sub(b_.Bitcast(DType::kI32, nearest), too_far);
+    return b_.Bitcast(DType::kF32, b_.Apply(Op::kOr, {truncated, b_.Add(too_far, too_near)}));
+  }
+
+  Expr FromZero(Expr x) {
+    const auto negated = [&](Expr value) { return b_.Apply(Op::kNeg, {value}); };
+    if (x->op != Op::kFma) return b_.Sub(b_.Number(0, x->type), x);
+    return b_.Apply(Op::kFma, {negated(x->args[0]), x->args[1], negated(x->args[2])});
+  }
+
+  // Whole powers of whole numbers must be exact, which CUDA's library does not promise. Null if the
+  // target's own will do.
+  Expr Power(Expr x, Expr y) {
+    const Expr exponent = y->op == Op::kSplat ? y->args[0] : y;
+    if (exponent->IsConst(2)) return b_.Mul(x, x);
+    if (exponent->IsConst(3)) return b_.Mul(b_.Mul(x, x), x);
+    if (!gpu_) return nullptr;
+    const Expr power = b_.Apply(Op::kPow, {b_.Cast(DType::kF64, x), b_.Cast(DType::kF64, y)});
+    if (x->type == DType::kF32) return b_.Cast(DType::kF32, power);
+    const auto is_whole = [&](Expr value) { return b_.Apply(Op::kEq, {Floor(value), value}); };
+    const Expr whole = b_.And(b_.And(is_whole(x), is_whole(y)), Less(b_.Number(0, y->type), y));
+    return b_.Select(b_.And(whole, Less(Magnitude(power), b_.Real(0x1p50, x->type))),
+                     Floor(b_.Add(power, b_.Real(0.5, x->type))), power);
+  }
 
   Expr Saturated(DType type, Expr x) {
     const Interval limits = LimitsOf(type);
@@ -90,8 +158,9 @@ class Legalizer {
 Block Legalize(const Routine& routine, const Target& target) {
   Legalizer legalizer(*routine.builder, target.gpu);
   Rewriter rewriter(*routine.builder, [&](Expr node, Rewriter& self) {
-    return node->op >= Op::kCast && node->op <= Op::kMax ? legalizer.Expand(node, self(node->args))
-                                                         : nullptr;
+    const bool may_expand =
+        (node->op >= Op::kCast && node->op <= Op::kMax) || node->op == Op::kPack;
+    return may_expand ? legalizer.Expand(node, self(node->args)) : nullptr;
   });
   return RewriteValues(routine.body, rewriter);
 }

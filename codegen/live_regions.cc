@@ -1,6 +1,5 @@
 // Finds the work that a mask on the indices, such as attention's `j <= i`, makes needless.
 #include <algorithm>
-#include <cmath>
 
 #include "base/util.h"
 #include "codegen/plan.h"
@@ -8,24 +7,16 @@
 namespace ugtune {
 namespace {
 
-// An axis that `test` limits from above, to a range that depends on other axes and is never empty.
-std::optional<int> AxisLimitedBy(Builder& b, Expr test) {
+// Each is a pass over the program. A sliding window has two.
+constexpr int kMostLiveTests = 8;
+
+// True for `sum of axes < constant`, with at least two axes.
+bool RelatesAxes(Expr test) {
   if (test->op != Op::kLt || test->reads_memory || test->vars.size() < 2 ||
       !test->args[1]->IsConst() || test->args[0]->type != DType::kI64)
-    return std::nullopt;
-  const Linear sum = Linear::Of(test->args[0]);
-  if (sum.terms.size() != test->vars.size() ||
-      !std::ranges::all_of(sum.terms, [](const auto& term) { return term.first->op == Op::kVar; }))
-    return std::nullopt;
-  for (const auto& [axis, coefficient] : sum.terms) {
-    if (coefficient > 0 && Substitution(b, {{axis->id, b.Int(0)}})(test)->IsConst(1))
-      return axis->id;
-  }
-  return std::nullopt;
-}
-
-bool IsMinusInfinity(Expr value) {
-  return value->IsConst() && std::isinf(value->real) && value->real < 0;
+    return false;
+  return std::ranges::all_of(Linear::Of(test->args[0]).terms,
+                             [](const auto& term) { return term.first->op == Op::kVar; });
 }
 
 // What the notation lets a masked term come to, whatever its other operands are. Null if unknown.
@@ -51,8 +42,13 @@ Expr Absorbed(Builder& b, Expr node, const std::vector<Expr>& args) {
 
 class RegionFinder {
  public:
-  RegionFinder(Program& program, const std::vector<int>& inlined, LiveRegion region)
-      : program_(program), b_(*program.builder), inlined_(inlined), region_(region) {}
+  RegionFinder(Program& program, const std::vector<int>& inlined, Expr test, int axis)
+      : program_(program),
+        b_(*program.builder),
+        inlined_(inlined),
+        test_(test),
+        opposite_(Opposite(b_, test)),
+        axis_(axis) {}
 
   void Mark(std::vector<LiveRegion>& regions, const std::function<bool(int, int)>& skips) {
     // Forward: reductions whose masked terms change nothing, and temporaries that are zero there.
@@ -62,9 +58,8 @@ class RegionFinder {
       if (!stage.IsTemporary() || Contains(inlined_, id)) continue;
       const Expr outside = Outside(zero, true)(stage.value);
       if (stage.IsInlinable() && outside->IsConst(0) && Spans(stage)) zero.push_back(id);
-      if (Contains(stage.reduced, region_.axis) &&
-          outside == b_.Identity(stage.reduction, outside->type))
-        regions[id] = region_;
+      if (Contains(stage.reduced, axis_) && outside == b_.Identity(stage.reduction, outside->type))
+        AddUnique(regions[id].tests, test_);
     }
     // Backward: temporaries that nothing looks at there. Those are then never computed there, so
     // the readers of one that is zero get their zero from a mask.
@@ -73,7 +68,7 @@ class RegionFinder {
       const Stage& stage = program_.stages[id];
       if (Contains(inlined_, id)) continue;
       const bool skipped = stage.IsTemporary() && Spans(stage) && !needed[id];
-      if (skipped) regions[id] = region_;
+      if (skipped) AddUnique(regions[id].tests, test_);
       for (const Expr node : Reachable(stage.Roots())) {
         if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->id] = true;
       }
@@ -83,23 +78,21 @@ class RegionFinder {
       }
     }
     Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
-      if (node->op != Op::kRead || !Contains(zero, node->id) || !skips(node->id, region_.axis))
+      if (node->op != Op::kRead || !Contains(zero, node->id) || !skips(node->id, axis_))
         return nullptr;
       return b_.Read(node->id, node->type, {node->args.begin(), node->args.end() - 1},
-                     b_.And(node->mask(), region_.test));
+                     b_.And(node->mask(), test_));
     });
     program_.Rewrite(mask_reads);
   }
 
  private:
-  bool Spans(const Stage& stage) const {
-    return std::ranges::includes(stage.axes, region_.test->vars);
-  }
+  bool Spans(const Stage& stage) const { return std::ranges::includes(stage.axes, test_->vars); }
 
   // Values as they are where the test is false.
   Rewriter Outside(const std::vector<int>& zero, bool absorbing) const {
     return {b_, [this, &zero, absorbing](Expr node, Rewriter& self) -> Expr {
-              if (node == region_.test) return b_.Bool(false);
+              if (node == test_ || node == opposite_) return b_.Bool(node != test_);
               if (node->op == Op::kRead && Contains(zero, node->id))
                 return b_.Number(0, node->type);
               return absorbing ? Absorbed(b_, node, self(node->args)) : nullptr;
@@ -109,28 +102,43 @@ class RegionFinder {
   Program& program_;
   Builder& b_;
   const std::vector<int>& inlined_;
-  LiveRegion region_;
+  Expr test_;
+  Expr opposite_;
+  int axis_;
 };
 
 }  // namespace
 
 std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
                                         const std::function<bool(int stage, int axis)>& skips) {
-  std::vector<LiveRegion> regions(program.stages.size());
   std::vector<Expr> roots;
+  std::vector<int> reduced;
   for (const Stage& stage : program.stages) {
     if (stage.IsTemporary()) roots.push_back(stage.value);
+    Append(reduced, stage.reduced);
   }
+  std::vector<Expr> tests;
+  std::vector<int> axes;
   for (const Expr node : Reachable(roots)) {
     if (node->op != Op::kSelect) continue;
     for (const Expr test : Conjuncts(node->args[0])) {
-      const std::optional<int> axis = AxisLimitedBy(*program.builder, test);
-      if (!axis) continue;
-      RegionFinder(program, inlined, {test, *axis}).Mark(regions, skips);
-      return regions;
+      if (!RelatesAxes(test) || Count(tests) == kMostLiveTests) continue;
+      AddUnique(tests, test);
+      std::ranges::copy_if(test->vars, std::back_inserter(axes),
+                           [&](int axis) { return Contains(reduced, axis); });
     }
   }
+  if (axes.empty()) return std::vector<LiveRegion>(program.stages.size());
+  const int axis = std::ranges::max(axes, {}, [&](int id) { return program.axes[id].extent; });
+  std::vector<LiveRegion> regions(program.stages.size(), {.axis = axis});
+  for (const Expr test : tests) {
+    if (test->Uses(axis)) RegionFinder(program, inlined, test, axis).Mark(regions, skips);
+  }
   return regions;
+}
+
+void LiveRegion::Include(const LiveRegion& other) {
+  std::erase_if(tests, [&](Expr test) { return !Contains(other.tests, test); });
 }
 
 }  // namespace ugtune

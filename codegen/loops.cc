@@ -206,6 +206,15 @@ std::vector<Expr> ValuesOf(const Assign& assign) {
   return values;
 }
 
+Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride) {
+  for (int64_t bit = count / 2; bit > 0; bit /= 2) {
+    const Expr other = builder.Intern(
+        {.op = Op::kLaneXor, .type = value->type, .integer = bit * stride, .args = {value}});
+    value = builder.Apply(op, {value, other});
+  }
+  return value;
+}
+
 std::pair<Expr, int64_t> SplitOffset(Builder& builder, Expr index) {
   Linear sum = Linear::Of(index);
   const int64_t constant = std::exchange(sum.constant, 0);

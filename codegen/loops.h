@@ -125,6 +125,10 @@ Block RewriteValues(const Block& block, Rewriter& rewriter);
 void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit);
 std::vector<Expr> ValuesOf(const Assign& assign);
 
+// `value`, folded over `count` lanes of a warp that are `stride` apart. Each of them gets the
+// result.
+Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride = 1);
+
 // An index as a part that is worth a name, and a constant that an addressing mode can add.
 std::pair<Expr, int64_t> SplitOffset(Builder& builder, Expr index);
 

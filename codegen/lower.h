@@ -9,7 +9,7 @@
 namespace ugtune {
 
 // Part of every cache entry's stamp. Raise it when a schedule's code changes.
-constexpr int kGeneratorVersion = 2;
+constexpr int kGeneratorVersion = 3;
 
 // The source and its launches, with no binary yet. Arguments are numbered as the program's
 // parameters are. `exported` gives the entries internal linkage.

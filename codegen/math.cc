@@ -6,6 +6,8 @@
 #include <limits>
 #include <numbers>
 
+#include "base/util.h"
+
 namespace ugtune {
 namespace {
 
@@ -37,7 +39,9 @@ class MathExpander {
   Expr Exp2(Expr x) {
     x = Clamp(x, -127, 128);
     const Expr n = b_.Apply(Op::kFloor, {x});
-    return Exp2(n, b_.Sub(x, n));
+    const Expr power = Polynomial(
+        b_.Sub(x, n), {1, 0.693151295, 0.240164444, 0.0557999127, 0.00901702885, 0.00186713052});
+    return b_.Mul(power, PowerOfTwo(b_.Add(n, Real(kToExponent))));
   }
 
   Expr Log(Expr x, bool base_two) {
@@ -51,31 +55,35 @@ class MathExpander {
     return LogAtItsEnds(x, finite);
   }
 
-  // The exponent y * log2 |x| needs 31 good bits, so it is found in f64.
+  // The exponent y * log2 |x| needs 31 good bits, so it is found in f64. So is its power, which is
+  // then near enough to round to the exact result wherever an f32 holds that.
   Expr Pow(Expr x, Expr y) {
     const auto wide = [&](Expr value) { return b_.Cast(DType::kF64, value); };
     const auto is_whole = [&](Expr value) { return Equal(b_.Apply(Op::kFloor, {value}), value); };
     const Expr size = Magnitude(x);
     const auto [n, f] = Decompose(size);
     const Expr s = b_.Apply(Op::kDiv, {wide(f), b_.Add(wide(f), 2)});
-    Expr series = b_.Number(0, DType::kF64);
-    for (const double c :
-         {0.340640845561, 0.411678616895, 0.57708345518, 0.961796674397, 2.88539008179}) {
-      const Expr term = b_.Real(c, DType::kF64);
-      series = series->IsConst(0) ? term : b_.Add(b_.Mul(series, b_.Mul(s, s)), term);
-    }
+    const Expr series = Polynomial(b_.Mul(s, s), {2.88539008179, 0.961796674397, 0.57708345518,
+                                                  0.411678616895, 0.340640845561});
     const Expr exponent = b_.Mul(b_.Add(b_.Mul(series, s), wide(LogAtItsEnds(size, n))), wide(y));
-    Expr whole = b_.Apply(Op::kFloor, {Clamp(b_.Cast(DType::kF32, exponent), -127, 129)});
-    Expr rest = Clamp(b_.Cast(DType::kF32, b_.Sub(exponent, wide(whole))), -1, 1);
-    const Expr borrow = b_.Select(b_.Apply(Op::kLt, {rest, Real(0)}), Real(1), Real(0));
-    whole = Clamp(b_.Sub(whole, borrow), -127, 128);
-    rest = b_.Add(rest, borrow);
+    const Expr rough = b_.Cast(DType::kF32, exponent);
+    const Expr whole = b_.Apply(Op::kFloor, {b_.Add(Clamp(rough, -160, 160), Real(0.5))});
+    // Taylor's series for 2^x.
+    std::vector<double> terms = {1};
+    while (terms.size() < 9) terms.push_back(terms.back() * std::numbers::ln2 / Count(terms));
+    const Expr near_one =
+        b_.Select(b_.Apply(Op::kLt, {Real(160), Magnitude(rough)}), Real(1),
+                  b_.Cast(DType::kF32, Polynomial(b_.Sub(exponent, wide(whole)), terms)));
+    // In two steps, since 2^whole alone may be out of range.
+    const Expr half = b_.Apply(Op::kFloor, {b_.Mul(whole, Real(0.5))});
+    const Expr magnitude = b_.Mul(b_.Mul(near_one, PowerOfTwo(b_.Add(half, Real(kToExponent)))),
+                                  PowerOfTwo(b_.Add(b_.Sub(whole, half), Real(kToExponent))));
 
     // As in C: these are 1 even with a NaN or an infinity, and a negative base needs a whole power.
     const Expr is_one =
         b_.Apply(Op::kOr, {Equal(y, Real(0)), b_.And(Equal(size, Real(1)), Equal(y, y))});
     const Expr power =
-        b_.Select(b_.Apply(Op::kOr, {is_one, Equal(x, Real(1))}), Real(1), Exp2(whole, rest));
+        b_.Select(b_.Apply(Op::kOr, {is_one, Equal(x, Real(1))}), Real(1), magnitude);
     const Expr negative =
         b_.And(b_.Apply(Op::kLt, {x, Real(0)}), b_.Apply(Op::kLt, {Real(-kInfinity), x}));
     return b_.Select(is_whole(y),
@@ -139,13 +147,6 @@ class MathExpander {
 
   Expr Equal(Expr a, Expr b) { return b_.Apply(Op::kEq, {a, b}); }
 
-  // 2^(n + fraction), for a whole n from -127 to 128, and a fraction from 0 to 1.
-  Expr Exp2(Expr n, Expr fraction) {
-    const Expr power = Polynomial(
-        fraction, {1, 0.693151295, 0.240164444, 0.0557999127, 0.00901702885, 0.00186713052});
-    return b_.Mul(power, PowerOfTwo(b_.Add(n, Real(kToExponent))));
-  }
-
   // x = 2^n * (1 + f), with 1 + f between the roots of 1/2 and 2.
   std::pair<Expr, Expr> Decompose(Expr x) {
     constexpr int32_t kRootOfHalf = 0x3f3504f3;
@@ -170,10 +171,13 @@ class MathExpander {
     return b_.Apply(Op::kMinOrSecond, {Real(high), b_.Apply(Op::kMaxOrSecond, {Real(low), x})});
   }
 
+  // Not fused in f64, whose vectors are wider than any instruction.
   Expr Polynomial(Expr x, const std::vector<double>& coefficients) {
-    Expr sum = Real(coefficients.back());
-    for (auto c = coefficients.rbegin() + 1; c != coefficients.rend(); ++c)
-      sum = Fma(sum, x, Real(*c));
+    Expr sum = b_.Real(coefficients.back(), x->type);
+    for (auto c = coefficients.rbegin() + 1; c != coefficients.rend(); ++c) {
+      const Expr term = b_.Real(*c, x->type);
+      sum = x->type == DType::kF64 ? b_.Add(b_.Mul(sum, x), term) : Fma(sum, x, term);
+    }
     return sum;
   }
 

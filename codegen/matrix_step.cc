@@ -1,8 +1,9 @@
 // A step of a reduction on tensor cores. All that it knows of an instruction is its row of Atoms().
-#include <algorithm>
-#include <numeric>
+#include "codegen/matrix_step.h"
 
-#include "codegen/staged_tile.h"
+#include <algorithm>
+#include <cmath>
+#include <numeric>
 
 namespace ugtune {
 namespace {
@@ -44,10 +45,60 @@ class FragmentLoader {
     return registers;
   }
 
+  const Dim& side() const { return side_; }
+  int64_t extent() const { return ExtentOf(fragment_.outer); }
+
+  // The registers, with zeros where `test` fails. It is taken at each element's own place, or else
+  // at its depth and at `position` along the side of `other`.
+  std::vector<Expr> Masked(Expr test, const FragmentLoader* other = nullptr,
+                           Expr position = nullptr) const {
+    const int bits = 32 / in_register_;
+    const std::map<Expr, Expr> none;
+    std::vector<Expr> registers = Registers();
+    for (int number = 0; number < registers_; ++number) {
+      Expr kept = b_.Int(0, DType::kU32);
+      for (int i = 0; i < in_register_; ++i) {
+        const Expr slot = b_.Int(number * in_register_ + i);
+        const Expr depth = PositionIn(b_, fragment_.inner, lane_, slot);
+        const Point at = other != nullptr ? other->At(position, depth)
+                                          : At(PositionIn(b_, fragment_.outer, lane_, slot), depth);
+        kept = b_.Add(kept, b_.Select(context_.ValuesAt(at, none)(test),
+                                      b_.Int(((int64_t{1} << bits) - 1) << bits * i, DType::kU32),
+                                      b_.Int(0, DType::kU32)));
+      }
+      registers[number] = b_.And(registers[number], kept);
+    }
+    return registers;
+  }
+
+  // True in the whole warp if an element of any of the tile's atoms is infinite or NaN.
+  Expr HasNonFinite() const {
+    uint32_t exponents = 0;
+    for (int i = 0; i < in_register_; ++i)
+      StoreReal(&exponents, i, atom_.instruction->type, INFINITY);
+    const auto word = [&](uint32_t bits) { return b_.Int(bits, DType::kU32); };
+    // Adding one to a full exponent carries into the place of the sign.
+    const uint32_t ones = exponents & ~(exponents << 1);
+    Expr carries = word(0);
+    for (const Expr value : Registers())
+      carries = b_.Apply(Op::kOr, {carries, b_.Add(b_.And(value, word(exponents)), word(ones))});
+    Expr found = b_.And(carries, word(exponents + ones));
+    for (const PlacedFactor& factor : context_.nest().factors) {
+      if (!factor.InRegisters() || !found->Uses(context_.Digit(factor)->id)) continue;
+      found = b_.Intern({.op = Op::kReduce,
+                         .type = found->type,
+                         .id = static_cast<int>(Op::kMax),
+                         .args = {found, context_.Digit(factor)}});
+    }
+    return b_.Cast(DType::kBool,
+                   FoldLanes(b_, Op::kMax, found, context_.launch().plan.target.warp));
+  }
+
  private:
   Point At(Expr along_side, Expr along_depth) const {
-    return context_.Moved(context_.Moved(context_.point(), side_, OfAtom, along_side), atom_.depth,
-                          OfAtom, along_depth);
+    Point at = context_.Moved(context_.point(), side_, OfAtom, along_side);
+    at.in_fragment = true;
+    return context_.Moved(at, atom_.depth, OfAtom, along_depth);
   }
 
   Expr Element(Expr slot) const {
@@ -121,19 +172,11 @@ class FragmentLoader {
   const StagedTile* tile_ = nullptr;
 };
 
-}  // namespace
-
-Assign MatrixStep(const NestContext& context, const std::vector<StagedTile>& tiles, Expr product,
-                  Expr accumulator) {
+// The instruction on each atom of the tile. `takes` says, of a lane's slot, if it keeps the result.
+Assign Multiply(const NestContext& context, std::vector<Expr> a, std::vector<Expr> b_registers,
+                Expr accumulator, const std::function<Expr(int slot)>& takes = nullptr) {
   Builder& b = context.builder();
-  const AtomPlan& atom = context.nest().atom;
-  const Atom& instruction = *atom.instruction;
-  const int a = *RowFactorOf(product, atom.rows, atom.columns);
-  std::vector<Expr> args =
-      FragmentLoader(context, tiles, product->args[a], instruction.a, atom.rows).Registers();
-  Append(args, FragmentLoader(context, tiles, product->args[1 - a], instruction.b, atom.columns)
-                   .Registers());
-
+  const Atom& instruction = *context.nest().atom.instruction;
   // Every lane must take part, so there is no guard to split on.
   Assign step;
   std::vector<Expr> slot_digits;
@@ -151,6 +194,8 @@ Assign MatrixStep(const NestContext& context, const std::vector<StagedTile>& til
       digits[slot_digits[i]->id] = b.Int(slot / layout[i].stride % layout[i].size);
     sums.push_back(Substitution(b, digits)(accumulator));
   }
+  std::vector<Expr> args = std::move(a);
+  Append(args, std::move(b_registers));
   Append(args, sums);
   const Expr result = b.Intern({.op = Op::kMatrixProduct,
                                 .type = accumulator->type,
@@ -158,9 +203,67 @@ Assign MatrixStep(const NestContext& context, const std::vector<StagedTile>& til
                                 .id = static_cast<int>(&instruction - Atoms().data()),
                                 .args = args});
   for (int slot = 0; slot < Count(sums); ++slot)
-    step.writes.push_back(
-        {accumulator->id, sums[slot]->args[0], b.Extract(result, slot), b.Bool(true)});
+    step.writes.push_back({accumulator->id, sums[slot]->args[0], b.Extract(result, slot),
+                           takes ? takes(slot) : b.Bool(true)});
   return step;
+}
+
+// For atoms in which some terms are void. The factor that spans the mask gets zeros there, which is
+// enough while the other is finite. If it is not, each row (or column) goes alone, and the other
+// factor gets the zeros of that row too.
+Stmt MaskedStep(const NestContext& context, const FragmentLoader& a, const FragmentLoader& b_loader,
+                Expr counts, Expr accumulator) {
+  Builder& b = context.builder();
+  Routine& routine = context.launch().routine;
+  const bool by_columns = DependsOn(counts, b_loader.side());
+  const FragmentLoader& spanning = by_columns ? b_loader : a;
+  const FragmentLoader& other = by_columns ? a : b_loader;
+  const auto multiply = [&](const std::vector<Expr>& others,
+                            const std::function<Expr(int)>& takes) {
+    const std::vector<Expr> masked = spanning.Masked(counts);
+    return Multiply(context, by_columns ? others : masked, by_columns ? masked : others,
+                    accumulator, takes);
+  };
+  const Expr line = routine.NewVar("line", spanning.extent());
+  const Fragment& sums = context.nest().atom.instruction->c;
+  const auto in_line = [&](int slot) {
+    const Expr lane = b.Mod(routine.thread, context.launch().plan.target.warp);
+    return b.Apply(Op::kEq,
+                   {PositionIn(b, by_columns ? sums.inner : sums.outer, lane, b.Int(slot)), line});
+  };
+  return If{other.HasNonFinite(),
+            {For{line,
+                 b.Int(0),
+                 b.Int(spanning.extent()),
+                 false,
+                 {multiply(other.Masked(counts, &spanning, line), in_line)}}},
+            {multiply(other.Registers(), nullptr)}};
+}
+
+}  // namespace
+
+Stmt MatrixStep(const NestContext& context, const std::vector<StagedTile>& tiles, const Stage& sum,
+                Expr accumulator) {
+  const AtomPlan& atom = context.nest().atom;
+  const auto [product, counts] = TermOf(sum);
+  const int of_rows = *RowFactorOf(sum, atom.rows, atom.columns);
+  const FragmentLoader a(context, tiles, product->args[of_rows], atom.instruction->a, atom.rows);
+  const FragmentLoader b(context, tiles, product->args[1 - of_rows], atom.instruction->b,
+                         atom.columns);
+  const Assign plain = Multiply(context, a.Registers(), b.Registers(), accumulator);
+  if (counts == nullptr) return plain;
+  // Both tests are the same in a whole warp. The first is for all the steps that are written out,
+  // so that it can move out of them.
+  const auto in_step = [](const PlacedFactor& f) {
+    return f.role == Role::kLane || f.InRegisters() || f.of_atom;
+  };
+  const Expr whole = context.HoldsThroughout(
+      counts, [&](const PlacedFactor& f) { return in_step(f) || f.role == Role::kRepeat; });
+  return If{whole,
+            {plain},
+            {If{context.HoldsAnywhere(counts, in_step),
+                {MaskedStep(context, a, b, counts, accumulator)},
+                {}}}};
 }
 
 }  // namespace ugtune

@@ -3,11 +3,25 @@
 #include <algorithm>
 
 namespace ugtune {
+namespace {
+
+// For a temporary over `axes` that stays in registers.
+bool NumbersRegisters(const PlacedFactor& f, const std::vector<int>& axes) {
+  return !f.of_launch && !f.IsThread() && f.role != Role::kCarry && Contains(axes, f.dim[0]);
+}
+
+}  // namespace
 
 int LaunchContext::NewLocal(const std::string& name, DType type, int64_t elements) {
   const int64_t offset = routine.local_bytes;
   routine.local_bytes += RoundUp(elements * SizeOf(type), kLocalAlignment);
   return routine.NewBuffer({name, type, Space::kLocal, elements, offset});
+}
+
+int LaunchContext::PartsOf(int stage) {
+  const auto [entry, fresh] = parts_of_stage.try_emplace(stage);
+  if (fresh) entry->second = routine.NewBuffer(workspace.parts.at(stage));
+  return entry->second;
 }
 
 NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
@@ -50,6 +64,70 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
     const Expr index = point_.index[dim.axes] = b.Sub(point_.index[dim.axes], early);
     point_.guard[dim.axes] = b.And(b.Apply(Op::kLe, {b.Int(0), index}), b.Less(index, dim.extent));
   }
+}
+
+Expr NestContext::Extreme(Expr test, const FactorTest& varying, bool greatest) const {
+  if (test->op != Op::kLt || test->args[0]->type != DType::kI64 || !test->args[1]->IsConst())
+    return nullptr;
+  Builder& b = builder();
+  const Linear sum = Linear::Of(test->args[0]);
+  Expr extreme = b.Sub(b.Int(sum.constant), b.Int(test->args[1]->integer));
+  for (const auto& [term, coefficient] : sum.terms) {
+    const Dim dim = {term->id};
+    const bool is_axis = term->op == Op::kVar && point_.index.contains(dim);
+    if ((!is_axis && !term->vars.empty()) || !term->range.Within({-kMostElements, kMostElements}))
+      return nullptr;
+    const std::map<Expr, Expr> none;
+    Expr value = is_axis ? Offset(dim, std::not_fn(varying)) : ValuesAt(point_, none)(term);
+    if (is_axis && (coefficient > 0) == greatest)
+      value = b.Add(value, Offset(dim, varying)->range.max);
+    extreme = b.Add(extreme, b.Mul(value, coefficient));
+  }
+  return extreme;
+}
+
+Expr NestContext::HoldsThroughout(Expr test, const FactorTest& varying) const {
+  Expr holds = builder().Bool(true);
+  for (const Expr part : Conjuncts(test)) {
+    const Expr greatest = Extreme(part, varying, true);
+    if (greatest == nullptr) return builder().Bool(false);
+    holds = builder().And(holds, builder().Less(greatest, 0));
+  }
+  return holds;
+}
+
+Expr NestContext::HoldsAnywhere(Expr test, const FactorTest& varying) const {
+  Expr holds = builder().Bool(true);
+  for (const Expr part : Conjuncts(test)) {
+    if (const Expr least = Extreme(part, varying, false))
+      holds = builder().And(holds, builder().Less(least, 0));
+  }
+  return holds;
+}
+
+std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
+  Builder& b = builder();
+  Expr begin = b.Int(0);
+  if (!loop.clipped) return {begin, b.Int(loop.size)};
+  const Expr start =
+      Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
+  const Expr left = b.Sub(b.Int(nest_.DimOf(loop.dim).extent + loop.stride - 1), start);
+  Expr end = b.Apply(Op::kMin, {b.Div(left, loop.stride), b.Int(loop.size)});
+  if (loop.dim != Dim{nest_.live.axis}) return {begin, end};
+  const auto inside = [&](const PlacedFactor& f) { return f.IsInside(loop.level + 1); };
+  const auto natural = [&](Expr value) { return b.Apply(Op::kMax, {value, b.Int(0)}); };
+  for (const Expr test : nest_.live.tests) {
+    // Step s is live if first + s * change < 0.
+    const Expr least = Extreme(test, inside, false);
+    const int64_t change = *Linear::Of(test->args[0]).Stride(nest_.live.axis) * loop.stride;
+    const Expr first = b.Sub(least, b.Mul(Digit(loop), change));
+    if (change > 0) {
+      end = b.Apply(Op::kMin, {end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1)});
+    } else {
+      begin = b.Apply(Op::kMax, {begin, b.Div(natural(b.Add(first, -change)), -change)});
+    }
+  }
+  return {b.Apply(Op::kMin, {begin, natural(b.Add(end, -1))}), end};
 }
 
 Point NestContext::Moved(Point at, const Dim& dim, const FactorTest& replaced,
@@ -141,6 +219,13 @@ Expr NestContext::AxisAt(const Point& at, int axis) const {
   return position == 0 ? digits : builder().Mod(digits, program().axes[axis].extent);
 }
 
+std::vector<Expr> NestContext::IndicesOf(const std::vector<int>& axes) const {
+  std::vector<Expr> indices;
+  indices.reserve(axes.size());
+  for (const int axis : axes) indices.push_back(AxisAt(point_, axis));
+  return indices;
+}
+
 Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
   Expr guard = builder().Bool(true);
   for (const auto& [dim, test] : at.guard) {
@@ -158,17 +243,35 @@ Expr NestContext::DenseOffset(const std::vector<int>& axes,
   return offset;
 }
 
+// The plan has seen to it that this thread is the one that holds the element.
+Expr NestContext::FragmentRegister(const NestPlan& writer, const std::vector<int>& axes,
+                                   const Point& at) const {
+  Builder& b = builder();
+  std::map<int, Expr> zeros;
+  for (const Expr var : {launch_.routine.block, launch_.routine.thread, Digit(*nest_.Carry())}) {
+    if (!var->IsConst()) zeros[var->id] = b.Int(0);
+  }
+  Rewriter in_first_thread = Substitution(b, zeros);
+  Expr number = b.Int(0);
+  for (const PlacedFactor& f : writer.factors) {
+    if (!NumbersRegisters(f, axes)) continue;
+    const Expr digit = b.Mod(b.Div(in_first_thread(at.index.at(f.dim)), f.stride), f.size);
+    number = b.Add(b.Mul(number, f.size), digit);
+  }
+  return number;
+}
+
 Expr NestContext::ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const {
   Builder& b = builder();
   const TemporaryPlan& temporary = launch_.plan.temporaries[stage];
   const std::vector<int>& axes = program().stages[stage].axes;
   if (temporary.place == Place::kWorkspace) return DenseOffset(axes, indices);
+  const NestPlan& writer = launch_.launch.nests[temporary.nest];
   if (temporary.place == Place::kRegisters) {
-    return Number([&](const PlacedFactor& f) {
-      return !f.of_launch && !f.IsThread() && f.role != Role::kCarry && Contains(axes, f.dim[0]);
-    });
+    if (at.in_fragment) return FragmentRegister(writer, axes, at);
+    return Number([&](const PlacedFactor& f) { return NumbersRegisters(f, axes); });
   }
-  const bool carried = launch_.launch.nests[temporary.nest].SharesLoopWith(nest_);
+  const bool carried = writer.SharesLoopWith(nest_);
   Expr element = b.Int(0);
   for (const TilePiece& piece : temporary.pieces) {
     const Expr start = Offset(piece.dim, [&](const PlacedFactor& f) {

@@ -23,15 +23,19 @@ struct LaunchContext {
   const Workspace& workspace;
   Routine routine;
   std::map<int, int> buffer_of_stage;
+  std::map<int, int> parts_of_stage;
   std::map<Dim, Expr> carry_vars;
 
   int NewLocal(const std::string& name, DType type, int64_t elements);
+  // The buffer of a reduction's partial results.
+  int PartsOf(int stage);
 };
 
 // A place in a nest's iteration space, in terms of loop variables.
 struct Point {
   std::map<Dim, Expr> index;
   std::map<Dim, Expr> guard;  // False in the padding.
+  bool in_fragment = false;   // Of a factor of a matrix instruction.
 };
 
 using FactorTest = std::function<bool(const PlacedFactor&)>;
@@ -53,6 +57,13 @@ class NestContext {
   Expr Number(const FactorTest& chosen) const;
   // What the chosen factors add to the index of `dim`.
   Expr Offset(const Dim& dim, const FactorTest& chosen) const;
+  // The first step of a serial loop and the one after its last. It leaves out those that lie in the
+  // padding or outside the live region, but always has one.
+  std::pair<Expr, Expr> StepsOf(const PlacedFactor& loop) const;
+  // For a test on the program's axes, as the `varying` factors take all their values. The first may
+  // be false, and the second true, in doubt.
+  Expr HoldsThroughout(Expr test, const FactorTest& varying) const;
+  Expr HoldsAnywhere(Expr test, const FactorTest& varying) const;
   // The point at which the nest's innermost statements stand.
   const Point& point() const { return point_; }
   // The same, but with `distance` in place of what the `replaced` factors add to `dim`.
@@ -67,6 +78,7 @@ class NestContext {
   // A factor of a dot atom at `at` and one step deeper, as two bf16 in a u32. Zeros in the padding.
   Expr PairAt(Expr operand, const Point& at, Expr active) const;
   Expr AxisAt(const Point& at, int axis) const;
+  std::vector<Expr> IndicesOf(const std::vector<int>& axes) const;  // At the nest's point.
   Expr GuardOf(const Point& at, const std::vector<int>& axes) const;
   // The element of a temporary's buffer, given an index for each of its axes.
   Expr ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const;
@@ -74,6 +86,10 @@ class NestContext {
   int BufferOf(int stage) const;
 
  private:
+  // The least or greatest value of `left - right`, for a test `left < right`. Null if unknown.
+  Expr Extreme(Expr test, const FactorTest& varying, bool greatest) const;
+  Expr FragmentRegister(const NestPlan& writer, const std::vector<int>& axes,
+                        const Point& at) const;
   Expr ReadTemporary(Expr read, const Point& at, Rewriter& values) const;
 
   LaunchContext& launch_;

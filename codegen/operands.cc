@@ -19,6 +19,7 @@ Program WithInlined(const Program& program, const std::vector<int>& stages) {
                : nullptr;
   });
   result.Rewrite(rewriter);
+  MaskVoidTerms(result);
   return result;
 }
 

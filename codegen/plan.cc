@@ -14,6 +14,14 @@ constexpr int64_t kMostWrittenOut = 4096;
 // On the smallest multiprocessor.
 constexpr int kMostResidentThreads = 1024;
 constexpr int64_t kMostScratchBytes = int64_t{256} << 20;
+// The additions in one chain of an f32 sum. That is about a BLAS's block of the depth, and it keeps
+// equal terms, the worst case, within 3e-6. ir/error_bound.cc allows for a few such chains.
+constexpr int64_t kLongestChain = 256;
+// A large tile of products has no registers for a second set of sums, so its chain may be as long
+// as cuBLAS's is for a common matrix, or on a CPU as the deepest block that the caches hold.
+constexpr int64_t kLargeTile = 16;
+constexpr int64_t kLongestGpuProductChain = 4096;
+constexpr int64_t kLongestCpuProductChain = 1024;
 
 int64_t SizeOfRole(const std::vector<Factor>& factors, Role role) {
   std::vector<int64_t> sizes;
@@ -49,7 +57,7 @@ class Planner {
 
   Plan Run() {
     for (const Launch& launch : schedule_.launches) plan_.launches.push_back(PlanLaunch(launch));
-    Require(unfinished_ == nullptr,
+    Require(unfinished_.empty(),
             "a reduction split over the grid needs a `combine` launch after it");
     PlaceTemporaries(plan_);
     const int64_t allowed = gpu() ? plan_.target.most_shared_bytes : kMostScratchBytes;
@@ -112,36 +120,58 @@ class Planner {
             "{} blocks cannot be resident", launch.resident);
     for (const Nest& nest : launch.nests) {
       result.nests.push_back(PlanNest(launch, result, nest));
-      const NestPlan& planned = result.nests.back();
-      const bool alone = nest.combines || planned.parts > 1 || StageAt(nest.stages[0]).snapshot;
-      Require(!alone || launch.nests.size() == 1, "`{}` needs a launch of its own",
-              StageAt(nest.stages[0]).name);
-      for (size_t i = 0; i < launch.loops.size(); ++i) {
-        Require(launch.nests.size() == 1 ||
-                    (!planned.factors[i].reduced &&
-                     planned.factors[i].stride == result.nests[0].factors[i].stride),
-                "the nests of a launch must have one tile of `{}`, and not reduce it",
-                NameOf(launch.loops[i].dim));
-      }
-      for (const int stage : nest.stages) {
+      for (const int stage : result.nests.back().nest.stages) {
         plan_.temporaries[stage] = {.launch = Count(plan_.launches),
                                     .nest = Count(result.nests) - 1};
       }
     }
-    PlanCarryLoops(plan_.program, result);
+    CheckSharing(launch, result);
+    PlanCarryLoops(plan_, result);
     for (NestPlan& nest : result.nests) PlanStaging(plan_, nest);
     if (launch.alignment != 1) PlanAlignment(plan_.program, result);
     return result;
   }
 
+  // Partial results come from a lone nest, or from nests that all carry the axis that is split.
+  void CheckSharing(const Launch& launch, const LaunchPlan& planned) {
+    Require(unfinished_.empty(),
+            "each nest that reduces over the grid needs a `combine` in the next launch");
+    const NestPlan& first = planned.nests[0];
+    const bool alone = planned.nests.size() == 1;
+    const bool one_loop = std::ranges::all_of(
+        planned.nests, [&](const NestPlan& nest) { return nest.SharesLoopWith(first); });
+    for (int position = 0; position < Count(planned.nests); ++position) {
+      const NestPlan& nest = planned.nests[position];
+      const Stage& stage = StageAt(nest.nest.stages[0]);
+      Require(alone || !stage.snapshot, "`{}` needs a launch of its own", stage.name);
+      for (size_t i = 0; i < launch.loops.size() && !alone; ++i) {
+        const PlacedFactor& factor = nest.factors[i];
+        const bool splits_loop =
+            one_loop && factor.role == Role::kGrid && factor.dim == first.Carry()->dim;
+        Require((!factor.reduced || splits_loop) && factor.stride == first.factors[i].stride,
+                "the nests of a launch must have one tile of `{}`, and not reduce it unless they "
+                "all carry it",
+                NameOf(factor.dim));
+      }
+      if (nest.WritesParts()) unfinished_.push_back(position);
+    }
+  }
+
   NestPlan PlanNest(const Launch& launch, const LaunchPlan& shape, const Nest& nest) {
     NestPlan result = {.nest = nest};
     Require(
-        nest.combines ? unfinished_ != nullptr && unfinished_->stages == nest.stages
-                      : unfinished_ == nullptr,
+        nest.combines
+            ? !unfinished_.empty() &&
+                  schedule_.launches[plan_.launches.size() - 1].nests[unfinished_[0]].stages ==
+                      nest.stages
+            : unfinished_.empty(),
         "`combine` must follow, and list the same stages as, a nest that reduces over the grid");
     CheckStages(result);
-    if (nest.combines) result.parts = plan_.launches.back().nests[0].parts;
+    if (nest.combines) {
+      InheritFromParts(*plan_.program.builder, plan_.launches.back(),
+                       plan_.launches.back().nests[unfinished_[0]], result);
+      unfinished_.erase(unfinished_.begin());
+    }
     for (const Factor& factor : launch.loops) AddFactor(result, factor, true);
     result.atom = PlanAtom(plan_, nest);
     for (const Factor& factor : nest.loops) AddOwnFactor(result, factor);
@@ -150,11 +180,11 @@ class Planner {
       result.parts =
           result.Size([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
     }
-    unfinished_ = result.WritesParts() ? &nest : nullptr;
     NumberThreads(result, shape);
     NumberLoops(result, shape);
     CheckRegisterTile(result);
-    result.live = LiveRegionOf(result);
+    result.cascade = CascadeOf(result);
+    if (!nest.combines) result.live = LiveRegionOf(result, shape);
     return result;
   }
 
@@ -301,26 +331,46 @@ class Planner {
     }
   }
 
-  // The region that all the stages in its loop over the limited axis share.
-  LiveRegion LiveRegionOf(const NestPlan& nest) const {
-    const LiveRegion region = regions_[nest.nest.stages[0]];
-    if (region.test == nullptr) return {};
+  Cascade CascadeOf(const NestPlan& nest) const {
+    const auto in_chain = [&](const PlacedFactor& f) { return f.level >= nest.register_level; };
+    const bool large_product =
+        !nest.nest.combines &&
+        std::ranges::all_of(nest.folds, [&](int id) { return SumsProducts(StageAt(id)); }) &&
+        nest.Size([](const PlacedFactor& f) { return f.InRegisters() && !f.reduced; }) >=
+            kLargeTile;
+    const int64_t longest = !large_product ? kLongestChain
+                            : gpu()        ? kLongestGpuProductChain
+                                           : kLongestCpuProductChain;
+    if (nest.Size(in_chain) <= longest ||
+        std::ranges::none_of(nest.folds, [&](int id) { return Cascades(StageAt(id)); }))
+      return {};
+    int64_t inner = 1;
+    auto loop = nest.factors.rbegin();
+    for (; !in_chain(*loop) || loop->size <= kLongestChain / inner; ++loop)
+      inner *= in_chain(*loop) ? loop->size : 1;
+    const int64_t period = kLongestChain / inner;
+    return {loop->level, period,
+            nest.Size(in_chain) / inner / loop->size * CeilDiv(loop->size, period)};
+  }
+
+  // The region that holds those of all the stages in its loop over the limited axis.
+  LiveRegion LiveRegionOf(const NestPlan& nest, const LaunchPlan& shape) const {
+    LiveRegion region = regions_[nest.nest.stages[0]];
     const bool reduced = Contains(StageAt(nest.nest.stages[0]).reduced, region.axis);
-    const auto shares = [&](int id) { return regions_[id] == region; };
-    const auto unmerged = [&](int axis) {
-      return std::ranges::count(nest.dims, Dim{axis}, &PlacedDim::axes) > 0;
+    for (const int id : reduced ? nest.folds : nest.nest.stages) region.Include(regions_[id]);
+    const auto plain = [&](int axis) {
+      return std::ranges::count(nest.dims, Dim{axis}, &PlacedDim::axes) > 0 &&
+             !shape.Shifts({axis});
     };
-    return std::ranges::all_of(reduced ? nest.folds : nest.nest.stages, shares) &&
-                   std::ranges::all_of(region.test->vars, unmerged)
-               ? region
-               : LiveRegion{};
+    std::erase_if(region.tests, [&](Expr test) { return !std::ranges::all_of(test->vars, plain); });
+    return region;
   }
 
   const Schedule& schedule_;
   std::vector<int> inlined_;
   Plan plan_;
   std::vector<LiveRegion> regions_;
-  const Nest* unfinished_ = nullptr;  // One that left partial results.
+  std::vector<int> unfinished_;  // The nests of the last launch that left partial results.
 };
 
 }  // namespace
@@ -352,6 +402,12 @@ bool NestPlan::SharesLoopWith(const NestPlan& other) const {
   return Carry() != nullptr && other.Carry() != nullptr && Carry()->dim == other.Carry()->dim;
 }
 
+int LaunchPlan::EndOfLoop(int first) const {
+  int last = first + 1;
+  while (last < Count(nests) && nests[last].SharesLoopWith(nests[first])) ++last;
+  return last;
+}
+
 std::vector<Expr> NestPlan::Roots(const Program& program) const {
   std::vector<Expr> roots;
   for (const int id : nest.stages) {
@@ -359,6 +415,27 @@ std::vector<Expr> NestPlan::Roots(const Program& program) const {
       Append(roots, program.stages[id].Roots());
   }
   return roots;
+}
+
+std::vector<Expr> NestPlan::Reads(const Program& program) const {
+  std::vector<Expr> roots = Roots(program);
+  for (const auto& [id, rescaling] : rescaled) {
+    roots.push_back(rescaling.pivot);
+    if (!WritesParts()) roots.push_back(rescaling.counts);
+  }
+  return ReadsIn(roots);
+}
+
+bool Cascades(const Stage& stage) {
+  return stage.reduction == Op::kAdd && stage.value->type == DType::kF32;
+}
+
+DType SumType(const Stage& stage, int64_t blocks) {
+  return Cascades(stage) && blocks > kLongestChain ? DType::kF64 : stage.value->type;
+}
+
+DType BlockedSumType(const NestPlan& nest, const Stage& stage) {
+  return SumType(stage, nest.Size([&](const PlacedFactor& f) { return nest.IsBlockLoop(f); }));
 }
 
 Plan MakePlan(const Program& program, const Schedule& schedule, const Target& target) {
@@ -384,18 +461,20 @@ int64_t LocalBytes(const Plan& plan, int launch) {
   const auto add = [&](int64_t elements, DType type) {
     bytes += RoundUp(std::min(elements, kMostElements) * SizeOf(type), kLocalAlignment);
   };
+  for (int id = 0; id < Count(plan.temporaries); ++id) {
+    const TemporaryPlan& temporary = plan.temporaries[id];
+    if (temporary.launch == launch && temporary.place == Place::kTile)
+      add(ElementsOf(temporary.pieces), plan.program.stages[id].value->type);
+  }
   for (const NestPlan& nest : plan.launches[launch].nests) {
     for (const StagingPlan& staging : nest.staged)
       add(Product({staging.Elements(), staging.depth}), staging.type);
-    for (const int id : nest.nest.stages) {
+    for (const int id : nest.folds) {
       const Stage& stage = plan.program.stages[id];
-      if (plan.temporaries[id].place == Place::kTile)
-        add(ElementsOf(plan.temporaries[id].pieces), stage.value->type);
-      if (!Contains(nest.folds, id)) continue;
       add(WarpCombineElements(nest), stage.value->type);
       if (nest.blocked)
         add(nest.Size([&](const PlacedFactor& f) { return IndexesBlockedSums(nest, f); }),
-            stage.value->type);
+            BlockedSumType(nest, stage));
     }
   }
   return bytes;

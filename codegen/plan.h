@@ -8,11 +8,12 @@
 #include "codegen/carry.h"
 #include "codegen/schedule.h"
 #include "codegen/target.h"
+#include "codegen/void_terms.h"
 
 namespace ugtune {
 
-// `program`, in a builder of its own, with the reads of these stages replaced by their values.
-// Stage ids stay as they are.
+// `program`, in a builder of its own, with the reads of these stages replaced by their values,
+// and its void terms masked. Stage ids stay as they are.
 Program WithInlined(const Program& program, const std::vector<int>& stages);
 
 // The values of a nest that can be staged: the largest that read memory and leave out one of the
@@ -34,15 +35,18 @@ int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
 Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
                         int alignment);
 
-// Where `test` holds. It limits `axis` from above, so loops over that axis can end early.
+// Where all of `tests` hold. Each is `sum of axes < constant`, and limits `axis` from above or
+// below, so loops over that axis can start late and end early.
 struct LiveRegion {
-  Expr test = nullptr;  // Null for everywhere.
+  std::vector<Expr> tests;
   int axis = 0;
-  bool operator==(const LiveRegion&) const = default;
+
+  // Becomes a region that holds `other` too.
+  void Include(const LiveRegion& other);
 };
 
 // For each stage, the region outside which its terms change nothing, or its elements are not used.
-// Reads of a temporary that is zero outside it get its test as their mask, if its nest `skips`
+// Reads of a temporary that is zero outside it get its tests as their mask, if its nest `skips`
 // there.
 std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
                                         const std::function<bool(int stage, int axis)>& skips);
@@ -105,6 +109,17 @@ struct AtomPlan {
   bool TakesPairs() const { return instruction != nullptr && rows.empty(); }
 };
 
+// A long f32 sum goes block by block, since the error of one chain of additions grows with its
+// length. A block is `period` steps of the serial loop at `level`.
+struct Cascade {
+  int level = -1;
+  int64_t period = 0;
+  int64_t blocks = 1;
+};
+bool Cascades(const Stage& stage);
+// The type in which so many blocks of `stage` are folded.
+DType SumType(const Stage& stage, int64_t blocks);
+
 struct NestPlan {
   Nest nest;
   std::vector<PlacedDim> dims;
@@ -116,23 +131,32 @@ struct NestPlan {
   // far wait in scratch memory between its steps.
   int register_level = 0;
   bool blocked = false;
+  Cascade cascade;
   LiveRegion live;
   AtomPlan atom;
   // Both factors of every term are 0 in the padding of reduced dims, so the term needs no guard.
   bool pads_with_zeros = false;
-  // In a carry loop: the sums that follow a pivot, by stage, and whether this nest computes one.
+  // In a carry loop, or what combines its parts: the sums that follow a pivot, by stage.
   std::map<int, Rescaling> rescaled;
-  bool pivots = false;
+  bool pivots = false;  // It computes a pivot, at each step of its carry loop.
+  // If it computes just one part of that, the stage which the loop reads in the pivot's place.
+  std::map<int, int> part_stages;
 
   // The factor of the loop that it shares with its neighbours, if any.
   const PlacedFactor* Carry() const;
   bool SharesLoopWith(const NestPlan& other) const;
 
   bool WritesParts() const { return parts > 1 && !nest.combines; }
+  // A reduced loop around the accumulators.
+  bool IsBlockLoop(const PlacedFactor& f) const {
+    return f.reduced && f.IsSerial() && f.level < register_level;
+  }
   const PlacedDim& DimOf(const Dim& dim) const;
   int64_t Size(const std::function<bool(const PlacedFactor&)>& counts) const;
   // The expressions that this nest evaluates.
   std::vector<Expr> Roots(const Program& program) const;
+  // The reads among those, and in its rescaling.
+  std::vector<Expr> Reads(const Program& program) const;
 };
 
 struct LaunchPlan {
@@ -149,6 +173,8 @@ struct LaunchPlan {
   int aligned_axis = 0;
   Expr row_start = nullptr;
 
+  // The position after the nests that share the loop of the one at `first`.
+  int EndOfLoop(int first) const;
   bool Shifts(const Dim& dim) const { return alignment > 1 && dim == Dim{aligned_axis}; }
 };
 
@@ -186,5 +212,6 @@ int64_t LocalBytes(const Plan& plan, int launch);
 // Elements for each reduction: in shared memory, to combine warps, and in scratch, when blocked.
 int64_t WarpCombineElements(const NestPlan& nest);
 bool IndexesBlockedSums(const NestPlan& nest, const PlacedFactor& factor);
+DType BlockedSumType(const NestPlan& nest, const Stage& stage);
 
 }  // namespace ugtune

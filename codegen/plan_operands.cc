@@ -118,8 +118,9 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest) {
   for (const int id : nest.stages) {
     const Stage& stage = plan.program.stages[id];
     if (stage.reduced.empty()) continue;
-    Require(RowFactorOf(stage.value, atom.rows, atom.columns).has_value(),
-            "one factor of `{}` must leave out the atom's rows, and the other its columns",
+    Require(RowFactorOf(stage, atom.rows, atom.columns).has_value(),
+            "one factor of `{}` must leave out the atom's rows, the other its columns, and its "
+            "mask one of those",
             stage.name);
   }
   return atom;
@@ -143,18 +144,20 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
       return !dim.reduced || DependsOn(factor, dim.axes);
     });
   };
-  nest.pads_with_zeros = (plan.target.gpu || nest.atom.TakesPairs()) && !nest.nest.combines &&
-                         !nest.folds.empty() && std::ranges::all_of(nest.folds, [&](int id) {
-                           const Stage& stage = plan.program.stages[id];
-                           return stage.reduction == Op::kAdd && stage.value->op == Op::kMul &&
-                                  std::ranges::all_of(stage.value->args, gets_zeros);
-                         });
+  nest.pads_with_zeros =
+      (plan.target.gpu || nest.atom.TakesPairs()) && !nest.nest.combines && !nest.folds.empty() &&
+      std::ranges::all_of(nest.folds, [&](int id) {
+        const Stage& stage = plan.program.stages[id];
+        return SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, gets_zeros);
+      });
   if (nest.atom.instruction == nullptr) return;
   Require(nest.pads_with_zeros, "an atom's staged operands must depend on its reduced axes");
   for (const StagingPlan& tile : nest.staged) {
-    Require(std::ranges::any_of(
-                nest.folds,
-                [&](int id) { return Contains(plan.program.stages[id].value->args, tile.value); }),
+    Require(std::ranges::any_of(nest.folds,
+                                [&](int id) {
+                                  return Contains(TermOf(plan.program.stages[id]).value->args,
+                                                  tile.value);
+                                }),
             "operand {} is not a factor of the atom's products", tile.operand);
   }
 }

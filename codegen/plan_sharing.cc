@@ -1,6 +1,7 @@
-// What the nests of a launch share: carry loops, the alignment of rows, and temporaries.
+// What the nests of a launch share: the alignment of rows, and temporaries.
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "base/util.h"
 #include "codegen/plan_steps.h"
@@ -8,60 +9,61 @@
 namespace ugtune {
 namespace {
 
-using Nests = std::vector<NestPlan>::iterator;
+// A thread's digit of a dim: the dim, its stride and size, and its step in the thread's number.
+using ThreadDigit = std::tuple<Dim, int64_t, int64_t, int64_t>;
 
-void UseFinitePivots(Program& program, const std::vector<int>& stages,
-                     const std::map<int, Rescaling>& rescaled) {
-  Builder& b = *program.builder;
-  Rewriter finite(b, [&](Expr node, Rewriter&) -> Expr {
-    const bool pivot =
-        std::ranges::any_of(rescaled, [&](const auto& sum) { return sum.second.pivot == node; });
-    return pivot ? FinitePivot(b, node) : nullptr;
-  });
-  for (const int id : stages) program.stages[id].value = finite(program.stages[id].value);
+std::set<ThreadDigit> ThreadDigits(const NestPlan& nest, Expr read, bool with_atom) {
+  std::set<ThreadDigit> digits;
+  for (const PlacedFactor& f : nest.factors) {
+    if (f.IsThread() && DependsOn(read, f.dim) && (with_atom || !f.of_atom))
+      digits.emplace(f.dim, f.stride, f.size, f.thread_stride);
+  }
+  return digits;
 }
 
-void PlanCarryLoop(Program& program, Nests first, Nests last) {
-  const PlacedFactor& loop = *first->Carry();
-  const std::string axis = DimName(program, loop.dim);
-  std::vector<std::vector<int>> stages;
-  for (auto nest = first; nest != last; ++nest) {
-    const PlacedFactor& own = *nest->Carry();
-    Require(own.size == loop.size && own.stride == loop.stride &&
-                own.size * own.stride == nest->DimOf(own.dim).padded,
-            "the nests of a carry loop must have one tile of `{}`, and all of it", axis);
-    Require(!own.reduced || (nest->register_level == 0 && nest->parts == 1),
-            "a carried reduction must stay in registers, with no parallel loop or partial results");
-    stages.push_back(nest->nest.stages);
-  }
-  const std::optional<std::map<int, Rescaling>> rescaled = PlanCarry(program, stages, loop.dim[0]);
-  Require(rescaled.has_value(), "the nests from `{}` on cannot take `{}` one tile at a time",
-          program.stages[stages[0][0]].name, axis);
-  const bool skip_alike =
-      std::all_of(first, last, [&](const NestPlan& nest) { return nest.live == first->live; });
-  for (auto nest = first; nest != last; ++nest) {
-    if (!skip_alike) nest->live = {};
-    for (const auto& [id, rescaling] : *rescaled) {
-      if (Contains(nest->folds, id)) nest->rescaled[id] = rescaling;
-      nest->pivots |= Contains(nest->folds, rescaling.pivot->id);
+// True if `writer` leaves each lane just the elements of its fragment of A. That holds for the sums
+// of one 16-bit product, which so become a factor of the next.
+bool FillsFragments(Expr read, const NestPlan& writer, const NestPlan& reader) {
+  const AtomPlan& atom = reader.atom;
+  std::set<ThreadDigit> wanted = ThreadDigits(reader, read, false);
+  for (const auto& [layout, dim] : {std::pair{&atom.instruction->a.outer, &atom.rows},
+                                    std::pair{&atom.instruction->a.inner, &atom.depth}}) {
+    int64_t stride = ExtentOf(*layout);
+    for (const LayoutDigit& digit : *layout) {
+      stride /= digit.size;
+      if (digit.of_lane) wanted.emplace(*dim, stride, digit.size, digit.stride);
     }
-    UseFinitePivots(program, nest->Carry()->reduced ? nest->folds : nest->nest.stages, *rescaled);
   }
+  const auto alike = [&](const PlacedDim& dim) {
+    return !DependsOn(read, dim.axes) ||
+           std::ranges::any_of(writer.dims, [&](const PlacedDim& own) {
+             return own.axes == dim.axes && own.padded == dim.padded;
+           });
+  };
+  return wanted == ThreadDigits(writer, read, true) && std::ranges::all_of(reader.dims, alike) &&
+         reader.SharesLoopWith(writer) && !DependsOn(read, atom.columns) &&
+         std::ranges::none_of(reader.factors, [&](const PlacedFactor& f) {
+           return f.role == Role::kLoop && DependsOn(read, f.dim);
+         });
 }
 
 // True if each thread of `reader` wants just the elements that the same thread computed.
 bool StaysInRegisters(const Plan& plan, Expr read, const NestPlan& writer, const NestPlan& reader) {
+  const auto loops = [](const PlacedFactor& f) { return f.role == Role::kLoop && !f.reduced; };
   if (!plan.target.gpu || !plan.program.ReadsInPlace(read) ||
-      !plan.program.stages[writer.nest.stages.back()].IsTemporary()) {
+      !plan.program.stages[writer.nest.stages.back()].IsTemporary() ||
+      std::ranges::any_of(writer.factors, loops)) {
     return false;
   }
   // Copies and matrix fragments have their own ways of sharing elements among threads.
-  std::vector<Expr> rearranged;
-  for (const StagingPlan& staging : reader.staged) rearranged.push_back(staging.value);
-  for (const int id : reader.folds) {
-    if (reader.atom.instruction != nullptr) rearranged.push_back(plan.program.stages[id].value);
+  for (const StagingPlan& staging : reader.staged) {
+    if (Contains(Reachable({staging.value}), read)) return false;
   }
-  if (Contains(Reachable(rearranged), read)) return false;
+  for (const int id : reader.folds) {
+    if (reader.atom.instruction != nullptr &&
+        Contains(Reachable({plan.program.stages[id].value}), read))
+      return FillsFragments(read, writer, reader);
+  }
   const auto digits = [&](const NestPlan& nest) {
     std::vector<std::tuple<Dim, Role, int64_t, int64_t>> list;
     for (const PlacedFactor& f : nest.factors) {
@@ -69,24 +71,21 @@ bool StaysInRegisters(const Plan& plan, Expr read, const NestPlan& writer, const
     }
     return list;
   };
-  return digits(writer) == digits(reader) &&
-         std::ranges::none_of(writer.factors, [](const PlacedFactor& f) {
-           return f.role == Role::kLoop && !f.reduced;
-         });
+  return digits(writer) == digits(reader);
 }
 
 void PlaceWhatIsRead(Plan& plan, int launch, int nest) {
   const NestPlan& reader = plan.launches[launch].nests[nest];
-  std::vector<Expr> roots = reader.Roots(plan.program);
-  for (const auto& [id, rescaling] : reader.rescaled) roots.push_back(rescaling.pivot);
-  for (const Expr read : ReadsIn(roots)) {
+  for (const Expr read : reader.Reads(plan.program)) {
     TemporaryPlan& temporary = plan.temporaries[read->id];
     if (temporary.launch == launch && temporary.nest == nest) continue;
     Place place = Place::kWorkspace;
     if (temporary.launch == launch) {
       for (const PlacedFactor& factor : reader.factors) {
         for (const int axis : factor.of_launch ? factor.dim : Dim{}) {
-          Require(plan.program.ReadsAlong(read, axis),
+          // Each part of a carry loop has a pivot of its own.
+          Require(plan.program.ReadsAlong(read, axis) ||
+                      Contains(plan.program.stages[read->id].reduced, axis),
                   "`{}` is read across the tiles of `{}`, so it needs an earlier launch",
                   plan.program.stages[read->id].name, DimName(plan.program, {axis}));
         }
@@ -129,16 +128,6 @@ void LayOutTile(Plan& plan, int stage) {
 }
 
 }  // namespace
-
-void PlanCarryLoops(Program& program, LaunchPlan& launch) {
-  for (auto first = launch.nests.begin(); first != launch.nests.end();) {
-    const auto last = std::find_if(first + 1, launch.nests.end(), [&](const NestPlan& nest) {
-      return !nest.SharesLoopWith(*first);
-    });
-    if (first->Carry() != nullptr) PlanCarryLoop(program, first, last);
-    first = last;
-  }
-}
 
 void PlanAlignment(const Program& program, LaunchPlan& launch) {
   const std::string name = DimName(program, {launch.aligned_axis});

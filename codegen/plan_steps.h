@@ -18,7 +18,11 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest);
 // Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.
 void PlanStaging(const Plan& plan, NestPlan& nest);
 // Checks each run of nests that share a carry loop, and makes their terms use finite pivots.
-void PlanCarryLoops(Program& program, LaunchPlan& launch);
+// It may add stages, for what the loop needs to know of a pivot.
+void PlanCarryLoops(Plan& plan, LaunchPlan& launch);
+// Gives a combining nest what planning added to the nest that left its parts.
+void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPlan& source,
+                      NestPlan& nest);
 // Finds `row_start`, for a launch with an `align` line.
 void PlanAlignment(const Program& program, LaunchPlan& launch);
 // Decides where each temporary lives, once all launches are planned.

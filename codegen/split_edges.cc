@@ -33,7 +33,8 @@ Tile TileOf(const Stmt& stmt) {
 
 class EdgeSplitter {
  public:
-  explicit EdgeSplitter(const Routine& routine) : routine_(routine), b_(*routine.builder) {}
+  EdgeSplitter(const Routine& routine, bool gpu)
+      : routine_(routine), b_(*routine.builder), gpu_(gpu) {}
 
   Block Split(const Block& block) {
     Block result;
@@ -53,11 +54,14 @@ class EdgeSplitter {
   }
 
  private:
-  Stmt WithCleanTwin(const Stmt& stmt, const Tile& tile) {
+  Stmt WithCleanTwin(const Stmt& stmt, Tile tile) {
     std::vector<Expr> guards;
     for (const Write& write : tile.assign->writes) Append(guards, Conjuncts(write.mask));
     for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
       if (node->op == Op::kLoad) Append(guards, Conjuncts(node->mask()));
+      // A CPU's edges are too slow for a test that may fail in many tiles.
+      if (node->op == Op::kSelect && gpu_) Append(guards, Conjuncts(node->args[0]));
+      if (node->op == Op::kReduce) tile.vars.push_back(node->args[1]);
     }
     const auto varies = [&](Expr term) {
       return std::ranges::any_of(tile.vars, [&](Expr var) { return term->Uses(var->id); });
@@ -117,7 +121,7 @@ class EdgeSplitter {
   // A loop around a choice becomes a choice of loops, or a clean loop and then a guarded one.
   Block HoistChoice(const For& loop) {
     const If* choice = loop.body.size() == 1 ? loop.body[0].As<If>() : nullptr;
-    if (choice == nullptr || !loop.begin->IsConst(0)) return {loop};
+    if (choice == nullptr) return {loop};
     const auto over = [&](Expr begin, Expr end, const Block& body) -> Block {
       if (!b_.Sub(end, begin)->IsConst(1)) return {For{loop.var, begin, end, loop.repeats, body}};
       // A lone step's guards become constants.
@@ -142,9 +146,9 @@ class EdgeSplitter {
       const Expr steps = b_.Div(b_.Apply(Op::kMax, {b_.Add(room, step - 1), b_.Int(0)}), step);
       clean_end = b_.Apply(Op::kMin, {clean_end, steps});
     }
-    clean_end = b_.Select(applies, clean_end, b_.Int(0));
+    clean_end = b_.Apply(Op::kMax, {b_.Select(applies, clean_end, b_.Int(0)), loop.begin});
     // Unguarded loads must not be hoisted out of a loop that does not run.
-    return {If{b_.Apply(Op::kLt, {b_.Int(0), clean_end}),
+    return {If{b_.Apply(Op::kLt, {loop.begin, clean_end}),
                over(loop.begin, clean_end, choice->then),
                {}},
             If{b_.Apply(Op::kLt, {clean_end, loop.end}),
@@ -154,12 +158,13 @@ class EdgeSplitter {
 
   const Routine& routine_;
   Builder& b_;
+  bool gpu_;
 };
 
 }  // namespace
 
-Block SplitEdges(const Routine& routine, const Target& /*target*/) {
-  return EdgeSplitter(routine).Split(routine.body);
+Block SplitEdges(const Routine& routine, const Target& target) {
+  return EdgeSplitter(routine, target.gpu).Split(routine.body);
 }
 
 }  // namespace ugtune

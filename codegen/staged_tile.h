@@ -49,8 +49,4 @@ class StagedTile {
   int buffer_;
 };
 
-// The writes that add one matrix instruction's products to each atom of `accumulator`'s tile.
-Assign MatrixStep(const NestContext& context, const std::vector<StagedTile>& tiles, Expr product,
-                  Expr accumulator);
-
 }  // namespace ugtune

@@ -1,3 +1,4 @@
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -8,7 +9,8 @@ namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
 
-// Folds over a register tile become balanced trees. Those over CPU lanes wait for Vectorize.
+// Folds over a register tile become balanced trees, or chains of multiply-adds. Those over CPU
+// lanes wait for Vectorize.
 Rewriter FoldExpander(const Routine& routine) {
   Builder& b = *routine.builder;
   return {b, [&b, &routine](Expr node, Rewriter& self) -> Expr {
@@ -18,6 +20,14 @@ Rewriter FoldExpander(const Routine& routine) {
             std::vector<Expr> terms;
             for (int64_t i = 0; i < node->args[1]->integer; ++i) {
               terms.push_back(Substitution(b, {{node->args[1]->id, b.Int(i)}})(term));
+            }
+            if (node->reduction() == Op::kAdd && term->op == Op::kMul && IsFloat(term->type)) {
+              return std::accumulate(
+                  terms.begin() + 1, terms.end(), terms[0], [&](Expr sum, Expr next) {
+                    return next->op == Op::kMul
+                               ? b.Apply(Op::kFma, {next->args[0], next->args[1], sum})
+                               : b.Add(next, sum);
+                  });
             }
             for (size_t i = 0; i + 1 < terms.size(); i += 2) {
               terms.push_back(b.Apply(node->reduction(), {terms[i], terms[i + 1]}));

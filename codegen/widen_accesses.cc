@@ -117,17 +117,6 @@ class Widener {
                : b_.Select(whole, wide, b_.Load(own.buffer, type, widen(own.index), alone));
   }
 
-  // Conversions to 16 bits go two at a time.
-  Expr Packed(std::vector<Expr> values) const {
-    const DType type = values[0]->type;
-    const bool narrows =
-        IsFloat(type) && SizeOf(type) == 2 &&
-        std::ranges::all_of(values, [](Expr value) { return value->op == Op::kCast; });
-    if (!narrows) return b_.Pack(values);
-    for (Expr& value : values) value = value->args[0];
-    return b_.Cast(type, b_.Pack(values));
-  }
-
   Assign Stores(const Assign& assign, Rewriter& widen) const {
     Assign result;
     std::vector<Access> stores;
@@ -152,7 +141,7 @@ class Widener {
           std::vector<Expr> values;
           for (const Access& part : chunk) values.push_back(widen(part.value));
           result.writes.push_back(
-              {store.buffer, widen(store.index), Packed(values), widen(Whole(chunk))});
+              {store.buffer, widen(store.index), b_.Pack(values), widen(Whole(chunk))});
         }
       }
       if (mask != nullptr)

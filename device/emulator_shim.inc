@@ -71,9 +71,9 @@ template <int N> UG_INLINE ug_pack<unsigned, N> ug_ldmatrix(const void* row, boo
 
 // These touch only their own stack, so their accesses need no checks.
 #define UG_UNCHECKED __attribute__((no_sanitize("thread")))
-template <class T> UG_UNCHECKED unsigned ug_bits(T x) { return __builtin_bit_cast(unsigned, x); }
+template <class To, class T> UG_UNCHECKED To ug_bits(T x) { return __builtin_bit_cast(To, x); }
 template <class... T> UG_UNCHECKED ug_pack<float, 4> ug_mma(const char* type, int depth, T... x) {
-  const unsigned registers[] = {ug_bits(x)...};
+  const unsigned registers[] = {ug_bits<unsigned>(x)...};
   ug_pack<float, 4> sums;
   ug_emu_mma(type, depth, registers, sizeof...(x), &sums);
   return sums;

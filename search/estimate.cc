@@ -71,19 +71,22 @@ double LiveShare(const NestPlan& nest) {
   for (const PlacedFactor& factor : nest.factors) {
     if (factor.clipped && factor.dim == Dim{nest.live.axis}) level = factor.level;
   }
-  if (nest.live.test == nullptr || level < 0) return 1;
-  std::vector<int64_t> sums(kSamples);
-  for (const auto& [axis, coefficient] : Linear::Of(nest.live.test->args[0]).terms) {
-    const int64_t tile = nest.Size([&, id = axis->id](const PlacedFactor& f) {
-      return f.dim == Dim{id} && f.IsInside(level + 1);
-    });
-    for (int i = 0; i < kSamples; ++i) {
-      const int64_t start = static_cast<int64_t>(Mix(i, axis->id) % axis->integer) / tile * tile;
-      sums[i] += coefficient * (coefficient < 0 ? start + tile - 1 : start);
+  if (level < 0) return 1;
+  std::vector<bool> live(kSamples, true);
+  for (const Expr test : nest.live.tests) {
+    std::vector<int64_t> sums(kSamples);
+    for (const auto& [axis, coefficient] : Linear::Of(test->args[0]).terms) {
+      const int64_t tile = nest.Size([&, id = axis->id](const PlacedFactor& f) {
+        return f.dim == Dim{id} && f.IsInside(level + 1);
+      });
+      for (int i = 0; i < kSamples; ++i) {
+        const int64_t start = static_cast<int64_t>(Mix(i, axis->id) % axis->integer) / tile * tile;
+        sums[i] += coefficient * (coefficient < 0 ? start + tile - 1 : start);
+      }
     }
+    for (int i = 0; i < kSamples; ++i) live[i] = live[i] && sums[i] < test->args[1]->integer;
   }
-  const auto is_live = [&](int64_t sum) { return sum < nest.live.test->args[1]->integer; };
-  return static_cast<double>(std::ranges::count_if(sums, is_live)) / kSamples;
+  return static_cast<double>(std::count(live.begin(), live.end(), true)) / kSamples;
 }
 
 // Values that the nests of a launch compute in straight-line code, with the factors that they did
@@ -137,8 +140,8 @@ class NestCounter {
     const double steps = points / Points(&PlacedFactor::InRegisters);
     const double chain =
         Points([&](const PlacedFactor& f) { return f.reduced && f.level >= nest_.register_level; });
-    return std::max(
-        {arithmetic, loads, chain >= kLongChain && SumsProducts() ? steps * kSlotsOfLatency : 0});
+    return std::max({arithmetic, loads,
+                     chain >= kLongChain && SumsFloatProducts() ? steps * kSlotsOfLatency : 0});
   }
 
  private:
@@ -269,11 +272,10 @@ class NestCounter {
            });
   }
 
-  bool SumsProducts() const {
+  bool SumsFloatProducts() const {
     return std::ranges::any_of(nest_.folds, [&](int id) {
       const Stage& stage = plan_.program.stages[id];
-      return stage.reduction == Op::kAdd && stage.value->op == Op::kMul &&
-             IsFloat(stage.value->type);
+      return SumsProducts(stage) && IsFloat(stage.value->type);
     });
   }
 

@@ -42,10 +42,9 @@ class ContractionScheduler : public GpuScheduler {
         carried.nests > 0 && fusion_.nests[0].IsContraction() && knobs_.Flag("carry", true);
     const int64_t rows =
         carries ? CarryLoop(carried)
-                : knobs_.Pick("tile", UpTo({4, 8, 16, 32, 64}, NextPowerOfTwo(SharedRows())), 16);
-    for (const int axis : fusion_.shared)
-      Grid({axis},
-           CeilDiv(fusion_.nests[0].Extent({axis}), axis == fusion_.shared.back() ? rows : 1));
+                : SpreadRows(knobs_.Pick(
+                      "tile", UpTo({4, 8, 16, 32, 64}, NextPowerOfTwo(SharedRows())), 16));
+    if (parts_ > 1) return;
     for (int i = carries ? carried.nests : 0; i < Count(fusion_.nests); ++i)
       WholeRows(fusion_.nests[i], rows);
   }
@@ -53,13 +52,20 @@ class ContractionScheduler : public GpuScheduler {
  private:
   int64_t SharedRows() const { return fusion_.nests[0].Extent({fusion_.shared.back()}); }
 
+  int64_t SpreadRows(int64_t rows) {
+    for (const int axis : fusion_.shared)
+      Grid({axis},
+           CeilDiv(fusion_.nests[0].Extent({axis}), axis == fusion_.shared.back() ? rows : 1));
+    return rows;
+  }
+
   // An atom needs one factor of each product to leave out the rows, and the other the columns.
   const Atom* PickAtom(const NestShape& shape, const Dim& rows, const Dim& columns, bool usual) {
     const Atom* atom = AtomFor(*shape.program, shape.stages, target_);
     if (atom == nullptr || rows.empty() || columns.empty()) return nullptr;
     for (const int id : shape.stages) {
       const Stage& stage = shape.program->stages[id];
-      if (!stage.reduced.empty() && !RowFactorOf(stage.value, rows, columns)) return nullptr;
+      if (!stage.reduced.empty() && !RowFactorOf(stage, rows, columns)) return nullptr;
     }
     return knobs_.Flag("atom", usual && 2 * shape.Extent(shape.reduced) >= atom->depth()) ? atom
                                                                                           : nullptr;
@@ -125,7 +131,10 @@ class ContractionScheduler : public GpuScheduler {
   }
 
   // True if `operand` is in an earlier nest's tile already.
-  bool IsOnChip(Expr operand) const { return operand->op == Op::kRead && ReadsThisLaunch(operand); }
+  bool IsOnChip(Expr operand) const {
+    while (operand->op == Op::kCast) operand = operand->args[0];
+    return operand->op == Op::kRead && ReadsThisLaunch(operand);
+  }
 
   bool ReadsThisLaunch(Expr operand) const {
     return std::ranges::any_of(ReadsIn({operand}), [&](Expr read) {
@@ -343,21 +352,28 @@ class ContractionScheduler : public GpuScheduler {
     Side rows = {.dim = {fusion_.shared.back()}};
     if (any_atom != nullptr) rows.layout = &any_atom->c.outer;
     if (any_atom == nullptr) rows.mapping.lanes = 4;
+    // FlashAttention-2's tile is 128 x 64 in 4 warps: two atoms of rows halve the reads of shared
+    // memory, and so many rows those of L2.
+    const bool all_atoms = any_atom != nullptr && atoms.back() != nullptr &&
+                           SizeOf(any_atom->type) == 2 && widest <= 128;
+    const int64_t tiles = first.Extent(fusion_.shared) / rows.size() / target_.cores;
     rows.mapping.unroll =
         PickShare("row_each", CeilDiv(SharedRows(), rows.size()), any_atom != nullptr ? 2 : 8,
-                  any_atom != nullptr ? 1 : std::min<int64_t>(512 / widest, 4));
-    rows.mapping.warps =
-        PickShare("row_warps", CeilDiv(SharedRows(), rows.size()), 8,
-                  first.Extent(fusion_.shared) / rows.size() / target_.cores >= 4 ? 4 : 2);
+                  any_atom != nullptr ? (all_atoms && tiles >= 16 ? 2 : 1)
+                                      : std::min<int64_t>(512 / widest, 4));
+    rows.mapping.warps = PickShare("row_warps", CeilDiv(SharedRows(), rows.size()), 8,
+                                   tiles / rows.mapping.unroll >= 4 ? 4 : 2);
     const auto side_over = [&](const Dim& dim, int64_t extent, const Atom* atom) {
       Side side = {.dim = dim, .layout = atom == nullptr ? nullptr : &atom->c.inner};
       if (atom == nullptr) side.mapping = {.lanes = any_atom == nullptr ? 8 : 4, .vector = 4};
       side.mapping.unroll = CeilDiv(extent, side.size());
       return side;
     };
-    const int64_t step = knobs_.Pick(
-        "step", UpTo({32, 64, 128}, NextPowerOfTwo(first.Extent(axis))), widest <= 64 ? 64 : 32);
-    const int64_t steps = CeilDiv(first.Extent(axis), step);
+    const int64_t step =
+        knobs_.Pick("step", UpTo({32, 64, 128}, NextPowerOfTwo(first.Extent(axis))),
+                    widest <= 64 || all_atoms ? 64 : 32);
+    SpreadRows(rows.size());
+    const int64_t steps = SplitReduction(axis, CeilDiv(first.Extent(axis), step), 2);
     const int level = steps > 1 ? 1 : 0;
 
     int64_t step_bytes = 0;
@@ -366,11 +382,12 @@ class ContractionScheduler : public GpuScheduler {
       Begin(shape);
       Loop(axis, Role::kCarry, steps);
       const Dim own = columns_of(shape);
+      const int bytes = atoms[i] == nullptr ? 4 : SizeOf(atoms[i]->type);
       if (shape.reduced == axis && !own.empty()) {
         const Tile tile = {rows, side_over(own, shape.Extent(own), atoms[i]), atoms[i]};
         Multiply(tile, {axis, step}, 8);
         StageOperands(shape, tile, {axis, step}, level, false);
-        step_bytes += step * tile.columns.size() * 4;
+        step_bytes += step * tile.columns.size() * bytes;
         continue;
       }
       const Tile tile = {rows, side_over(axis, step, atoms[0]), atoms[i]};
@@ -378,14 +395,17 @@ class ContractionScheduler : public GpuScheduler {
         const Dim dim = shape.InReadOrder(shape.reduced);
         const Depth depth = {
             dim, RoundUp(shape.Extent(dim), atoms[i] == nullptr ? 4 : atoms[i]->depth())};
-        Multiply(tile, depth, 8);
+        // Written out whole, it keeps the rows' operand in registers from step to step.
+        const bool roomy = tile.atom == nullptr || rows.mapping.unroll * widest <= 128;
+        Multiply(tile, depth, knobs_.Pick("repeat", {1, 2, 4, 8}, roomy ? 8 : 4));
         StageOperands(shape, tile, depth, level, true);
-        step_bytes += step * depth.step * 4;
+        step_bytes += step * depth.step * bytes;
         continue;
       }
       if (shape.reduced != axis) SerialReduction(shape);
       MapSide(tile.rows, false);
       MapSide(tile.columns, false);
+      nest().splits_edges = true;
     }
     EnterNest(knobs_, first);
     Pipeline(step_bytes, steps, 2);

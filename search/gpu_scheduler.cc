@@ -33,12 +33,14 @@ int64_t GpuScheduler::PickShare(const std::string& name, int64_t count, int64_t 
   return knobs_.Pick(name, PowersOfTwo(std::min(most, NextPowerOfTwo(count))), usual);
 }
 
-int64_t GpuScheduler::SplitReduction(const Dim& dim, int64_t steps, int64_t blocks_each) {
+int64_t GpuScheduler::SplitReduction(const Dim& dim, int64_t steps, int64_t blocks_each,
+                                     bool eagerly) {
   int64_t blocks = 1;
   for (const Factor& factor : launch_.loops) blocks *= factor.size;
   const int64_t wanted = blocks_each * target_.cores / blocks;
-  const int64_t parts = knobs_.Pick("parts", PowersOfTwo(std::min(steps / 2, 8 * wanted)),
-                                    2 * blocks <= target_.cores ? std::min(wanted, steps / 4) : 1);
+  const int64_t parts =
+      knobs_.Pick("parts", PowersOfTwo(std::min(steps / 2, 8 * wanted)),
+                  eagerly || 2 * blocks <= target_.cores ? std::min(wanted, steps / 4) : 1);
   const int64_t each = CeilDiv(steps, parts);
   parts_ = CeilDiv(steps, each);
   Grid(dim, parts_);
@@ -61,8 +63,38 @@ Dim GpuScheduler::RowOf(const NestShape& shape) {
 }
 
 std::vector<Launch> GpuScheduler::Finish() {
-  if (parts_ == 1) return {launch_};
-  const Launch partial = std::exchange(launch_, {});
+  const int done = Count(launch_.nests);
+  if (parts_ == 1 && done == Count(fusion_.nests)) return {launch_};
+  const Launch first = std::exchange(launch_, {});
+  fusion_.nests.size() == 1 ? CombineLone() : FinishRows(done);
+  return {first, launch_};
+}
+
+void GpuScheduler::FinishRows(int first) {
+  constexpr int64_t kMostWarps = 4;
+  const Dim axis = {FindCarried(fusion_).axis};
+  for (const int row : fusion_.shared) Grid({row}, fusion_.nests[0].Extent({row}));
+  for (int i = 0; i < Count(fusion_.nests); ++i) {
+    const NestShape& shape = fusion_.nests[i];
+    if (i < first && (parts_ == 1 || shape.reduced != axis)) continue;
+    Begin(shape);
+    nest().combines = i < first;
+    const Dim own = Without(shape.parallel, fusion_.shared);
+    Mapping across = {.lanes = std::min<int64_t>(NextPowerOfTwo(shape.Extent(own)), target_.warp)};
+    across.warps = std::min(CeilDiv(shape.Extent(own), across.lanes), kMostWarps);
+    Loop(own, Role::kLoop, CeilDiv(shape.Extent(own), across.size()));
+    const int64_t lanes = std::min(target_.warp / across.lanes, NextPowerOfTwo(parts_));
+    if (i < first) {
+      Loop({kPartsAxis}, Role::kLoop, CeilDiv(parts_, lanes));
+      Loop({kPartsAxis}, Role::kLane, lanes);
+    } else {
+      SerialReduction(shape);
+    }
+    Map(own, across);
+  }
+}
+
+void GpuScheduler::CombineLone() {
   const NestShape& shape = fusion_.nests[0];
   Begin(shape);
   nest().combines = true;
@@ -75,7 +107,6 @@ std::vector<Launch> GpuScheduler::Finish() {
   Loop({kPartsAxis}, Role::kLoop, CeilDiv(parts_, along.size()));
   Map(shape.parallel, across);
   Map({kPartsAxis}, along);
-  return {partial, launch_};
 }
 
 }  // namespace ugtune

@@ -23,7 +23,7 @@ class GpuScheduler {
   GpuScheduler(const Fusion& fusion, const Target& target, Knobs& knobs)
       : fusion_(fusion), target_(target), knobs_(knobs) {}
 
-  // The launch so far, and one that combines its partial results if it leaves any.
+  // The launch so far, and one for what is left: partial results, and the nests after a chain.
   std::vector<Launch> Finish();
 
  protected:
@@ -37,9 +37,9 @@ class GpuScheduler {
   int64_t WidestVector(const NestShape& shape, const Dim& dim, int64_t step_bytes) const;
   // A power of two, at most `most`, and no more than `count` needs.
   int64_t PickShare(const std::string& name, int64_t count, int64_t most, int64_t usual);
-  // Splits a reduction over the grid when there are far fewer blocks than `blocks_each` for each
-  // multiprocessor. Gives the steps left to each.
-  int64_t SplitReduction(const Dim& dim, int64_t steps, int64_t blocks_each);
+  // Splits a reduction over the grid when there are far fewer blocks than multiprocessors, or if
+  // `eagerly`, until each has `blocks_each`. Gives the steps left to each block.
+  int64_t SplitReduction(const Dim& dim, int64_t steps, int64_t blocks_each, bool eagerly = false);
   void SerialReduction(const NestShape& shape);
   // The axes of a fused nest that the threads along a row take, with a serial loop over any others.
   Dim RowOf(const NestShape& shape);
@@ -48,12 +48,18 @@ class GpuScheduler {
   const Target& target_;
   Knobs& knobs_;
   Launch launch_;
+  int64_t parts_ = 1;
 
  private:
-  int64_t parts_ = 1;
+  void CombineLone();
+  // A block for each row, and for `nests[first]` and all after it.
+  void FinishRows(int first);
 };
 
 // For a lone contraction, or a fusion that has one and shares axes.
 std::vector<Launch> ScheduleContractions(const Fusion& fusion, const Target& target, Knobs& knobs);
+
+// For a fusion that IsNarrowChain.
+std::vector<Launch> ScheduleFewRows(const Fusion& fusion, const Target& target, Knobs& knobs);
 
 }  // namespace ugtune

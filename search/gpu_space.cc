@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kMostKeptElements = 64;
 // In shorter rows, the ragged ends would outweigh the wide accesses between them.
 constexpr int64_t kShortestAlignedRow = 500;
+// Half of a matrix instruction's. Plain multiply-adds on so many still keep up with memory.
+constexpr int64_t kFewRows = 8;
+// One thread can take a reduction this short, such as that of a block of quantised weights.
+constexpr int64_t kMostTermsInAThread = 64;
 
 class StreamScheduler : public GpuScheduler {
  public:
@@ -61,7 +65,7 @@ class StreamScheduler : public GpuScheduler {
     const int64_t stride = shape.ReadStride(row);
     const bool contiguous = others.empty() || (stride != 0 && stride <= shape.ReadStride(others));
     Mapping mapping;
-    if (contiguous)
+    if (contiguous && (shape.folds == 0 || Contains(shape.reduced, row[0])))
       mapping.vector = AlignRows(shape, row) ? launch_.alignment : PickVector(shape, row);
     const int64_t chunks = CeilDiv(Reach(shape, row), mapping.vector);
     mapping.lanes = PickShare("row_lanes", chunks, target_.warp, contiguous ? target_.warp : 1);
@@ -175,11 +179,18 @@ class StreamScheduler : public GpuScheduler {
     return true;
   }
 
+  // True if it reduces many short blocks of each row.
+  bool HasBlocks(const NestShape& shape) const {
+    return shape.folds > 0 && shape.Extent(shape.reduced) <= kMostTermsInAThread &&
+           shape.Extent(Without(shape.parallel, fusion_.shared)) >= target_.warp;
+  }
+
   // Several passes over each row, alike in their threads, so that the row can stay in registers.
   // Where it cannot, the passes may still share one loop.
   void Rows() {
     const auto row_of = [&](const NestShape& shape) {
-      return shape.folds > 0 ? shape.reduced : Without(shape.parallel, fusion_.shared);
+      return shape.folds > 0 && !HasBlocks(shape) ? shape.reduced
+                                                  : Without(shape.parallel, fusion_.shared);
     };
     const NestShape& longest = *std::ranges::max_element(
         fusion_.nests, {}, [&](const NestShape& shape) { return shape.Extent(row_of(shape)); });
@@ -187,7 +198,7 @@ class StreamScheduler : public GpuScheduler {
     const Dim shared = longest.InReadOrder(fusion_.shared);
     const Carried carried = FindCarried(fusion_);
     // A block of more than 8 warps is worth having only where it keeps the row, or rows are few.
-    int64_t warps = WarpsFor(longest.Extent(row), 16);
+    int64_t warps = WarpsFor(longest.Extent(row), HasBlocks(longest) ? 4 : 16);
     const bool keeps = warps <= (carried.nests > 0 ? 32 : 64);
     if (warps > 8)
       warps = keeps || longest.Extent(shared) < int64_t{4} * target_.cores
@@ -207,7 +218,7 @@ class StreamScheduler : public GpuScheduler {
         !in_registers && carried.nests > 0 && knobs_.Flag("online", true) ? carried.nests : 0;
     for (const NestShape& shape : fusion_.nests) {
       Begin(shape);
-      const Dim own = RowOf(shape);
+      const Dim own = HasBlocks(shape) ? row_of(shape) : RowOf(shape);
       if (own.empty()) continue;
       Mapping mapping = along;
       const int64_t steps = CeilDiv(Reach(shape, own), along.size() * unroll);
@@ -220,6 +231,8 @@ class StreamScheduler : public GpuScheduler {
         nest().splits_edges = !in_registers;
       }
       Map(own, mapping);
+      for (const int axis : HasBlocks(shape) ? shape.InReadOrder(shape.reduced) : Dim{})
+        Loop({axis}, Role::kRepeat, shape.Extent({axis}));
     }
   }
 };
@@ -227,7 +240,14 @@ class StreamScheduler : public GpuScheduler {
 }  // namespace
 
 std::vector<Launch> ScheduleForGpu(const Fusion& fusion, const Target& target, Knobs& knobs) {
-  EnterNest(knobs, fusion.nests[0]);
+  const NestShape& first = fusion.nests[0];
+  EnterNest(knobs, first);
+  if (IsNarrowChain(fusion)) {
+    const bool reuses = first.IsContraction() && !fusion.shared.empty();
+    if ((!reuses || first.Extent({fusion.shared.back()}) <= kFewRows) &&
+        knobs.Flag("few_rows", true))
+      return ScheduleFewRows(fusion, target, knobs);
+  }
   if (std::ranges::any_of(fusion.nests, &NestShape::IsContraction) &&
       (fusion.nests.size() > 1 ? !fusion.shared.empty() : knobs.Flag("tiled", true)))
     return ScheduleContractions(fusion, target, knobs);

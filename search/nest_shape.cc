@@ -11,6 +11,16 @@ void KeepSmaller(int64_t& smallest, int64_t stride) {
   if (stride != 0 && (smallest == 0 || stride < smallest)) smallest = stride;
 }
 
+// Whole tiles do without the bounds that make terms void.
+std::vector<Expr> InnerWork(const Stage& stage) {
+  if (stage.reduced.empty()) return stage.Roots();
+  const Term term = TermOf(stage);
+  const bool bounds =
+      term.counts == nullptr ||
+      std::ranges::all_of(Conjuncts(term.counts), [](Expr test) { return test->op == Op::kLt; });
+  return {bounds ? term.value : stage.value};
+}
+
 }  // namespace
 
 NestShape::NestShape(const Program& source, std::vector<int> ids)
@@ -25,7 +35,7 @@ NestShape::NestShape(const Program& source, std::vector<int> ids)
     const Stage& stage = source.stages[id];
     folds += stage.reduced.empty() ? 0 : 1;
     Append(all, stage.Roots());
-    if (stage.reduced == reduced) Append(inner, stage.Roots());
+    if (stage.reduced == reduced) Append(inner, InnerWork(stage));
     for (const Store& store : stage.stores) {
       if (!source.params[store.param].input)
         output_bytes += Extent(parallel) * SizeOf(store.value->type);
@@ -113,6 +123,20 @@ Carried FindCarried(const Fusion& fusion) {
     if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0])) return {reduced[0], count};
   }
   return {};
+}
+
+bool IsNarrowChain(const Fusion& fusion) {
+  constexpr int64_t kWidestHead = 256;
+  const Carried carried = FindCarried(fusion);
+  const NestShape& first = fusion.nests[0];
+  if (carried.nests == 0 || first.folds == 0 || first.reduced == Dim{carried.axis}) return false;
+  int64_t columns = 1;
+  for (int i = 1; i < carried.nests; ++i) {
+    const NestShape& shape = fusion.nests[i];
+    if (shape.reduced == Dim{carried.axis})
+      columns = std::max(columns, shape.Extent(Without(shape.parallel, fusion.shared)));
+  }
+  return columns > 1 && std::max(columns, first.Extent(first.reduced)) <= kWidestHead;
 }
 
 void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size) {

@@ -52,6 +52,9 @@ struct Carried {
   int nests = 0;  // 0 if they cannot.
 };
 Carried FindCarried(const Fusion& fusion);
+// True if the nests of that loop go from sums over a short depth to sums with a few columns, as
+// attention's do, so that a thread can hold a row of either.
+bool IsNarrowChain(const Fusion& fusion);
 
 // Adds a factor, unless its size is 1.
 void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size);

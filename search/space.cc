@@ -14,8 +14,10 @@ namespace {
 constexpr int64_t kTinyPoints = 4096;
 // A kept row should stay in the first two cache levels, or in a GPU block's registers.
 constexpr int64_t kLongestKeptRow = 16384;
-// For each multiprocessor. With fewer, separate launches fill a GPU better.
+// For each multiprocessor. With fewer, separate launches fill a GPU better than a wide chain.
 constexpr int64_t kRowsForAChain = 16;
+// Attention has five. The limit keeps the look ahead short in a kernel of many stages.
+constexpr int kLongestChainOfNests = 12;
 // An axis this long gives a tile all the reuse that it needs.
 constexpr int64_t kRowsForATile = 32;
 
@@ -109,24 +111,25 @@ std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   for (const Expr read : ReadsOf(program, nest.stages, earlier)) {
     std::erase_if(fusion.shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
   }
-  if (fusion.shared.empty() && MostPoints(fusion) > 16 * kTinyPoints) return std::nullopt;
   PutTheReusedAxisLast(fusion);
   return fusion;
 }
 
-// The longest run of nests from `first` that leads from one contraction to another in one loop,
+// The longest run of nests from `first` that leads from one product to another in one loop,
 // so that what lies between them stays on the chip.
 std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int first) {
   std::optional<Fusion> longest;
   std::optional<Fusion> fusion = Fusion{{nests[first]}, nests[first].parallel};
-  for (int next = first + 1; next < Count(nests) && nests[first].IsContraction(); ++next) {
+  for (int next = first + 1; next < Count(nests) && nests[first].folds > 0; ++next) {
     fusion = Joined(*fusion, nests[next]);
-    if (!fusion || fusion->shared.empty()) break;
+    if (!fusion || next - first >= kLongestChainOfNests) break;
     const int carried = FindCarried(*fusion).nests;
     const bool ends_with_epilogue = carried + 1 == Count(fusion->nests) && nests[next].folds == 0;
+    const bool contracts = !fusion->shared.empty() && nests[first].IsContraction() &&
+                           std::any_of(fusion->nests.begin() + 1, fusion->nests.end(),
+                                       std::mem_fn(&NestShape::IsContraction));
     if ((carried == Count(fusion->nests) || ends_with_epilogue) && carried > 1 &&
-        std::any_of(fusion->nests.begin() + 1, fusion->nests.end(),
-                    std::mem_fn(&NestShape::IsContraction)))
+        (contracts || IsNarrowChain(*fusion)))
       longest = fusion;
   }
   return longest;
@@ -136,13 +139,14 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int firs
 Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target, Knobs& knobs) {
   if (const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, first) : std::nullopt) {
     EnterNest(knobs, nests[first]);
-    if (knobs.Flag("on_chip", nests[first].Extent(chain->shared) >= kRowsForAChain * target.cores))
+    if (knobs.Flag("on_chip", IsNarrowChain(*chain) || nests[first].Extent(chain->shared) >=
+                                                           kRowsForAChain * target.cores))
       return *chain;
   }
   Fusion fusion = {{nests[first]}, nests[first].parallel};
   for (int next = first + 1; next < Count(nests); ++next) {
     const std::optional<Fusion> joined = Joined(fusion, nests[next]);
-    if (!joined) break;
+    if (!joined || (joined->shared.empty() && MostPoints(*joined) > 16 * kTinyPoints)) break;
     const bool tiny = MostPoints(*joined) <= kTinyPoints;
     const bool fills_device =
         !joined->shared.empty() && nests[next].Extent(joined->shared) >= target.cores;

@@ -68,7 +68,7 @@ double LeastElements(const Linear& offset, const Segment& segment, const Program
 }  // namespace
 
 double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t capacity) {
-  if (nest.live.test != nullptr || nest.nest.combines) return 0;
+  if (!nest.live.tests.empty() || nest.nest.combines) return 0;
   std::vector<Expr> loads = Reachable(nest.Roots(program));
   std::erase_if(loads,
                 [](Expr node) { return node->op != Op::kLoad || !node->mask()->IsConst(1); });
