@@ -1,10 +1,10 @@
-#include <sched.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <mutex>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/util.h"
 #include "codegen/target.h"
 #include "device/backends.h"
@@ -176,15 +176,12 @@ std::unique_ptr<Launcher> LoadForCpu(const v1::Artifact& artifact) {
 }
 
 v1::Device DescribeCpu() {
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
-  sched_getaffinity(0, sizeof(allowed), &allowed);
   v1::Device device;
   device.set_id("cpu");
   device.set_backend(v1::BACKEND_CPU);
   device.set_model(ModelName());
   device.set_target(HostTarget());
-  device.set_cores(std::max(CPU_COUNT(&allowed), 1));
+  device.set_cores(UsableCores());
   device.set_memory_bytes(UsableMemoryBytes());
   for (const int level : {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE}) {
     if (sysconf(level) > 0) device.add_cache_bytes(sysconf(level));

@@ -173,6 +173,20 @@ void BoundedFold::Add(const Bounded& term) {
   }
 }
 
+void BoundedFold::Merge(BoundedFold other) {
+  if (IsFloat(type_) && op_ == Op::kAdd) {
+    folded_.error += other.folded_.error;
+  } else {
+    folded_ = ApplyBounded(op_, type_, folded_, other.folded_);
+  }
+  sum_ += other.sum_;
+  magnitude_ += other.magnitude_;
+  nonzero_terms_ += other.nonzero_terms_;
+  all_integers_ &= other.all_integers_;
+  doublings_ += other.doublings_;
+  halvings_ += other.halvings_;
+}
+
 Bounded BoundedFold::Result() const {
   if (!IsFloat(type_) || (op_ != Op::kAdd && op_ != Op::kMul)) return folded_;
   if (op_ == Op::kMul) {

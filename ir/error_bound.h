@@ -27,6 +27,8 @@ class BoundedFold {
  public:
   BoundedFold(Op op, DType type);
   void Add(const Bounded& term);
+  // As if the other's terms had been added here.
+  void Merge(BoundedFold other);
   Bounded Result() const;
 
  private:

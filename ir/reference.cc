@@ -1,10 +1,13 @@
 #include "ir/reference.h"
 
 #include <algorithm>
+#include <atomic>
 #include <limits>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/util.h"
+#include "ir/term_period.h"
 
 namespace ugtune {
 namespace {
@@ -12,6 +15,12 @@ namespace {
 constexpr int64_t kBatchPoints = 1024;
 // What a lone evaluation costs in walking and allocating, counted in node evaluations.
 constexpr int64_t kOverheadPerNode = 8;
+// For fewer terms than these, weighing them, or seeking their period, would cost a tenth more.
+constexpr int64_t kFewestSharedTerms = 256;
+constexpr int64_t kFewestRepeatingTerms = 1 << 14;
+// What a core takes on at once: several milliseconds.
+constexpr int64_t kPieceWork = 1 << 20;
+constexpr int64_t kMostPieces = 4096;
 
 template <typename T>
 const T& Row(const std::vector<T>& column, size_t row) {
@@ -23,10 +32,44 @@ Bounded Stored(const void* array, int64_t index, DType type) {
   return {.integer = LoadInt(array, index, type)};
 }
 
+std::vector<int> AxesFoldedBy(Expr reduction) {
+  std::vector<int> axes;
+  for (size_t i = 1; i < reduction->args.size(); ++i) axes.push_back(reduction->args[i]->id);
+  return axes;
+}
+
 }  // namespace
 
-Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32)
-    : kernel_(kernel), inputs_(std::move(inputs)), tf32_(tf32) {}
+std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number) {
+  std::vector<int64_t> point(extents.size());
+  for (int i = Count(extents) - 1; i >= 0 && number > 0; --i) {
+    point[i] = number % extents[i];
+    number /= extents[i];
+  }
+  return point;
+}
+
+Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32,
+                     std::vector<int64_t> periods)
+    : kernel_(kernel), inputs_(std::move(inputs)), tf32_(tf32), periods_(std::move(periods)) {
+  for (size_t i = periods_.size(); i < kernel.params.size(); ++i)
+    periods_.push_back(kernel.params[i].elements());
+}
+
+Reference Reference::Branch() const {
+  Reference branch(kernel_, inputs_, tf32_, periods_);
+  branch.trunk_ = this;
+  return branch;
+}
+
+template <typename Table, typename Key>
+const Bounded* Reference::Recall(Table Reference::* table, Key key, int64_t flat) const {
+  if (const auto memory = (this->*table).find(key); memory != (this->*table).end()) {
+    if (const auto found = memory->second.find(flat); found != memory->second.end())
+      return &found->second;
+  }
+  return trunk_ == nullptr ? nullptr : trunk_->Recall(table, key, flat);
+}
 
 Bounded Reference::Evaluate(const Statement& statement, const std::vector<int64_t>& point) {
   const DType type = statement.value->type;
@@ -131,30 +174,70 @@ Reference::Column Reference::Access(Expr node, Batch& batch) {
 }
 
 Bounded Reference::Element(Expr access, const std::vector<int64_t>& indices, int64_t flat) {
-  if (access->op == Op::kLoad) return Stored(inputs_[access->id], flat, access->type);
-  std::unordered_map<int64_t, Bounded>& memory = temporaries_[access->id];
-  if (const auto found = memory.find(flat); found != memory.end()) return found->second;
+  if (access->op == Op::kLoad) {
+    const int64_t period = periods_[access->id];
+    return Stored(inputs_[access->id], flat < period ? flat : flat % period, access->type);
+  }
+  if (const Bounded* known = Recall(&Reference::temporaries_, access->id, flat)) return *known;
   const Statement& temporary = kernel_.statements[access->id];
-  return memory[flat] = At(temporary.value, temporary.axes, indices);
+  return temporaries_[access->id][flat] = At(temporary.value, temporary.axes, indices);
 }
 
 Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
   int64_t flat = 0;
   for (size_t i = 0; i < point.size(); ++i)
     flat = flat * kernel_.axes[node->vars[i]].extent + point[i];
-  std::unordered_map<int64_t, Bounded>& memory = folds_[node];
-  if (const auto found = memory.find(flat); found != memory.end()) return found->second;
+  if (const Bounded* known = Recall(&Reference::folds_, node, flat)) return *known;
 
-  std::vector<int> over;
-  for (size_t i = 1; i < node->args.size(); ++i) over.push_back(node->args[i]->id);
+  const int64_t terms = Product(kernel_.Extents(AxesFoldedBy(node)));
+  const int64_t period =
+      terms < kFewestRepeatingTerms ? terms : TermPeriod(kernel_, node, periods_);
+  if (period == terms) return folds_[node][flat] = FoldOnAllCores(node, point, 0, terms).Result();
+  BoundedFold fold = FoldOnAllCores(node, point, 0, terms % period);
+  BoundedFold cycles = FoldOnAllCores(node, point, terms % period, period);
+  cycles.Merge(fold);
+  for (int64_t count = terms / period; count > 0; count /= 2, cycles.Merge(cycles)) {
+    if (count % 2 == 1) fold.Merge(cycles);
+  }
+  return folds_[node][flat] = fold.Result();
+}
+
+BoundedFold Reference::FoldOnAllCores(Expr node, const std::vector<int64_t>& point, int64_t first,
+                                      int64_t end) {
+  if (end - first < kFewestSharedTerms) return FoldHere(node, point, first, end);
+  // The first term finds what they all share, so the second shows what each costs.
+  BoundedFold fold = FoldHere(node, point, first, first + 1);
+  const int64_t before = work_;
+  fold.Merge(FoldHere(node, point, first + 1, first + 2));
+  first += 2;
+  const int64_t piece = std::max(CeilDiv(kPieceWork * kOverheadPerNode, work_ - before),
+                                 CeilDiv(end - first, kMostPieces));
+  if (end - first <= piece) {
+    fold.Merge(FoldHere(node, point, first, end));
+    return fold;
+  }
+  std::vector<BoundedFold> parts(CeilDiv(end - first, piece), fold);
+  std::atomic<int64_t> work = 0;
+  ParallelPieces(end - first, piece, [&](int64_t start, int64_t length) {
+    Reference branch = Branch();
+    parts[start / piece] = branch.FoldHere(node, point, first + start, first + start + length);
+    work += branch.work_;
+  });
+  work_ += work;
+  for (const BoundedFold& part : parts) fold.Merge(part);
+  return fold;
+}
+
+BoundedFold Reference::FoldHere(Expr node, const std::vector<int64_t>& point, int64_t first,
+                                int64_t end) {
+  const std::vector<int> over = AxesFoldedBy(node);
   const std::vector<int64_t> extents = kernel_.Extents(over);
-  const int64_t terms = Product(extents);
-  std::vector<int64_t> next(over.size());
+  std::vector<int64_t> next = PointAt(extents, first);
   BoundedFold fold(node->reduction(), node->type);
   const bool narrowed =
       tf32_ && node->reduction() == Op::kAdd && ComputeType(node->type) == DType::kF32;
-  for (int64_t start = 0; start < terms; start += kBatchPoints) {
-    const int64_t rows = std::min(kBatchPoints, terms - start);
+  for (int64_t start = first; start < end; start += kBatchPoints) {
+    const int64_t rows = std::min(kBatchPoints, end - start);
     Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
     for (size_t i = 0; i < point.size(); ++i) batch.axes[node->vars[i]] = {point[i]};
     for (const int axis : over) batch.axes[axis].resize(rows);
@@ -167,7 +250,7 @@ Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
       fold.Add(narrowed ? WithTf32Error(Row(column, row)) : Row(column, row));
     work_ += rows;
   }
-  return memory[flat] = fold.Result();
+  return fold;
 }
 
 }  // namespace ugtune

@@ -10,15 +10,25 @@
 
 namespace ugtune {
 
+// The point that comes `number`th, in row-major order, of those below `extents`.
+std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number);
+
 // Evaluates single output elements of a Kernel as received, with an error bound for each. It uses
 // nothing of the canonical form or the lowering, so it can judge both.
 class Reference {
  public:
   // `inputs` has a pointer for each parameter, null for a pure output. They and the kernel must
   // outlive this object. With `tf32`, the bounds allow for that format in sums of f32 products.
-  Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32 = false);
+  // With `periods`, each input holds only that many elements, and the rest repeat those.
+  Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32 = false,
+            std::vector<int64_t> periods = {});
 
-  // What an output statement stores at `point`, which has a value for each of its axes.
+  // An evaluator for another thread, which knows what this one has found. This one must not be
+  // used until all its branches are gone.
+  Reference Branch() const;
+
+  // What an output statement stores at `point`, which has a value for each of its axes. A long
+  // reduction runs on all cores, and its result does not depend on how many those are.
   Bounded Evaluate(const Statement& statement, const std::vector<int64_t>& point);
 
   // The node evaluations so far: a measure of time that is the same on every machine.
@@ -39,13 +49,23 @@ class Reference {
   Bounded Element(Expr access, const std::vector<int64_t>& indices, int64_t flat);
   Bounded At(Expr node, const std::vector<int>& axes, const std::vector<int64_t>& point);
   Bounded Fold(Expr node, const std::vector<int64_t>& point);
+  // Both fold the terms from `first` until `end`.
+  BoundedFold FoldOnAllCores(Expr node, const std::vector<int64_t>& point, int64_t first,
+                             int64_t end);
+  BoundedFold FoldHere(Expr node, const std::vector<int64_t>& point, int64_t first, int64_t end);
+
+  // Reductions and temporaries, by the flat position of their point.
+  using Memory = std::unordered_map<int64_t, Bounded>;
+  template <typename Table, typename Key>
+  const Bounded* Recall(Table Reference::* table, Key key, int64_t flat) const;
 
   const Kernel& kernel_;
   std::vector<const void*> inputs_;
   bool tf32_;
-  // Reductions and temporaries, by the flat position of their point.
-  std::unordered_map<Expr, std::unordered_map<int64_t, Bounded>> folds_;
-  std::map<int, std::unordered_map<int64_t, Bounded>> temporaries_;
+  std::vector<int64_t> periods_;
+  const Reference* trunk_ = nullptr;
+  std::unordered_map<Expr, Memory> folds_;
+  std::map<int, Memory> temporaries_;
   int64_t work_ = 0;
 };
 
