@@ -22,7 +22,7 @@ if(TARGET ug_cuda_headers)
   function(add_stand_in library source version)
     add_library(stand_in_${library} SHARED stand_ins/${source})
     set_target_properties(stand_in_${library} PROPERTIES
-      OUTPUT_NAME ${library} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY ${STAND_INS})
+      OUTPUT_NAME ${library} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY ${STAND_INS} INSTALL_RPATH "$ORIGIN")
     target_include_directories(stand_in_${library} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/proto)
     target_link_libraries(stand_in_${library} PRIVATE ug_cuda_headers ${ARGN})
     add_dependencies(stand_in_${library} ug_proto)

@@ -53,6 +53,13 @@ TEST_F(FaultsTest, ACrashAHangOrTheOomKillerCostsOneTrialEach) {
   EXPECT_EQ(StateOfText(Product(40)), v1::ENTRY_STATE_COMPLETE);
 }
 
+TEST_F(FaultsTest, NoProgramTakesLibrariesFromTheCurrentFolder) {
+  for (const char* program : {"ug-tune", "ug-tuned", "ug-tune-worker"}) {
+    const std::string section = Run({"readelf", "-d", ProgramFolder() / program}).output;
+    EXPECT_THAT(section, ::testing::ContainsRegex("rpath: .[$]ORIGIN/../lib(:/[^]:]+)*]"));
+  }
+}
+
 TEST_F(FaultsTest, AKernelTooBigForTheDeviceIsRefusedBeforeItIsQueued) {
   Start();
   EXPECT_THAT(ErrorOf(

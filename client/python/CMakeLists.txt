@@ -8,12 +8,13 @@ endif()
 set(PACKAGE ${PROJECT_BINARY_DIR}/python/ug_tune)
 file(MAKE_DIRECTORY ${PACKAGE})
 file(GLOB SOURCES CONFIGURE_DEPENDS ug_tune/*.py ug_tune/*.pyi ug_tune/py.typed)
-foreach(path ${SOURCES} ${PROJECT_BINARY_DIR}/bin)
+foreach(path ${SOURCES} ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${PACKAGE}/${name} SYMBOLIC)
 endforeach()
 
 Python3_add_library(ug_python MODULE native.cc)
 target_link_libraries(ug_python PRIVATE ug_tune)
+# The library lies inside the package, or in a bundle, beside it.
 set_target_properties(ug_python PROPERTIES
-  OUTPUT_NAME _native.abi3 LIBRARY_OUTPUT_DIRECTORY ${PACKAGE} INSTALL_RPATH "$ORIGIN/lib")
+  OUTPUT_NAME _native.abi3 LIBRARY_OUTPUT_DIRECTORY ${PACKAGE} INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../lib")
