@@ -120,6 +120,7 @@ Json ResultJson(const v1::Result& result) {
             {"pruned", counts.pruned()},
             {"compiled", counts.compiled()},
             {"measured", counts.measured()},
+            {"checked", counts.checked()},
             {"wrong", counts.wrong()},
             {"failed", counts.failed()}}},
           {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};

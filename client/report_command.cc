@@ -16,7 +16,8 @@ int ReportCommand(const Flags& flags) {
     Json& object = entries.emplace_back(DetailedEntryJson(entry));
     object["source"] = entry.source();
     object["gflops"] = entry.ceilings().gflops();
-    object["matrix_gflops"] = entry.ceilings().matrix_gflops();
+    object["matrix_gflops"] =
+        std::max(entry.ceilings().matrix_gflops(), entry.ceilings().peak_matrix_gflops());
     object["bandwidths"] = Json::array();
     for (const v1::Ceilings::Bandwidth& level : entry.ceilings().bandwidths())
       object["bandwidths"].push_back({level.working_set_bytes(), level.gigabytes_per_second()});

@@ -32,6 +32,7 @@ v1::Result Joined(const v1::Result& earlier, v1::Result later) {
   counts.set_pruned(counts.pruned() + before.pruned());
   counts.set_compiled(counts.compiled() + before.compiled());
   counts.set_measured(counts.measured() + before.measured());
+  counts.set_checked(counts.checked() + before.checked());
   counts.set_wrong(counts.wrong() + before.wrong());
   counts.set_failed(counts.failed() + before.failed());
   for (const auto& [reason, count] : before.pruned_by())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/inspector.h"
 #include "device/launcher.h"
 
 // The pieces behind device.h, launcher.h and compiler.h. Without the CUDA toolkit, no_cuda.cc has
@@ -11,9 +12,13 @@ class HostDevice : public Device {
  public:
   std::shared_ptr<char> Allocate(int64_t bytes) override;
   void Upload(Span to, const void* from) override;
-  void Copy(Span to, Span from) override { Upload(to, from.data); }
+  void Repeat(Span to, Span pattern) override;
   void Fill(Span to, uint8_t byte) override;
   std::string_view View(Span span) override { return {span.data, static_cast<size_t>(span.bytes)}; }
+  Inspector& inspector() override { return inspector_; }
+
+ private:
+  HostInspector inspector_;
 };
 
 std::unique_ptr<Device> OpenCpu();

@@ -1,17 +1,29 @@
 // A GPU, for checking and timing. Everything runs on one stream.
 #include <array>
-#include <cstdlib>
+#include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/util.h"
 #include "device/backends.h"
 #include "device/cuda_driver.h"
+#include "device/cuda_utilities.h"
 #include "device/cupti_timer.h"
 
 namespace ugtune {
 namespace {
 
+// L2 does not evict strictly the oldest lines, so the flush is several times its size.
+constexpr int64_t kFlushedL2s = 3;
+// CUPTI can lose the first few kernels after it starts. More in a row mean that it does not work.
+constexpr int kMostLostSamples = 8;
+
 CUdeviceptr Address(Span span) { return reinterpret_cast<CUdeviceptr>(span.data); }
+
+std::string TargetOf(const Driver& cu, CUdevice gpu) {
+  return fmt::format("sm_{}{}", cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                     cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+}
 
 class Gpu : public Device {
  public:
@@ -37,10 +49,14 @@ class Gpu : public Device {
       cu_.Check(cu_.cuMemcpyHtoD(Address(to), from, to.bytes), "copying to the GPU");
   }
 
-  void Copy(Span to, Span from) override {
-    if (to.bytes > 0)
-      cu_.Check(cu_.cuMemcpyDtoDAsync(Address(to), Address(from), to.bytes, nullptr),
+  // Each copy doubles what is there.
+  void Repeat(Span to, Span pattern) override {
+    for (int64_t done = 0, bytes = 0; done < to.bytes; done += bytes) {
+      const Span from = done == 0 ? pattern : to.Part(0, done);
+      bytes = std::min(from.bytes, to.bytes - done);
+      cu_.Check(cu_.cuMemcpyDtoDAsync(Address(to) + done, Address(from), bytes, nullptr),
                 "copying on the GPU");
+    }
   }
 
   void Fill(Span to, uint8_t byte) override {
@@ -56,6 +72,14 @@ class Gpu : public Device {
     return {viewed_.data(), static_cast<size_t>(span.bytes)};
   }
 
+  // They need NVRTC, which a program that only runs kernels should not.
+  GpuUtilities& inspector() override {
+    if (!utilities_) utilities_.emplace(*this, cu_, TargetOf(cu_, device_));
+    return *utilities_;
+  }
+
+  std::vector<std::string> TakeWarnings() override { return std::exchange(warnings_, {}); }
+
   const Driver& driver() const { return cu_; }
   // A fault shows only at a later call, so each run ends with this.
   void Synchronize() const { cu_.Check(cu_.cuStreamSynchronize(nullptr), "running the kernel"); }
@@ -63,17 +87,24 @@ class Gpu : public Device {
   // One run of `enqueue`, from a cold L2.
   double Time(const std::vector<std::string>& entries, const std::function<void()>& enqueue) {
     if (flush_ == nullptr) StartTiming();
-    if (cupti_ != nullptr) {
+    for (int lost = 1; cupti_ != nullptr; ++lost) {
       Synchronize();
-      cupti_->Collect({});
-      Fill({flush_.get(), flush_bytes_}, 0);
+      cupti_->Discard();
+      FlushL2();
       enqueue();
       Synchronize();
-      if (const std::optional<double> time_us = cupti_->Collect(entries)) return *time_us;
-      cupti_.reset();
+      try {
+        return cupti_->Collect(entries);
+      } catch (const CuptiFailure& failure) {
+        if (lost == kMostLostSamples) {
+          GiveUpCupti(failure);
+        } else if (!std::exchange(has_lost_a_sample_, true)) {
+          warnings_.push_back(fmt::format("{}; such samples are taken again", failure.what()));
+        }
+      }
     }
     // The flush also keeps the GPU busy while the launches are queued, which hides their cost.
-    Fill({flush_.get(), flush_bytes_}, 0);
+    FlushL2();
     cu_.Check(cu_.cuEventRecord(start_.get(), nullptr), "recording an event");
     enqueue();
     cu_.Check(cu_.cuEventRecord(end_.get(), nullptr), "recording an event");
@@ -84,16 +115,32 @@ class Gpu : public Device {
   }
 
  private:
+  // The write evicts the kernel's data. It leaves dirty lines, whose write-backs the kernel would
+  // pay for, so the read evicts those.
+  void FlushL2() {
+    Fill({flush_.get(), flush_bytes_}, 0);
+    inspector().ReadThrough({flush_.get(), flush_bytes_});
+  }
+
+  void GiveUpCupti(const CuptiFailure& failure) {
+    cupti_.reset();
+    warnings_.push_back(fmt::format("{}; timing with events instead", failure.what()));
+  }
+
   void StartTiming() {
     for (std::shared_ptr<CUevent_st>* owner : {&start_, &end_}) {
       CUevent event = nullptr;
       cu_.Check(cu_.cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");
       *owner = {event, cu_.cuEventDestroy};
     }
-    flush_bytes_ = int64_t{2} * cu_.Attribute(device_, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+    flush_bytes_ = kFlushedL2s * cu_.Attribute(device_, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
     flush_ = Allocate(flush_bytes_);
-    const char* wanted = std::getenv("UG_TUNE_TIMER");
-    if (wanted == nullptr || std::string_view(wanted) != "events") cupti_ = CuptiTimer::Start();
+    if (EnvironmentVariable("UG_TUNE_TIMER") == "events") return;
+    try {
+      cupti_ = std::make_unique<CuptiTimer>();
+    } catch (const CuptiFailure& failure) {
+      GiveUpCupti(failure);
+    }
   }
 
   Driver cu_;
@@ -104,7 +151,10 @@ class Gpu : public Device {
   std::shared_ptr<char> flush_;
   int64_t flush_bytes_ = 0;
   std::unique_ptr<CuptiTimer> cupti_;
+  bool has_lost_a_sample_ = false;
+  std::optional<GpuUtilities> utilities_;
   std::vector<char> viewed_;
+  std::vector<std::string> warnings_;
 };
 
 class GpuModule : public Module {
@@ -164,9 +214,7 @@ std::vector<v1::Device> DescribeGpus() {
     device.set_id(fmt::format("cuda:{}", ordinal));
     device.set_backend(v1::BACKEND_CUDA);
     device.set_model(name.data());
-    device.set_target(fmt::format("sm_{}{}",
-                                  cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                                  cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
+    device.set_target(TargetOf(cu, gpu));
     device.set_cores(cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
     device.set_memory_bytes(memory);
     device.add_cache_bytes(cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));

@@ -28,6 +28,7 @@ struct Driver {
   UG_IMPORT(cuCtxGetCurrent);
   UG_IMPORT(cuCtxSetCurrent);
   UG_IMPORT(cuStreamSynchronize);
+  UG_IMPORT(cuStreamIsCapturing);
   UG_IMPORT(cuMemAlloc);
   UG_IMPORT(cuMemFree);
   UG_IMPORT(cuMemAllocAsync);
@@ -60,6 +61,7 @@ class Cubin {
  public:
   Cubin(const Driver& driver, const v1::Artifact& artifact);
   void Enqueue(const Bindings& bindings, CUstream stream) const;
+  CUfunction function(int launch) const { return functions_[launch]; }
 
  private:
   const Driver& cu_;

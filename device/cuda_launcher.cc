@@ -1,4 +1,6 @@
 // Launches in the caller's own contexts and streams.
+#include <atomic>
+#include <list>
 #include <map>
 #include <mutex>
 
@@ -27,6 +29,17 @@ class ContextScope {
   bool changes_;
 };
 
+using Contexts = std::map<int, std::shared_ptr<CUctx_st>>;
+using Cubins = std::map<CUcontext, Cubin>;
+
+// A graph holds the functions that it captured, and nothing tells when the last graph has gone.
+void KeepForGood(Contexts contexts, Cubins cubins) {
+  static std::mutex mutex;
+  static auto* const kept = new std::list<std::pair<Contexts, Cubins>>;
+  const std::lock_guard lock(mutex);
+  kept->emplace_back(std::move(contexts), std::move(cubins));
+}
+
 class GpuLauncher : public Launcher {
  public:
   explicit GpuLauncher(v1::Artifact artifact) : artifact_(std::move(artifact)) {
@@ -34,6 +47,10 @@ class GpuLauncher : public Launcher {
   }
 
   ~GpuLauncher() override {
+    if (captured_) {
+      KeepForGood(std::move(primaries_), std::move(cubins_));
+      return;
+    }
     CUcontext before = nullptr;
     // At a program's exit, the driver may have gone first.
     if (cu_.cuCtxGetCurrent(&before) != CUDA_SUCCESS) return;
@@ -48,6 +65,9 @@ class GpuLauncher : public Launcher {
     CUcontext context = gpu < 0 && current != nullptr ? current : Primary(std::max(gpu, 0));
     const ContextScope scope(cu_, current, context);
     auto* const stream = static_cast<CUstream>(handle);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    cu_.Check(cu_.cuStreamIsCapturing(stream, &capture), "asking about the stream");
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) captured_ = true;
     std::shared_ptr<char> workspace;
     if (artifact_.workspace_bytes() > 0 && bindings.workspace.data == nullptr) {
       CUdeviceptr address = 0;
@@ -77,8 +97,9 @@ class GpuLauncher : public Launcher {
   const Driver cu_;
   v1::Artifact artifact_;
   std::mutex mutex_;
-  std::map<int, std::shared_ptr<CUctx_st>> primaries_;
-  std::map<CUcontext, Cubin> cubins_;
+  Contexts primaries_;
+  Cubins cubins_;
+  std::atomic<bool> captured_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "device/library.h"
+#include "device/toolkit.h"
 
 namespace ugtune {
 namespace {
@@ -26,6 +27,7 @@ struct Record {
 // CUPTI's callbacks take no context, and may come from its own thread.
 struct Cupti {
   void* library = nullptr;
+  UG_IMPORT(cuptiGetResultString);
   UG_IMPORT(cuptiActivityRegisterCallbacks);
   UG_IMPORT(cuptiActivityEnable);
   UG_IMPORT(cuptiActivityDisable);
@@ -34,15 +36,31 @@ struct Cupti {
   UG_IMPORT(cuptiActivityGetNumDroppedRecords);
   std::mutex mutex;
   std::vector<Record> records;
+
+  void Check(CUptiResult result, std::string_view doing) const {
+    if (result == CUPTI_SUCCESS) return;
+    const char* name = nullptr;
+    cuptiGetResultString(result, &name);
+    throw CuptiFailure(fmt::format("CUPTI answered {} ({}) while {}", static_cast<int>(result),
+                                   name == nullptr ? "an unknown error" : name, doing));
+  }
+
+  std::vector<Record> TakeRecords() {
+    const std::lock_guard lock(mutex);
+    return std::exchange(records, {});
+  }
 };
 
 // Never destroyed, as CUPTI may call back while the process exits.
-Cupti* Library() {
-  static Cupti* const cupti = []() -> Cupti* {
-    void* library = OpenToolkitLibrary(fmt::format("libcupti.so.{}", CUDA_VERSION / 1000));
-    return library == nullptr ? nullptr : new Cupti{library};
+Cupti& Library() {
+  static Cupti* const cupti = [] {
+    try {
+      return new Cupti{OpenToolkitLibrary("cupti", CUDA_VERSION / 1000)};
+    } catch (const Error& missing) {
+      throw CuptiFailure(missing.what());
+    }
   }();
-  return cupti;
+  return *cupti;
 }
 
 void CUPTIAPI GiveBuffer(uint8_t** buffer, size_t* size, size_t* most_records) {
@@ -53,7 +71,7 @@ void CUPTIAPI GiveBuffer(uint8_t** buffer, size_t* size, size_t* most_records) {
 
 void CUPTIAPI TakeBuffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer,
                          size_t /*size*/, size_t valid) {
-  Cupti& cupti = *Library();
+  Cupti& cupti = Library();
   const std::lock_guard lock(cupti.mutex);
   CUpti_Activity* record = nullptr;
   while (cupti.cuptiActivityGetNextRecord(buffer, valid, &record) == CUPTI_SUCCESS) {
@@ -68,42 +86,46 @@ void CUPTIAPI TakeBuffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* bu
 
 }  // namespace
 
-std::unique_ptr<CuptiTimer> CuptiTimer::Start() {
-  const Cupti* cupti = Library();
-  if (cupti == nullptr ||
-      cupti->cuptiActivityRegisterCallbacks(GiveBuffer, TakeBuffer) != CUPTI_SUCCESS ||
-      cupti->cuptiActivityEnable(kKind) != CUPTI_SUCCESS) {
-    return nullptr;
-  }
-  return std::unique_ptr<CuptiTimer>(new CuptiTimer);
+CuptiTimer::CuptiTimer() {
+  const Cupti& cupti = Library();
+  cupti.Check(cupti.cuptiActivityRegisterCallbacks(GiveBuffer, TakeBuffer), "taking callbacks");
+  cupti.Check(cupti.cuptiActivityEnable(kKind), "starting to trace kernels");
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only the first Library() can throw, and Start made it.
+// NOLINTNEXTLINE(bugprone-exception-escape): only the first Library() can throw.
 CuptiTimer::~CuptiTimer() {
-  Library()->cuptiActivityDisable(kKind);
-  Library()->cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  const std::lock_guard lock(Library()->mutex);
-  Library()->records.clear();
+  Library().cuptiActivityDisable(kKind);
+  Library().cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  Library().TakeRecords();
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): only valid while tracing is on.
-std::optional<double> CuptiTimer::Collect(const std::vector<std::string>& entries) {
-  Cupti& cupti = *Library();
+// NOLINTBEGIN(readability-convert-member-functions-to-static): only valid while tracing is on.
+void CuptiTimer::Discard() {
+  // A failure here shows in Collect, as a record too many.
   size_t dropped = 0;
-  bool whole = cupti.cuptiActivityFlushAll(0) == CUPTI_SUCCESS &&
-               cupti.cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped) == CUPTI_SUCCESS &&
-               dropped == 0;
-  const std::lock_guard lock(cupti.mutex);
+  Library().cuptiActivityFlushAll(0);
+  Library().cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped);
+  Library().TakeRecords();
+}
+
+double CuptiTimer::Collect(const std::vector<std::string>& entries) {
+  Cupti& cupti = Library();
+  size_t dropped = 0;
+  cupti.Check(cupti.cuptiActivityFlushAll(0), "handing over its records");
+  cupti.Check(cupti.cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped), "counting losses");
+  if (dropped > 0) throw CuptiFailure(fmt::format("CUPTI dropped {} of its records", dropped));
   size_t found = 0;
   uint64_t nanoseconds = 0;
-  for (const Record& record : std::exchange(cupti.records, {})) {
+  for (const Record& record : cupti.TakeRecords()) {
     if (!Contains(entries, record.name)) continue;
-    whole &= record.end > record.start;
+    if (record.end <= record.start) throw CuptiFailure("CUPTI's record of a kernel has no time");
     nanoseconds += record.end - record.start;
     ++found;
   }
-  if (!whole || found != entries.size()) return std::nullopt;
+  if (found != entries.size())
+    throw CuptiFailure(fmt::format("CUPTI recorded {} of {} launches", found, entries.size()));
   return static_cast<double>(nanoseconds) / 1e3;
 }
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 }  // namespace ugtune

@@ -1,28 +1,31 @@
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace ugtune {
 
-// Kernel times from CUPTI's activity records. A process can have one at a time.
+// Why CUPTI gave no time.
+class CuptiFailure : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Kernel times from CUPTI's activity records. A process can have one at a time. Synchronize before
+// each call: CUPTI does not wait for the GPU.
 class CuptiTimer {
  public:
-  // Null if CUPTI is missing or refuses, as it does under a profiler.
-  static std::unique_ptr<CuptiTimer> Start();
+  // Throws CuptiFailure if CUPTI is missing or refuses, as it does under a profiler.
+  CuptiTimer();
   ~CuptiTimer();
   CuptiTimer(const CuptiTimer&) = delete;
   CuptiTimer& operator=(const CuptiTimer&) = delete;
 
-  // The summed microseconds of the kernels that ran since the last call, which must be exactly
-  // `entries`, apart from the driver's own. Nothing if a record is missing, dropped or empty.
-  // Synchronize first: a flush does not wait for the GPU.
-  std::optional<double> Collect(const std::vector<std::string>& entries);
-
- private:
-  CuptiTimer() = default;
+  // Forgets the kernels that have run so far.
+  void Discard();
+  // The summed microseconds of `entries`, each of which must have run once since the last call.
+  // Throws CuptiFailure if a record is missing, dropped or empty.
+  double Collect(const std::vector<std::string>& entries);
 };
 
 }  // namespace ugtune

@@ -5,9 +5,16 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "device/backends.h"
 
 namespace ugtune {
+namespace {
+
+// Less than this is not worth starting a thread for.
+constexpr int64_t kWrittenByACore = 4 << 20;
+
+}  // namespace
 
 Span Bindings::Resolve(const v1::Argument& argument) const {
   if (!argument.has_workspace())
@@ -27,8 +34,19 @@ void HostDevice::Upload(Span to, const void* from) {
   if (to.bytes > 0) std::memcpy(to.data, from, to.bytes);
 }
 
+void HostDevice::Repeat(Span to, Span pattern) {
+  ParallelPieces(to.bytes, kWrittenByACore, [&](int64_t first, int64_t length) {
+    for (int64_t at = first, bytes = 0; at < first + length; at += bytes) {
+      bytes = std::min(first + length - at, pattern.bytes - at % pattern.bytes);
+      std::memcpy(to.data + at, pattern.data + at % pattern.bytes, bytes);
+    }
+  });
+}
+
 void HostDevice::Fill(Span to, uint8_t byte) {
-  if (to.bytes > 0) std::memset(to.data, byte, to.bytes);
+  ParallelPieces(to.bytes, kWrittenByACore, [&](int64_t first, int64_t length) {
+    std::memset(to.data + first, byte, length);
+  });
 }
 
 std::unique_ptr<Device> OpenDevice(const std::string& id) {

@@ -45,6 +45,8 @@ class Module {
   virtual v1::EmulatorCounts counts() const { return {}; }
 };
 
+class Inspector;
+
 // One thread at a time may use a device.
 class Device {
  public:
@@ -58,10 +60,15 @@ class Device {
   // Aligned to 256 bytes, and not cleared. It must not outlive the device.
   virtual std::shared_ptr<char> Allocate(int64_t bytes) = 0;
   virtual void Upload(Span to, const void* from) = 0;
-  virtual void Copy(Span to, Span from) = 0;
+  // Fills `to` with copies of `pattern`, which is on the device too. The last may be cut short.
+  virtual void Repeat(Span to, Span pattern) = 0;
   virtual void Fill(Span to, uint8_t byte) = 0;
   // The bytes, for the host to read. Valid until the next call on this device.
   virtual std::string_view View(Span span) = 0;
+  virtual Inspector& inspector() = 0;
+
+  // What the daemon's log should say, since the last call.
+  virtual std::vector<std::string> TakeWarnings() { return {}; }
 };
 
 // `id` is "cpu", "cuda:N" or "emu:sm_NN".

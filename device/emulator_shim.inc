@@ -40,6 +40,10 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int lane_xor) {
 }
 #define __shfl_xor(...) __shfl_xor_sync(0, __VA_ARGS__)
 
+// A thread is never interrupted between a barrier or a warp's instruction and the next.
+template <class T> void atomicOr(T* address, T value) { *address |= value; }
+template <class T> void atomicMax(T* address, T value) { if (*address < value) *address = value; }
+
 template <class T> T* ug_shared(int offset, int bytes) { return (T*)ug_emu_shared(offset, bytes); }
 
 // One access of the whole width, which the compiler would split into scalars.

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
-#include <future>
+#include <array>
+#include <map>
+#include <utility>
 
+#include "base/parallel.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -16,214 +18,223 @@ constexpr int64_t kGuardBytes = 4096;
 constexpr uint8_t kGuard = 0xfa;
 constexpr uint8_t kPoison = 0xfb;
 constexpr uint8_t kSecondPoison = 0xf9;
-// How much of each end of an input is watched for writes.
-constexpr int64_t kWatchedBytes = 128 << 10;
 // In-place elements that kept their value and are then evaluated, for each check.
-constexpr size_t kMostUnchangedChecked = 256;
+constexpr int kMostUnchangedChecked = 256;
 
-bool AllAre(std::string_view bytes, uint8_t byte) {
-  return bytes.find_first_not_of(static_cast<char>(byte)) == std::string_view::npos;
-}
+int64_t SetBytes(const Param& param) { return CeilDiv(param.elements(), 32) * 4; }
 
-template <typename Bits>
-std::vector<int64_t> SameElementsOf(std::string_view now, const char* before, size_t before_step) {
-  constexpr size_t kRun = 256;
-  const size_t count = now.size() / sizeof(Bits);
-  const auto same = [&](size_t i) {
-    return std::memcmp(now.data() + i * sizeof(Bits), before + i * before_step, sizeof(Bits)) == 0;
-  };
-  std::vector<int64_t> elements;
-  for (size_t start = 0; start < count; start += kRun) {
-    const size_t end = std::min(start + kRun, count);
-    bool any = false;
-    for (size_t i = start; i < end; ++i) any |= same(i);
-    for (size_t i = start; any && i < end; ++i) {
-      if (same(i)) elements.push_back(static_cast<int64_t>(i));
-    }
-  }
-  return elements;
-}
-
-// The elements of `now` that equal those of `before`, or its first if `repeated`.
-std::vector<int64_t> SameElements(std::string_view now, const char* before, bool repeated,
-                                  int size) {
-  const size_t step = repeated ? 0 : size;
-  if (size <= 2)
-    return size == 1 ? SameElementsOf<uint8_t>(now, before, step)
-                     : SameElementsOf<uint16_t>(now, before, step);
-  return size == 4 ? SameElementsOf<uint32_t>(now, before, step)
-                   : SameElementsOf<uint64_t>(now, before, step);
-}
-
-std::vector<bool> WrittenElements(const Kernel& kernel, int param) {
-  if (kernel.WritesAllOf(param)) return {};
-  std::vector<bool> written(kernel.params[param].elements());
+std::vector<uint8_t> WrittenElements(const Kernel& kernel, int param) {
+  std::vector<uint8_t> bits(SetBytes(kernel.params[param]));
   for (const Statement& statement : kernel.statements) {
-    const Strided& set = statement.written;
-    std::vector<int64_t> point(set.extents.size());
-    for (int64_t n = statement.output == param ? set.count() : 0; n > 0; --n) {
-      written[set.ElementAt(point)] = true;
-      for (int i = Count(point) - 1; i >= 0 && ++point[i] == set.extents[i]; --i) point[i] = 0;
+    if (statement.output != param || statement.written.count() == 0) continue;
+    Strided rows = statement.written;
+    const std::vector<int> order = rows.Significance();
+    const int64_t length = order.empty() ? 1 : std::exchange(rows.extents[order.back()], 1);
+    const int64_t stride = order.empty() ? 1 : rows.strides[order.back()];
+    std::vector<int64_t> point(rows.extents.size());
+    for (int64_t n = rows.count(); n > 0; --n) {
+      int64_t element = rows.ElementAt(point);
+      for (int64_t left = length; left > 0;) {
+        const int run = stride == 1 && element % 8 == 0 && left >= 8 ? 8 : 1;
+        bits[element / 8] |= run == 8 ? 0xff : 1 << element % 8;
+        element += run * stride;
+        left -= run;
+      }
+      for (int i = Count(point) - 1; i >= 0 && ++point[i] == rows.extents[i]; --i) point[i] = 0;
     }
   }
-  return written;
+  return bits;
 }
 
 }  // namespace
 
 Harness::Harness(Device& device, const Kernel& kernel, const Options& options)
-    : device_(device),
-      kernel_(kernel),
-      outputs_(kernel.params.size()),
-      written_(kernel.params.size()) {
-  std::vector<std::future<std::unique_ptr<TestCase>>> tests;
-  for (const Flavor flavor : options.checks ? FlavorsFor(kernel) : std::vector{Flavor::kRandom}) {
-    tests.push_back(std::async(std::launch::async, [&kernel, &options, flavor] {
-      auto test = std::make_unique<TestCase>(kernel, flavor, options.seed, options.tf32);
-      if (options.checks) test->ComputeExpectations();
-      return test;
-    }));
-  }
-  const auto allocate = [&](const Param& param) {
-    return Allocate(param.bytes(), std::max(options.alignment, SizeOf(param.type)));
-  };
+    : device_(device), kernel_(kernel), buffers_(kernel.params.size()) {
+  const std::vector<const Flavor*> flavors = FlavorsFor(kernel);
+  tests_.resize(options.checks ? flavors.size() : 1);
+  ParallelFor(Count(tests_), [&](int64_t i) {
+    tests_[i] = std::make_unique<TestCase>(kernel, *flavors[i], options.seed, options.tf32);
+    if (options.checks) tests_[i]->ComputeSamples();
+  });
   for (int i = 0; i < Count(kernel.params); ++i) {
-    if (!kernel.params[i].output) continue;
-    outputs_[i] = allocate(kernel.params[i]);
-    written_[i] = WrittenElements(kernel, i);
-  }
-  for (auto& test : tests) {
-    Round round = {test.get(), std::vector<Guarded>(kernel.params.size()),
-                   std::vector<size_t>(kernel.params.size())};
-    for (int i = 0; i < Count(kernel.params); ++i) {
-      if (!kernel.params[i].input || kernel.params[i].scalar) continue;
-      round.inputs[i] = allocate(kernel.params[i]);
-      device.Upload(round.inputs[i].span, round.test->input(i).data());
-      round.fingerprints[i] = Fingerprint(round.inputs[i]);
-    }
-    round.test->ReleaseInputs();
-    rounds_.push_back(std::move(round));
+    const Param& param = kernel.params[i];
+    if (param.scalar) continue;
+    Buffer& buffer = buffers_[i];
+    buffer.guarded =
+        AllocateGuarded(param.bytes(), std::max(options.alignment, SizeOf(param.type)));
+    if (param.input) buffer.period = Allocate(std::ssize(tests_[0]->input(i)));
+    if (!param.output || kernel.WritesAllOf(i)) continue;
+    buffer.written_on_host = WrittenElements(kernel, i);
+    buffer.written = Allocate(SetBytes(param));
   }
 }
 
-Harness::Guarded Harness::Allocate(int64_t bytes, int alignment) {
+Harness::Block Harness::Allocate(int64_t bytes) {
+  const std::shared_ptr<char> memory = device_.Allocate(bytes);
+  return {memory, {memory.get(), bytes}};
+}
+
+Harness::Block Harness::AllocateGuarded(int64_t bytes, int alignment) {
   const int64_t start = kGuardBytes + (device_.backend() == v1::BACKEND_EMULATOR ? alignment : 0);
-  Guarded buffer = {.memory = device_.Allocate(start + bytes + kGuardBytes)};
-  buffer.whole = {buffer.memory.get() + start - kGuardBytes, bytes + 2 * kGuardBytes};
-  buffer.span = buffer.whole.Part(kGuardBytes, bytes);
-  for (const int64_t offset : {-kGuardBytes, bytes})
-    device_.Fill(buffer.span.Part(offset, kGuardBytes), kGuard);
-  return buffer;
+  Block block = Allocate(start + bytes + kGuardBytes);
+  block.span = block.span.Part(start, bytes);
+  // That also maps its pages, which the first candidate would otherwise be timed doing.
+  device_.Fill(block.span, kPoison);
+  RaiseGuards(block.span);
+  return block;
 }
 
-bool Harness::GuardsHold(const Guarded& buffer, int64_t used) {
-  return AllAre(device_.View(buffer.span.Part(-kGuardBytes, kGuardBytes)), kGuard) &&
-         AllAre(device_.View(buffer.span.Part(used, kGuardBytes)), kGuard);
+void Harness::RaiseGuards(Span span) {
+  for (const int64_t offset : {-kGuardBytes, span.bytes})
+    device_.Fill(span.Part(offset, kGuardBytes), kGuard);
 }
 
-size_t Harness::Fingerprint(const Guarded& buffer) {
-  const int64_t length = std::min(buffer.whole.bytes, kWatchedBytes);
-  const size_t head = std::hash<std::string_view>()(device_.View(buffer.whole.Part(0, length)));
-  return Mix(head, std::hash<std::string_view>()(
-                       device_.View(buffer.whole.Part(buffer.whole.bytes - length, length))));
+bool Harness::GuardsHold(Span span) {
+  return span.data == nullptr ||
+         std::ranges::all_of(std::array{-kGuardBytes, span.bytes}, [&](int64_t offset) {
+           const Scan scan = {.buffer = span.Part(offset, kGuardBytes), .fill = kGuard};
+           return device_.inspector().Find(scan).empty();
+         });
 }
 
-Bindings Harness::Bind(const Round& round, int64_t workspace_bytes) {
-  if (workspace_.memory == nullptr || workspace_.span.bytes < workspace_bytes) {
-    workspace_ = {};
-    workspace_ = Allocate(workspace_bytes, 256);
-  }
-  Bindings bindings = {.workspace = workspace_.span.Part(0, workspace_bytes)};
-  for (int i = 0; i < Count(kernel_.params); ++i) {
-    const Param& param = kernel_.params[i];
-    if (param.input && param.output) device_.Copy(outputs_[i].span, round.inputs[i].span);
-    const Span scalar = {const_cast<char*>(round.test->input(i).data()), SizeOf(param.type)};
-    bindings.params.push_back(param.scalar ? scalar
-                                           : (param.output ? outputs_[i] : round.inputs[i]).span);
-  }
-  return bindings;
-}
-
-void Harness::RunPoisoned(Module& module, const Round& round, int64_t workspace_bytes,
-                          uint8_t poison) {
-  const Bindings bindings = Bind(round, workspace_bytes);
-  device_.Fill(bindings.workspace, poison);
-  device_.Fill(bindings.workspace.Part(workspace_bytes, kGuardBytes), kGuard);
-  for (int i = 0; i < Count(kernel_.params); ++i) {
-    if (!kernel_.params[i].input) device_.Fill(outputs_[i].span, poison);
-  }
-  module.Run(bindings);
-}
-
-std::optional<std::string> Harness::CheckOutput(int param, Round& round,
-                                                std::vector<int64_t>& maybe_unwritten) {
-  const Param& output = kernel_.params[param];
-  if (!GuardsHold(outputs_[param], output.bytes()))
-    return fmt::format("it wrote out of bounds of `{}`", output.name);
-  const std::string_view bytes = device_.View(outputs_[param].span);
-  const std::string poison(SizeOf(output.type), static_cast<char>(kPoison));
-  std::vector<int64_t> unchanged =
-      SameElements(bytes, output.input ? round.test->input(param).data() : poison.data(),
-                   !output.input, SizeOf(output.type));
-  const std::vector<bool>& written = written_[param];
-  for (int64_t element = 0; element < std::ssize(written); ++element) {
-    if (!written[element] && !std::ranges::binary_search(unchanged, element)) {
-      return fmt::format("it wrote {}, which must keep its value", ElementName(output, element));
-    }
-  }
-  if (!written.empty())
-    std::erase_if(unchanged, [&](int64_t element) { return !written[element]; });
-  if (!output.input) {
-    maybe_unwritten = std::move(unchanged);
-  } else {
-    for (size_t i = 0; i < unchanged.size(); i += 1 + unchanged.size() / kMostUnchangedChecked) {
-      if (auto mismatch =
-              round.test->Mismatch(param, bytes.data(), unchanged[unchanged.size() - 1 - i]))
-        return mismatch;
-    }
-  }
-  return round.test->SampledMismatch(param, bytes.data());
-}
-
-std::optional<std::string> Harness::CheckRound(Module& module, Round& round,
-                                               int64_t workspace_bytes) {
-  RunPoisoned(module, round, workspace_bytes, kPoison);
-  if (!GuardsHold(workspace_, workspace_bytes)) return "it wrote out of bounds of its workspace";
-  std::vector<std::vector<int64_t>> maybe_unwritten(kernel_.params.size());
-  for (int i = 0; i < Count(kernel_.params); ++i) {
-    if (round.inputs[i].memory != nullptr &&
-        Fingerprint(round.inputs[i]) != round.fingerprints[i]) {
-      return fmt::format("it wrote to, or just out of bounds of, the input `{}`",
-                         kernel_.params[i].name);
-    }
-    if (!kernel_.params[i].output) continue;
-    if (auto problem = CheckOutput(i, round, maybe_unwritten[i])) return problem;
-  }
-  if (std::ranges::all_of(maybe_unwritten, &std::vector<int64_t>::empty)) return std::nullopt;
-
-  // A right result can look like the poison, but not like two different ones.
-  RunPoisoned(module, round, workspace_bytes, kSecondPoison);
-  for (int i = 0; i < Count(kernel_.params); ++i) {
-    const std::string_view bytes = device_.View(outputs_[i].span);
-    const int size = SizeOf(kernel_.params[i].type);
-    for (const int64_t element : maybe_unwritten[i]) {
-      if (AllAre(bytes.substr(element * size, size), kSecondPoison))
-        return fmt::format("it never wrote {}", ElementName(kernel_.params[i], element));
-    }
+std::optional<std::string> Harness::BrokenGuard() {
+  if (!GuardsHold(used_workspace_)) return "it wrote out of bounds of its workspace";
+  for (int i = 0; i < Count(buffers_); ++i) {
+    if (!GuardsHold(buffers_[i].guarded.span))
+      return fmt::format("it wrote out of bounds of `{}`", kernel_.params[i].name);
   }
   return std::nullopt;
 }
 
+void Harness::LoadInputs(const TestCase& test) {
+  for (int i = 0; i < Count(buffers_); ++i) {
+    const Buffer& buffer = buffers_[i];
+    device_.Upload(buffer.period.span, test.input(i).data());
+    if (!kernel_.params[i].output) device_.Repeat(buffer.guarded.span, buffer.period.span);
+  }
+  loaded_ = &test;
+}
+
+Bindings Harness::Bind(const TestCase& test, int64_t workspace_bytes) {
+  if (loaded_ != &test) LoadInputs(test);
+  if (workspace_.memory == nullptr || workspace_.span.bytes < workspace_bytes) {
+    used_workspace_ = {};
+    workspace_ = {};
+    workspace_ = AllocateGuarded(workspace_bytes, 256);
+  }
+  if (used_workspace_.data == nullptr || used_workspace_.bytes != workspace_bytes) {
+    used_workspace_ = workspace_.span.Part(0, workspace_bytes);
+    device_.Fill(used_workspace_.Part(workspace_bytes, kGuardBytes), kGuard);
+  }
+  Bindings bindings = {.workspace = used_workspace_};
+  for (int i = 0; i < Count(buffers_); ++i) {
+    const Param& param = kernel_.params[i];
+    const Buffer& buffer = buffers_[i];
+    if (param.input && param.output) device_.Repeat(buffer.guarded.span, buffer.period.span);
+    const Span scalar = {const_cast<char*>(test.input(i).data()), SizeOf(param.type)};
+    bindings.params.push_back(param.scalar ? scalar : buffer.guarded.span);
+  }
+  return bindings;
+}
+
+void Harness::RunPoisoned(Module& module, const TestCase& test, int64_t workspace_bytes,
+                          uint8_t poison) {
+  const Bindings bindings = Bind(test, workspace_bytes);
+  device_.Fill(bindings.workspace, poison);
+  RaiseGuards(bindings.workspace);
+  for (int i = 0; i < Count(buffers_); ++i) {
+    if (!kernel_.params[i].scalar) RaiseGuards(buffers_[i].guarded.span);
+    if (!kernel_.params[i].input) device_.Fill(buffers_[i].guarded.span, poison);
+  }
+  module.Run(bindings);
+}
+
+Scan Harness::ScanOf(int param, Scan::For wanted, uint8_t poison) const {
+  const Buffer& buffer = buffers_[param];
+  return {.wanted = wanted,
+          .buffer = buffer.guarded.span,
+          .element_bytes = SizeOf(kernel_.params[param].type),
+          .before = buffer.period.span,
+          .fill = poison,
+          .written = buffer.written.span};
+}
+
+std::optional<std::string> Harness::CheckValues(TestCase& test, int param) {
+  const Param& output = kernel_.params[param];
+  Inspector& inspector = device_.inspector();
+  const auto mismatch = [&](const TestCase::Sample& sample) {
+    return test.Mismatch(
+        param, sample,
+        inspector.Gather(buffers_[param].guarded.span, SizeOf(output.type), sample.elements));
+  };
+  if (buffers_[param].written.memory != nullptr) {
+    const std::vector<int64_t> changed =
+        inspector.Find(ScanOf(param, Scan::For::kChanged, kPoison));
+    if (!changed.empty())
+      return fmt::format("it wrote {}, which must keep its value", ElementName(output, changed[0]));
+  }
+  if (output.input) {
+    const std::vector<int64_t> kept = inspector.Find(ScanOf(param, Scan::For::kKept, kPoison));
+    std::vector<int64_t> chosen;
+    for (int i = Count(kept) - 1; i >= 0; i -= 1 + Count(kept) / kMostUnchangedChecked)
+      chosen.push_back(kept[i]);
+    if (auto problem = mismatch(test.SampleOf(param, chosen))) return problem;
+  }
+  return mismatch(test.sample(param));
+}
+
+std::optional<std::string> Harness::MissedWrite(const TestCase& test, Module& module,
+                                                int64_t workspace_bytes) {
+  Inspector& inspector = device_.inspector();
+  std::map<int, Block> suspects;
+  for (int i = 0; i < Count(buffers_); ++i) {
+    Scan scan = ScanOf(i, Scan::For::kKept, kPoison);
+    if (kernel_.params[i].input || inspector.Find(scan).empty()) continue;
+    scan.found = (suspects[i] = Allocate(SetBytes(kernel_.params[i]))).span;
+    device_.Fill(scan.found, 0);
+    inspector.Find(scan);
+  }
+  if (suspects.empty()) return std::nullopt;
+
+  // A right result can look like the poison, but not like two different ones.
+  RunPoisoned(module, test, workspace_bytes, kSecondPoison);
+  for (const auto& [param, set] : suspects) {
+    Scan scan = ScanOf(param, Scan::For::kKept, kSecondPoison);
+    scan.written = set.span;
+    if (const std::vector<int64_t> missed = inspector.Find(scan); !missed.empty())
+      return fmt::format("it never wrote {}", ElementName(kernel_.params[param], missed[0]));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Harness::CheckOn(TestCase& test, Module& module,
+                                            int64_t workspace_bytes) {
+  LoadInputs(test);
+  RunPoisoned(module, test, workspace_bytes, kPoison);
+  if (auto problem = BrokenGuard()) return problem;
+  for (int i = 0; i < Count(buffers_); ++i) {
+    const Param& param = kernel_.params[i];
+    if (param.output) {
+      if (auto problem = CheckValues(test, i)) return problem;
+    } else if (!device_.inspector().Find(ScanOf(i, Scan::For::kChanged, kPoison)).empty()) {
+      return fmt::format("it wrote to the input `{}`", param.name);
+    }
+  }
+  return MissedWrite(test, module, workspace_bytes);
+}
+
 std::optional<std::string> Harness::Check(Module& module, int64_t workspace_bytes) {
-  // The random inputs go last, which leaves them in the caches for timing.
-  for (auto round = rounds_.rbegin(); round != rounds_.rend(); ++round) {
-    if (auto problem = CheckRound(module, *round, workspace_bytes)) return problem;
+  for (const Buffer& buffer : buffers_)
+    device_.Upload(buffer.written.span, buffer.written_on_host.data());
+  // The random inputs go last, which leaves them loaded for timing.
+  for (auto test = tests_.rbegin(); test != tests_.rend(); ++test) {
+    if (auto problem = CheckOn(**test, module, workspace_bytes)) return problem;
   }
   return std::nullopt;
 }
 
 double Harness::Time(Module& module, int64_t workspace_bytes) {
-  return module.Time(Bind(rounds_[0], workspace_bytes));
+  return module.Time(Bind(*tests_[0], workspace_bytes));
 }
 
 }  // namespace ugtune

@@ -4,9 +4,7 @@
 #include <sys/mman.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
-#include <vector>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -29,20 +27,6 @@ SharedObject::~SharedObject() { dlclose(handle_); }
 
 SharedObject::Entry SharedObject::Find(const std::string& name) const {
   return reinterpret_cast<Entry>(RequireSymbol(handle_, name.c_str()));
-}
-
-void* OpenToolkitLibrary(const std::string& file_name) {
-  std::vector<std::string> paths = {file_name};
-  const char* home = std::getenv("CUDA_HOME");
-  for (const char* root : {home, "/usr/local/cuda"}) {
-    for (const char* folder : {"lib64", "lib", "extras/CUPTI/lib64"}) {
-      if (root != nullptr) paths.push_back(fmt::format("{}/{}/{}", root, folder, file_name));
-    }
-  }
-  for (const std::string& path : paths) {
-    if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  }
-  return nullptr;
 }
 
 std::string FileOf(const void* symbol) {

@@ -23,10 +23,6 @@ class SharedObject {
   void* handle_ = nullptr;
 };
 
-// Opens a library of the CUDA toolkit for good: from the loader's path, else from $CUDA_HOME or
-// the usual folder. Null if it is nowhere.
-void* OpenToolkitLibrary(const std::string& file_name);
-
 // The file from which `symbol` was loaded.
 std::string FileOf(const void* symbol);
 

@@ -9,21 +9,13 @@
 #include "base/util.h"
 #include "device/backends.h"
 #include "device/library.h"
+#include "device/toolkit.h"
 
 namespace ugtune {
 namespace {
 
-void* OpenNvrtc() {
-  const std::string name = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
-  void* library = OpenToolkitLibrary(name);
-  if (library == nullptr)
-    Fail(ErrorCode::kMissingTool,
-         "{} was not found: install the CUDA toolkit, or set CUDA_HOME to it", name);
-  return library;
-}
-
 struct Nvrtc {
-  void* library = OpenNvrtc();
+  void* library = OpenToolkitLibrary("nvrtc", CUDA_VERSION / 1000);
   UG_IMPORT(nvrtcVersion);
   UG_IMPORT(nvrtcGetErrorString);
   UG_IMPORT(nvrtcCreateProgram);

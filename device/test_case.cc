@@ -3,218 +3,174 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
+#include "base/parallel.h"
 #include "base/util.h"
 
 namespace ugtune {
 namespace {
 
-// About a fifth of a second of the reference's node evaluations.
+// About a fifth of a second of the reference's node evaluations, on one core.
 constexpr int64_t kReferenceWork = 12'000'000;
 // How far from its ends an axis is checked densely: past the longest register tile.
 constexpr int64_t kEdgeDepth = 36;
-constexpr int64_t kLargestSmallInteger = 7;
+// The points between the edges are split into at most this many regions, each for one core.
+constexpr int64_t kMostRegions = 16;
+constexpr int64_t kFewestPointsInARegion = 8;
 
-std::vector<Expr> NodesOf(const Kernel& kernel) {
-  std::vector<Expr> roots;
-  roots.reserve(kernel.statements.size());
-  for (const Statement& statement : kernel.statements) roots.push_back(statement.value);
-  return Reachable(roots);
-}
+struct Expectation {
+  int64_t element = 0;
+  Bounded value;
+};
 
-// One element in this many is not zero: few enough that the longest sum stays exact.
-uint64_t Sparseness(const Kernel& kernel) {
-  int64_t longest = 1;
-  for (const Expr node : NodesOf(kernel)) {
-    if (node->op != Op::kReduce) continue;
-    int64_t terms = 1;
-    for (size_t i = 1; i < node->args.size(); ++i) terms = Product({terms, node->args[i]->integer});
-    longest = std::max(longest, terms);
+// Evaluates points of one statement, until its work is spent.
+class Sampler {
+ public:
+  Sampler(Reference& reference, const Statement& statement, uint64_t seed)
+      : reference_(reference),
+        statement_(statement),
+        extents_(statement.written.extents),
+        count_(statement.written.count()),
+        seed_(seed) {}
+
+  std::vector<Expectation> SampleAll(int64_t work) && {
+    SampleCorners(work / 4);
+    SampleEdges(work / 2);
+    const int64_t left = work - Spent();
+    const int64_t points = std::min(count_, left / (1 + Spent() / Count(found_)));
+    std::vector<std::vector<Expectation>> regions(
+        std::clamp<int64_t>(points / kFewestPointsInARegion, 1, kMostRegions));
+    ParallelFor(Count(regions), [&](int64_t i) {
+      Reference branch = reference_.Branch();
+      regions[i] = Sampler(branch, statement_, seed_)
+                       .SampleRegion(count_ * i / Count(regions), count_ * (i + 1) / Count(regions),
+                                     left / Count(regions));
+    });
+    for (std::vector<Expectation>& region : regions) Append(found_, std::move(region));
+    return std::move(found_);
   }
-  return longest <= 4096
-             ? 2
-             : std::max<uint64_t>(32, std::bit_ceil(static_cast<uint64_t>(longest)) >> 18);
-}
 
-void FillRandom(const Param& param, uint64_t seed, char* data) {
-  const int64_t count = param.elements();
-  if (IsFloat(param.type)) {
-    const double step = (param.high - param.low) * 0x1p-53;
-    const double largest = LargestFinite(param.type);
-    for (int64_t i = 0; i < count; ++i) {
-      const double value =
-          param.low + static_cast<double>(static_cast<int64_t>(Mix(seed + i) >> 11)) * step;
-      StoreReal(data, i, param.type, std::clamp(value, -largest, largest));
+ private:
+  int64_t Spent() const { return reference_.work() - shared_work_; }
+
+  void Expect(const std::vector<int64_t>& point) {
+    found_.push_back({statement_.written.ElementAt(point), reference_.Evaluate(statement_, point)});
+  }
+
+  void SampleCorners(int64_t work) {
+    const int rank = std::min(Count(extents_), 6);
+    for (int corner = 0; corner < 1 << rank && (corner < 2 || Spent() <= work); ++corner) {
+      std::vector<int64_t> point = PointAt(extents_, count_ - 1);
+      for (int i = 0; i < rank; ++i) point[extents_.size() - 1 - i] *= 1 - (corner >> i & 1);
+      Expect(point);
+      // The first also pays for what all points share, such as a sum over a whole input.
+      if (corner == 0) shared_work_ = reference_.work();
     }
-    return;
   }
-  const int64_t low = Saturate(std::ceil(param.low), param.type);
-  const int64_t high = std::max(Saturate(std::ceil(param.high) - 1, param.type), low);
-  const unsigned __int128 choices = __int128{high} - low + 1;
-  for (int64_t i = 0; i < count; ++i) {
-    StoreInt(data, i, param.type, static_cast<int64_t>(low + (Mix(seed + i) * choices >> 64)));
-  }
-}
 
-// All buffers are nonzero at the same places, so that their products are too.
-void FillSparse(const Param& param, uint64_t seed, uint64_t sparseness, char* data) {
-  std::vector<double> integers;
-  for (int64_t n = -kLargestSmallInteger; n <= kLargestSmallInteger; ++n) {
-    const auto value = static_cast<double>(n);
-    if (n != 0 && value >= param.low && value <= param.high) integers.push_back(value);
+  void SampleEdges(int64_t work) {
+    for (int64_t depth = 0; depth < kEdgeDepth && Spent() <= work; ++depth) {
+      for (size_t axis = 0; axis < extents_.size(); ++axis) {
+        if (depth >= extents_[axis]) continue;
+        std::vector<int64_t> point =
+            PointAt(extents_, static_cast<int64_t>(Mix(seed_ + axis, depth) % count_));
+        std::vector<int64_t> edge = PointAt(extents_, count_ - 1);
+        point[axis] = depth;
+        edge[axis] -= depth;
+        Expect(point);
+        Expect(edge);
+      }
+    }
   }
-  if (!IsFloat(param.type) || integers.empty()) return FillRandom(param, seed, data);
-  const double background =
-      param.low <= 0 && param.high >= 0
-          ? 0
-          : std::ranges::min(integers, {}, [](double n) { return std::fabs(n); });
-  const int64_t count = param.elements();
-  const int64_t row = param.shape.empty() ? 1 : param.shape.back();
-  for (int64_t i = 0, column = 0; i < count; ++i, column = column + 1 == row ? 0 : column + 1) {
-    // Tails are where terms get lost, so the ends of rows and the last row are never zero.
-    const bool at_end = column < 2 || column >= row - 4 || (i >= count - row && row < count);
-    const bool nonzero = at_end || (Mix(i) & (sparseness - 1)) == 0;
-    if (nonzero || background != 0)
-      StoreReal(data, i, param.type,
-                nonzero ? integers[Mix(seed + i) % integers.size()] : background);
-  }
-}
 
-std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number) {
-  std::vector<int64_t> point(extents.size());
-  for (int i = Count(extents) - 1; i >= 0; --i) {
-    point[i] = number % extents[i];
-    number /= extents[i];
+  std::vector<Expectation> SampleRegion(int64_t first, int64_t end, int64_t work) && {
+    const int64_t count = end - first;
+    // A step near the golden ratio spreads the points evenly, and reaches every one in the end.
+    auto step = static_cast<int64_t>(static_cast<double>(count) * 0.618034) | 1;
+    while (std::gcd(step, count) != 1) ++step;
+    auto number = static_cast<int64_t>(Mix(seed_, first) % count);
+    for (int64_t visited = 0; visited < count && Spent() <= work;
+         ++visited, number = (number + step) % count) {
+      Expect(PointAt(extents_, first + number));
+    }
+    // In the order of memory, for whoever gathers them.
+    std::ranges::sort(found_, {}, &Expectation::element);
+    return std::move(found_);
   }
-  return point;
-}
+
+  Reference& reference_;
+  const Statement& statement_;
+  const std::vector<int64_t>& extents_;
+  const int64_t count_;
+  const uint64_t seed_;
+  int64_t shared_work_ = 0;
+  std::vector<Expectation> found_;
+};
 
 }  // namespace
-
-std::vector<Flavor> FlavorsFor(const Kernel& kernel) {
-  const bool telling = std::ranges::any_of(NodesOf(kernel), [](Expr node) {
-    return (node->op == Op::kReduce || node->op == Op::kEq || node->op == Op::kNe) &&
-           IsFloat(node->args[0]->type);
-  });
-  return telling ? std::vector{Flavor::kRandom, Flavor::kSparseIntegers}
-                 : std::vector{Flavor::kRandom};
-}
 
 std::string ElementName(const Param& param, int64_t element) {
   return fmt::format("{}[{}]", param.name, fmt::join(PointAt(param.shape, element), ", "));
 }
 
-TestCase::TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed, bool tf32)
+TestCase::TestCase(const Kernel& kernel, const Flavor& flavor, uint64_t seed, bool tf32)
     : kernel_(kernel),
       flavor_(flavor),
       seed_(seed),
       inputs_(kernel.params.size()),
-      expectations_(kernel.params.size()) {
+      samples_(kernel.params.size()) {
   std::vector<const void*> pointers;
+  std::vector<int64_t> periods;
   for (int i = 0; i < Count(kernel.params); ++i) {
-    const Param& param = kernel.params[i];
-    if (param.input) {
-      inputs_[i].resize(param.bytes());
-      flavor == Flavor::kRandom
-          ? FillRandom(param, Mix(seed, i), inputs_[i].data())
-          : FillSparse(param, Mix(seed, i), Sparseness(kernel), inputs_[i].data());
-    }
+    if (kernel.params[i].input) inputs_[i] = MakeInput(kernel, flavor, i, seed);
     pointers.push_back(inputs_[i].data());
+    periods.push_back(std::ssize(inputs_[i]) / SizeOf(kernel.params[i].type));
   }
-  reference_ = std::make_unique<Reference>(kernel, pointers, tf32);
+  reference_ = std::make_unique<Reference>(kernel, pointers, tf32, periods);
 }
 
-void TestCase::ComputeExpectations() {
+void TestCase::ComputeSamples() {
   const auto outputs =
       std::ranges::count_if(kernel_.statements, [](const Statement& s) { return s.output >= 0; });
   for (const Statement& statement : kernel_.statements) {
-    if (statement.output >= 0 && statement.written.count() > 0)
-      Sample(statement, kReferenceWork / outputs);
-  }
-}
-
-void TestCase::Sample(const Statement& statement, int64_t work) {
-  const std::vector<int64_t>& extents = statement.written.extents;
-  const int64_t count = statement.written.count();
-  const int64_t start = reference_->work();
-  const auto spent = [&](int64_t share) { return reference_->work() - start > share; };
-  const auto expect = [&](const std::vector<int64_t>& point) {
-    expectations_[statement.output].push_back(
-        {statement.written.ElementAt(point), reference_->Evaluate(statement, point)});
-  };
-
-  const std::vector<int64_t> last = PointAt(extents, count - 1);
-  for (int corner = 0;
-       corner < 1 << std::min(Count(extents), 6) && (corner < 2 || !spent(work / 4)); ++corner) {
-    std::vector<int64_t> point = last;
-    for (int i = 0; i < std::min(Count(extents), 6); ++i)
-      point[extents.size() - 1 - i] *= 1 - (corner >> i & 1);
-    expect(point);
-  }
-  for (int64_t depth = 0; depth < kEdgeDepth && !spent(work / 2); ++depth) {
-    for (size_t axis = 0; axis < extents.size(); ++axis) {
-      if (depth >= extents[axis]) continue;
-      std::vector<int64_t> point =
-          PointAt(extents, static_cast<int64_t>(Mix(seed_ + axis, depth) % count));
-      std::vector<int64_t> edge = last;
-      point[axis] = depth;
-      edge[axis] -= depth;
-      expect(point);
-      expect(edge);
+    if (statement.output < 0 || statement.written.count() == 0) continue;
+    Sample& sample = samples_[statement.output];
+    for (const auto& [element, value] :
+         Sampler(*reference_, statement, seed_).SampleAll(kReferenceWork / outputs)) {
+      sample.elements.push_back(element);
+      sample.values.push_back(value);
     }
   }
-  // A step near the golden ratio spreads the points evenly, and reaches every one in the end.
-  auto step = static_cast<int64_t>(static_cast<double>(count) * 0.618034) | 1;
-  while (std::gcd(step, count) != 1) ++step;
-  auto number = static_cast<int64_t>(Mix(seed_) % count);
-  for (int64_t visited = 0; visited < count && !spent(work);
-       ++visited, number = (number + step) % count) {
-    expect(PointAt(extents, number));
-  }
-  std::ranges::sort(expectations_[statement.output], {}, &Expectation::element);
 }
 
-void TestCase::ReleaseInputs() {
-  if (std::ranges::any_of(kernel_.params,
-                          [](const Param& param) { return param.input && param.output; }))
-    return;
-  reference_.reset();
-  for (int i = 0; i < Count(inputs_); ++i) {
-    if (!kernel_.params[i].scalar) inputs_[i] = std::vector<char>();
+TestCase::Sample TestCase::SampleOf(int param, const std::vector<int64_t>& elements) {
+  Sample sample = {.elements = elements};
+  for (const int64_t element : elements) {
+    for (const Statement& statement : kernel_.statements) {
+      const auto point =
+          statement.output == param ? statement.written.PointOf(element) : std::nullopt;
+      if (!point) continue;
+      sample.values.push_back(reference_->Evaluate(statement, *point));
+      break;
+    }
   }
+  return sample;
 }
 
-std::optional<std::string> TestCase::Judge(int param, const char* output,
-                                           const Expectation& expected) const {
+std::optional<std::string> TestCase::Mismatch(int param, const Sample& sample,
+                                              std::string_view found) const {
   const DType type = kernel_.params[param].type;
-  if (Allows(expected.value, output, expected.element, type)) return std::nullopt;
-  const std::string values = IsFloat(type)
-                                 ? fmt::format("{:.9g}, and should be {:.9g} within {:.3g}",
-                                               LoadReal(output, expected.element, type),
-                                               expected.value.real, expected.value.error)
-                                 : fmt::format("{}, and should be {}",
-                                               LoadInt(output, expected.element, StorageType(type)),
-                                               expected.value.integer);
-  return fmt::format("on {} inputs, {} is {}",
-                     flavor_ == Flavor::kRandom ? "random" : "sparse integer",
-                     ElementName(kernel_.params[param], expected.element), values);
-}
-
-std::optional<std::string> TestCase::SampledMismatch(int param, const char* output) const {
-  for (const Expectation& expected : expectations_[param]) {
-    if (auto mismatch = Judge(param, output, expected)) return mismatch;
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string> TestCase::Mismatch(int param, const char* output, int64_t element) {
-  for (const Statement& statement : kernel_.statements) {
-    if (statement.output != param) continue;
-    if (const auto point = statement.written.PointOf(element)) {
-      return Judge(param, output, {element, reference_->Evaluate(statement, *point)});
-    }
+  for (int i = 0; i < Count(sample.elements); ++i) {
+    const Bounded& expected = sample.values[i];
+    if (Allows(expected, found.data(), i, type)) continue;
+    const std::string values =
+        IsFloat(type) ? fmt::format("{:.9g}, and should be {:.9g} within {:.3g}",
+                                    LoadReal(found.data(), i, type), expected.real, expected.error)
+                      : fmt::format("{}, and should be {}",
+                                    LoadInt(found.data(), i, StorageType(type)), expected.integer);
+    return fmt::format("on {} inputs, {} is {}", flavor_.name,
+                       ElementName(kernel_.params[param], sample.elements[i]), values);
   }
   return std::nullopt;
 }

@@ -4,57 +4,47 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "device/test_inputs.h"
 #include "ir/reference.h"
 
 namespace ugtune {
 
-enum class Flavor {
-  kRandom,  // Drawn from each parameter's range.
-  // Mostly zeros, and small integers elsewhere. On a long sum the error bound of random inputs is
-  // wider than a term, but these sum exactly in any order, so a dropped tail shows. They also tie.
-  kSparseIntegers,
-};
-
-// The flavors that can tell something about this kernel.
-std::vector<Flavor> FlavorsFor(const Kernel& kernel);
-
 // Seeded inputs for a kernel, which must outlive this object, and the outputs that they must give.
 class TestCase {
  public:
-  TestCase(const Kernel& kernel, Flavor flavor, uint64_t seed, bool tf32);
+  // Some elements of an output, with what each may be.
+  struct Sample {
+    std::vector<int64_t> elements;
+    std::vector<Bounded> values;
+  };
 
-  // Empty for a parameter that is not an input.
+  TestCase(const Kernel& kernel, const Flavor& flavor, uint64_t seed, bool tf32);
+
+  // One period of it. Empty for a parameter that is not an input.
   const std::vector<char>& input(int param) const { return inputs_[param]; }
 
   // Evaluates the reference on every output element if that is quick, else on the corners, the
-  // edges and a random sample.
-  void ComputeExpectations();
-  // Frees the inputs, unless Mismatch will need them.
-  void ReleaseInputs();
+  // edges and a spread of the rest. It uses all cores, and the sample does not depend on them.
+  void ComputeSamples();
+  const Sample& sample(int param) const { return samples_[param]; }
+  // The kernel must write these elements.
+  Sample SampleOf(int param, const std::vector<int64_t>& elements);
 
-  // Describes a sampled element of an output that is not as expected, if there is one.
-  std::optional<std::string> SampledMismatch(int param, const char* output) const;
-  // The same for any one element that the kernel writes. The parameter must be updated in place.
-  std::optional<std::string> Mismatch(int param, const char* output, int64_t element);
+  // Describes an element that is not as expected, if there is one. `found` has the sample's
+  // elements, end to end.
+  std::optional<std::string> Mismatch(int param, const Sample& sample,
+                                      std::string_view found) const;
 
  private:
-  struct Expectation {
-    int64_t element = 0;
-    Bounded value;
-  };
-
-  void Sample(const Statement& statement, int64_t work);
-  std::optional<std::string> Judge(int param, const char* output,
-                                   const Expectation& expected) const;
-
   const Kernel& kernel_;
-  Flavor flavor_;
+  const Flavor& flavor_;
   uint64_t seed_;
   std::vector<std::vector<char>> inputs_;
   std::unique_ptr<Reference> reference_;
-  std::vector<std::vector<Expectation>> expectations_;  // By parameter.
+  std::vector<Sample> samples_;  // By parameter.
 };
 
 // As in `y[3, 17]`.

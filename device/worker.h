@@ -32,22 +32,28 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
 
   // Throws the task's own Error, or WorkerLost; or, once `cancelled` says so, kCancelled.
-  // After either of the last two, the worker is gone.
+  // After either of the last two, the worker is gone. The deadline starts anew with each turn.
   worker::Reply Call(const worker::Request& request, double deadline_s,
                      const std::function<bool()>& cancelled = nullptr);
   // False too if it was killed between calls.
   bool alive() const;
+  // Which of the last request's artifacts had the last turn, even if that killed the worker.
+  std::optional<int> LastToRun() const;
 
  private:
   std::string Kill();
 
   TempFolder folder_;
   Descriptor socket_;
+  Descriptor turn_file_;
   std::optional<pid_t> process_;
 };
 
 // The worker's end of the socket.
 constexpr int kWorkerSocket = 3;
+
+// In the worker: this artifact of the request is about to run. The daemon is not woken.
+void AnnounceTurn(int artifact);
 
 // One length-prefixed message. False if the other side has gone.
 bool SendMessage(int socket, const google::protobuf::MessageLite& message);

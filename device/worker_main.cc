@@ -43,6 +43,9 @@ class Session {
       reply.set_error_code(static_cast<int>(ErrorCode::kOutOfMemory));
       reply.set_error("there is not enough memory for the kernel's buffers");
     }
+    if (device_ != nullptr) {
+      for (const std::string& warning : device_->TakeWarnings()) reply.add_warnings(warning);
+    }
     return reply;
   }
 
@@ -60,8 +63,10 @@ class Session {
       Prepare(request.prepare());
     } else if (harness_ == nullptr) {
       Broken("the worker has no kernel prepared");
-    } else if (request.has_measure()) {
-      Measure(request.measure(), reply);
+    } else if (request.has_check()) {
+      Check(request.check(), reply);
+    } else if (request.has_time()) {
+      Time(request.time(), reply);
     } else {
       Compare(request.compare(), reply);
     }
@@ -78,22 +83,29 @@ class Session {
   }
 
   struct Contender {
+    int number = 0;
     std::unique_ptr<Module> module;
     int64_t workspace_bytes = 0;
     Samples samples;
   };
 
   void Enter(std::vector<Contender>& contenders, const v1::Artifact& artifact) {
-    contenders.push_back(
-        {device_->Load(artifact), static_cast<int64_t>(artifact.workspace_bytes())});
+    AnnounceTurn(Count(contenders));
+    contenders.push_back({Count(contenders), device_->Load(artifact),
+                          static_cast<int64_t>(artifact.workspace_bytes())});
   }
 
   std::vector<double> TakeTurn(const Contender& contender) {
+    AnnounceTurn(contender.number);
     std::vector<double> times_us;
     for (const Stopwatch turn; Count(times_us) < kSamplesInATurn && turn.Seconds() < kLongestTurnS;)
       times_us.push_back(harness_->Time(*contender.module, contender.workspace_bytes));
     // The first finds the caches as the turn before left them, which only a short run feels.
     if (times_us.size() > 1) times_us.erase(times_us.begin());
+    // One that overruns a buffer may have hit anything, so it must not run on unnoticed.
+    if (contender.samples.turns().empty()) {
+      if (const auto problem = harness_->BrokenGuard()) throw Fault(*problem);
+    }
     return times_us;
   }
 
@@ -115,19 +127,23 @@ class Session {
       *reply.add_timings() = contender.samples.Summary(timer);
   }
 
-  void Measure(const worker::Request::Measure& task, worker::Reply& reply) {
+  void Check(const v1::Artifact& artifact, worker::Reply& reply) {
+    const std::unique_ptr<Module> module = device_->Load(artifact);
+    reply.set_wrong(
+        harness_->Check(*module, static_cast<int64_t>(artifact.workspace_bytes())).value_or(""));
+    *reply.mutable_counts() = module->counts();
+  }
+
+  void Time(const worker::Request::Time& task, worker::Reply& reply) {
     std::vector<Contender> contenders;
     Enter(contenders, task.artifact());
-    Module& module = *contenders[0].module;
-    const int64_t workspace_bytes = contenders[0].workspace_bytes;
     if (task.rival_us() > 0 && !task.lenient() &&
-        harness_->Time(module, workspace_bytes) > kHopeless * task.rival_us() + kFirstRunSlackUs) {
+        harness_->Time(*contenders[0].module, contenders[0].workspace_bytes) >
+            kHopeless * task.rival_us() + kFirstRunSlackUs) {
       reply.set_abandoned(true);
+      reply.set_wrong(harness_->BrokenGuard().value_or(""));
       return;
     }
-    if (task.check()) reply.set_wrong(harness_->Check(module, workspace_bytes).value_or(""));
-    *reply.mutable_counts() = module.counts();
-    if (!task.time() || !reply.wrong().empty()) return;
     if (task.has_rival()) Enter(contenders, task.rival());
 
     const std::vector<double>& turns = contenders[0].samples.turns();

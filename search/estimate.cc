@@ -335,6 +335,9 @@ bool CannotWin(double bound_us, double best_us, double best_bound_us) {
 double FloorMicroseconds(const Program& program, const Target& target,
                          const v1::Ceilings& ceilings) {
   const Work work = WorkOf(program);
+  // A floor is the hardware's, where a schedule's bound is that of the instructions that it uses.
+  v1::Ceilings peaks = ceilings;
+  peaks.set_matrix_gflops(std::max(ceilings.matrix_gflops(), ceilings.peak_matrix_gflops()));
   double plain_flops = work.flops;
   double matrix_us = 0;
   for (int id = 0; id < Count(program.stages); ++id) {
@@ -344,7 +347,7 @@ double FloorMicroseconds(const Program& program, const Target& target,
     const double flops = 2 * static_cast<double>(program.Points(stage.axes)) *
                          static_cast<double>(program.Points(stage.reduced));
     plain_flops -= flops;
-    matrix_us += Ratio(flops, GflopsOf(*atom, ceilings) * 1e3);
+    matrix_us += Ratio(flops, GflopsOf(*atom, peaks) * 1e3);
   }
   return std::max({Ratio(plain_flops, ceilings.gflops() * 1e3), matrix_us,
                    Ratio(work.bytes, OuterBytesPerMicrosecond(target, ceilings, work.footprint))});

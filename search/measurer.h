@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,7 @@ struct Measurement {
   v1::Timing timing;
   // Its time over the rival's, if they were timed in turns; else 0.
   double over_rival = 0;
-  // Its first run was so much slower than the rival that it was neither checked nor timed.
+  // Its first run was so much slower than the rival that it was not timed.
   bool abandoned = false;
   v1::EmulatorCounts counts;
 };
@@ -22,13 +23,26 @@ struct Measurement {
 struct Rival {
   const v1::Artifact* artifact = nullptr;
   double time_us = 0;
-  bool lenient = false;  // The candidate is checked and timed, however far behind it is.
+  bool lenient = false;  // The candidate is timed, however far behind it is.
 };
 
 // One artifact's result in a comparison.
 struct Standing {
   v1::Timing timing;
   bool beats_first = false;  // By more than the noise can explain.
+};
+
+// An artifact that had run well failed when it was timed again, as a rival or in a comparison.
+class Relapse : public std::runtime_error {
+ public:
+  Relapse(const v1::Artifact* artifact, v1::Outcome outcome, const std::string& detail)
+      : std::runtime_error(detail), artifact_(artifact), outcome_(outcome) {}
+  const v1::Artifact* artifact() const { return artifact_; }
+  Measurement measurement() const { return {outcome_, what()}; }
+
+ private:
+  const v1::Artifact* artifact_;
+  v1::Outcome outcome_;
 };
 
 // All that a search needs of a device. Artifacts number their arguments as the program does.
@@ -38,15 +52,17 @@ class Measurer {
 
   // How many artifacts are worth compiling at once.
   virtual int Parallelism() const = 0;
-  // If so, Compile may run on another thread during Measure.
+  // If so, Compile may run on another thread during the other calls.
   virtual bool CompilesWhileTiming() const = 0;
   // Gives each artifact its binary. The result has the compiler's complaint for each, if any.
   virtual std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) = 0;
-  // Checks the artifact against the reference and, if it is right, times it. Sampling stops early
-  // for one that is clearly slower than the rival, if there is one.
-  virtual Measurement Measure(const v1::Artifact& artifact, const Rival& rival) = 0;
-  // Times checked artifacts in turns, until the fastest is known or `seconds` have passed. Empty if
-  // that failed.
+  // Compares the artifact's results with the reference, on every flavor of input.
+  virtual Measurement Check(const v1::Artifact& artifact) = 0;
+  // Does not look at its results. Sampling stops early for one that is clearly slower than the
+  // rival, if there is one. Throws Relapse if the rival fails.
+  virtual Measurement Time(const v1::Artifact& artifact, const Rival& rival) = 0;
+  // Times artifacts in turns, until the fastest is known or `seconds` have passed. Throws Relapse
+  // if one of them fails. Empty if it failed for another reason.
   virtual std::vector<Standing> Compare(const std::vector<const v1::Artifact*>& artifacts,
                                         double seconds) = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <future>
 #include <set>
 
@@ -33,6 +34,10 @@ constexpr double kUnderFloor = 0.9;
 constexpr int kTrialsAtFloor = 16;
 // More than this in local memory, and the inner loop waits on it.
 constexpr uint32_t kMostSpillBytes = 256;
+// Of the candidates that do not lead, one in this many is checked, so that a bug does not hide.
+constexpr int kCheckedOneIn = 8;
+// What timing a slow kernel takes: a first run, and two rounds or more beside the leader.
+constexpr double kRunsInATrial = 6;
 
 struct Entrant {
   Candidate candidate;
@@ -46,7 +51,8 @@ struct Entrant {
   bool is_default = false;
   bool is_incumbent = false;
   bool required = false;  // Exempt from pruning.
-  bool repeated = false;  // An earlier search tried it, and found it right.
+  bool repeated = false;  // An earlier search tried it, and found no fault.
+  bool checked = false;   // Against the reference, in this search.
   std::string complaint;  // The compiler's.
 };
 
@@ -71,17 +77,15 @@ class Tuner {
       while (next.valid()) {
         Batch batch = next.get();
         // Choosing before this batch is timed costs the model a little, and hides a whole compile.
-        const bool overlaps = measurer_.CompilesWhileTiming() && !checked_.empty();
+        const bool overlaps = measurer_.CompilesWhileTiming() && !finalists_.empty();
         if (overlaps) next = StartCompiling(NextBatch(batch.size()));
-        Time(batch);
+        TryAll(batch);
         if (!next.valid()) next = StartCompiling(NextBatch(0));
       }
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::kCancelled || checked_.empty()) throw;
+      if (error.code() != ErrorCode::kCancelled || finalists_.empty()) throw;
     }
-    if (checked_.empty())
-      Broken("no schedule of `{}` ran correctly; the first failure was: {}", program_.name,
-             first_failure_);
+    RequireAFinalist();
     for (int i = 0; i < space_.illegal(); ++i) {
       counts_.set_generated(counts_.generated() + 1);
       Prune("device limit");
@@ -90,7 +94,12 @@ class Tuner {
   }
 
  private:
-  double best_us() const { return checked_.empty() ? 0 : checked_[0].timing.median_us(); }
+  void RequireAFinalist() const {
+    if (finalists_.empty())
+      Broken("no schedule of `{}` ran correctly; the first failure was: {}", program_.name,
+             first_failure_);
+  }
+  double best_us() const { return finalists_.empty() ? 0 : finalists_[0].timing.median_us(); }
   std::string Text(const Schedule& schedule) const {
     return PrintSchedule(program_, schedule, Naming::kCanonical);
   }
@@ -104,22 +113,25 @@ class Tuner {
     return std::max(std::min(kFinalRuns * best_us() / 1e6, options_.budget_s / 3),
                     search_s * kShareForFinalists);
   }
+  // True if no time is left for `step_s`, then a trial with its check, and then the finalists.
   bool OutOfTime(double step_s = 0) const {
-    return clock_.Seconds() + step_s + FinalSeconds(options_.budget_s) >= options_.budget_s ||
+    const double trial_s = kRunsInATrial * best_us() / 1e6 + check_s_;
+    return clock_.Seconds() + step_s + trial_s + FinalSeconds(options_.budget_s) >=
+               options_.budget_s ||
            options_.cancelled();
   }
   bool IsVeteran(const Entrant& entrant) const {
     const auto led_longer = [&](const Entrant& other) { return other.defences > entrant.defences; };
     return entrant.defences >= kFewestDefences &&
-           std::ranges::count_if(checked_, led_longer) < kVeterans;
+           std::ranges::count_if(finalists_, led_longer) < kVeterans;
   }
   bool Confirmed() const {
-    return options_.only_confirms && std::ranges::any_of(checked_, &Entrant::is_incumbent);
+    return options_.only_confirms && std::ranges::any_of(finalists_, &Entrant::is_incumbent);
   }
   bool AtFloor() const {
     if (trials_since_gain_ < kTrialsAtFloor) return false;
     // A schedule that skips masked work has a bound below the kernel's floor.
-    const double floor_us = std::min(floor_us_, checked_[0].bound_us);
+    const double floor_us = std::min(floor_us_, finalists_[0].bound_us);
     return best_us() >= floor_us * kUnderFloor && best_us() <= floor_us * kNearFloor;
   }
 
@@ -149,8 +161,8 @@ class Tuner {
       return Prune("device limit");
     }
     entrant.bound_us = EstimateCost(*plan, options_.ceilings).lower_bound_us;
-    if (!entrant.required && !checked_.empty() &&
-        CannotWin(entrant.bound_us, best_us(), checked_[0].bound_us)) {
+    if (!entrant.required && !finalists_.empty() &&
+        CannotWin(entrant.bound_us, best_us(), finalists_[0].bound_us)) {
       return Prune("estimate");
     }
     entrant.artifact = GenerateCode(*plan);
@@ -169,8 +181,12 @@ class Tuner {
     const Trial* fastest = nullptr;
     const auto time_of = [](const Trial& trial) { return trial.measurement.timing.median_us(); };
     std::set<std::string> right;
+    std::set<std::string> faulty;
     for (const Trial& trial : options_.history) {
-      const bool ok = trial.measurement.outcome == v1::OUTCOME_OK;
+      if (trial.measurement.outcome != v1::OUTCOME_OK) faulty.insert(Text(trial.schedule));
+    }
+    for (const Trial& trial : options_.history) {
+      const bool ok = !faulty.contains(Text(trial.schedule));
       if (ok) right.insert(Text(trial.schedule));
       if (ok && (fastest == nullptr || time_of(trial) < time_of(*fastest))) fastest = &trial;
       const std::optional<int> point = space_.Add(trial.knobs);
@@ -241,7 +257,7 @@ class Tuner {
     });
   }
 
-  void Time(Batch& batch) {
+  void TryAll(Batch& batch) {
     for (Entrant& entrant : batch) {
       if (!entrant.complaint.empty()) {
         Record(entrant, {v1::OUTCOME_COMPILE_ERROR, entrant.complaint});
@@ -253,12 +269,76 @@ class Tuner {
       } else if (!entrant.required && OutOfTime()) {
         Prune("out of time");
       } else {
-        const Rival rival =
-            checked_.empty() ? Rival{} : Rival{&checked_[0].artifact, best_us(), entrant.required};
-        const Measurement measurement = measurer_.Measure(entrant.artifact, rival);
-        measurement.abandoned ? Lose(entrant, "first run") : Record(entrant, measurement);
+        Try(entrant);
       }
     }
+  }
+
+  void Try(Entrant& entrant) {
+    Measurement measurement = TimeBesideTheLeader(entrant);
+    if (measurement.abandoned) return Lose(entrant, "first run");
+    if (measurement.outcome == v1::OUTCOME_OK) {
+      entrant.timing = measurement.timing;
+      entrant.score = measurement.over_rival > 0 ? measurement.over_rival * finalists_[0].score
+                                                 : entrant.timing.median_us();
+      if (!IsDueACheck(entrant)) {
+        measurement.detail = "timed, but not checked";
+      } else if (Measurement verdict = Check(entrant); !entrant.checked) {
+        measurement = std::move(verdict);
+      }
+    }
+    Record(entrant, measurement);
+  }
+
+  Measurement TimeBesideTheLeader(const Entrant& entrant) {
+    while (!finalists_.empty()) {
+      try {
+        return measurer_.Time(entrant.artifact,
+                              {&finalists_[0].artifact, best_us(), entrant.required});
+      } catch (const Relapse& relapse) {
+        Disqualify(relapse.artifact(), relapse.measurement());
+        CheckTheLeader();
+      }
+    }
+    return measurer_.Time(entrant.artifact, {});
+  }
+
+  // A wrong leader would mislead the search. Where one candidate is wrong, its like may be too.
+  bool IsDueACheck(const Entrant& entrant) {
+    return entrant.required || finalists_.empty() || entrant.score < finalists_[0].score ||
+           counts_.wrong() > 0 || ++followers_ % kCheckedOneIn == 0;
+  }
+
+  Measurement Check(Entrant& entrant) {
+    const Stopwatch clock;
+    Measurement verdict = measurer_.Check(entrant.artifact);
+    entrant.checked = verdict.outcome == v1::OUTCOME_OK;
+    if (entrant.checked) check_s_ = clock.Seconds();
+    if (entrant.checked && !entrant.repeated) counts_.set_checked(counts_.checked() + 1);
+    return verdict;
+  }
+
+  // Drops finalists until the first is one that has passed its check.
+  void CheckTheLeader() {
+    while (!finalists_.empty() && !finalists_[0].checked) {
+      const Measurement verdict = Check(finalists_[0]);
+      if (!finalists_[0].checked) Disqualify(&finalists_[0].artifact, verdict);
+    }
+  }
+
+  // Takes back a finalist's trial, and records the failure in its place.
+  void Disqualify(const v1::Artifact* artifact, const Measurement& failure) {
+    const auto place = std::ranges::find(
+        finalists_, artifact, [](const Entrant& finalist) { return &finalist.artifact; });
+    Entrant entrant = std::move(*place);
+    finalists_.erase(place);
+    if (!entrant.repeated) {
+      counts_.set_measured(counts_.measured() - 1);
+      counts_.set_checked(counts_.checked() - (entrant.checked ? 1 : 0));
+    }
+    if (entrant.is_default) default_timing_.Clear();
+    trials_since_gain_ = 0;
+    Record(entrant, failure);
   }
 
   void Record(Entrant& entrant, const Measurement& measurement) {
@@ -268,18 +348,16 @@ class Tuner {
       options_.on_trial({entrant.candidate.given, entrant.candidate.schedule, measurement});
     if (ok) {
       counts_.set_measured(counts_.measured() + (is_news ? 1 : 0));
-      entrant.timing = measurement.timing;
-      entrant.score = measurement.over_rival > 0 ? measurement.over_rival * checked_[0].score
-                                                 : entrant.timing.median_us();
-      const bool gains = checked_.empty() || entrant.score * kNearFloor < checked_[0].score;
+      const bool gains = finalists_.empty() || entrant.score * kNearFloor < finalists_[0].score;
       trials_since_gain_ = gains ? 0 : trials_since_gain_ + 1;
       if (entrant.is_default) default_timing_ = entrant.timing;
       if (entrant.point) strategy_.Observe(*entrant.point, entrant.score);
-      if (!checked_.empty()) ++checked_[0].defences;
-      checked_.push_back(std::move(entrant));
-      std::ranges::stable_sort(checked_, {}, &Entrant::score);
-      for (int i = Count(checked_) - 1; i >= kFinalists; --i) {
-        if (!checked_[i].required && !IsVeteran(checked_[i])) checked_.erase(checked_.begin() + i);
+      if (!finalists_.empty()) ++finalists_[0].defences;
+      finalists_.push_back(std::move(entrant));
+      std::ranges::stable_sort(finalists_, {}, &Entrant::score);
+      for (int i = Count(finalists_) - 1; i >= kFinalists; --i) {
+        if (!finalists_[i].required && !IsVeteran(finalists_[i]))
+          finalists_.erase(finalists_.begin() + i);
       }
     } else {
       measurement.outcome == v1::OUTCOME_WRONG ? counts_.set_wrong(counts_.wrong() + 1)
@@ -287,42 +365,74 @@ class Tuner {
       if (first_failure_.empty()) first_failure_ = measurement.detail;
       if (entrant.point) strategy_.Observe(*entrant.point, std::nullopt);
     }
-    Report("searching");
+    Report(phase_);
+  }
+
+  bool Holds(const Entrant& entrant) const {
+    return entrant.is_incumbent && options_.incumbent_holds;
+  }
+
+  // Leaves those that may still win, in the time that is left, and gives that time.
+  double ChooseFinalists() {
+    const double spent_s = clock_.Seconds();
+    const double left_s = options_.budget_s - spent_s;
+    const double seconds = std::max(std::min(FinalSeconds(spent_s), left_s), kShortestFinalS);
+    const double limit = finalists_[0].score * kFinalistSlack;
+    for (int i = Count(finalists_) - 1; i > 0; --i) {
+      const Entrant& finalist = finalists_[i];
+      // Fewer finalists, where the kernel is too slow for each to have several turns.
+      const bool crowded = 4 * Count(finalists_) * best_us() / 1e6 > seconds;
+      const bool exempt = finalist.is_default || finalist.is_incumbent || IsVeteran(finalist);
+      const bool too_late =
+          !finalist.checked && check_s_ > std::max(left_s - seconds, kShortestFinalS);
+      if (too_late || (!exempt && (crowded || finalist.score > limit)))
+        finalists_.erase(finalists_.begin() + i);
+    }
+    return seconds;
   }
 
   // The search's own minimum is biased low, so what is published comes from a fresh comparison.
-  SearchResult Confirm() {
-    const std::string ended_by = WhyItEnded();
-    const double spent_s = clock_.Seconds();
-    const double seconds =
-        std::max(std::min(FinalSeconds(spent_s), options_.budget_s - spent_s), kShortestFinalS);
-    const double limit = checked_[0].score * kFinalistSlack;
-    // Fewer finalists, where the kernel is too slow for each to have several turns.
-    for (int i = Count(checked_) - 1; i > 0; --i) {
-      const bool crowded = 4 * Count(checked_) * best_us() / 1e6 > seconds;
-      if (!checked_[i].is_default && !checked_[i].is_incumbent && !IsVeteran(checked_[i]) &&
-          (crowded || checked_[i].score > limit))
-        checked_.erase(checked_.begin() + i);
-    }
-    const auto holds = [&](const Entrant& e) { return e.is_incumbent && options_.incumbent_holds; };
-    std::ranges::stable_partition(checked_, holds);
-
-    std::vector<Standing> standings;
-    if (!options_.cancelled()) {
-      Report("confirming");
+  void CompareFinalists(double seconds) {
+    while (!finalists_.empty()) {
       std::vector<const v1::Artifact*> artifacts;
-      artifacts.reserve(checked_.size());
-      for (const Entrant& finalist : checked_) artifacts.push_back(&finalist.artifact);
-      standings = measurer_.Compare(artifacts, seconds);
+      artifacts.reserve(finalists_.size());
+      for (const Entrant& finalist : finalists_) artifacts.push_back(&finalist.artifact);
+      try {
+        const std::vector<Standing> standings = measurer_.Compare(artifacts, seconds);
+        const bool defended = Holds(finalists_[0]);
+        for (size_t i = 0; i < standings.size(); ++i) {
+          Entrant& finalist = finalists_[i];
+          finalist.timing = standings[i].timing;
+          if (finalist.is_default) default_timing_ = finalist.timing;
+          const bool counts = i == 0 || !defended || standings[i].beats_first;
+          finalist.score = counts ? finalist.timing.median_us() : INFINITY;
+        }
+        if (!standings.empty()) std::ranges::stable_sort(finalists_, {}, &Entrant::score);
+        return;
+      } catch (const Relapse& relapse) {
+        Disqualify(relapse.artifact(), relapse.measurement());
+        seconds = std::clamp(options_.budget_s - clock_.Seconds(), kShortestFinalS, seconds);
+      }
     }
-    const Entrant* winner = checked_.data();
-    for (size_t i = 0; i < standings.size(); ++i) {
-      checked_[i].timing = standings[i].timing;
-      if (checked_[i].is_default) default_timing_ = standings[i].timing;
-      if (checked_[i].timing.median_us() < winner->timing.median_us() &&
-          (standings[i].beats_first || !holds(checked_[0])))
-        winner = &checked_[i];
+  }
+
+  SearchResult Confirm() {
+    std::string ended_by = WhyItEnded();
+    const double seconds = ChooseFinalists();
+    std::ranges::stable_partition(finalists_, [&](const Entrant& e) { return Holds(e); });
+    try {
+      if (!options_.cancelled()) {
+        Report(phase_ = "confirming");
+        CompareFinalists(seconds);
+        CheckTheLeader();
+      }
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kCancelled) throw;
     }
+    RequireAFinalist();
+    const auto winner = std::ranges::find_if(finalists_, &Entrant::checked);
+    if (winner == finalists_.end()) Fail(ErrorCode::kCancelled, "cancelled");
+    if (ended_by == "confirmed" && !Confirmed()) ended_by = WhyItEnded();
     return {winner->candidate.schedule, winner->artifact, winner->timing, default_timing_, counts_,
             ended_by == "interrupted",  ended_by};
   }
@@ -334,12 +444,15 @@ class Tuner {
   const double floor_us_;
   Stopwatch clock_;
   std::atomic<double> compile_s_ = 0;  // What the last batch took.
+  double check_s_ = 0;                 // What the last check took.
   int trials_since_gain_ = 0;
+  int followers_ = 0;  // Candidates that did not take the lead.
+  std::string phase_ = "searching";
   ScheduleSpace space_;
   Strategy strategy_;
   std::set<std::string> seen_;
   std::set<std::string> sources_;
-  std::vector<Entrant> checked_;  // The fastest few, fastest first, and those that are exempt.
+  std::vector<Entrant> finalists_;  // The fastest few, fastest first, and those that are exempt.
   v1::Timing default_timing_;
   v1::TrialCounts counts_;
   std::string first_failure_;

@@ -34,6 +34,7 @@ struct SearchOptions {
   // What won for like kernels or on other devices. These are tried first.
   std::vector<KnobValues> hints;
 
+  // A schedule that fails after it was reported as right is reported again.
   std::function<void(const Trial&)> on_trial = [](const Trial&) {};
   std::function<void(const v1::Progress&)> on_progress = [](const v1::Progress&) {};
   std::function<bool()> cancelled = [] { return false; };

@@ -32,6 +32,9 @@ kernel copy(x: f32[B * K]) -> (y: f32[B * K]) {
   y[i] = x[i]
 })";
 
+// Only a broken device makes a probe hang, so this can be generous.
+constexpr double kProbeDeadlineS = 120;
+
 struct Probe {
   v1::Kernel kernel;
   Program program;
@@ -88,6 +91,17 @@ Probe MatrixProbe(const Target& target) {
 
 }  // namespace
 
+double PeakMatrixGflops(const Target& target, const v1::Ceilings& measured) {
+  // The rest needs wgmma.
+  constexpr double kShareOfMmaSyncOnHopper = 0.63;
+  // With tcgen05, a multiprocessor does 8192 f16 flops in a cycle, and 256 in f32.
+  constexpr double kTimesF32OnBlackwell = 32;
+  if (target.architecture == 90) return measured.matrix_gflops() / kShareOfMmaSyncOnHopper;
+  if (target.architecture == 100 || target.architecture == 103)
+    return std::max(measured.matrix_gflops(), kTimesF32OnBlackwell * measured.gflops());
+  return measured.matrix_gflops();
+}
+
 v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                              const std::function<bool()>& cancelled) {
   const Target& target = place.target;
@@ -110,7 +124,9 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
     probes.back().working_set = rows * 4096;
     probes.back().passes = 64;
   }
-  WorkerMeasurer measurer(machine, place, {.checks = false, .cancelled = cancelled});
+  WorkerMeasurer measurer(
+      machine, place,
+      {.checks = false, .least_deadline_s = kProbeDeadlineS, .cancelled = cancelled});
   std::vector<v1::Artifact*> artifacts;
   artifacts.reserve(probes.size());
   for (Probe& probe : probes) artifacts.push_back(&probe.artifact);
@@ -122,7 +138,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
   probes.push_back(probes[0]);
 
   const auto time_us = [&](const Probe& probe) {
-    const Measurement measured = measurer.Measure(probe.artifact, {});
+    const Measurement measured = measurer.Time(probe.artifact, {});
     if (measured.outcome != v1::OUTCOME_OK)
       Broken("cannot run on {}: {}", place.device.id(), measured.detail);
     return measured.timing.median_us() - measured.timing.spread_us();
@@ -151,6 +167,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                                      return a.second < b.second;
                                    })->second);
   }
+  ceilings.set_peak_matrix_gflops(PeakMatrixGflops(target, ceilings));
   return ceilings;
 }
 

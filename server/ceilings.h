@@ -11,4 +11,8 @@ namespace ugtune {
 v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                              const std::function<bool()>& cancelled);
 
+// What the tensor cores can do, given the rates that were measured. Some GPUs reach that only with
+// instructions that no schedule uses.
+double PeakMatrixGflops(const Target& target, const v1::Ceilings& measured);
+
 }  // namespace ugtune

@@ -1,5 +1,7 @@
 #include "server/worker_measurer.h"
 
+#include <spdlog/spdlog.h>
+
 #include <atomic>
 #include <cerrno>
 #include <cstring>
@@ -14,10 +16,15 @@ namespace {
 
 constexpr double kCompileDeadlineS = 120;
 constexpr int kMostCompilers = 16;
-// Deadlines assume a device no slower than this many flops or bytes a second.
-constexpr double kSlowestRate = 1e8;
-constexpr double kSlowestEmulatedRate = 5e5;
-constexpr double kSlowestCheckedBytesPerS = 5e7;
+// Deadlines assume that a device is no slower than this.
+struct SlowestRates {
+  double work = 0;     // Flops and bytes of a kernel, in a second.
+  double checked = 0;  // Bytes of its buffers.
+};
+constexpr SlowestRates kSlowestCpu = {1e8, 5e7};
+constexpr SlowestRates kSlowestEmulator = {5e5, 5e7};
+// A schedule that keeps one multiprocessor a tenth busy.
+constexpr SlowestRates kSlowestGpu = {2e10, 1e9};
 // A candidate this many times slower than the best is not worth waiting for.
 constexpr double kHopeless = 1000;
 
@@ -114,10 +121,11 @@ void WorkerMeasurer::CompileOrThrow(v1::Artifact& artifact) {
 
 double WorkerMeasurer::Deadline(double rival_us) const {
   const bool emulated = place_.device.backend() == v1::BACKEND_EMULATOR;
-  double run_s = (work_.flops + work_.bytes) / (emulated ? kSlowestEmulatedRate : kSlowestRate);
+  const SlowestRates& rates =
+      emulated ? kSlowestEmulator : (place_.target.gpu ? kSlowestGpu : kSlowestCpu);
+  double run_s = (work_.flops + work_.bytes) / rates.work;
   if (rival_us > 0) run_s = std::min(run_s, kHopeless * rival_us / 1e6);
-  return options_.least_deadline_s * (emulated ? 10 : 1) +
-         work_.footprint / kSlowestCheckedBytesPerS + run_s;
+  return options_.least_deadline_s * (emulated ? 10 : 1) + work_.footprint / rates.checked + run_s;
 }
 
 void WorkerMeasurer::Prepare() {
@@ -136,7 +144,9 @@ void WorkerMeasurer::Prepare() {
     TwiceIfLost([&] {
       if (runner_ == nullptr || !runner_->alive()) runner_ = std::make_unique<Worker>();
       // The reference is far slower than any device.
-      runner_->Call(request, 120 + 20 * Deadline(0), options_.cancelled);
+      const double deadline_s = 300 + 20 * (work_.flops + work_.bytes) / kSlowestCpu.work;
+      const worker::Reply reply = runner_->Call(request, deadline_s, options_.cancelled);
+      if (!reply.wrong().empty()) Broken("cannot use {}: {}", place_.device.id(), reply.wrong());
     });
   } catch (const WorkerLost& lost) {
     Broken("preparing the inputs and the reference of `{}` failed: {}", program_->name,
@@ -151,11 +161,27 @@ void WorkerMeasurer::StartPreparing() {
 
 void WorkerMeasurer::AwaitPrepared() { preparing_.valid() ? preparing_.get() : Prepare(); }
 
-worker::Reply WorkerMeasurer::RunOnDevice(const worker::Request& request, double deadline_s) {
+WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(const worker::Request& request, double deadline_s) {
+  AwaitPrepared();
   std::unique_lock alone(machine_.quiet(), std::defer_lock);
   std::shared_lock among_others(machine_.quiet(), std::defer_lock);
   place_.device.backend() == v1::BACKEND_CPU ? alone.lock() : among_others.lock();
-  return runner_->Call(request, deadline_s, options_.cancelled);
+  Run run;
+  try {
+    run.reply = runner_->Call(request, deadline_s, options_.cancelled);
+    for (const std::string& warning : run.reply.warnings())
+      spdlog::warn("{}: {}", place_.device.id(), warning);
+    if (run.reply.wrong().empty()) return run;
+    run.verdict = {v1::OUTCOME_WRONG, run.reply.wrong()};
+  } catch (const WorkerLost& lost) {
+    run.verdict = {lost.timed_out() ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled) throw;
+    run.verdict = {v1::OUTCOME_CRASHED, error.what()};
+  }
+  run.culprit = runner_->LastToRun();
+  runner_.reset();
+  return run;
 }
 
 v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
@@ -164,59 +190,59 @@ v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
   return artifact;
 }
 
-Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& rival) {
+std::optional<Measurement> WorkerMeasurer::RefuseWorkspace(const v1::Artifact& artifact) const {
   const auto workspace = static_cast<double>(artifact.workspace_bytes());
   const auto memory = static_cast<double>(place_.device.memory_bytes());
-  if (memory > 0 && workspace + 2 * work_.footprint > memory)
-    return {v1::OUTCOME_CRASHED,
-            fmt::format("its {:.1f} GB of workspace do not fit", workspace / 1e9)};
-  AwaitPrepared();
+  if (memory == 0 || workspace + 2 * work_.footprint <= memory) return std::nullopt;
+  return Measurement{v1::OUTCOME_CRASHED,
+                     fmt::format("its {:.1f} GB of workspace do not fit", workspace / 1e9)};
+}
+
+Measurement WorkerMeasurer::Check(const v1::Artifact& artifact) {
+  if (auto refusal = RefuseWorkspace(artifact)) return *refusal;
   worker::Request request;
-  worker::Request::Measure& measure = *request.mutable_measure();
-  *measure.mutable_artifact() = ForWorker(artifact);
-  measure.set_check(options_.checks);
-  measure.set_time(options_.times);
-  measure.set_rival_us(rival.time_us);
-  measure.set_lenient(rival.lenient);
+  *request.mutable_check() = ForWorker(artifact);
+  Run run = RunOnDevice(request, Deadline(0));
+  run.verdict.counts = run.reply.counts();
+  return run.verdict;
+}
+
+Measurement WorkerMeasurer::Time(const v1::Artifact& artifact, const Rival& rival) {
+  if (auto refusal = RefuseWorkspace(artifact)) return *refusal;
+  worker::Request request;
+  worker::Request::Time& time = *request.mutable_time();
+  *time.mutable_artifact() = ForWorker(artifact);
+  time.set_rival_us(rival.time_us);
+  time.set_lenient(rival.lenient);
   // A shared CPU's speed drifts by tens of percent within seconds, so only a fresh ratio is fair.
   if (rival.artifact != nullptr && !place_.target.gpu)
-    *measure.mutable_rival() = ForWorker(*rival.artifact);
-  Measurement result;
-  try {
-    const worker::Reply reply = RunOnDevice(request, Deadline(rival.lenient ? 0 : rival.time_us));
-    if (reply.wrong().empty()) {
-      return {.timing = reply.timings().empty() ? v1::Timing() : reply.timings(0),
-              .over_rival = reply.over_rival(),
-              .abandoned = reply.abandoned(),
-              .counts = reply.counts()};
-    }
-    result = {v1::OUTCOME_WRONG, reply.wrong()};
-  } catch (const WorkerLost& lost) {
-    result = {lost.timed_out() ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::kCancelled) throw;
-    result = {v1::OUTCOME_CRASHED, error.what()};
-  }
-  runner_.reset();
-  return result;
+    *time.mutable_rival() = ForWorker(*rival.artifact);
+  const Run run = RunOnDevice(request, Deadline(rival.lenient ? 0 : rival.time_us));
+  if (run.culprit == 1) throw Relapse(rival.artifact, run.verdict.outcome, run.verdict.detail);
+  if (run.verdict.outcome != v1::OUTCOME_OK) return run.verdict;
+  return {.timing = run.reply.abandoned() ? v1::Timing() : run.reply.timings(0),
+          .over_rival = run.reply.over_rival(),
+          .abandoned = run.reply.abandoned()};
+}
+
+Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& rival) {
+  Measurement checked = options_.checks ? Check(artifact) : Measurement();
+  return options_.times && checked.outcome == v1::OUTCOME_OK ? Time(artifact, rival) : checked;
 }
 
 std::vector<Standing> WorkerMeasurer::Compare(const std::vector<const v1::Artifact*>& artifacts,
                                               double seconds) {
-  AwaitPrepared();
   worker::Request request;
   for (const v1::Artifact* artifact : artifacts)
     *request.mutable_compare()->add_artifacts() = ForWorker(*artifact);
   request.mutable_compare()->set_seconds(seconds);
-  try {
-    const worker::Reply reply = RunOnDevice(request, seconds + Deadline(0) * Count(artifacts));
-    std::vector<Standing> standings(artifacts.size());
-    for (int i = 0; i < Count(standings); ++i)
-      standings[i] = {reply.timings(i), reply.beats_first(i)};
-    return standings;
-  } catch (const std::runtime_error&) {
-    return {};
-  }
+  const Run run = RunOnDevice(request, Deadline(0));
+  if (run.culprit)
+    throw Relapse(artifacts.at(*run.culprit), run.verdict.outcome, run.verdict.detail);
+  std::vector<Standing> standings;
+  for (int i = 0; i < run.reply.beats_first_size(); ++i)
+    standings.push_back({run.reply.timings(i), run.reply.beats_first(i)});
+  return standings;
 }
 
 }  // namespace ugtune

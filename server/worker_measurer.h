@@ -3,6 +3,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "device/worker.h"
@@ -28,27 +29,38 @@ class WorkerMeasurer : public Measurer {
   };
   WorkerMeasurer(Machine& machine, Placement place, Options options);
 
-  // Must come before Measure. `program` is the kernel's canonical form, and must outlive its use.
+  // Must come before anything runs. `program` is the kernel's canonical form, and must outlive its
+  // use.
   void SetKernel(const v1::Kernel& kernel, const Program& program);
 
-  // Starts on the inputs and the reference, which the first Measure would otherwise wait for.
+  // Starts on the inputs and the reference, which the first run would otherwise wait for.
   void StartPreparing();
 
   int Parallelism() const override;
   bool CompilesWhileTiming() const override { return place_.target.gpu; }
   std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override;
-  Measurement Measure(const v1::Artifact& artifact, const Rival& rival) override;
+  Measurement Check(const v1::Artifact& artifact) override;
+  Measurement Time(const v1::Artifact& artifact, const Rival& rival) override;
   std::vector<Standing> Compare(const std::vector<const v1::Artifact*>& artifacts,
                                 double seconds) override;
 
+  // Check and then Time, as far as the options ask for them.
+  Measurement Measure(const v1::Artifact& artifact, const Rival& rival);
   // For one artifact; throws if it does not compile.
   void CompileOrThrow(v1::Artifact& artifact);
 
  private:
+  struct Run {
+    worker::Reply reply;
+    Measurement verdict;
+    std::optional<int> culprit;  // After a failure: which of the request's artifacts was running.
+  };
+
   void Prepare();
   void AwaitPrepared();
   double Deadline(double rival_us) const;
-  worker::Reply RunOnDevice(const worker::Request& request, double deadline_s);
+  std::optional<Measurement> RefuseWorkspace(const v1::Artifact& artifact) const;
+  Run RunOnDevice(const worker::Request& request, double deadline_s);
   v1::Artifact ForWorker(v1::Artifact artifact) const;
 
   Machine& machine_;

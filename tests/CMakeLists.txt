@@ -6,7 +6,7 @@ add_executable(ug-tests
   access_test.cc cache_test.cc faults_test.cc jobs_test.cc library_test.cc
   cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
   notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
-  ssa_program.cc ssa_test.cc support.cc)
+  ssa_program.cc ssa_test.cc support.cc test_case_test.cc)
 target_link_libraries(ug-tests PRIVATE
   ug_server ug_harness ug_client ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
 target_compile_definitions(ug-tests PRIVATE
@@ -32,6 +32,7 @@ if(TARGET ug_cuda_headers)
   add_stand_in(cupti cupti.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   add_stand_in(nvrtc nvrtc.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   target_sources(ug-tests PRIVATE cuda_device_test.cc)
+  target_link_libraries(ug-tests PRIVATE ug_cuda_headers)
   target_compile_definitions(ug-tests PRIVATE UG_TUNE_STAND_INS="${STAND_INS}")
 endif()
 

@@ -23,7 +23,7 @@ class RejectionTest : public ::testing::Test {
   }
 
   // `body` is C over the first parameter `x` and the last `y`.
-  Measurement Try(const std::string& body, const std::string& type = "float") {
+  v1::Artifact Plant(const std::string& body, const std::string& type = "float") {
     v1::Artifact artifact;
     artifact.set_target("portable");
     artifact.set_source(
@@ -33,7 +33,11 @@ class RejectionTest : public ::testing::Test {
     for (const int position : {0, Count(program_.params) - 1})
       launch.add_arguments()->set_buffer(IndexOf(program_.positions, position));
     measurer_.CompileOrThrow(artifact);
-    return measurer_.Measure(artifact, {});
+    return artifact;
+  }
+
+  Measurement Try(const std::string& body, const std::string& type = "float") {
+    return measurer_.Measure(Plant(body, type), {});
   }
 
   std::string WhyWrong(const std::string& body, const std::string& type = "float") {
@@ -75,6 +79,48 @@ TEST_F(RejectionTest, ButNotAResultThatLooksLikeThePoison) {
   Use("kernel k(x: u8[100000] in 0..256) -> (y: u8[100000]) {\naxis i: 100000\ny[i] = x[i]\n}");
   EXPECT_EQ(Try("for (int i = 0; i < 100000; ++i) y[i] = x[i];", "unsigned char").outcome,
             v1::OUTCOME_OK);
+  EXPECT_THAT(
+      WhyWrong("for (int i = 0; i < 100000; ++i) if (i != 61234) y[i] = x[i];", "unsigned char"),
+      HasSubstr("y[61234]"));
+}
+
+TEST_F(RejectionTest, FaultsInBuffersThatRepeat) {
+  Use("kernel k(x: f32[40000003]) -> (y: f32[]) {\naxis i: 40000003\ny[] = sum[i](x[i])\n}");
+  const auto sum = [](const char* range, const char* index) {
+    return fmt::format("double s = 0; for (int i = {}; ++i) s += x[{}]; *y = s;", range, index);
+  };
+  EXPECT_EQ(Try(sum("0; i < 40000003", "i")).outcome, v1::OUTCOME_OK);
+  for (const std::string& body : {sum("0; i < 40000002", "i"), sum("1; i < 40000003", "i"),
+                                  sum("0; i < 40000003", "i % (1 << 24)")})
+    EXPECT_THAT(WhyWrong(body), HasSubstr("y[] is"));
+  EXPECT_THAT(WhyWrong(sum("0; i < 40000003", "i") + "x[23456789] = 9;"),
+              HasSubstr("the input `x`"));
+}
+
+TEST_F(RejectionTest, ACandidateThatIsOnlyTimedCannotSwayALaterCheck) {
+  Use(kDouble);
+  const v1::Artifact vandal = Plant("for (int i = 0; i < 1000000; ++i) x[i] = y[i] = 0;");
+  const v1::Artifact right = Plant("for (int i = 0; i < 1000000; ++i) y[i] = 2 * x[i];");
+  EXPECT_EQ(measurer_.Time(vandal, {}).outcome, v1::OUTCOME_OK);
+  EXPECT_EQ(measurer_.Check(right).outcome, v1::OUTCOME_OK);
+  EXPECT_EQ(measurer_.Time(right, {}).outcome, v1::OUTCOME_OK);
+  EXPECT_EQ(measurer_.Check(Plant("")).outcome, v1::OUTCOME_WRONG);
+  EXPECT_THAT(measurer_.Time(Plant("y[1000001] = 0;"), {}).detail, HasSubstr("out of bounds"));
+}
+
+TEST_F(RejectionTest, AFailureInTurnsIsBlamedOnTheOneThatRan) {
+  Use(kDouble);
+  const v1::Artifact right = Plant("y[0] = 0;");
+  for (const char* deed : {"*(volatile int*)8 = 0;", "for (;;) *(volatile float*)y = 0;"}) {
+    const v1::Artifact faulty = Plant(deed);
+    const auto blamed =
+        ::testing::Throws<Relapse>(::testing::Property(&Relapse::artifact, &faulty));
+    const auto compare = [&] { measurer_.Compare({&right, &faulty, &right}, 1); };
+    const auto time = [&] { measurer_.Time(right, {&faulty, 1000}); };
+    EXPECT_THAT(compare, blamed);
+    EXPECT_THAT(time, blamed);
+  }
+  EXPECT_EQ(measurer_.Compare({&right, &right}, 0.01).size(), 2);
 }
 
 TEST_F(RejectionTest, AWriteThatIsNotItsOwn) {

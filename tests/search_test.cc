@@ -9,6 +9,7 @@
 #include "search/estimate.h"
 #include "search/recorded_space.h"
 #include "search/tuner.h"
+#include "server/ceilings.h"
 #include "tests/support.h"
 
 namespace ugtune::test {
@@ -31,7 +32,12 @@ class ScriptedMeasurer : public Measurer {
     compiled += Count(artifacts);
     return std::vector<std::string>(artifacts.size());
   }
-  Measurement Measure(const v1::Artifact& artifact, const Rival& rival) override {
+  Measurement Check(const v1::Artifact& artifact) override {
+    checked.push_back(artifact.source());
+    return is_wrong(artifact) ? Measurement{v1::OUTCOME_WRONG, "planted"} : Measurement{};
+  }
+  Measurement Time(const v1::Artifact& artifact, const Rival& rival) override {
+    if (rival.artifact != nullptr) again(*rival.artifact, false);
     rival_size =
         rival.artifact == nullptr ? 0 : static_cast<double>(rival.artifact->source().size());
     measured.push_back(artifact.source());
@@ -41,19 +47,25 @@ class ScriptedMeasurer : public Measurer {
                                 double /*seconds*/) override {
     std::vector<Standing> standings;
     standings.reserve(artifacts.size());
-    for (const v1::Artifact* artifact : artifacts)
-      standings.push_back({TimingOf(script(*artifact).timing.median_us() + 1), sure});
+    for (const v1::Artifact* artifact : artifacts) {
+      const double extra_us = again(*artifact, true);
+      standings.push_back({TimingOf(script(*artifact).timing.median_us() + extra_us), sure});
+    }
     return standings;
   }
 
   std::function<Measurement(const v1::Artifact&)> script = [](const v1::Artifact& artifact) {
     return Measurement{.timing = TimingOf(static_cast<double>(artifact.source().size()))};
   };
+  std::function<bool(const v1::Artifact&)> is_wrong = [](const v1::Artifact&) { return false; };
+  // For one that runs again, as a rival or at the end. It gives what is added to its final time.
+  std::function<double(const v1::Artifact&, bool final)> again = [](auto&&...) { return 1; };
   std::atomic<int> compiled = 0;
   bool overlaps = false;
   bool sure = true;
   double rival_size = 0;
   std::vector<std::string> measured;
+  std::vector<std::string> checked;
 };
 
 class SearchTest : public ::testing::Test {
@@ -86,14 +98,99 @@ TEST_F(SearchTest, PublishesTheFreshTimeOfTheFastest) {
 }
 
 TEST_F(SearchTest, NeverPublishesAWrongCandidateHoweverFast) {
+  measurer_.is_wrong = [&](const v1::Artifact& artifact) {
+    return artifact.source() != measurer_.measured[0];
+  };
   measurer_.script = [&](const v1::Artifact& artifact) {
-    return artifact.source() == measurer_.measured[0]
-               ? Measurement{.timing = TimingOf(100)}
-               : Measurement{v1::OUTCOME_WRONG, "planted", TimingOf(1)};
+    return Measurement{.timing = TimingOf(measurer_.is_wrong(artifact) ? 1 : 100)};
   };
   const SearchResult result = Tune();
   EXPECT_EQ(result.schedule, DefaultCandidate(program_, target_).schedule);
   EXPECT_EQ(result.counts.wrong(), 29);
+}
+
+TEST_F(SearchTest, ChecksEachLeaderAndASampleOfTheRest) {
+  const SearchResult result = Tune();
+  size_t shortest = SIZE_MAX;
+  size_t leaders = 0;
+  for (const std::string& source : measurer_.measured) {
+    if (source.size() >= shortest) continue;
+    shortest = source.size();
+    ++leaders;
+    EXPECT_TRUE(Contains(measurer_.checked, source));
+  }
+  EXPECT_EQ(measurer_.checked.size(), leaders + (30 - leaders) / 8);
+  EXPECT_EQ(result.counts.checked(), measurer_.checked.size());
+}
+
+TEST_F(SearchTest, AnUncheckedFinalistThatWinsIsCheckedAndMayBeRejected) {
+  // The second trial is just behind the first, until the final comparison.
+  const auto is_second = [&](const v1::Artifact& artifact) {
+    return measurer_.measured.size() > 1 && artifact.source() == measurer_.measured[1];
+  };
+  measurer_.script = [&](const v1::Artifact&) { return Measurement{.timing = TimingOf(100)}; };
+  measurer_.again = [&](const v1::Artifact& artifact, bool) {
+    return is_second(artifact) ? -9 : 0;
+  };
+  options_.max_trials = 3;
+  const SearchResult upset = Tune();
+  EXPECT_TRUE(is_second(upset.artifact));
+  EXPECT_EQ(measurer_.checked.back(), upset.artifact.source());
+
+  std::vector<Trial> trials;
+  options_.on_trial = [&](const Trial& trial) { trials.push_back(trial); };
+  measurer_.is_wrong = is_second;
+  const SearchResult result = Tune();
+  EXPECT_EQ(result.artifact.source(), measurer_.measured[0]);
+  EXPECT_EQ(result.counts.wrong(), 1);
+  EXPECT_EQ(result.counts.measured(), 2);
+  EXPECT_EQ(trials.back().measurement.outcome, v1::OUTCOME_WRONG);
+  EXPECT_EQ(trials.back().schedule, upset.schedule);
+
+  // Nor does a later search take it for the earlier best.
+  options_.history = trials;
+  options_.history[1].measurement.timing = TimingOf(1);
+  EXPECT_EQ(Tune().counts.wrong(), 0);
+}
+
+TEST_F(SearchTest, ALeaderThatFailsWhenItRunsAgainIsNotPublished) {
+  const std::string best = Tune().artifact.source();
+  for (const bool at_the_end : {false, true}) {
+    measurer_.checked.clear();
+    measurer_.again = [&](const v1::Artifact& artifact, bool final) {
+      if (artifact.source() == best && (final || !at_the_end))
+        throw Relapse(&artifact, v1::OUTCOME_CRASHED, "planted");
+      return 0;
+    };
+    const SearchResult result = Tune();
+    EXPECT_NE(result.artifact.source(), best);
+    EXPECT_TRUE(Contains(measurer_.checked, result.artifact.source()));
+    EXPECT_EQ(result.counts.failed(), 1);
+    EXPECT_EQ(result.counts.measured(), 29);
+  }
+}
+
+TEST_F(SearchTest, StartsNoTrialThatTheBudgetCannotHold) {
+  // Each run takes a fifth of the budget.
+  measurer_.script = [](const v1::Artifact&) { return Measurement{.timing = TimingOf(200e6)}; };
+  const SearchResult result = Tune();
+  EXPECT_EQ(result.counts.measured(), 1);
+  EXPECT_EQ(result.ended_by, "budget");
+}
+
+TEST_F(SearchTest, TheFloorIsTheTensorCoresPeakAndTheBoundIsThatOfMmaSync) {
+  program_ = Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/matmul_bf16.ug"))));
+  target_ = Target::Named("sm_90");
+  v1::Ceilings ceilings;
+  ceilings.set_gflops(60e3);
+  ceilings.set_matrix_gflops(630e3);
+  const Plan plan = MakePlan(program_, DefaultCandidate(program_, target_).schedule, target_);
+  const double bound_us = EstimateCost(plan, ceilings).lower_bound_us;
+  const double flattering_us = FloorMicroseconds(program_, target_, ceilings);
+  ceilings.set_peak_matrix_gflops(PeakMatrixGflops(target_, ceilings));
+  EXPECT_DOUBLE_EQ(FloorMicroseconds(program_, target_, ceilings), 0.63 * flattering_us);
+  EXPECT_EQ(EstimateCost(plan, ceilings).lower_bound_us, bound_us);
+  EXPECT_EQ(PeakMatrixGflops(Target::Named("sm_80"), ceilings), 630e3);
 }
 
 TEST_F(SearchTest, FailsIfNothingIsRight) {

@@ -17,6 +17,13 @@ bool enabled = false;
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUptiResult cuptiGetResultString(CUptiResult result, const char** name) {
+  if (result != CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  *name = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED";
+  return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
   request_buffer = request;

@@ -1,4 +1,5 @@
 #include <cuda.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstring>
@@ -17,6 +18,8 @@ struct CUevent_st {
   int64_t recorded_in = -1;  // The number of synchronizations before it.
 };
 struct CUfunc_st {
+  CUmodule module = nullptr;
+  bool reads_through = false;  // It has been seen to read more than L2 holds, and change nothing.
   ugtune::v1::Artifact artifact;
   std::vector<bool> is_pointer;
   unsigned most_shared_bytes = 48 << 10;
@@ -24,12 +27,16 @@ struct CUfunc_st {
 struct CUmod_st {
   std::string source;
   std::map<std::string, CUfunc_st> functions;
+  bool captured = false;
 };
 
 namespace stand_in {
 namespace {
 
 constexpr int kL2Bytes = 64 << 10;
+
+// What L2 holds: a kernel's own data, or that of a larger buffer, written or then read.
+enum class Cache { kWarm, kDirty, kCold };
 
 struct Gpu {
   bool initialized = false;
@@ -38,7 +45,8 @@ struct Gpu {
   CUresult pending = CUDA_SUCCESS;  // Shows at the next synchronization.
   std::unique_ptr<ugtune::Device> emulator = ugtune::OpenDevice("emu");
   std::map<CUdeviceptr, std::pair<std::shared_ptr<char>, size_t>> allocations;
-  bool cold = false;
+  Cache cache = Cache::kWarm;
+  ugtune::Span flushed;
   uint64_t now = 1;
   int64_t synchronizations = 0;
   std::vector<KernelRecord> running;
@@ -80,23 +88,51 @@ ugtune::Span RestOf(CUdeviceptr address, size_t bytes = 0) {
   return {reinterpret_cast<char*>(address), rest};
 }
 
-void Execute(CUfunc_st& function, void** arguments) {
+// Gives the bytes that it moved.
+int64_t Execute(CUfunc_st& function, void** arguments) {
   ugtune::v1::Launch& launch = *function.artifact.mutable_launches(0);
   launch.clear_arguments();
   ugtune::Bindings bindings;
   for (size_t i = 0; i < function.is_pointer.size(); ++i) {
     function.is_pointer[i] ? launch.add_arguments()->set_buffer(i)
                            : launch.add_arguments()->set_scalar(i);
-    bindings.params.push_back(function.is_pointer[i]
-                                  ? RestOf(*static_cast<CUdeviceptr*>(arguments[i]))
-                                  : ugtune::Span{static_cast<char*>(arguments[i])});
+    ugtune::Span span = {static_cast<char*>(arguments[i])};
+    if (function.is_pointer[i]) {
+      const CUdeviceptr address = *static_cast<CUdeviceptr*>(arguments[i]);
+      span = address == 0 ? ugtune::Span() : RestOf(address);
+    }
+    bindings.params.push_back(span);
   }
   try {
-    gpu().emulator->Load(function.artifact)->Run(bindings);
+    const std::unique_ptr<ugtune::Module> module = gpu().emulator->Load(function.artifact);
+    module->Run(bindings);
+    return static_cast<int64_t>(module->counts().global_bytes());
   } catch (const ugtune::Fault&) {
     gpu().pending = CUDA_ERROR_ILLEGAL_ADDRESS;
+    return 0;
   }
 }
+
+// Runs a kernel, unless nothing can depend on that, and gives its time.
+uint64_t Simulate(CUfunc_st& function, void** arguments) {
+  const ugtune::Span flushed = gpu().flushed;
+  if (gpu().cache == Cache::kDirty && function.is_pointer.at(0) &&
+      *static_cast<char**>(arguments[0]) == flushed.data) {
+    if (!function.reads_through) {
+      const std::string before(flushed.data, flushed.bytes);
+      function.reads_through = Execute(function, arguments) > kL2Bytes &&
+                               before == std::string_view(flushed.data, flushed.bytes);
+    }
+    if (function.reads_through) gpu().cache = Cache::kCold;
+    return kDirtyKernelNs;
+  }
+  // Nothing reads what a timed run writes.
+  if (gpu().cache == Cache::kCold) return kColdKernelNs;
+  Execute(function, arguments);
+  return gpu().cache == Cache::kDirty ? kDirtyKernelNs : kWarmKernelNs;
+}
+
+bool Capturing() { return std::getenv("UG_STAND_IN_CAPTURING") != nullptr; }
 
 }  // namespace
 
@@ -109,10 +145,13 @@ void Require(bool holds, const char* rule) {
 int Injected(const char* call) {
   static std::map<std::string, int> calls;
   const char* wanted = std::getenv("UG_STAND_IN_FAIL");
-  const std::string prefix = std::string(call) + ":" + std::to_string(++calls[call]) + ":";
-  return wanted != nullptr && std::string_view(wanted).starts_with(prefix)
-             ? std::stoi(wanted + prefix.size())
-             : 0;
+  const int count = ++calls[call];
+  static const std::regex kForm(R"((\w+):(\d+)(\+?):(-?\d+))");
+  std::cmatch parts;
+  if (wanted == nullptr || !std::regex_match(wanted, parts, kForm) || parts[1] != call) return 0;
+  if (parts[3] == "+" ? count < std::stoi(parts[2]) : count != std::stoi(parts[2])) return 0;
+  while (parts[4] == "-1") pause();
+  return std::stoi(parts[4]);
 }
 
 std::vector<KernelRecord> TakeFinished() { return std::exchange(gpu().finished, {}); }
@@ -197,10 +236,16 @@ CUresult cuStreamSynchronize(CUstream /*stream*/) {
   if (gpu().pending != CUDA_SUCCESS) gpu().sticky = gpu().pending;
   gpu().sticky = Enter("cuStreamSynchronize");
   ++gpu().synchronizations;
-  gpu().cold = false;
+  gpu().cache = Cache::kWarm;
   for (const KernelRecord& record : std::exchange(gpu().running, {}))
     gpu().finished.push_back(record);
   return gpu().sticky;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  RequireTheStream(stream);
+  *status = Capturing() ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return Enter("cuStreamIsCapturing");
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
@@ -237,6 +282,8 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
   ENTER("cuMemcpyDtoH");
   Require(gpu().running.empty(), "each run is synchronized, so that its fault is its own");
+  const char* most = std::getenv("UG_STAND_IN_LARGEST_DOWNLOAD");
+  Require(most == nullptr || bytes <= std::stoul(most), "only small answers come back");
   std::memcpy(to, RestOf(from, bytes).data, bytes);
   return CUDA_SUCCESS;
 }
@@ -245,7 +292,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   ENTER("cuMemcpyDtoDAsync");
   Require(stream == nullptr, "one stream does everything");
   std::memcpy(RestOf(to, bytes).data, RestOf(from, bytes).data, bytes);
-  gpu().cold = false;
+  gpu().cache = Cache::kWarm;
   return CUDA_SUCCESS;
 }
 
@@ -253,7 +300,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
   ENTER("cuMemsetD8Async");
   Require(stream == nullptr, "one stream does everything");
   std::memset(RestOf(to, bytes).data, byte, bytes);
-  gpu().cold = bytes >= kL2Bytes && gpu().allocations.contains(to);
+  gpu().cache = bytes >= kL2Bytes && gpu().allocations.contains(to) ? Cache::kDirty : Cache::kWarm;
+  gpu().flushed = RestOf(to).Part(0, static_cast<int64_t>(bytes));
   // A driver may run kernels of its own.
   gpu().finished.push_back({"memset8", gpu().now, gpu().now + 777});
   gpu().now += 777;
@@ -270,6 +318,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleUnload(CUmodule module) {
+  Require(!module->captured, "a module outlives the graphs that hold its kernels");
   delete module;
   return Enter("cuModuleUnload");
 }
@@ -281,6 +330,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
                          std::regex(std::string(" ") + name + R"(\(([^)]*)\))")))
     return CUDA_ERROR_NOT_FOUND;
   CUfunc_st& found = *(*function = &module->functions[name]);
+  found.module = module;
   const std::regex parameter("[^,]+");
   for (std::sregex_iterator each(header[1].first, header[1].second, parameter), end; each != end;
        ++each) {
@@ -314,10 +364,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   launch.mutable_grid()->set_x(grid_x);
   launch.mutable_block()->set_x(block_x);
   launch.set_shared_bytes(shared_bytes);
-  // Nothing reads what a timed run writes.
-  if (!gpu().cold) Execute(*function, arguments);
+  function->module->captured |= Capturing();
+  if (const int fault = Injected(launch.entry().c_str()))
+    gpu().pending = static_cast<CUresult>(fault);
   const uint64_t start = gpu().now + kLaunchNs;
-  gpu().now = start + (gpu().cold ? kColdKernelNs : kWarmKernelNs);
+  gpu().now = start + Simulate(*function, arguments);
   gpu().running.push_back({launch.entry(), start, gpu().now});
   return CUDA_SUCCESS;
 }

@@ -10,6 +10,9 @@ from typing import Any
 PROGRAMS = Path(__file__).parent / "bin"
 BAD_INPUT = 2
 
+# A daemon that starts from here looks for NVRTC and CUPTI among this Python's packages.
+os.environ["UG_TUNE_PYTHON"] = sys.executable or ""
+
 
 def run(*words: str, server: str = "", stdin: str = "") -> str:
     command = [str(PROGRAMS / "ug-tune"), *(["--server", server] if server else []), *words]
