@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from workloads import Parameter
 
 DTYPES = {
@@ -43,6 +44,12 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0]
 
 
+def attention_bf16(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    # FlashAttention-2, where PyTorch might choose cuDNN.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return attention(q, k, v)
+
+
 def bias_gelu(x: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.ops.aten.gelu_(torch.add(x, bias, out=out), approximate="tanh")
 
@@ -59,6 +66,12 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     return F.cross_entropy(logits, target.long(), reduction="none")
 
 
+def decode_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    # A group's heads pass for its queries, so that its cache is read once.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return F.scaled_dot_product_attention(q, k, v)
+
+
 def depthwise(x: Tensor, f: Tensor) -> Tensor:
     return F.conv2d(x, f[:, None], stride=2, padding=1, groups=f.shape[0])
 
@@ -67,12 +80,36 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return torch.dot(a, b)
 
 
+def filter_gradient(x: Tensor, g: Tensor) -> Tensor:
+    return torch.nn.grad.conv2d_weight(x, (g.shape[1], x.shape[1], 3, 3), g, padding=1)
+
+
+def gated_f16(x: Tensor, gate: Tensor, up: Tensor) -> Tensor:
+    return F.silu(x @ gate.T, inplace=True).mul_(x @ up.T)
+
+
+def heat(u: Tensor) -> Tensor:
+    for _ in range(2):
+        around = u[:-2, 1:-1, 1:-1] + u[2:, 1:-1, 1:-1] + u[1:-1, :-2, 1:-1]
+        around = around + u[1:-1, 2:, 1:-1] + u[1:-1, 1:-1, :-2] + u[1:-1, 1:-1, 2:]
+        u = torch.add(0.1 * around, u[1:-1, 1:-1, 1:-1], alpha=0.4)
+    return u
+
+
+def input_gradient(g: Tensor, f: Tensor) -> Tensor:
+    return F.conv_transpose2d(g, f, stride=2, padding=1, output_padding=1)
+
+
 def l1_distance(p: Tensor, q: Tensor) -> Tensor:
     return torch.cdist(p, q, p=1)
 
 
 def layernorm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
     return F.layer_norm(x, gain.shape, gain, bias, 1e-5)
+
+
+def linear_i8(x: Tensor, w: Tensor, xs: Tensor, ws: Tensor) -> Tensor:
+    return (torch._int_mm(x, w.T) * xs[:, None]).mul_(ws)
 
 
 def linear_relu(x: Tensor, w: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
@@ -92,6 +129,26 @@ def matmul_bf16(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 
 def matvec(w: Tensor, x: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.mv(w, x, out=out)
+
+
+def matvec_q4(packed: Tensor, scales: Tensor, x: Tensor, rows: int) -> Tensor:
+    """PyTorch's own 4-bit product, in bf16, on what `prepare_matvec_q4` gives."""
+    product = torch._weight_int4pack_mm if x.is_cuda else torch._weight_int4pack_mm_for_cpu
+    return product(x, packed, 32, scales)[0, :rows]
+
+
+def prepare_matvec_q4(w: Tensor, ws: Tensor, x: Tensor, xs: Tensor) -> list[Any]:
+    """Untimed, as a model's weights are packed once, and its activations are bf16 already."""
+    more_rows = (0, 0, 0, -len(w) % 16)
+    nibbles = F.pad(torch.cat([w & 15, w >> 4], 2).flatten(1), more_rows)
+    tiles = 8 if nibbles.shape[1] % 128 == 0 else 2
+    if w.is_cuda:
+        packed = torch._convert_weight_to_int4pack(nibbles[:, ::2] << 4 | nibbles[:, 1::2], tiles)
+    else:
+        packed = torch._convert_weight_to_int4pack_for_cpu(nibbles.int(), tiles)
+    scales = F.pad(ws, more_rows).T.bfloat16()
+    scales_and_zeros = torch.stack([scales, torch.zeros_like(scales)], 2).contiguous()
+    return [packed, scales_and_zeros, (x * xs[:, None, None]).view(1, -1).bfloat16(), len(w)]
 
 
 def matvec_q8(w: Tensor, scale: Tensor, x: Tensor) -> Tensor:
@@ -163,6 +220,11 @@ def compiled_l1_distance(p: Tensor, q: Tensor) -> Tensor:
     return (p[:, None] - q).abs().sum(2)
 
 
+def compiled_matvec_q4(w: Tensor, ws: Tensor, x: Tensor, xs: Tensor) -> Tensor:
+    terms = ((w & 15).int() - 8) * x[:, 0] + ((w >> 4).int() - 8) * x[:, 1]
+    return (terms * (ws * xs)[..., None]).sum((1, 2))
+
+
 def compiled_matvec_q8(w: Tensor, scale: Tensor, x: Tensor) -> Tensor:
     weights = w.view(*scale.shape, 32) * scale.float()[..., None]
     return (weights * x.view(-1, 32)).sum((1, 2))
@@ -196,6 +258,8 @@ def bind(
     keywords = {}
     if compiled:
         function = torch.compile(globals().get(f"compiled_{name}", function), dynamic=False)
+    elif prepare := globals().get(f"prepare_{name}"):
+        inputs = prepare(*inputs)
     elif "out" in inspect.signature(function).parameters:
         keywords["out"] = torch.empty_like(arguments[len(inputs)])
     return lambda: function(*inputs, **keywords)

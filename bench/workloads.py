@@ -11,8 +11,13 @@ BENCH = Path(__file__).resolve().parent
 NAMES = sorted(path.stem for path in (BENCH / "workloads").glob("*.ug"))
 CONTRACTIONS = {
     "attention",
+    "attention_bf16",
     "conv3x3",
+    "filter_gradient",
+    "gated_f16",
+    "input_gradient",
     "l1_distance",
+    "linear_i8",
     "linear_relu",
     "matmul",
     "matmul_bf16",
