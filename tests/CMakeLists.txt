@@ -38,6 +38,19 @@ endif()
 gtest_discover_tests(ug-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=400")
 
+# A program of its own, so that no other test waits for CuTe's headers to compile.
+add_executable(ug-cute-tests cute_test.cc)
+target_link_libraries(ug-cute-tests PRIVATE ug_codegen ug_device GTest::gtest_main)
+target_compile_options(ug-cute-tests PRIVATE -O0)
+if(TARGET ug_cuda_headers AND EXISTS ${PROJECT_BINARY_DIR}/cute)
+  target_compile_definitions(ug-cute-tests PRIVATE UG_TUNE_HAS_CUTE)
+  # From CUDA 13 on, libcu++ has a folder of its own.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE CCCL_INCLUDE_DIRS)
+  target_include_directories(ug-cute-tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/cute ${CCCL_INCLUDE_DIRS})
+  target_link_libraries(ug-cute-tests PRIVATE ug_cuda_headers)
+endif()
+gtest_discover_tests(ug-cute-tests DISCOVERY_MODE PRE_TEST)
+
 # scripts/test makes this environment.
 foreach(part docs install package ray report torch)
   add_test(NAME Python.${part} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python -m pytest -q -rs -p no:cacheprovider
