@@ -38,7 +38,7 @@ class Parameter:
 
 
 def kernel_arguments(name: str, sizes: str = "default") -> list[str]:
-    """A workload's file and -D flags, at its `default`, `gpu`, `small` or `reduced` sizes."""
+    """Its file and -D flags, at `default`, `gpu`, `small`, `aligned` or `reduced` sizes."""
     path = BENCH / ("extras" if name in EXTRAS else "workloads") / f"{name}.ug"
     line = ""
     if sizes == "gpu":
@@ -53,18 +53,16 @@ class Cli:
     def __init__(self, bin_folder: Path) -> None:
         self.program = str(bin_folder / "ug-tune")
 
-    def text(self, *arguments: str, timeout: float | None = None) -> str:
+    def text(self, *arguments: str) -> str:
         done = subprocess.run(
-            [self.program, *arguments], capture_output=True, text=True, timeout=timeout, check=False
+            [self.program, *arguments], capture_output=True, text=True, check=False
         )
         if done.returncode != 0:
             raise RuntimeError((done.stdout + done.stderr).strip())
         return done.stdout
 
-    def json(self, *arguments: str, timeout: float | None = None) -> dict[str, Any]:
-        first: dict[str, Any] = json.loads(
-            self.text(*arguments, "--json", timeout=timeout).splitlines()[0]
-        )
+    def json(self, *arguments: str) -> dict[str, Any]:
+        first: dict[str, Any] = json.loads(self.text(*arguments, "--json").splitlines()[0])
         return first
 
     def parameters(self, kernel: list[str]) -> list[Parameter]:

@@ -31,6 +31,7 @@ if(TARGET ug_cuda_headers)
   add_stand_in(cuda driver.cc 1 protobuf::libprotobuf)
   add_stand_in(cupti cupti.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   add_stand_in(nvrtc nvrtc.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
+  add_stand_in(peer_cupti peer_cupti.cc 0)
   target_sources(ug-tests PRIVATE cuda_device_test.cc)
   target_compile_definitions(ug-tests PRIVATE UG_TUNE_STAND_INS="${STAND_INS}")
 endif()
@@ -52,7 +53,7 @@ endif()
 gtest_discover_tests(ug-cute-tests DISCOVERY_MODE PRE_TEST)
 
 # scripts/test makes this environment.
-foreach(part docs install package ray report torch)
+foreach(part docs gpu_check install package ray report torch)
   add_test(NAME Python.${part} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python -m pytest -q -rs -p no:cacheprovider
            ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${part}.py)
   set_tests_properties(Python.${part} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -99,15 +99,5 @@ TEST_F(CudaDeviceTest, OptsInToLargeSharedMemory) {
   EXPECT_THAT(Succeeds(check), HasSubstr("on cuda:0: 1 of 1"));
 }
 
-TEST_F(CudaDeviceTest, GpuCheckRunsItsStagesAndWritesAReport) {
-  const CommandResult result =
-      Run({SourcePath("scripts/gpu-check"), "--bin", ProgramFolder(), "--out", Path("report"),
-           "--workloads", "add", "--stages", "smoke,random,timers,tune", "--small", "--no-peers",
-           "--budget", "1", "--schedules", "1", "--minutes", "600"});
-  EXPECT_EQ(result.failure, "") << result.output;
-  EXPECT_THAT(ReadFile(Path("report/report.md")), HasSubstr("| add | 50.0 | 53.0 |"));
-  EXPECT_THAT(ReadFile(Path("report/trials.csv")), HasSubstr("Stand-in GPU"));
-}
-
 }  // namespace
 }  // namespace ugtune::test

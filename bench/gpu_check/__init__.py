@@ -1,0 +1,1 @@
+"""The parts of scripts/gpu-check, from `main` down. They need only the standard library."""
