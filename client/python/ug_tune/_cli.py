@@ -11,7 +11,7 @@ PROGRAMS = Path(__file__).parent / "bin"
 BAD_INPUT = 2
 
 # A daemon that starts from here looks for NVRTC and CUPTI among this Python's packages.
-os.environ["UG_TUNE_PYTHON"] = sys.executable or ""
+os.environ.setdefault("UG_TUNE_PYTHON", sys.executable or "")
 
 
 def run(*words: str, server: str = "", stdin: str = "") -> str:
