@@ -43,16 +43,6 @@ def time_in_turns(calls: dict[str, Call], rounds: int) -> dict[str, float]:
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def require_same(label: str, got: Any, wanted: Any) -> None:
-    for one, other in zip(
-        *(side if isinstance(side, tuple) else [side] for side in (got, wanted)), strict=True
-    ):
-        difference = torch.as_tensor(one).double() - other.double()
-        error = difference.norm() / other.double().norm()
-        if not error < (1e-2 if other.element_size() == 2 else 1e-3):
-            raise RuntimeError(f"{label}: the results differ by {error:.2g}")
-
-
 class Contest:
     def __init__(self, cli: Cli, name: str, folder: Path) -> None:
         self.cli, self.name, self.folder = cli, name, folder
@@ -92,7 +82,7 @@ class Contest:
         calls |= {"eager": self.in_pytorch(False), "compiled": self.in_pytorch(True)}
         wanted = self.in_pytorch(False)()
         for label, call in calls.items():
-            require_same(f"{self.name}, {label}", call(), wanted)
+            peers.require_same(f"{self.name}, {label}", call(), wanted)
         return time_in_turns(calls, rounds)
 
     def with_searchers(self, rounds: int, halide_s: float) -> dict[str, float]:
@@ -103,9 +93,9 @@ class Contest:
             "halide": search_peers.halide_search(self.name, inputs, wanted.numpy(), halide_s),
         }
         for label, call in calls.items():
-            require_same(f"{self.name}, {label}", call()(), wanted)
+            peers.require_same(f"{self.name}, {label}", call()(), wanted)
         calls["ours"] = self.exported("best")
-        require_same(self.name, calls["ours"](), wanted)
+        peers.require_same(self.name, calls["ours"](), wanted)
         return time_in_turns(calls, rounds)
 
 

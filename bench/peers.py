@@ -245,6 +245,16 @@ def make_argument(parameter: Parameter, device: str) -> Any:
     )
 
 
+def require_same(label: str, got: Any, wanted: Any) -> None:
+    for one, other in zip(
+        *(side if isinstance(side, tuple) else [side] for side in (got, wanted)), strict=True
+    ):
+        difference = torch.as_tensor(one).double() - other.double()
+        error = difference.norm() / other.double().norm()
+        if not error < (1e-2 if other.element_size() == 2 else 1e-3):
+            raise RuntimeError(f"{label}: the results differ by {error:.2g}")
+
+
 def bind(
     name: str, parameters: list[Parameter], arguments: list[Any], compiled: bool = False
 ) -> Callable[[], Any]:
