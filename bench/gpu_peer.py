@@ -20,6 +20,8 @@ from workloads import Parameter
 
 SAMPLES, MOST_TRIES = 9, 30
 LONGEST_NAME = 160
+# As in device/cuda_device.cc.
+FLUSHED_L2S = 3
 Call = Callable[[], Any]
 
 
@@ -30,9 +32,9 @@ def the_cupti() -> Cupti:
 
 def make_flush() -> Call:
     """The read evicts what the write left dirty, so that no kernel pays for write-backs."""
-    words = 2 * torch.cuda.get_device_properties(0).L2_cache_size // 4
-    written, read = (torch.zeros(words, device="cuda") for _ in range(2))
-    return lambda: (written.zero_(), read.sum())
+    words = FLUSHED_L2S * torch.cuda.get_device_properties(0).L2_cache_size // 4
+    buffer = torch.zeros(words, device="cuda")
+    return lambda: (buffer.zero_(), buffer.sum())
 
 
 def time_by_cupti(call: Call, flush: Call) -> dict[str, Any]:

@@ -8,6 +8,7 @@ those that this host cannot run.
 import argparse
 import hashlib
 import math
+import os
 import shutil
 import signal
 import sys
@@ -107,6 +108,8 @@ def main() -> int:
         plan = Plan(options, prepare_folder(options.out, options.resume), build)
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    # On a host with no toolkit, NVRTC and CUPTI are among PyTorch's wheels.
+    os.environ.setdefault("UG_TUNE_PYTHON", options.python)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
