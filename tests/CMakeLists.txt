@@ -6,7 +6,7 @@ add_executable(ug-tests
   access_test.cc cache_test.cc faults_test.cc jobs_test.cc library_test.cc
   cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
   notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
-  ssa_program.cc ssa_test.cc support.cc)
+  ssa_program.cc ssa_test.cc support.cc test_case_test.cc)
 target_link_libraries(ug-tests PRIVATE
   ug_server ug_harness ug_client ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
 target_compile_definitions(ug-tests PRIVATE
@@ -22,7 +22,7 @@ if(TARGET ug_cuda_headers)
   function(add_stand_in library source version)
     add_library(stand_in_${library} SHARED stand_ins/${source})
     set_target_properties(stand_in_${library} PROPERTIES
-      OUTPUT_NAME ${library} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY ${STAND_INS})
+      OUTPUT_NAME ${library} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY ${STAND_INS} INSTALL_RPATH "$ORIGIN")
     target_include_directories(stand_in_${library} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/proto)
     target_link_libraries(stand_in_${library} PRIVATE ug_cuda_headers ${ARGN})
     add_dependencies(stand_in_${library} ug_proto)
@@ -31,15 +31,30 @@ if(TARGET ug_cuda_headers)
   add_stand_in(cuda driver.cc 1 protobuf::libprotobuf)
   add_stand_in(cupti cupti.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   add_stand_in(nvrtc nvrtc.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
+  add_stand_in(peer_cupti peer_cupti.cc 0)
   target_sources(ug-tests PRIVATE cuda_device_test.cc)
+  target_link_libraries(ug-tests PRIVATE ug_cuda_headers)
   target_compile_definitions(ug-tests PRIVATE UG_TUNE_STAND_INS="${STAND_INS}")
 endif()
 
 gtest_discover_tests(ug-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=400")
 
+# A program of its own, so that no other test waits for CuTe's headers to compile.
+add_executable(ug-cute-tests cute_test.cc)
+target_link_libraries(ug-cute-tests PRIVATE ug_codegen ug_device GTest::gtest_main)
+target_compile_options(ug-cute-tests PRIVATE -O0)
+if(TARGET ug_cuda_headers AND EXISTS ${PROJECT_BINARY_DIR}/cute)
+  target_compile_definitions(ug-cute-tests PRIVATE UG_TUNE_HAS_CUTE)
+  # From CUDA 13 on, libcu++ has a folder of its own.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE CCCL_INCLUDE_DIRS)
+  target_include_directories(ug-cute-tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/cute ${CCCL_INCLUDE_DIRS})
+  target_link_libraries(ug-cute-tests PRIVATE ug_cuda_headers)
+endif()
+gtest_discover_tests(ug-cute-tests DISCOVERY_MODE PRE_TEST)
+
 # scripts/test makes this environment.
-foreach(part docs install package ray report torch)
+foreach(part docs gpu_check install package peers ray report torch)
   add_test(NAME Python.${part} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python -m pytest -q -rs -p no:cacheprovider
            ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${part}.py)
   set_tests_properties(Python.${part} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
