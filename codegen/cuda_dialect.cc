@@ -65,6 +65,10 @@ constexpr std::string_view kHipPairs =
 constexpr std::string_view kBits =
     R"(template <class To, class T> UG_INLINE To ug_bits(T x) { union { T from; To to; } u = {x}; return u.to; })";
 
+// Within 2 ulp. The library's adds three instructions, for subnormal results.
+constexpr std::string_view kExp2 =
+    R"(UG_INLINE float ug_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; })";
+
 // A copy that is masked off reads nothing, and fills its place with zeros. Only 16 bytes can skip
 // L1.
 constexpr std::string_view kCopies =
@@ -149,6 +153,9 @@ class CudaDialect : public Dialect {
       case Op::kMax:
       case Op::kMaxOrSecond: return library("fmax");
       case Op::kFma: return library("fma");
+      case Op::kExp2:
+        if (single) Define(std::string(kExp2));
+        return single ? call("ug_exp2") : library("exp2");
       default:
         return node->op >= Op::kExp && node->op <= Op::kPow ? library(TraitsOf(node->op).name) : "";
     }
@@ -246,6 +253,8 @@ class HipDialect : public CudaDialect {
  public:
   std::string Operation(Expr node, const std::vector<std::string>& args) override {
     if (node->op == Op::kLaneXor) return fmt::format("__shfl_xor({}, {})", args[0], node->integer);
+    if (node->op == Op::kExp2 && node->type == DType::kF32)
+      return fmt::format("exp2f({})", args[0]);
     // Here a pragma forbids fusing, and it does not reach into the header's __fmul_rn.
     if (node->op >= Op::kAdd && node->op <= Op::kDiv) return "";
     return CudaDialect::Operation(node, args);

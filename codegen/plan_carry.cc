@@ -1,5 +1,6 @@
 // The loops that nests share, and their parts where the grid splits one.
 #include <algorithm>
+#include <numbers>
 #include <span>
 
 #include "base/util.h"
@@ -54,7 +55,17 @@ class CarryLoopPlanner {
           b_.Apply(Op::kMax, {rescaling.pivot, b_.Real(-LargestFinite(pivot->type), pivot->type)});
       NestOf(id).rescaled[id] = rescaling;
     }
-    Rewriter finite(b_, [&](Expr node, Rewriter&) {
+    // Where the terms are rounded to 16 bits anyway, exp may take a third of its instructions.
+    const bool narrow =
+        plan_.target.gpu && std::ranges::any_of(nests_, [](const NestPlan& nest) {
+          const Atom* atom = nest.atom.instruction;
+          return !nest.rescaled.empty() && atom != nullptr && SizeOf(atom->type) == 2;
+        });
+    Rewriter finite(b_, [&](Expr node, Rewriter& self) -> Expr {
+      if (narrow && node->op == Op::kExp && node->type == DType::kF32) {
+        const Expr log2e = b_.Real(std::numbers::log2e, node->type);
+        return b_.Apply(Op::kExp2, {b_.Mul(self(node->args[0]), log2e)});
+      }
       return in_terms.contains(node) ? in_terms.at(node) : nullptr;
     });
     for (NestPlan& nest : nests_) {

@@ -41,6 +41,9 @@ CREATE INDEX entries_to_rekey ON entries (time_us) WHERE needs_rekey;
 )",
                                     R"(
 ALTER TABLE entries ADD COLUMN artifact_sha256 TEXT NOT NULL DEFAULT '';
+)",
+                                    R"(
+UPDATE entries SET needs_rekey = 1;
 )"};
 
 }  // namespace

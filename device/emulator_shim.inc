@@ -111,6 +111,7 @@ UG_OPERATOR(add, +) UG_OPERATOR(sub, -) UG_OPERATOR(mul, *) UG_OPERATOR(div, /)
 UG_LIBRARY(exp) UG_LIBRARY(exp2) UG_LIBRARY(log) UG_LIBRARY(log2) UG_LIBRARY(sqrt) UG_LIBRARY(sin)
 UG_LIBRARY(cos) UG_LIBRARY(tanh) UG_LIBRARY(erf) UG_LIBRARY(fabs) UG_LIBRARY(floor) UG_LIBRARY(pow)
 UG_LIBRARY(fmin) UG_LIBRARY(fmax) UG_LIBRARY(fmod) UG_LIBRARY(fma)
+inline float ug_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 #define rsqrtf(x) (1 / sqrtf(x))
 #define rsqrt(x) (1 / sqrt(x))
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <optional>
 
 #include "base/parallel.h"
 #include "base/util.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr int64_t kLargestSmallInteger = 7;
 // A longer last row, once repeated, would have too many terms to sum exactly.
 constexpr int64_t kLongestDenseRow = 1 << 16;
+// Even one chain of so many additions is within the bound of a blocked sum.
+constexpr int64_t kLongestShortSum = 4096;
 // So many indices gather more sectors than a GPU's L2 holds.
 constexpr int64_t kShortestPeriod = 1 << 21;
 constexpr int64_t kFewestRowsInPeriod = 11;
@@ -21,22 +24,25 @@ constexpr int64_t kFewestUnitsLeftOver = 8;
 constexpr int64_t kLongestRowInPeriod = 1 << 20;
 constexpr int64_t kElementsInAPiece = 1 << 16;
 
-std::vector<Expr> NodesOf(const Kernel& kernel) {
-  std::vector<Expr> roots;
-  roots.reserve(kernel.statements.size());
-  for (const Statement& statement : kernel.statements) roots.push_back(statement.value);
-  return Reachable(roots);
-}
-
-// One element in this many is not zero: few enough that the longest sum stays exact.
-uint64_t Sparseness(const Kernel& kernel) {
+int64_t LongestReduction(const Kernel& kernel) {
   int64_t longest = 1;
-  for (const Expr node : NodesOf(kernel)) {
+  for (const Expr node : kernel.Nodes()) {
     if (node->op != Op::kReduce) continue;
     int64_t terms = 1;
     for (size_t i = 1; i < node->args.size(); ++i) terms = Product({terms, node->args[i]->integer});
     longest = std::max(longest, terms);
   }
+  return longest;
+}
+
+bool HasFloat(const Kernel& kernel, Op op) {
+  return std::ranges::any_of(kernel.Nodes(),
+                             [&](Expr node) { return node->op == op && IsFloat(node->type); });
+}
+
+// One element in this many is not zero: few enough that the longest sum stays exact.
+uint64_t Sparseness(const Kernel& kernel) {
+  const int64_t longest = LongestReduction(kernel);
   return longest <= 4096
              ? 2
              : std::max<uint64_t>(32, std::bit_ceil(static_cast<uint64_t>(longest)) >> 18);
@@ -67,7 +73,7 @@ void FillRandom(const InputRange& range, char* data) {
 }
 
 bool SumsOrEquatesFloats(const Kernel& kernel) {
-  return std::ranges::any_of(NodesOf(kernel), [](Expr node) {
+  return std::ranges::any_of(kernel.Nodes(), [](Expr node) {
     return (node->op == Op::kReduce || node->op == Op::kEq || node->op == Op::kNe) &&
            IsFloat(node->args[0]->type);
   });
@@ -103,9 +109,99 @@ void FillSparse(const InputRange& range, char* data) {
   }
 }
 
+// Random values, but for the elements to which `value_at` gives one, by their row and column.
+template <typename Rule>
+void FillByPlace(const InputRange& range, char* data, const Rule& value_at) {
+  FillRandom(range, data);
+  const DType type = range.param.type;
+  const int64_t length = RowLength(range.param);
+  for (int64_t i = range.first; i < range.end; ++i) {
+    const std::optional<double> value = value_at(i / length, i % length);
+    if (!value) continue;
+    IsFloat(type) ? StoreReal(data, i - range.first, type, *value)
+                  : StoreInt(data, i - range.first, type, Saturate(*value, type));
+  }
+}
+
+bool MasksFromData(const Kernel& kernel) {
+  return HasFloat(kernel, Op::kReduce) && HasFloat(kernel, Op::kSelect) &&
+         std::ranges::any_of(
+             kernel.params, [](const Param& param) { return param.input && !IsFloat(param.type); });
+}
+
+// Masks and lengths at an end of their range, for a whole row or for its first tiles.
+void FillEmptyRows(const InputRange& range, char* data) {
+  const Param& param = range.param;
+  if (IsFloat(param.type)) return FillRandom(range, data);
+  const double low = std::ceil(param.low);
+  const double high = std::max(std::ceil(param.high) - 1, low);
+  FillByPlace(range, data, [&](int64_t row, int64_t column) -> std::optional<double> {
+    const bool whole = row % 2 == 0;
+    if (row % 5 == 4 || (!whole && column >= RowLength(param) * 3 / 4)) return std::nullopt;
+    const int64_t turn =
+        RowLength(param) == param.elements() ? column * 3 / RowLength(param) : row / 2;
+    return turn % 3 == 1 ? high : low;
+  });
+}
+
+bool MasksOrRescales(const Kernel& kernel) {
+  return HasFloat(kernel, Op::kReduce) &&
+         (HasFloat(kernel, Op::kSelect) || HasFloat(kernel, Op::kExp) ||
+          HasFloat(kernel, Op::kExp2));
+}
+
+// They are few, so that most results stay finite. One row starts with -inf and one is all -inf, as
+// under a mask that is added. The last element is one that a causal mask hides from most rows.
+void FillInfinities(const InputRange& range, char* data) {
+  const Param& param = range.param;
+  if (!IsFloat(param.type) || param.scalar) return FillRandom(range, data);
+  const int64_t length = RowLength(param);
+  const int64_t rows = param.elements() / length;
+  FillByPlace(range, data, [&](int64_t row, int64_t column) -> std::optional<double> {
+    if (rows > 1 && row == rows - 1 && column == length - 1) return INFINITY;
+    const bool masked = rows >= 4 && (row == 2 || (row == 1 && column < length * 3 / 4));
+    return masked ? std::optional<double>(-INFINITY) : std::nullopt;
+  });
+}
+
+bool HasLongSum(const Kernel& kernel) {
+  return HasFloat(kernel, Op::kReduce) && LongestReduction(kernel) > kLongestShortSum;
+}
+
+// Nearly equal terms all round the same way, so the error of one long chain of additions shows.
+void FillLargeMean(const InputRange& range, char* data) {
+  Param narrow = range.param;
+  if (IsFloat(narrow.type)) {
+    const double mean = 0.15 * narrow.low + 0.85 * narrow.high;
+    narrow.low = mean;
+    narrow.high = mean + std::fabs(mean) * 0x1p-15;
+  }
+  FillRandom({range.kernel, narrow, range.seed, range.first, range.end}, data);
+}
+
+bool DecidesOnFloats(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.Nodes(), [](Expr node) {
+    const bool on_floats = !node->args.empty() && IsFloat(node->args[0]->type);
+    return on_floats && (!IsFloat(node->type) || node->op == Op::kFloor);
+  });
+}
+
+// Few values, whatever the range, with whole quotients that a reciprocal misses: 41 * (1 / 41) < 1.
+void FillTies(const InputRange& range, char* data) {
+  constexpr std::array kValues = {41.0, 41.0, 82.0, 164.0};
+  if (!IsFloat(range.param.type)) return FillRandom(range, data);
+  for (int64_t i = range.first; i < range.end; ++i)
+    StoreReal(data, i - range.first, range.param.type,
+              kValues.at(Mix(range.seed + i) % kValues.size()));
+}
+
 constexpr std::array kFlavors = {
     Flavor{"random", [](const Kernel&) { return true; }, FillRandom},
     Flavor{"sparse integer", SumsOrEquatesFloats, FillSparse},
+    Flavor{"empty-row", MasksFromData, FillEmptyRows},
+    Flavor{"infinite", MasksOrRescales, FillInfinities},
+    Flavor{"large-mean", HasLongSum, FillLargeMean},
+    Flavor{"tied", DecidesOnFloats, FillTies},
 };
 
 bool IsPrime(int64_t number) {

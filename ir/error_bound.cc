@@ -68,22 +68,23 @@ Bounded ApplyReal(Op op, DType type, const Bounded& a, const Bounded& b) {
     case Op::kAbs: return {.real = value, .error = a.error};
     case Op::kAdd:
     case Op::kSub: return Rounded(value, both, roundings, type);
-    case Op::kMul: return Rounded(value, CornerError(op, value, a, b), roundings, type);
+    case Op::kMul: {
+      // A zero may leave a sum as a factor, and a product that is fused does not overflow.
+      const Bounded product = Rounded(value, CornerError(op, value, a, b), roundings, type);
+      const bool fragile = a.real == 0 || b.real == 0 || (a.IsFinite() && b.IsFinite());
+      return {.real = product.real,
+              .error = fragile && !product.IsFinite() ? kUnknown : product.error};
+    }
     case Op::kMin:
     case Op::kMax:
     case Op::kFloor: return {.real = value, .error = CornerError(op, value, a, b)};
     case Op::kMod: return {.real = value, .error = both == 0 ? 0 : kUnknown};
     case Op::kSin:
     case Op::kCos: return Rounded(value, a.error, kFunctionRoundings, type);
-    case Op::kDiv: {
+    case Op::kDiv:
       // The sign of a zero is unspecified, and so is that of the infinity that it gives.
       if (MayBeZero(b)) return {.real = value, .error = kUnknown};
-      // A reciprocal of a huge divisor is subnormal.
-      const double flushed = std::isfinite(b.real) && std::fabs(b.real) > 1 / SmallestNormal(type)
-                                 ? std::fabs(value)
-                                 : 0;
-      return Rounded(value, CornerError(op, value, a, b) + flushed, 3, type);
-    }
+      return Rounded(value, CornerError(op, value, a, b), 3, type);
     case Op::kRsqrt:
     case Op::kPow:
       if (MayBeZero(a) && (op == Op::kRsqrt || both != 0 || b.real < 0))
@@ -139,6 +140,27 @@ Bounded CastBounded(DType to, DType from, const Bounded& value) {
   return result;
 }
 
+Bounded DecidingQuotient(DType type, const Bounded& a, const Bounded& b) {
+  const Bounded loose = ApplyReal(Op::kDiv, type, a, b);
+  const bool exact =
+      a.error + b.error == 0 && loose.IsFinite() && std::fabs(loose.real) >= SmallestNormal(type);
+  return exact ? Bounded{.real = RoundTo(loose.real, ComputeType(type))} : loose;
+}
+
+Bounded RoundedAtAnyScale(DType to, Bounded value) {
+  const double size = std::fabs(value.real) + value.error;
+  if (!value.IsFinite() || size == 0) return value;
+  if (size > LargestFinite(to)) return {.real = value.real, .error = kUnknown};
+  // Half an ulp, and half the step between subnormals.
+  value.error += to == DType::kF16 ? 0x1p-11 * size + 0x1p-25 : 0x1p-8 * size + FLT_MIN;
+  return value;
+}
+
+Bounded WithBaseTwoError(Bounded power) {
+  if (power.IsFinite()) power.error += 2 * Roundoff(DType::kF32) * std::fabs(power.real);
+  return power;
+}
+
 Bounded WithTf32Error(Bounded term) {
   // The factors of a small, exact integer fit tf32's 11 bits.
   const double size = std::fabs(term.real);
@@ -147,7 +169,7 @@ Bounded WithTf32Error(Bounded term) {
   return term;
 }
 
-BoundedFold::BoundedFold(Op op, DType type) : op_(op), type_(type) {
+BoundedFold::BoundedFold(Op op, DType type, SumDepth depth) : op_(op), type_(type), depth_(depth) {
   if (IsFloat(type)) {
     folded_.real = RealIdentity(op);
   } else {
@@ -166,6 +188,7 @@ void BoundedFold::Add(const Bounded& term) {
     folded_ = Rounded(folded_.real, folded_.error, 1, type_);
   } else {
     sum_ += term.real;
+    has_nan_ |= std::isnan(term.real);
     magnitude_ += std::fabs(term.real) + term.error;
     folded_.error += term.error;
     nonzero_terms_ += term.real != 0 || term.error != 0 ? 1 : 0;
@@ -183,6 +206,8 @@ void BoundedFold::Merge(BoundedFold other) {
   magnitude_ += other.magnitude_;
   nonzero_terms_ += other.nonzero_terms_;
   all_integers_ &= other.all_integers_;
+  has_nan_ |= other.has_nan_;
+  skipped_ |= other.skipped_;
   doublings_ += other.doublings_;
   halvings_ += other.halvings_;
 }
@@ -196,9 +221,14 @@ Bounded BoundedFold::Result() const {
     return {.real = folded_.real, .error = folded_.error + lost};
   }
   const auto sum = static_cast<double>(sum_);
+  // Infinities of both signs may be one factor that left the sum. And a mask that voids every term
+  // may be a constant, and so no mask.
+  if ((std::isnan(sum) && !has_nan_) || (skipped_ && nonzero_terms_ == 0))
+    return {.real = sum, .error = kUnknown};
   // Small integers sum exactly in every order. That is what makes a dropped term show.
   if (all_integers_ && magnitude_ <= 0x1p24) return {.real = sum};
-  const double reordering = std::isfinite(sum) ? nonzero_terms_ * Roundoff(type_) * magnitude_ : 0;
+  const double roundings = std::min(nonzero_terms_ * depth_.each, depth_.most);
+  const double reordering = std::isfinite(sum) ? roundings * Roundoff(type_) * magnitude_ : 0;
   if (std::isfinite(sum) && magnitude_ > LargestFinite(ComputeType(type_)))
     return {.real = sum, .error = kUnknown};
   return Rounded(sum, folded_.error + reordering, 0, type_);

@@ -109,6 +109,19 @@ std::vector<int64_t> Kernel::ShapeOf(Expr access) const {
   return access->op == Op::kLoad ? params[access->id].shape : Extents(statements[access->id].axes);
 }
 
+bool Kernel::ReadsInPlace(Expr read) const {
+  return std::ranges::equal(read->args, statements[read->id].axes, [](Expr index, int axis) {
+    return index->op == Op::kVar && index->id == axis;
+  });
+}
+
+std::vector<Expr> Kernel::Nodes() const {
+  std::vector<Expr> roots;
+  roots.reserve(statements.size());
+  for (const Statement& statement : statements) roots.push_back(statement.value);
+  return Reachable(roots);
+}
+
 Expr Kernel::AxisValue(int axis) const {
   return pool->Intern({.op = Op::kVar, .id = axis, .integer = axes[axis].extent});
 }

@@ -78,6 +78,10 @@ struct Kernel {
   std::vector<int64_t> Extents(const std::vector<int>& axis_ids) const;
   // The dimensions of what a kLoad or kRead accesses.
   std::vector<int64_t> ShapeOf(Expr access) const;
+  // True if each index of a kRead is the temporary's own axis.
+  bool ReadsInPlace(Expr read) const;
+  // Those of all the statements, operands first.
+  std::vector<Expr> Nodes() const;
   Expr AxisValue(int axis) const;
   // True if no element of this output keeps its value.
   bool WritesAllOf(int param) const;

@@ -51,16 +51,24 @@ std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number
 
 Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs, bool tf32,
                      std::vector<int64_t> periods)
-    : kernel_(kernel), inputs_(std::move(inputs)), tf32_(tf32), periods_(std::move(periods)) {
+    : kernel_(kernel),
+      inputs_(std::move(inputs)),
+      tf32_(tf32),
+      periods_(std::move(periods)),
+      rules_(std::make_shared<SumRules>(kernel)) {
   for (size_t i = periods_.size(); i < kernel.params.size(); ++i)
     periods_.push_back(kernel.params[i].elements());
 }
 
-Reference Reference::Branch() const {
-  Reference branch(kernel_, inputs_, tf32_, periods_);
-  branch.trunk_ = this;
-  return branch;
-}
+Reference::Reference(const Reference* trunk)
+    : kernel_(trunk->kernel_),
+      inputs_(trunk->inputs_),
+      tf32_(trunk->tf32_),
+      periods_(trunk->periods_),
+      rules_(trunk->rules_),
+      trunk_(trunk) {}
+
+Reference Reference::Branch() const { return Reference(this); }
 
 template <typename Table, typename Key>
 const Bounded* Reference::Recall(Table Reference::* table, Key key, int64_t flat) const {
@@ -90,6 +98,18 @@ const Reference::Column& Reference::Values(Expr node, Batch& batch) {
   return batch.known[node] = std::move(column);
 }
 
+Reference::Column Reference::Deciding(Expr node, Batch& batch) {
+  if (node->op == Op::kRead && kernel_.ReadsInPlace(node))
+    return Deciding(kernel_.statements[node->id].value, batch);
+  Column column = Values(node, batch);
+  if (node->op != Op::kDiv) return column;
+  const Column& a = Values(node->args[0], batch);
+  const Column& b = Values(node->args[1], batch);
+  for (size_t row = 0; row < column.size(); ++row)
+    column[row] = DecidingQuotient(node->type, Row(a, row), Row(b, row));
+  return column;
+}
+
 Reference::Column Reference::Compute(Expr node, Batch& batch) {
   size_t rows = 1;
   for (const int axis : node->vars) rows = std::max(rows, batch.axes[axis].size());
@@ -115,9 +135,19 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
     }
     default: break;
   }
-  const Column& a = Values(node->args[0], batch);
-  const Column& b = Values(node->args.back(), batch);
   const DType type = node->args.back()->type;
+  const bool decides = IsFloat(type) && (!IsFloat(node->type) || node->op == Op::kFloor);
+  const Column first = decides ? Deciding(node->args[0], batch) : Column();
+  const Column last = decides ? Deciding(node->args.back(), batch) : Column();
+  const Column& a = decides ? first : Values(node->args[0], batch);
+  const Column& b = decides ? last : Values(node->args.back(), batch);
+  if (rules_->RoundsBeforeRescaling(node))
+    return each_row([&](size_t row) { return RoundedAtAnyScale(node->type, Row(a, row)); });
+  if (node->op == Op::kExp && rules_->RelaxesExp()) {
+    return each_row([&](size_t row) {
+      return ApplyBounded(node->op, type, WithBaseTwoError(Row(a, row)), {});
+    });
+  }
   if (node->op == Op::kCast)
     return each_row([&](size_t row) { return CastBounded(node->type, type, Row(a, row)); });
   if (node->op == Op::kSelect) {
@@ -131,15 +161,9 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
 }
 
 Reference::Column Reference::Access(Expr node, Batch& batch) {
-  if (node->op == Op::kRead) {
-    // Read at its own axes, a temporary is just part of this expression.
-    const Statement& temporary = kernel_.statements[node->id];
-    const auto is_axis = [](Expr index, int axis) {
-      return index->op == Op::kVar && index->id == axis;
-    };
-    if (std::ranges::equal(node->args, temporary.axes, is_axis))
-      return Values(temporary.value, batch);
-  }
+  // Read at its own axes, a temporary is just part of this expression.
+  if (node->op == Op::kRead && kernel_.ReadsInPlace(node))
+    return Values(kernel_.statements[node->id].value, batch);
   const std::vector<int64_t> shape = kernel_.ShapeOf(node);
   std::vector<const Column*> columns;
   size_t rows = 1;
@@ -233,9 +257,7 @@ BoundedFold Reference::FoldHere(Expr node, const std::vector<int64_t>& point, in
   const std::vector<int> over = AxesFoldedBy(node);
   const std::vector<int64_t> extents = kernel_.Extents(over);
   std::vector<int64_t> next = PointAt(extents, first);
-  BoundedFold fold(node->reduction(), node->type);
-  const bool narrowed =
-      tf32_ && node->reduction() == Op::kAdd && ComputeType(node->type) == DType::kF32;
+  BoundedFold fold(node->reduction(), node->type, rules_->Of(node).depth);
   for (int64_t start = first; start < end; start += kBatchPoints) {
     const int64_t rows = std::min(kBatchPoints, end - start);
     Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
@@ -245,12 +267,32 @@ BoundedFold Reference::FoldHere(Expr node, const std::vector<int64_t>& point, in
       for (size_t i = 0; i < over.size(); ++i) batch.axes[over[i]][row] = next[i];
       for (int i = Count(over) - 1; i >= 0 && ++next[i] == extents[i]; --i) next[i] = 0;
     }
-    const Column& column = Values(node->args[0], batch);
-    for (int64_t row = 0; row < rows; ++row)
-      fold.Add(narrowed ? WithTf32Error(Row(column, row)) : Row(column, row));
+    AddTerms(node, batch, rows, fold);
     work_ += rows;
   }
   return fold;
+}
+
+void Reference::AddTerms(Expr node, Batch& batch, size_t rows, BoundedFold& fold) {
+  const bool narrowed =
+      tf32_ && node->reduction() == Op::kAdd && ComputeType(node->type) == DType::kF32;
+  const bool masked = rules_->Of(node).masked;
+  const Column& terms = Values(node->args[0], batch);
+  std::vector<bool> is_void;
+  for (size_t row = 0; row < rows; ++row) {
+    const Bounded& term = Row(terms, row);
+    if (!masked || term.IsFinite()) {
+      fold.Add(narrowed ? WithTf32Error(term) : term);
+      continue;
+    }
+    if (is_void.empty()) {
+      is_void = rules_->VoidRows(node->args[0], rows, [&](Expr test, size_t at) {
+        return Row(Values(test, batch), at).integer != 0;
+      });
+    }
+    // The lowering may prove more terms void than these.
+    is_void[row] ? fold.Skip() : fold.Add({.real = term.real, .error = INFINITY});
+  }
 }
 
 }  // namespace ugtune

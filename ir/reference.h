@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
 #include "ir/error_bound.h"
 #include "ir/kernel.h"
+#include "ir/sum_rules.h"
 
 namespace ugtune {
 
@@ -43,7 +45,11 @@ class Reference {
     std::unordered_map<Expr, Column> known;
   };
 
+  explicit Reference(const Reference* trunk);
+
   const Column& Values(Expr node, Batch& batch);
+  // For an operand that is truncated, rounded or compared.
+  Column Deciding(Expr node, Batch& batch);
   Column Compute(Expr node, Batch& batch);
   Column Access(Expr node, Batch& batch);
   Bounded Element(Expr access, const std::vector<int64_t>& indices, int64_t flat);
@@ -53,6 +59,7 @@ class Reference {
   BoundedFold FoldOnAllCores(Expr node, const std::vector<int64_t>& point, int64_t first,
                              int64_t end);
   BoundedFold FoldHere(Expr node, const std::vector<int64_t>& point, int64_t first, int64_t end);
+  void AddTerms(Expr node, Batch& batch, size_t rows, BoundedFold& fold);
 
   // Reductions and temporaries, by the flat position of their point.
   using Memory = std::unordered_map<int64_t, Bounded>;
@@ -63,6 +70,7 @@ class Reference {
   std::vector<const void*> inputs_;
   bool tf32_;
   std::vector<int64_t> periods_;
+  std::shared_ptr<const SumRules> rules_;
   const Reference* trunk_ = nullptr;
   std::unordered_map<Expr, Memory> folds_;
   std::map<int, Memory> temporaries_;

@@ -371,7 +371,7 @@ class ContractionScheduler : public GpuScheduler {
     };
     const int64_t step =
         knobs_.Pick("step", UpTo({32, 64, 128}, NextPowerOfTwo(first.Extent(axis))),
-                    widest <= 64 || all_atoms ? 64 : 32);
+                    widest <= 64 || (all_atoms && rows.mapping.unroll * widest <= 192) ? 64 : 32);
     SpreadRows(rows.size());
     const int64_t steps = SplitReduction(axis, CeilDiv(first.Extent(axis), step), 2);
     const int level = steps > 1 ? 1 : 0;

@@ -69,6 +69,17 @@ v1::Kernel KernelIn(const Line& line) {
   return message;
 }
 
+// Nothing if the line has none, or has one for the form that an earlier release gave the kernel.
+std::optional<Schedule> ScheduleIn(const Line& line, const Program& program) {
+  const auto text = Field<std::string>(line, "schedule");
+  try {
+    if (!text.empty()) return ParseSchedule(program, text);
+  } catch (const Error&) {
+    if (Field<std::string>(line, "key", program.key) == program.key) throw;
+  }
+  return std::nullopt;
+}
+
 ImportedEntry ParseEntry(const Line& line) {
   static const std::regex kDevice("(cpu|cuda): [ -~]+");
   static const std::regex kOptions(R"(align=\d{1,3}( tf32)?)");
@@ -81,9 +92,7 @@ ImportedEntry ParseEntry(const Line& line) {
   const v1::Kernel message = KernelIn(line);
   const Kernel kernel = ReadKernel(message);
   const Program program = Canonicalize(kernel);
-  std::optional<Schedule> schedule;
-  if (const auto text = Field<std::string>(line, "schedule"); !text.empty())
-    schedule = ParseSchedule(program, text);
+  const std::optional<Schedule> schedule = ScheduleIn(line, program);
   CacheEntry entry = NewEntry({program.key, device, options}, message, kernel, program, schedule);
   entry.stamp = kImportedStamp;
   entry.complete = schedule && Field<bool>(line, "complete", true);

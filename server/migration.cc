@@ -10,6 +10,26 @@
 
 namespace ugtune {
 
+namespace {
+
+// The entry's schedule in the canonical names of `program`, its kernel's present form.
+std::string CarriedOver(const CacheEntry& entry, const Program& program) {
+  if (program.key == entry.id.key) return entry.canonical_schedule;
+  // The caller's names hold wherever the axes and stages are still the same.
+  const Schedule named = ParseSchedule(program, entry.result.schedule());
+  // An imported entry has no artifact, and is checked before it is served.
+  if (const v1::Artifact& artifact = entry.result.artifact(); !artifact.target().empty()) {
+    Target target = Target::Named(artifact.target());
+    target.cores = INT_MAX;
+    target.tf32 = entry.id.options.ends_with("tf32");
+    target.alignment = static_cast<int>(artifact.alignment());
+    MakePlan(program, named, target);
+  }
+  return PrintSchedule(program, named, Naming::kCanonical);
+}
+
+}  // namespace
+
 void RekeyOldEntries(Cache& cache) {
   while (std::optional<CacheEntry> entry = cache.NextToRekey()) {
     std::string key = entry->id.key;
@@ -18,14 +38,7 @@ void RekeyOldEntries(Cache& cache) {
       const Program program = Canonicalize(ReadKernel(entry->kernel));
       key = program.key;
       entry->family = FamilyOf(program);
-      Target target = Target::Named(entry->result.artifact().target());
-      target.cores = INT_MAX;
-      target.tf32 = entry->id.options.ends_with("tf32");
-      target.alignment = static_cast<int>(entry->result.artifact().alignment());
-      // The caller's names hold wherever the axes and stages are still the same.
-      const Schedule named = ParseSchedule(program, entry->result.schedule());
-      MakePlan(program, named, target);
-      schedule = PrintSchedule(program, named, Naming::kCanonical);
+      schedule = CarriedOver(*entry, program);
     } catch (const Error& error) {
       spdlog::info(
           "the stored schedule of {} no longer fits its form, so it will be searched again: {}",

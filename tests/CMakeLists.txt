@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 add_executable(ug-tests
-  access_test.cc cache_test.cc faults_test.cc jobs_test.cc library_test.cc
+  access_test.cc attention_test.cc cache_test.cc faults_test.cc hard_values_test.cc jobs_test.cc library_test.cc
   cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
   notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
   ssa_program.cc ssa_test.cc support.cc test_case_test.cc)

@@ -150,11 +150,40 @@ TEST_F(CacheTest, ACacheOfTheSecondReleaseOpensWhole) {
   const std::string before = Sql(contents);
   EXPECT_EQ(Json({"cache", "stats"}).at(0)["entries"], 3);
   EXPECT_EQ(Sql(contents), before);
-  EXPECT_EQ(Sql("PRAGMA user_version"), "3");
+  EXPECT_EQ(Sql("PRAGMA user_version"), "4");
   EXPECT_EQ(
       Tune(SourcePath("tests/data/release-1.ug"), {"-k", "shuffled", "--threads", "1"})["key"],
       Sql("SELECT key FROM best WHERE name = 'shuffled'"));
   EXPECT_EQ(Json({"cache", "list"}).size(), 3);
+}
+
+TEST_F(CacheTest, ACacheOfTheThirdSchemaGetsNewKeysWhereValuesWereCorrected) {
+  const std::string kernels = SourcePath("tests/data/release-3.ug");
+  Restore("tests/data/release-3.sql");
+  const std::string contents =
+      "SELECT group_concat(name || state || best.schedule || best.time_us || trials.schedule) FROM "
+      "(SELECT * FROM best ORDER BY name) AS best JOIN trials USING (key)";
+  const auto key_of = [&](const std::string& name) {
+    return Sql(fmt::format("SELECT key FROM best WHERE name = '{}'", name));
+  };
+  const std::string before = Sql(contents);
+  const std::map<std::string, std::string> old_keys = {
+      {"bucket", key_of("bucket")}, {"decay", key_of("decay")}, {"total", key_of("total")}};
+  EXPECT_EQ(Json({"cache", "list", "--state", "stale"}).size(), 3);
+  EXPECT_EQ(Sql(contents), before);
+  for (const auto& [name, old_key] : old_keys) {
+    EXPECT_EQ(key_of(name) == old_key, name == "total") << name;
+    const nlohmann::json confirmed = Tune(kernels, {"-k", name, "--threads", "1"});
+    EXPECT_EQ(confirmed["key"], key_of(name));
+    EXPECT_EQ(confirmed["ended_by"], "confirmed");
+  }
+  EXPECT_EQ(Json({"cache", "list"}).size(), 3);
+}
+
+TEST_F(CacheTest, AnExportedScheduleForAnEarlierFormIsLeftOut) {
+  TuneText(Product(40));
+  Reimport({{"schedule", "launch q:grid:2"}, {"key", "an earlier one"}});
+  EXPECT_EQ(Sql("SELECT state FROM best"), "partial");
 }
 
 TEST_F(CacheTest, ACacheFromALaterReleaseIsRefusedUntouched) {

@@ -53,10 +53,50 @@ class RejectionTest : public ::testing::Test {
 
 TEST_F(RejectionTest, ADroppedTailInALongSum) {
   Use(kLongSum);
-  EXPECT_EQ(Try("float s = 0; for (int i = 0; i < 3000017; ++i) s += x[i]; *y = s;").outcome,
+  EXPECT_EQ(Try("double s = 0; for (int i = 0; i < 3000017; ++i) s += x[i]; *y = s;").outcome,
             v1::OUTCOME_OK);
-  EXPECT_THAT(WhyWrong("float s = 0; for (int i = 0; i < 3000016; ++i) s += x[i]; *y = s;"),
+  EXPECT_THAT(WhyWrong("double s = 0; for (int i = 0; i < 3000016; ++i) s += x[i]; *y = s;"),
               HasSubstr("on sparse integer inputs, y[] is"));
+}
+
+TEST_F(RejectionTest, ALongSumInOneChain) {
+  Use("kernel k(x: f32[100000]) -> (y: f32[]) {\naxis i: 100000\ny[] = sum[i](x[i])\n}");
+  EXPECT_THAT(WhyWrong("float s = 0; for (int i = 0; i < 100000; ++i) s += x[i]; *y = s;"),
+              HasSubstr("on large-mean inputs"));
+}
+
+TEST_F(RejectionTest, AReciprocalWhereAQuotientIsTruncated) {
+  Use("kernel k(x: f32[64] in 1..9) -> (y: f32[64]) {\naxis i: 64\ny[i] = floor(x[i] / x[0])\n}");
+  EXPECT_EQ(Try("for (int i = 1; i < 64; ++i) y[i] = (int)(x[i] / x[0]); y[0] = 1;").outcome,
+            v1::OUTCOME_OK);
+  EXPECT_THAT(WhyWrong("for (int i = 1; i < 64; ++i) y[i] = (int)(x[i] * (1 / x[0])); y[0] = 1;"),
+              HasSubstr("on tied inputs"));
+}
+
+TEST_F(RejectionTest, AVoidTermThatIsMultipliedByZero) {
+  Use("kernel k(x: f32[8, 8]) -> (y: f32[8]) {\naxis i: 8, j: 8\n"
+      "y[i] = sum[j](select(j <= i, x[i, 0], 0) * x[7, j])\n}");
+  const auto summing = [](const char* term) {
+    return fmt::format(
+        "for (int i = 0; i < 8; ++i) {{ y[i] = 0; for (int j = 0; j < 8; ++j) y[i] += {}; }}",
+        term);
+  };
+  EXPECT_EQ(Try(summing("j <= i ? x[8 * i] * x[56 + j] : 0")).outcome, v1::OUTCOME_OK);
+  EXPECT_THAT(WhyWrong(summing("(j <= i ? x[8 * i] : 0) * x[56 + j]")),
+              HasSubstr("on infinite inputs"));
+}
+
+TEST_F(RejectionTest, ANanInARowThatAMaskFromDataEmpties) {
+  Use("kernel k(x: bool[8, 64]) -> (y: f32[8]) {\naxis i: 8, j: 64\n"
+      "y[i] = sum[j](select(x[i, j], 2.0, 0)) / max(sum[j](f32(x[i, j])), 1)\n}");
+  const auto dividing_by = [](const char* divisor) {
+    return fmt::format(
+        "for (int i = 0; i < 8; ++i) {{ float n = 0; for (int j = 0; j < 64; ++j) "
+        "n += ((char*)x)[64 * i + j]; y[i] = 2 * n / {}; }}",
+        divisor);
+  };
+  EXPECT_EQ(Try(dividing_by("(n < 1 ? 1 : n)")).outcome, v1::OUTCOME_OK);
+  EXPECT_THAT(WhyWrong(dividing_by("n")), HasSubstr("on empty-row inputs"));
 }
 
 TEST_F(RejectionTest, AResultThatIsSlightlyOff) {
