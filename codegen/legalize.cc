@@ -24,7 +24,8 @@ class Legalizer {
     if (node->op == Op::kPack) return gpu_ ? ConvertedTogether(args) : nullptr;
     if (IsInteger(node->type)) return Integer(node->op, args[0], args.back());
     if (!IsFloat(node->type)) return nullptr;
-    if (node->op == Op::kNeg && node->id != 0) return FromZero(args[0]);
+    if (node->op == Op::kFromZero) return FromZero(args[0]);
+    if (node->op == Op::kDivisorScale) return DivisorScale(args[0]);
     if (node->op == Op::kPow) {
       if (const Expr power = Power(args[0], args[1])) return power;
     }
@@ -82,6 +83,14 @@ class Legalizer {
     const auto negated = [&](Expr value) { return b_.Apply(Op::kNeg, {value}); };
     if (x->op != Op::kFma) return b_.Sub(b_.Number(0, x->type), x);
     return b_.Apply(Op::kFma, {negated(x->args[0]), x->args[1], negated(x->args[2])});
+  }
+
+  // The reciprocal of a subnormal overflows, and that of a huge number is subnormal.
+  Expr DivisorScale(Expr x) {
+    const auto real = [&](double value) { return b_.Real(value, x->type); };
+    const double smallest = SmallestNormal(x->type);
+    return b_.Select(Less(Magnitude(x), real(smallest)), real(0x1p54),
+                     b_.Select(Less(real(1 / smallest), Magnitude(x)), real(0.25), real(1)));
   }
 
   // Whole powers of whole numbers must be exact, which CUDA's library does not promise. Null if the
@@ -158,8 +167,8 @@ class Legalizer {
 Block Legalize(const Routine& routine, const Target& target) {
   Legalizer legalizer(*routine.builder, target.gpu);
   Rewriter rewriter(*routine.builder, [&](Expr node, Rewriter& self) {
-    const bool may_expand =
-        (node->op >= Op::kCast && node->op <= Op::kMax) || node->op == Op::kPack;
+    const bool may_expand = (node->op >= Op::kCast && node->op <= Op::kMax) ||
+                            node->op == Op::kPack || node->op >= Op::kFromZero;
     return may_expand ? legalizer.Expand(node, self(node->args)) : nullptr;
   });
   return RewriteValues(routine.body, rewriter);

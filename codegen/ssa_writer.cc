@@ -195,6 +195,8 @@ Json SsaWriter::Compute(Expr value) {
     case Op::kMax: return Binary("Max", args[0], args[1], type);
     case Op::kFma: return Binary("Add", Binary("Mul", args[0], args[1], type), args[2], type);
     case Op::kNeg: return unary("Neg");
+    case Op::kFromZero: return Binary("Sub", SsaConstant(b_.Number(0, type)), args[0], type);
+    case Op::kDivisorScale: return SsaConstant(b_.Number(1, type));  // ug cannot compare floats.
     case Op::kExp: return unary("Exp");
     case Op::kAbs: return Binary("Max", args[0], unary("Neg"), type);
     case Op::kSelect: return Pick(args[0], args[1], args[2], type);

@@ -71,14 +71,11 @@ class VoidFinder {
       case Op::kAdd: return zero ? b_.Bool(true) : b_.And(live(0), live(1));
       case Op::kSub: return zero ? b_.Bool(true) : live(0);
       case Op::kFma: return zero ? b_.Bool(true) : b_.And(product(), live(2));
-      case Op::kNeg: {
-        if (zero) return live(0);
-        // c - a * b, fused.
-        const Expr sum = args[0];
-        if (sum->op == Op::kFma && sum->args[2]->op == Op::kNeg)
-          return Live(sum->args[2]->args[0], blank);
+      case Op::kNeg: return zero ? live(0) : b_.Bool(true);
+      case Op::kFromZero:  // c - a * b, fused.
+        if (!zero && args[0]->op == Op::kFma && args[0]->args[2]->op == Op::kNeg)
+          return Live(args[0]->args[2]->args[0], blank);
         break;
-      }
       default: break;
     }
     return b_.Bool(true);

@@ -121,7 +121,8 @@ Expr Builder::SimplifyArithmetic(Op op, const std::vector<Expr>& args) {
   const Expr b = args.back();
   if ((op == Op::kAdd || op == Op::kSub) && b->IsConst(0)) return a;
   if ((op == Op::kMul || op == Op::kDiv) && b->IsConst(1)) return a;
-  if (op == Op::kNeg && a->op == Op::kNeg && a->id == 0) return a->args[0];
+  if (op == Op::kNeg && a->op == Op::kNeg) return a->args[0];
+  if (op == Op::kFromZero && a->IsConst()) return Real(0 - a->real, a->type);
   if (op == Op::kFma && b->IsConst(0)) return Mul(a, args[1]);
   if (op == Op::kFma && args[1]->IsConst(1)) return Add(a, b);
   if (IsFloat(a->type) || op == Op::kSelect) return nullptr;
@@ -139,12 +140,6 @@ Expr Builder::SimplifyArithmetic(Op op, const std::vector<Expr>& args) {
     return at_most == (op == Op::kMin) ? a : b;
   }
   return op == Op::kAbs && a->range.min >= 0 ? a : nullptr;
-}
-
-Expr Builder::FromZero(Expr value) {
-  if (value->IsConst()) return Real(0 - value->real, value->type);
-  return Intern(
-      {.op = Op::kNeg, .type = value->type, .lanes = value->lanes, .id = 1, .args = {value}});
 }
 
 Expr Builder::Cast(DType type, Expr value) {
@@ -237,7 +232,6 @@ Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
   // A division that waits for ChooseReciprocals keeps its number.
   if (like->op == Op::kDiv && like->id != 0)
     return Intern({.op = Op::kDiv, .type = like->type, .id = like->id, .args = std::move(args)});
-  if (like->op == Op::kNeg && like->id != 0) return FromZero(args[0]);
   switch (like->op) {
     case Op::kCast: return Cast(like->type, args[0]);
     case Op::kBitcast: return Bitcast(like->type, args[0]);

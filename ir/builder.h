@@ -48,8 +48,6 @@ class Builder {
   Expr Mod(Expr a, int64_t b) { return Apply(Op::kMod, {a, Number(b, a->type)}); }
   Expr Less(Expr a, int64_t b) { return Apply(Op::kLt, {a, Number(b, a->type)}); }
   Expr Equals(Expr a, int64_t b) { return Apply(Op::kEq, {a, Number(b, a->type)}); }
-  // 0 - value, for a float: a kNeg whose `id` is 1. Unlike a plain one, it turns +0 into +0.
-  Expr FromZero(Expr value);
   Expr Sum(Linear sum);
   Expr Cast(DType type, Expr value);
   Expr Bitcast(DType type, Expr value);

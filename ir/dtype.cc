@@ -71,6 +71,8 @@ bool IsFloat(DType type) { return TraitsOf(type).is_float; }
 bool IsInteger(DType type) { return !IsFloat(type) && type != DType::kBool; }
 bool IsSigned(DType type) { return IsInteger(type) && LimitsOf(type).min < 0; }
 Interval LimitsOf(DType type) { return TraitsOf(type).limits; }
+double SmallestNormal(DType type) { return type == DType::kF64 ? DBL_MIN : FLT_MIN; }
+
 double LargestFinite(DType type) { return TraitsOf(type).largest; }
 
 DType ComputeType(DType type) {

@@ -37,6 +37,7 @@ int64_t Wrap(int64_t value, DType type);
 int64_t Saturate(double value, DType type);
 // To the nearest value of a float type, ties to even.
 double RoundTo(double value, DType type);
+double SmallestNormal(DType type);  // Of the type in which it is computed.
 double LargestFinite(DType type);
 
 // Element `index` of an array of `type`. The Real forms take floats, the Int forms the rest.

@@ -14,7 +14,6 @@ constexpr double kFunctionRoundings = 8;
 
 // The relative error of one rounding. For f64 it covers this evaluator's own rounding too.
 double Roundoff(DType type) { return type == DType::kF64 ? 0x1p-52 : 0x1p-24; }
-double SmallestNormal(DType type) { return type == DType::kF64 ? DBL_MIN : FLT_MIN; }
 Bounded Integer(int64_t value, bool known) {
   return {.integer = value, .error = known ? 0 : kUnknown};
 }

@@ -196,7 +196,7 @@ class StageLifter {
       if (canonical_ && !args[0]->IsConst() && !args[1]->IsConst()) {
         // Negating a factor would have to pick one. c - a * b is 0 - (a * b - c), to the bit.
         args[2] = b_.Apply(Op::kNeg, {args[2]});
-        return b_.FromZero(b_.Apply(Op::kFma, args));
+        return b_.Apply(Op::kFromZero, {b_.Apply(Op::kFma, args)});
       }
       Expr& negated = args[args[1]->IsConst() ? 1 : 0];
       negated = b_.Apply(Op::kNeg, {negated});

@@ -13,7 +13,7 @@ namespace {
 using enum Operands;
 
 // In the order of Op: name, arity, operands, precedence, commutative, flops, cost.
-constexpr std::array<OpTraits, static_cast<int>(Op::kLaneXor) + 1> kTraits = {{
+constexpr std::array<OpTraits, static_cast<int>(Op::kDivisorScale) + 1> kTraits = {{
     {"const"},
     {"var"},
     {"scalar"},
@@ -67,6 +67,8 @@ constexpr std::array<OpTraits, static_cast<int>(Op::kLaneXor) + 1> kTraits = {{
     {"load_matrix", 1},
     {"matrix_product"},
     {"lane_xor", 1},
+    {"from_zero", 1, kFloats, 0, false, 0, 1},
+    {"divisor_scale", 1, kFloats, 0, false, 0, 4},
 }};
 
 constexpr std::array kReductions = {Op::kAdd, Op::kMul, Op::kMax, Op::kMin};

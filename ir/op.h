@@ -21,6 +21,9 @@ enum class Op {
   // In loop nests only.
   kMinOrSecond, kMaxOrSecond,  // The second operand if either is NaN: one x86 instruction.
   kPatch, kDotPairs, kBitcast, kSplat, kPack, kExtract, kShuffle, kLoadMatrix, kMatrixProduct, kLaneXor,
+  // From the canonical form on, until Legalize.
+  kFromZero,      // 0 - x. Unlike -x, it turns +0 into +0.
+  kDivisorScale,  // A power of two, nearly always 1, that gives x a normal reciprocal.
 };
 // clang-format on
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
 #include <cmath>
 
 #include "base/util.h"
@@ -76,8 +75,6 @@ class QuotientFinder {
   std::unordered_set<uint64_t> exact_;
 };
 
-double SmallestNormalOf(DType type) { return type == DType::kF64 ? DBL_MIN : FLT_MIN; }
-
 // True if `value` is 0, infinite or NaN, or else far from both ends of its type's range.
 bool IsMidRange(Expr value) {
   if (value->op == Op::kSqrt || value->op == Op::kRsqrt) return true;
@@ -95,7 +92,7 @@ std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, Fusing& forms)
 Expr TimesReciprocal(Builder& builder, Expr a, Expr b, bool exact) {
   const auto real = [&](double value) { return builder.Real(value, b->type); };
   const auto inverse = [&](Expr value) { return builder.Apply(Op::kDiv, {real(1), value}); };
-  const double smallest = SmallestNormalOf(b->type);
+  const double smallest = SmallestNormal(b->type);
   if (b->IsConst()) {
     int exponent = 0;
     const double size = std::fabs(b->real);
@@ -105,12 +102,7 @@ Expr TimesReciprocal(Builder& builder, Expr a, Expr b, bool exact) {
   }
   if (exact) return builder.Apply(Op::kDiv, {a, b});
   if (IsMidRange(b)) return builder.Mul(a, inverse(b));
-  // The reciprocal of a subnormal overflows, and that of a huge number is subnormal. A power of two
-  // on both sides takes the divisor out of those ends.
-  const Expr size = builder.Apply(Op::kAbs, {b});
-  const Expr scale = builder.Select(
-      builder.Apply(Op::kLt, {size, real(smallest)}), real(0x1p54),
-      builder.Select(builder.Apply(Op::kLt, {real(1 / smallest), size}), real(0.25), real(1)));
+  const Expr scale = builder.Apply(Op::kDivisorScale, {b});
   const Expr scaled = builder.Mul(a, scale);
   return builder.Mul(scaled, inverse(builder.Mul(b, scale)));
 }

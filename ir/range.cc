@@ -118,7 +118,8 @@ Interval Arithmetic(const Node& node) {
     case Op::kAdd: return Span({low + b.min, high + b.max}, type);
     case Op::kSub: return Span({low - b.max, high - b.min}, type);
     case Op::kMul: return Span({low * b.min, low * b.max, high * b.min, high * b.max}, type);
-    case Op::kNeg: return Span({-low, -high}, type);
+    case Op::kNeg:
+    case Op::kFromZero: return Span({-low, -high}, type);
     case Op::kAbs: return Span({std::max<Wide>({low, -high, 0}), std::max(-low, high)}, type);
     case Op::kFloor: return a;
     case Op::kDiv: return IsFloat(type) ? Interval{} : Quotient(a, b, type);

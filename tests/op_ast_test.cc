@@ -177,7 +177,7 @@ TEST(OpAstTest, LayoutOperationsCastsAndScalarsMeanWhatTheNotationSays) {
   EXPECT_EQ(Canonicalize(ast.Read()).key,
             Canonicalize(Parse(R"(kernel k(x: bf16[4, 6]) -> (y: bf16[3, 8, 5]) {
     axis a: 3, b: 8, c: 5, r: 2
-    y[a, b, c] = bf16(max[r](3.0 % sin(f32(x[b / 4 * 2 + r, b % 4 + 1])))) * 0.3
+    y[a, b, c] = bf16(max[r](3.0 % sin(f32(x[b / 4 * 2 + r, b % 4 + 1])))) * bf16(0.3)
   })"))
                 .key);
   ExpectSchedulesRight(ast.Read(), RunnableCpuTargets()[0], 0);
