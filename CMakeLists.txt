@@ -10,7 +10,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Headers are most of each file's cost, to the compiler and to clang-tidy.
-option(CMAKE_UNITY_BUILD "Compile each target as one file; OFF rebuilds faster after an edit" ON)
+option(CMAKE_UNITY_BUILD "Compile each folder as one file; OFF rebuilds faster after an edit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -26,7 +26,6 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # CMake pads an RPATH that it will change later with empty entries, which mean the current folder.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 add_compile_definitions(UG_TUNE_VERSION="${PROJECT_VERSION}")
-include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Protobuf REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
@@ -45,7 +44,20 @@ if(UG_TUNE_CUDA)
   find_package(CUDAToolkit QUIET)
 endif()
 
-# One target for each folder: what it links is what it may use.
+if(CUDAToolkit_FOUND)
+  find_path(CUPTI_INCLUDE_DIR cupti_activity.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_ROOT}/extras/CUPTI/include)
+endif()
+if(CUDAToolkit_FOUND AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12 AND CUPTI_INCLUDE_DIR)
+  # Headers only: the driver, NVRTC and CUPTI are opened at run time.
+  add_library(ug_cuda_headers INTERFACE)
+  target_include_directories(ug_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${CUPTI_INCLUDE_DIR})
+else()
+  message(STATUS "No CUDA toolkit (12 or later): building for the CPU and the emulator only")
+endif()
+
+add_compile_definitions(UG_TUNE_HAS_CUDA=$<TARGET_EXISTS:ug_cuda_headers>)
+
+include(cmake/parts.cmake)
 foreach(folder base proto ir codegen search device db server client bench packaging)
   add_subdirectory(${folder})
 endforeach()

@@ -3,7 +3,7 @@ target_link_libraries(ug-replay PRIVATE ug_search CLI11::CLI11)
 
 if(UG_TUNE_TESTS)
   add_executable(ug-fingerprint fingerprint.cc)
-  target_link_libraries(ug-fingerprint PRIVATE ug_search CLI11::CLI11)
+  target_link_libraries(ug-fingerprint PRIVATE ug_search ug_notation CLI11::CLI11)
   target_compile_options(ug-fingerprint PRIVATE -O0)
   add_executable(ug-bench-keying keying.cc)
   target_link_libraries(ug-bench-keying PRIVATE ug_ir)

@@ -8,9 +8,9 @@
 #include "base/files.h"
 #include "base/sha256.h"
 #include "codegen/lower.h"
-#include "ir/notation.h"
-#include "search/estimate.h"
-#include "search/space.h"
+#include "ir/notation/notation.h"
+#include "search/model/estimate.h"
+#include "search/space/space.h"
 
 namespace ugtune {
 namespace {
@@ -28,6 +28,12 @@ std::vector<Target> Targets() {
 void Print(const Kernel& kernel, int random_schedules, bool with_source) {
   const Program program = Canonicalize(kernel);
   fmt::print("{} key {}\n", kernel.name, program.key);
+  // Schedule files may name these.
+  const Program as_written = Canonicalize(kernel, Form::kAsWritten);
+  std::vector<std::string> stages;
+  for (const Stage& stage : as_written.stages)
+    stages.push_back(fmt::format("{}[{}]", stage.name, DimName(as_written, stage.axes)));
+  fmt::print("{} as written {}\n", kernel.name, fmt::join(stages, " "));
   for (const Target& target : Targets()) {
     for (int seed = 0; seed <= random_schedules; ++seed) {
       const Candidate candidate =
@@ -40,8 +46,8 @@ void Print(const Kernel& kernel, int random_schedules, bool with_source) {
         knobs += fmt::format(" {}={}/{}", knob.name, knob.value, fmt::join(knob.options, ","));
       const Plan plan = MakePlan(program, candidate.schedule, target);
       const Estimate estimate = EstimateCost(plan, {});
-      fmt::print("{0} schedule {1}\n{0} knobs{2}\n{0} estimate {3:g} {4:g} {5:g}\n", label, schedule,
-                 knobs, estimate.flops, estimate.operand_bytes, estimate.local_bytes);
+      fmt::print("{0} schedule {1}\n{0} knobs{2}\n{0} estimate {3:g} {4:g} {5:g}\n", label,
+                 schedule, knobs, estimate.flops, estimate.operand_bytes, estimate.local_bytes);
       if (with_source) fmt::print("{} source {}\n", label, Sha256(GenerateCode(plan).source()));
     }
   }

@@ -20,7 +20,7 @@ from workloads import Parameter
 
 SAMPLES, MOST_TRIES = 9, 30
 LONGEST_NAME = 160
-# As in device/cuda_device.cc.
+# As in device/cuda/cuda_device.cc.
 FLUSHED_L2S = 3
 Call = Callable[[], Any]
 

@@ -7,8 +7,8 @@
 
 #include "base/files.h"
 #include "base/util.h"
-#include "ir/notation.h"
-#include "ir/program.h"
+#include "ir/canonical/program.h"
+#include "ir/notation/notation.h"
 
 namespace ugtune {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "client/connection.h"
+#include "client/rpc/connection.h"
 
 namespace ugtune {
 namespace {

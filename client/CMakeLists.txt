@@ -1,26 +1,25 @@
-add_library(ug_client connection.cc kernel_file.cc local_daemon.cc npy.cc shared_budget.cc)
-target_link_libraries(ug_client PUBLIC ug_base ug_proto PRIVATE ug_grpc Boost::headers nlohmann_json::nlohmann_json)
+ug_part(ug_client rpc ug_base ug_proto PRIVATE ug_grpc Boost::headers nlohmann_json::nlohmann_json)
 
 # A report is one file, so the program carries its parts.
 find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report_page.html report_page.js)
-file(READ report_page.html PAGE)
-file(READ report_page.js SCRIPT)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/report_page.html cli/report_page.js)
+file(READ cli/report_page.html PAGE)
+file(READ cli/report_page.js SCRIPT)
 file(READ ${CHART_JS} CHARTS)
 string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" CHARTS "${CHARTS}")
 file(CONFIGURE OUTPUT report_page_text.h @ONLY CONTENT "constexpr const char* kReportPage = R\"page(@PAGE@<script>@CHARTS@</script>\n)page\";
 constexpr const char* kReportScript = R\"page(@SCRIPT@)page\";\n")
 
-add_executable(ug-tune
-  cache_commands.cc completion.cc daemon_commands.cc kernel_commands.cc main.cc report.cc report_command.cc
-  requests.cc run_command.cc tune_commands.cc)
-target_include_directories(ug-tune SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(ug-tune PRIVATE ug_client ug_device CLI11::CLI11 nlohmann_json::nlohmann_json)
+ug_part(ug_cli cli ug_client ug_worker CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(ug_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+add_executable(ug-tune cli/main.cc)
+target_link_libraries(ug-tune PRIVATE ug_cli)
 
 # For people's own programs. It needs none of our dependencies' headers.
 add_library(ug_library OBJECT library/client.cc library/loaded_kernel.cc)
+ug_expose(ug_library library)
 target_include_directories(ug_library PUBLIC include)
-target_link_libraries(ug_library PUBLIC ug_client ug_device ug_ir)
+target_link_libraries(ug_library PUBLIC ug_client ug_runtime ug_expr)
 add_library(ug_tune SHARED)
 target_include_directories(ug_tune PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(ug_tune INTERFACE cxx_std_17)

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
-#include "codegen/dialect.h"
 #include "codegen/lower.h"
+#include "codegen/print/dialect.h"
 
 namespace ugtune {
 namespace {

@@ -5,8 +5,9 @@
 #include <array>
 
 #include "base/error.h"
-#include "codegen/dialect.h"
-#include "codegen/passes.h"
+#include "codegen/build/build_loops.h"
+#include "codegen/passes/passes.h"
+#include "codegen/print/dialect.h"
 
 namespace ugtune {
 namespace {

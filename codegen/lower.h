@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "codegen/plan.h"
+#include "codegen/plan/plan.h"
 #include "ugtune/v1/artifact.pb.h"
 
 namespace ugtune {

@@ -10,10 +10,11 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "device/compiler.h"
-#include "device/harness.h"
-#include "device/samples.h"
-#include "device/worker.h"
+#include "device/check/harness.h"
+#include "device/check/samples.h"
+#include "device/compile/compiler.h"
+#include "device/devices.h"
+#include "device/worker/worker.h"
 #include "ir/front_end.h"
 
 namespace ugtune {
@@ -27,6 +28,19 @@ constexpr double kShortestComparisonS = 0.1;
 // A first run this many times the rival's, beyond what page faults can cost, ends the trial.
 constexpr double kHopeless = 4;
 constexpr double kFirstRunSlackUs = 30000;
+
+void RunOnFiles(const worker::Request::Run& task) {
+  const std::unique_ptr<Device> device = OpenDevice(task.device());
+  std::vector<std::string> arguments;
+  for (const std::string& file : task.files()) arguments.push_back(ReadFile(file));
+  std::vector<bool> by_value;
+  for (const v1::Parameter& parameter : task.signature().parameters())
+    by_value.push_back(parameter.scalar());
+  RunOnce(*device, task.artifact(), arguments, by_value);
+  for (int i = 0; i < Count(arguments); ++i) {
+    if (task.signature().parameters(i).output()) WriteFile(task.files(i), arguments[i]);
+  }
+}
 
 class Session {
  public:
@@ -59,6 +73,8 @@ class Session {
       *reply.mutable_artifact() = request.compile();
     } else if (request.has_compile_to_ptx()) {
       reply.set_ptx(CompileToPtx(request.compile_to_ptx()));
+    } else if (request.has_run()) {
+      RunOnFiles(request.run());
     } else if (request.has_prepare()) {
       Prepare(request.prepare());
     } else if (harness_ == nullptr) {

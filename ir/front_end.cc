@@ -1,8 +1,8 @@
 #include "ir/front_end.h"
 
 #include "base/error.h"
-#include "ir/notation.h"
-#include "ir/syntax.h"
+#include "ir/notation/notation.h"
+#include "ir/notation/syntax.h"
 
 namespace ugtune {
 

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
+#include "ir/ug/op_ast.h"
 #include "ir/ug/ssa.h"
 #include "ugtune/v1/kernel.pb.h"
 
@@ -20,7 +21,6 @@ struct Outline {
 };
 Outline ReadOutline(const v1::Kernel& message);
 
-Kernel ReadOpAst(const v1::OpKernel& message);
 // Nothing if the kernel is in another language.
 std::optional<ug::Ssa> ReadSsa(const v1::Kernel& message);
 

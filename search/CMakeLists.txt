@@ -1,5 +1,6 @@
-add_library(ug_search
-  cpu_space.cc cpu_tiler.cc estimate.cc gaussian_process.cc gpu_contraction.cc gpu_few_rows.cc gpu_scheduler.cc
-  gpu_space.cc knobs.cc nest_shape.cc recorded_space.cc schedule_space.cc space.cc strategy.cc
-  traffic.cc tuner.cc)
-target_link_libraries(ug_search PUBLIC ug_codegen PRIVATE absl::strings Eigen3::Eigen)
+ug_part(ug_shape space/shape ug_plan)
+ug_part(ug_cpu_space space/cpu ug_shape)
+ug_part(ug_gpu_space space/gpu ug_shape)
+ug_part(ug_space space ug_cpu_space ug_gpu_space)
+ug_part(ug_model model ug_plan ug_proto Eigen3::Eigen)
+ug_part(ug_search strategy ug_space ug_model ug_codegen PRIVATE absl::strings)

@@ -1,8 +1,9 @@
 add_library(ug_server
   build_handlers.cc cache_handlers.cc cache_text.cc ceilings.cc daemon.cc job_queue.cc machine.cc metrics.cc
   migration.cc search_job.cc spelling.cc tune_handlers.cc worker_measurer.cc)
+ug_expose(ug_server .)
 target_link_libraries(ug_server
-  PUBLIC ug_search ug_db ug_worker spdlog::spdlog Threads::Threads
+  PUBLIC ug_search ug_ir ug_db ug_worker spdlog::spdlog Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull)
 
 add_executable(ug-tuned access.cc main.cc service.cc settings.cc)

@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "ir/front_end.h"
-#include "search/space.h"
+#include "search/space/space.h"
 #include "server/worker_measurer.h"
 
 namespace ugtune {

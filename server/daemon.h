@@ -1,8 +1,8 @@
 #pragma once
 
-#include "codegen/schedule.h"
+#include "codegen/schedule/schedule.h"
 #include "db/cache.h"
-#include "ir/program.h"
+#include "ir/canonical/program.h"
 #include "server/job_queue.h"
 #include "server/machine.h"
 #include "server/metrics.h"

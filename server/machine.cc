@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "codegen/lower.h"
-#include "device/worker.h"
+#include "device/worker/worker.h"
 
 namespace ugtune {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/target.h"
+#include "codegen/target/target.h"
 #include "ugtune/v1/tuner.pb.h"
 
 namespace ugtune {

@@ -5,7 +5,7 @@
 #include <climits>
 
 #include "base/error.h"
-#include "codegen/plan.h"
+#include "codegen/plan/plan.h"
 #include "ir/front_end.h"
 
 namespace ugtune {

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "codegen/lower.h"
-#include "search/estimate.h"
-#include "search/tuner.h"
+#include "search/model/estimate.h"
+#include "search/strategy/tuner.h"
 #include "server/ceilings.h"
 #include "server/worker_measurer.h"
 

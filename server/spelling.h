@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "db/cache.h"
-#include "ir/program.h"
+#include "ir/canonical/program.h"
 
 namespace ugtune {
 

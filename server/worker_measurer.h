@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "device/worker.h"
-#include "ir/program.h"
-#include "search/measurer.h"
+#include "device/worker/worker.h"
+#include "ir/canonical/program.h"
+#include "search/strategy/measurer.h"
 #include "server/machine.h"
 
 namespace ugtune {

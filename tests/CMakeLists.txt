@@ -2,18 +2,26 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-add_executable(ug-tests
-  access_test.cc attention_test.cc cache_test.cc faults_test.cc hard_values_test.cc jobs_test.cc library_test.cc
-  cli_test.cc emulator_test.cc gpu_schedules_test.cc index_algebra_test.cc lowering_test.cc identity_test.cc math_test.cc
-  notation_test.cc op_ast_test.cc operators_test.cc random_kernel.cc rejection_test.cc search_test.cc
-  ssa_program.cc ssa_test.cc support.cc test_case_test.cc)
+include_directories(${PROJECT_SOURCE_DIR})
+
+# The folders mirror the product's. Each at the top is one unity unit.
+add_executable(ug-tests)
+set_target_properties(ug-tests PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(folder support ir codegen search device db server client)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/cute_test")
+  if(NOT TARGET ug_cuda_headers)
+    list(FILTER sources EXCLUDE REGEX "/cuda_device_test")
+  endif()
+  target_sources(ug-tests PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 target_link_libraries(ug-tests PRIVATE
-  ug_server ug_harness ug_client ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck nlohmann_json::nlohmann_json)
-target_compile_definitions(ug-tests PRIVATE
-  UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" UG_TUNE_HAS_CUDA=$<TARGET_EXISTS:ug_cuda_headers>)
+  ug_server ug_device ug_cli ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck)
+target_compile_definitions(ug-tests PRIVATE UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests spend their time in compilers, so building them quickly matters more.
 target_compile_options(ug-tests PRIVATE -O0)
-set_source_files_properties(math_test.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(codegen/passes/math_test.cc PROPERTIES COMPILE_OPTIONS -O2)
 add_dependencies(ug-tests ug-tune ug-tuned ug-tune-worker)
 
 if(TARGET ug_cuda_headers)
@@ -32,8 +40,6 @@ if(TARGET ug_cuda_headers)
   add_stand_in(cupti cupti.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   add_stand_in(nvrtc nvrtc.cc ${CUDAToolkit_VERSION_MAJOR} stand_in_cuda)
   add_stand_in(peer_cupti peer_cupti.cc 0)
-  target_sources(ug-tests PRIVATE cuda_device_test.cc)
-  target_link_libraries(ug-tests PRIVATE ug_cuda_headers)
   target_compile_definitions(ug-tests PRIVATE UG_TUNE_STAND_INS="${STAND_INS}")
 endif()
 
@@ -41,8 +47,8 @@ gtest_discover_tests(ug-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=400")
 
 # A program of its own, so that no other test waits for CuTe's headers to compile.
-add_executable(ug-cute-tests cute_test.cc)
-target_link_libraries(ug-cute-tests PRIVATE ug_codegen ug_device GTest::gtest_main)
+add_executable(ug-cute-tests codegen/target/cute_test.cc)
+target_link_libraries(ug-cute-tests PRIVATE ug_target ug_emulator GTest::gtest_main)
 target_compile_options(ug-cute-tests PRIVATE -O0)
 if(TARGET ug_cuda_headers AND EXISTS ${PROJECT_BINARY_DIR}/cute)
   target_compile_definitions(ug-cute-tests PRIVATE UG_TUNE_HAS_CUTE)

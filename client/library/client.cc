@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "base/error.h"
-#include "client/connection.h"
-#include "client/kernel_file.h"
 #include "client/library/loaded_kernel.h"
-#include "device/library.h"
+#include "client/rpc/connection.h"
+#include "client/rpc/kernel_file.h"
+#include "device/runtime/library.h"
 
 namespace ug_tune {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "device/launcher.h"
-#include "ir/dtype.h"
+#include "device/runtime/launcher.h"
+#include "ir/expr/dtype.h"
 #include "ug_tune/ug_tune.h"
 #include "ugtune/v1/tuner.pb.h"
 

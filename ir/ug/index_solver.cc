@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/util.h"
-#include "ir/assumptions.h"
-#include "ir/kernel.h"
+#include "ir/expr/assumptions.h"
+#include "ir/kernel/kernel.h"
 
 namespace ugtune::ug {
 namespace {

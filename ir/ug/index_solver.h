@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "ir/builder.h"
+#include "ir/expr/builder.h"
 
 namespace ugtune::ug {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/util.h"
-#include "ir/assumptions.h"
+#include "ir/expr/assumptions.h"
 
 namespace ugtune::ug {
 namespace {

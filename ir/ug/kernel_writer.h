@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "ir/builder.h"
-#include "ir/kernel.h"
+#include "ir/expr/builder.h"
+#include "ir/kernel/kernel.h"
 
 namespace ugtune::ug {
 

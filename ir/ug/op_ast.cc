@@ -1,11 +1,12 @@
 // ug's op AST to a Kernel. A value is an expression over one axis for each position of its shape.
+#include "ir/ug/op_ast.h"
+
 #include <fmt/format.h>
 
 #include <map>
 
 #include "base/error.h"
 #include "base/util.h"
-#include "ir/front_end.h"
 #include "ir/ug/terms.h"
 #include "ir/ug/view.h"
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "ir/kernel.h"
+#include "ir/kernel/kernel.h"
 #include "ugtune/v1/kernel.pb.h"
 
 // What ug's three languages have in common.

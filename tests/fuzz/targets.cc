@@ -6,10 +6,10 @@
 #include <map>
 
 #include "base/error.h"
-#include "client/npy.h"
+#include "client/cli/npy.h"
 #include "codegen/lower.h"
 #include "ir/front_end.h"
-#include "ir/notation.h"
+#include "ir/notation/notation.h"
 
 namespace ugtune {
 namespace {

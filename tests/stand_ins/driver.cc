@@ -7,8 +7,8 @@
 #include <regex>
 #include <utility>
 
-#include "device/compiler.h"
-#include "device/device.h"
+#include "device/compile/compiler.h"
+#include "device/devices.h"
 #include "tests/stand_ins/stand_in.h"
 
 // NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr): the driver's own types.

@@ -1,0 +1,113 @@
+// The commands that check, show and export kernels.
+#include "base/enum_names.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "client/cli/report.h"
+#include "client/cli/requests.h"
+
+namespace ugtune {
+
+int CheckCommand(const Flags& flags) {
+  Connection daemon(flags.endpoint);
+  bool all_right = true;
+  for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
+    v1::CheckRequest request;
+    *request.mutable_kernel() = chosen.kernel;
+    request.set_device(flags.device);
+    request.set_target(flags.target);
+    *request.mutable_options() = OptionsFrom(flags);
+    *request.mutable_schedule() = ScheduleFrom(flags);
+    request.set_random_schedules(flags.schedules);
+    request.set_seed(flags.seed);
+    const std::string& name = chosen.signature.name();
+    std::string device;
+    int checked = 0;
+    Json failures = Json::array();
+    std::optional<v1::EmulatorCounts> counts;  // Of the first schedule.
+    daemon.Check(request, [&](const v1::CheckResponse& response) {
+      device = response.device();
+      if (++checked == 1 && response.has_counts()) counts = response.counts();
+      if (response.outcome() == v1::OUTCOME_OK) return;
+      const std::string outcome = LowerName(response.outcome());
+      failures.push_back({{"label", response.label()},
+                          {"outcome", outcome},
+                          {"detail", response.detail()},
+                          {"schedule", response.schedule()}});
+      if (!flags.json)
+        fmt::print("{}, schedule {}: {}: {}\n{}", name, response.label(), outcome,
+                   response.detail(), Indented(response.schedule(), 4));
+    });
+    all_right &= failures.empty();
+    if (flags.json) {
+      Json object = {
+          {"name", name}, {"device", device}, {"checked", checked}, {"failures", failures}};
+      if (counts) object["counts"] = CountsJson(*counts);
+      PrintJson(object);
+    } else {
+      fmt::print("{} on {}: {} of {} schedules match the reference\n", name, device,
+                 checked - Count(failures), checked);
+      if (counts) fmt::print("{}", CountsText(*counts));
+      std::fflush(stdout);
+    }
+  }
+  return all_right ? 0 : 1;
+}
+
+int ShowCommand(const Flags& flags) {
+  v1::View view = v1::VIEW_UNSPECIFIED;
+  for (int number = v1::View_MIN + 1; number <= v1::View_MAX; ++number) {
+    if (LowerName(static_cast<v1::View>(number)) == flags.view)
+      view = static_cast<v1::View>(number);
+  }
+  if (view == v1::VIEW_UNSPECIFIED)
+    Refuse("--as {}: expected kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx",
+           flags.view);
+  Connection daemon(flags.endpoint);
+  const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
+  for (const ChosenKernel& chosen : kernels) {
+    v1::ShowRequest request;
+    *request.mutable_build() = BuildFrom(flags, chosen);
+    request.set_view(view);
+    request.set_after_pass(flags.after_pass);
+    const v1::ShowResponse response = daemon.Show(request);
+    if (!response.refusal().empty() && !flags.json)
+      fmt::print(stderr, "ug-tune: {}\n", response.refusal());
+    if (flags.json) {
+      Json object = {{"name", chosen.signature.name()}};
+      if (view != v1::VIEW_ESTIMATE) object["text"] = response.text();
+      if (view == v1::VIEW_SSA) object.update(Json::parse(response.text()));
+      if (!response.refusal().empty()) object["refusal"] = response.refusal();
+      for (const std::string& name : response.unknown_figures()) object[name] = nullptr;
+      for (const auto& [name, value] :
+           std::map(response.figures().begin(), response.figures().end())) {
+        object[name] =
+            name.ends_with("_us") || value >= 0x1p63 ? Json(value) : Json(std::llround(value));
+      }
+      PrintJson(object);
+      continue;
+    }
+    if (kernels.size() > 1 && view != v1::VIEW_SSA)
+      fmt::print("{} {}\n", view >= v1::VIEW_C ? "//" : "#", chosen.signature.name());
+    fmt::print("{}", response.text());
+  }
+  return 0;
+}
+
+int ExportCommand(const Flags& flags) {
+  Connection daemon(flags.endpoint);
+  for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
+    v1::ExportRequest request;
+    *request.mutable_build() = BuildFrom(flags, chosen);
+    const v1::ExportResponse response = daemon.Export(request);
+    CreateFolder(flags.out);
+    for (const v1::ExportResponse::File& file : response.files()) {
+      const std::filesystem::path path = flags.out / std::filesystem::path(file.name()).filename();
+      WriteFile(path, file.text());
+      fmt::print("{}\n", path.string());
+    }
+  }
+  return 0;
+}
+
+}  // namespace ugtune

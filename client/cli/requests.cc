@@ -1,0 +1,176 @@
+#include "client/cli/requests.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <set>
+
+#include "base/enum_names.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+template <typename Integer>
+std::optional<Integer> ParseInteger(std::string_view text) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
+
+std::map<std::string, int64_t> ParseSizes(const std::vector<std::string>& definitions) {
+  std::map<std::string, int64_t> sizes;
+  for (const std::string& text : definitions) {
+    const size_t equals = text.find('=');
+    const auto value =
+        equals == std::string::npos ? std::nullopt : ParseInteger<int64_t>(text.substr(equals + 1));
+    if (!value) Refuse("-D {}: expected a size's name and an integer, as in -D N=1024", text);
+    sizes[text.substr(0, equals)] = *value;
+  }
+  return sizes;
+}
+
+v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v1::Kernel& kernel,
+                            bool outline) {
+  v1::ParseRequest request;
+  *request.mutable_kernel() = kernel;
+  request.set_outline(outline);
+  try {
+    return daemon.Parse(request);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidInput ||
+        std::string_view(error.what()).starts_with(path))
+      throw;
+    Refuse("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace
+
+std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) {
+  const std::map<std::string, int64_t> sizes = ParseSizes(flags.sizes);
+  std::set<std::string> size_names;
+  std::vector<std::string> kernel_names;
+  std::vector<std::pair<std::string, v1::Kernel>> wanted;
+  bool has_launch = false;
+  for (const std::string& path : flags.files) {
+    v1::Kernel kernel = ReadKernelFile(path);
+    has_launch |= SetLaunch(flags.grid, flags.block, path, kernel);
+    const v1::ParseResponse outline = ParseFile(daemon, path, kernel, true);
+    for (const std::string& name : outline.sizes()) {
+      size_names.insert(name);
+      if (sizes.contains(name))
+        (*kernel.mutable_notation()->mutable_sizes())[name] = sizes.at(name);
+    }
+    const std::string preset = kernel.notation().kernel_name();
+    for (const v1::Signature& entry : outline.kernels()) {
+      kernel_names.push_back(entry.name());
+      if (flags.kernels.empty() ? !preset.empty() && preset != entry.name()
+                                : !Contains(flags.kernels, entry.name()))
+        continue;
+      if (kernel.has_notation()) kernel.mutable_notation()->set_kernel_name(entry.name());
+      wanted.emplace_back(path, kernel);
+    }
+  }
+  const std::string files = fmt::format("{}", fmt::join(flags.files, ", "));
+  if (!has_launch && std::max(flags.grid, flags.block) > 1)
+    Refuse("--grid and --block are for SSA and block kernels, and {} has none", files);
+  for (const auto& [name, value] : sizes) {
+    if (!size_names.contains(name))
+      Refuse("-D {}: there is no such size in {}; the sizes are: {}", name, files,
+             fmt::join(size_names, " "));
+  }
+  for (const std::string& name : flags.kernels) {
+    if (!Contains(kernel_names, name))
+      Refuse("-k {}: there is no such kernel in {}; the kernels are: {}", name, files,
+             fmt::join(kernel_names, " "));
+  }
+  if (wanted.empty()) Refuse("{}: `kernel_name` names none of its kernels", files);
+  std::vector<ChosenKernel> chosen;
+  chosen.reserve(wanted.size());
+  for (const auto& [path, kernel] : wanted) {
+    // An SSA has an estimate even if it is refused.
+    const bool name_will_do =
+        flags.view == "estimate" && (kernel.has_ssa() || kernel.has_ssa_json());
+    chosen.push_back({kernel, ParseFile(daemon, path, kernel, name_will_do).kernels(0)});
+  }
+  return chosen;
+}
+
+v1::Options OptionsFrom(const Flags& flags) {
+  v1::Options options;
+  options.set_tf32(flags.tf32);
+  options.set_threads(flags.threads);
+  options.set_alignment(flags.alignment);
+  return options;
+}
+
+v1::ScheduleChoice ScheduleFrom(const Flags& flags) {
+  constexpr std::string_view kRandom = "random:";
+  v1::ScheduleChoice choice;
+  if (flags.schedule == "default") {
+    choice.set_use_default(true);
+  } else if (flags.schedule.starts_with(kRandom)) {
+    const auto seed = ParseInteger<uint64_t>(flags.schedule.substr(kRandom.size()));
+    if (!seed) Refuse("--schedule {}: expected a seed, as in random:7", flags.schedule);
+    choice.set_random_seed(*seed);
+  } else if (flags.schedule != "best") {
+    choice.set_text(ReadText(flags.schedule));
+    choice.set_file_name(flags.schedule);
+  }
+  return choice;
+}
+
+v1::Build BuildFrom(const Flags& flags, const ChosenKernel& chosen) {
+  v1::Build build;
+  *build.mutable_kernel() = chosen.kernel;
+  build.set_device(flags.device);
+  build.set_target(flags.target);
+  *build.mutable_options() = OptionsFrom(flags);
+  *build.mutable_schedule() = ScheduleFrom(flags);
+  return build;
+}
+
+v1::EntryFilter FilterFrom(const Flags& flags) {
+  v1::EntryFilter filter;
+  filter.set_match(flags.match);
+  filter.set_device(flags.entry_device);
+  for (const v1::EntryState state :
+       {v1::ENTRY_STATE_COMPLETE, v1::ENTRY_STATE_PARTIAL, v1::ENTRY_STATE_STALE}) {
+    if (flags.state == LowerName(state)) filter.set_state(state);
+  }
+  if (!flags.older_than.empty()) {
+    filter.mutable_older_than()->set_seconds(
+        static_cast<int64_t>(ParseSeconds(flags.older_than, "--older-than")));
+  }
+  return filter;
+}
+
+v1::ListEntriesResponse MatchingEntries(const Flags& flags, bool details) {
+  v1::ListEntriesRequest request;
+  *request.mutable_filter() = FilterFrom(flags);
+  request.set_details(details);
+  return Connection(flags.endpoint).ListEntries(request);
+}
+
+double ParseSeconds(const std::string& text, const std::string& flag) {
+  const std::map<std::string_view, double> units = {
+      {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}};
+  double count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || !units.contains(end) || !(count >= 0 && count < 1e8)) {
+    Refuse("{} {}: expected a time such as 500ms, 20s or 5m", flag, text);
+  }
+  return count * units.at(end);
+}
+
+void CreateFolder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) Refuse("cannot create the folder {}: {}", path, error.message());
+}
+
+}  // namespace ugtune

@@ -1,0 +1,266 @@
+#include "client/rpc/connection.h"
+
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <optional>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/status_codes.h"
+#include "client/rpc/local_daemon.h"
+#include "ugtune/v1/tuner.grpc.pb.h"
+
+namespace ugtune {
+namespace {
+
+using Stub = v1::TunerService::Stub;
+
+constexpr std::string_view kTlsScheme = "tls://";
+constexpr size_t kImportPieceBytes = 1 << 20;
+
+Endpoint WithDefaults(Endpoint endpoint) {
+  for (const auto& [field, variable] : {std::pair{&endpoint.server, "UG_TUNE_SERVER"},
+                                        {&endpoint.token, "UG_TUNE_TOKEN"},
+                                        {&endpoint.tls_ca, "UG_TUNE_TLS_CA"},
+                                        {&endpoint.tls_cert, "UG_TUNE_TLS_CERT"},
+                                        {&endpoint.tls_key, "UG_TUNE_TLS_KEY"}}) {
+    if (field->empty()) *field = EnvironmentVariable(variable);
+  }
+  if (endpoint.programs.empty()) endpoint.programs = ProgramFolder();
+  // As read from a file, it may end in a line break.
+  endpoint.token.erase(endpoint.token.find_last_not_of(" \t\r\n") + 1);
+  if (std::ranges::any_of(endpoint.token, [](char c) { return c <= ' ' || c > '~'; }))
+    Refuse("a token is one word of printable ASCII");
+  return endpoint;
+}
+
+}  // namespace
+
+class Connection::Channel {
+ public:
+  explicit Channel(const Endpoint& given)
+      : endpoint_(WithDefaults(given)), address_(endpoint_.server) {
+    if (address_.empty()) address_ = home_.emplace(Home::FromEnvironment()).address();
+    if (address_.starts_with('/') || address_.starts_with('.')) address_ = "unix:" + address_;
+    if (address_.starts_with("unix:")) {
+      endpoint_.token.clear();
+      return;
+    }
+    tls_ = address_.starts_with(kTlsScheme) || !(endpoint_.tls_ca + endpoint_.tls_cert).empty();
+    if (address_.starts_with(kTlsScheme)) address_.erase(0, kTlsScheme.size());
+    if (endpoint_.tls_cert.empty() != endpoint_.tls_key.empty())
+      Refuse("a client certificate and its key go together");
+    if (!tls_ && !endpoint_.token.empty() && !IsLoopback(address_))
+      Refuse("the token would cross the network in the clear: use tls://{}", address_);
+  }
+
+  const std::optional<Home>& home() const { return home_; }
+  void NeverStart() { starts_ = false; }
+  // A daemon that is stopping waits a while for open connections.
+  void Disconnect() {
+    const std::lock_guard lock(mutex_);
+    stub_.reset();
+  }
+
+  template <typename Request, typename Response>
+  Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                const Request& request) {
+    Response response;
+    Attempt([&](Stub& stub, grpc::ClientContext& context, bool& /*answered*/) {
+      return (stub.*method)(&context, request, &response);
+    });
+    return response;
+  }
+
+  // Gives the last message.
+  template <typename Request, typename Response, typename Handler>
+  Response Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(
+                      grpc::ClientContext*, const Request&),
+                  const Request& request, const Handler& handler,
+                  const std::stop_token& stop = {}) {
+    Response last;
+    Attempt([&](Stub& stub, grpc::ClientContext& context, bool& answered) {
+      const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+      const auto reader = (stub.*method)(&context, request);
+      for (Response response; reader->Read(&response); answered = true) {
+        handler(response);
+        last = std::move(response);
+      }
+      return reader->Finish();
+    });
+    return last;
+  }
+
+  // A local daemon may have exited since the last call, so another is started, once.
+  void Attempt(
+      const std::function<grpc::Status(Stub&, grpc::ClientContext&, bool& answered)>& call) {
+    for (const bool again : {false, true}) {
+      const std::shared_ptr<Stub> stub = Connect(again);
+      grpc::ClientContext context;
+      context.AddMetadata("ug-tune-client", fmt::format("process {}", getpid()));
+      if (!endpoint_.token.empty())
+        context.AddMetadata("authorization", "Bearer " + endpoint_.token);
+      bool answered = false;
+      const grpc::Status status = call(*stub, context, answered);
+      if (status.ok()) return;
+      const bool unavailable = status.error_code() == grpc::UNAVAILABLE;
+      const bool stopping = status.error_message().starts_with("the daemon is stopping");
+      if (unavailable && home_ && starts_ && !answered && !again) {
+        if (stopping) AwaitExit(*home_);
+        continue;
+      }
+      if (!unavailable || stopping)
+        throw Error(ErrorCodeOf(status.error_code()), status.error_message());
+      if (answered) {
+        Fail(ErrorCode::kUnavailable,
+             "the daemon at {} went away; asking again resumes from the stored trials", address_);
+      }
+      Fail(ErrorCode::kUnavailable,
+           "no daemon answers at {} ({}): start ug-tuned there, or leave out --server and "
+           "UG_TUNE_SERVER to have a local one started",
+           address_, status.error_message());
+    }
+  }
+
+ private:
+  std::shared_ptr<Stub> Connect(bool anew) {
+    const std::lock_guard lock(mutex_);
+    if (stub_ != nullptr && !anew) return stub_;
+    if (home_ && starts_) StartDaemon(*home_, endpoint_.programs);
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    // Or a new channel would share an old one's wait before reconnecting.
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    const auto pem = [](const std::string& path) { return path.empty() ? "" : ReadFile(path); };
+    const auto credentials =
+        tls_ ? grpc::SslCredentials(
+                   {pem(endpoint_.tls_ca), pem(endpoint_.tls_key), pem(endpoint_.tls_cert)})
+             : grpc::InsecureChannelCredentials();
+    stub_ = v1::TunerService::NewStub(grpc::CreateCustomChannel(address_, credentials, arguments));
+    return stub_;
+  }
+
+  Endpoint endpoint_;
+  std::string address_;
+  std::optional<Home> home_;  // Of a local daemon.
+  bool starts_ = true;
+  bool tls_ = false;
+  std::mutex mutex_;
+  std::shared_ptr<Stub> stub_;
+};
+
+Connection::Connection(const Endpoint& endpoint) : channel_(std::make_unique<Channel>(endpoint)) {}
+
+Connection::~Connection() = default;
+
+v1::TuneResponse Connection::Tune(const v1::TuneRequest& request, const OnProgress& on_progress,
+                                  const std::stop_token& stop) {
+  const auto handler = [&](const v1::TuneResponse& event) {
+    if (event.has_progress()) on_progress(event.progress());
+  };
+  return channel_->Stream(&Stub::Tune, request, handler, stop);
+}
+
+void Connection::Check(const v1::CheckRequest& request,
+                       const std::function<void(const v1::CheckResponse&)>& on_schedule) {
+  channel_->Stream(&Stub::Check, request, on_schedule);
+}
+
+v1::LookupResponse Connection::Lookup(const v1::LookupRequest& request) {
+  return channel_->Call(&Stub::Lookup, request);
+}
+v1::CompileResponse Connection::Compile(const v1::CompileRequest& request) {
+  return channel_->Call(&Stub::Compile, request);
+}
+v1::ParseResponse Connection::Parse(const v1::ParseRequest& request) {
+  return channel_->Call(&Stub::Parse, request);
+}
+v1::ShowResponse Connection::Show(const v1::ShowRequest& request) {
+  return channel_->Call(&Stub::Show, request);
+}
+v1::ExportResponse Connection::Export(const v1::ExportRequest& request) {
+  return channel_->Call(&Stub::Export, request);
+}
+v1::ListDevicesResponse Connection::ListDevices() {
+  return channel_->Call(&Stub::ListDevices, v1::ListDevicesRequest());
+}
+
+v1::ListJobsResponse Connection::ListJobs(bool ended) {
+  v1::ListJobsRequest request;
+  request.set_ended(ended);
+  return channel_->Call(&Stub::ListJobs, request);
+}
+
+v1::WatchJobResponse Connection::WatchJob(const std::string& id, const OnProgress& on_progress,
+                                          const std::stop_token& stop) {
+  v1::WatchJobRequest request;
+  request.set_id(id);
+  const auto handler = [&](const v1::WatchJobResponse& event) {
+    if (event.has_progress()) on_progress(event.progress());
+  };
+  return channel_->Stream(&Stub::WatchJob, request, handler, stop);
+}
+
+v1::Job Connection::CancelJob(const std::string& id) {
+  v1::CancelJobRequest request;
+  request.set_id(id);
+  return channel_->Call(&Stub::CancelJob, request).job();
+}
+
+v1::ListEntriesResponse Connection::ListEntries(const v1::ListEntriesRequest& request) {
+  return channel_->Call(&Stub::ListEntries, request);
+}
+
+v1::GetCacheStatsResponse Connection::GetCacheStats(const v1::EntryFilter& filter) {
+  v1::GetCacheStatsRequest request;
+  *request.mutable_filter() = filter;
+  return channel_->Call(&Stub::GetCacheStats, request);
+}
+
+v1::DeleteEntriesResponse Connection::DeleteEntries(const v1::DeleteEntriesRequest& request) {
+  return channel_->Call(&Stub::DeleteEntries, request);
+}
+
+std::string Connection::ExportEntries(const v1::EntryFilter& filter) {
+  v1::ExportEntriesRequest request;
+  *request.mutable_filter() = filter;
+  std::string text;
+  channel_->Stream(&Stub::ExportEntries, request,
+                   [&](const v1::ExportEntriesResponse& piece) { text += piece.text(); });
+  return text;
+}
+
+v1::ImportEntriesResponse Connection::ImportEntries(const std::string& text,
+                                                    const std::string& file_name, bool replace) {
+  v1::ImportEntriesResponse response;
+  channel_->Attempt([&](Stub& stub, grpc::ClientContext& context, bool& /*answered*/) {
+    const auto writer = stub.ImportEntries(&context, &response);
+    v1::ImportEntriesRequest piece;
+    piece.set_file_name(file_name);
+    piece.set_replace(replace);
+    // Cut at line ends, so that each piece is whole UTF-8.
+    size_t start = 0;
+    do {
+      piece.set_text(text.substr(start, text.find('\n', start + kImportPieceBytes) - start));
+      start += piece.text().size();
+    } while (writer->Write(piece) && start < text.size());
+    writer->WritesDone();
+    return writer->Finish();
+  });
+  return response;
+}
+
+bool Connection::Stop(const Endpoint& endpoint) {
+  Channel channel(endpoint);
+  if (channel.home() && !IsListening(*channel.home())) return false;
+  channel.NeverStart();
+  channel.Call(&Stub::Shutdown, v1::ShutdownRequest());
+  channel.Disconnect();
+  if (channel.home()) AwaitExit(*channel.home());
+  return true;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,364 @@
+#include "codegen/build/folds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/build/matrix_step.h"
+
+namespace ugtune {
+namespace {
+
+bool IsParallelTile(const PlacedFactor& f) { return f.InRegisters() && !f.reduced; }
+bool IsReducedTile(const PlacedFactor& f) { return f.InRegisters() && f.reduced; }
+
+Write Into(Builder& b, Expr load, Expr value) {
+  return {load->id, load->args[0], value, b.Bool(true)};
+}
+
+// Deeper products stay whole.
+void AddFactorsOf(Expr value, int depth, std::vector<Expr>& factors) {
+  if (value->op != Op::kMul || depth == 0) return factors.push_back(value);
+  for (const Expr arg : value->args) AddFactorsOf(arg, depth - 1, factors);
+}
+
+}  // namespace
+
+Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
+             const std::map<Expr, Expr>& staged)
+    : context_(context),
+      nest_(context.nest()),
+      program_(context.program()),
+      b_(context.builder()),
+      tiles_(tiles),
+      staged_(staged) {
+  LaunchContext& launch = context.launch();
+  for (const int id : nest_.folds) {
+    const Stage& stage = program_.stages[id];
+    Fold& fold = folds_.emplace_back(Fold{id, stage.reduction});
+    // An accumulator is never NaN, so the cheaper form still ignores a NaN term.
+    if (IsFloat(stage.value->type) && fold.op == Op::kMax) fold.op = Op::kMaxOrSecond;
+    if (IsFloat(stage.value->type) && fold.op == Op::kMin) fold.op = Op::kMinOrSecond;
+    if (nest_.parts > 1) fold.parts = launch.PartsOf(id);
+    if (nest_.atom.instruction == nullptr) FindTerm(fold);
+    // In a carry loop, that leaves fewer registers to hold and to rescale.
+    folds_each_step_ |= context.gpu() && (fold.scale != nullptr || nest_.Carry() != nullptr);
+  }
+  for (Fold& fold : folds_) {
+    const Stage& stage = program_.stages[fold.stage];
+    const DType type = stage.value->type;
+    fold.accumulator = Registers("acc", type, [&](const PlacedFactor& f) {
+      return folds_each_step_ ? IsParallelTile(f) : f.InRegisters();
+    });
+    fold.total = Registers(stage.name, type, IsParallelTile);
+    if (nest_.cascade.level >= 0 && Cascades(stage))
+      fold.above = Registers("above", SumType(stage, nest_.cascade.blocks), IsParallelTile);
+    const auto rescaled = nest_.rescaled.find(fold.stage);
+    if (rescaled == nest_.rescaled.end() || nest_.nest.combines) continue;
+    fold.pivot = Registers("pivot", type, [&](const PlacedFactor& f) {
+      return f.InRegisters() && DependsOn(rescaled->second.pivot, f.dim);
+    });
+  }
+}
+
+Expr Folds::ValueOf(Expr value) const {
+  return context_.ValuesAt(context_.point(), staged_)(value);
+}
+
+Expr Folds::Registers(const std::string& name, DType type, const FactorTest& tile) const {
+  const PlacedFactor& last = nest_.factors.back();
+  const int lanes =
+      !context_.gpu() && last.role == Role::kVector && tile(last) ? static_cast<int>(last.size) : 1;
+  const int buffer = context_.launch().routine.NewBuffer(
+      {name, type, Space::kRegister, nest_.Size(tile), 0, lanes});
+  return b_.Load(buffer, type, context_.Number(tile), b_.Bool(true));
+}
+
+Expr Folds::Identity(const Fold& fold) const {
+  const Stage& stage = program_.stages[fold.stage];
+  return b_.Identity(stage.reduction, stage.value->type);
+}
+
+Expr Folds::Total(int stage) const { return folds_[IndexOf(nest_.folds, stage)].total; }
+
+Expr Folds::PartElement(int stage, Expr part) const {
+  const std::vector<int>& axes = program_.stages[stage].axes;
+  return b_.Add(b_.Mul(part, program_.Points(axes)),
+                context_.DenseOffset(axes, context_.IndicesOf(axes)));
+}
+
+Expr Folds::PartialResult(int stage) const {
+  std::vector<int> axes = program_.stages[stage].axes;
+  axes.push_back(kPartsAxis);
+  return b_.Load(context_.launch().PartsOf(stage), program_.stages[stage].value->type,
+                 PartElement(stage, context_.point().index.at({kPartsAxis})),
+                 context_.GuardOf(context_.point(), axes));
+}
+
+// Padding is skipped here, after the pointwise work, so it never enters a reduction.
+void Folds::FindTerm(Fold& fold) const {
+  const Stage& stage = program_.stages[fold.stage];
+  if (nest_.nest.combines) {
+    fold.counts = context_.GuardOf(context_.point(), {kPartsAxis});
+    fold.term = PartialResult(fold.stage);
+    if (const auto rescaled = nest_.rescaled.find(fold.stage); rescaled != nest_.rescaled.end()) {
+      const Expr pivot = rescaled->second.pivot;
+      fold.term = b_.Mul(
+          fold.term, RescalingFactor(rescaled->second, PartialResult(pivot->id), ValueOf(pivot)));
+    }
+    return;
+  }
+  const Term term = TermOf(stage);
+  fold.term = ValueOf(term.value);
+  fold.counts =
+      nest_.pads_with_zeros ? b_.Bool(true) : context_.GuardOf(context_.point(), stage.reduced);
+  if (term.counts != nullptr) fold.counts = b_.And(fold.counts, ValueOf(term.counts));
+  if (context_.gpu() && fold.op == Op::kAdd && IsFloat(fold.term->type)) MoveScaleOut(fold);
+}
+
+// So a block of quantised weights costs one product with its scale, and not one for each weight.
+void Folds::MoveScaleOut(Fold& fold) const {
+  const auto vector = std::find_if(nest_.factors.rbegin(), nest_.factors.rend(), IsReducedTile);
+  std::vector<Expr> factors;
+  AddFactorsOf(fold.term, 3, factors);
+  if (vector == nest_.factors.rend() || factors.size() < 3) return;
+  const int var = context_.Digit(*vector)->id;
+  Expr shared = b_.Number(1, fold.term->type);
+  Expr own = shared;
+  for (const Expr factor : factors) {
+    Expr& product = factor->Uses(var) ? own : shared;
+    product = b_.Mul(product, factor);
+  }
+  if (shared->IsConst(1) || own->IsConst(1) || fold.counts->Uses(var)) return;
+  fold.scale = shared;
+  fold.term = own;
+}
+
+Block Folds::Start() const {
+  std::vector<Write> accumulators;
+  std::vector<Write> above;
+  Block block;
+  for (const Fold& fold : folds_) {
+    accumulators.push_back(Into(b_, fold.accumulator, Identity(fold)));
+    if (fold.above != nullptr)
+      above.push_back(Into(b_, fold.above, b_.Number(0, fold.above->type)));
+    if (fold.pivot != nullptr)
+      block.emplace_back(SetPivot(fold, b_.Identity(Op::kMax, fold.pivot->type)));
+  }
+  block.emplace_back(context_.OverTile(accumulators, !folds_each_step_));
+  if (!above.empty()) block.emplace_back(context_.OverTile(above, false));
+  return block;
+}
+
+// A pivot that stays infinite changes nothing.
+Expr Folds::RescalingFactor(const Rescaling& rescaling, Expr from, Expr to) const {
+  const Expr change = b_.Mul(b_.Sub(from, to), b_.Real(rescaling.scale, to->type));
+  return b_.Select(b_.Apply(Op::kEq, {from, to}), b_.Number(1, to->type),
+                   b_.Apply(rescaling.function, {change}));
+}
+
+Assign Folds::SetPivot(const Fold& fold, Expr value) const {
+  Assign assign = context_.OverTile({Into(b_, fold.pivot, value)}, false);
+  std::erase_if(assign.unrolled, [&](Expr var) { return !fold.pivot->Uses(var->id); });
+  if (assign.lane != nullptr && !fold.pivot->Uses(assign.lane->id)) assign.lane = nullptr;
+  return assign;
+}
+
+Block Folds::Rescale() const {
+  Block block;
+  for (const Fold& fold : folds_) {
+    if (fold.pivot == nullptr) continue;
+    const Rescaling& rescaling = nest_.rescaled.at(fold.stage);
+    const Expr pivot = ValueOf(rescaling.pivot);
+    const Expr factor = RescalingFactor(rescaling, fold.pivot, pivot);
+    const auto scaled = [&](Expr sum) {
+      return Into(b_, sum, b_.Mul(sum, b_.Cast(sum->type, factor)));
+    };
+    block.emplace_back(context_.OverTile({scaled(fold.accumulator)}, !folds_each_step_));
+    if (fold.above != nullptr) block.emplace_back(context_.OverTile({scaled(fold.above)}, false));
+    block.emplace_back(SetPivot(fold, pivot));
+  }
+  return block;
+}
+
+Expr Folds::FoldOver(const Fold& fold, Expr value, Expr var) const {
+  return b_.Intern({.op = Op::kReduce,
+                    .type = value->type,
+                    .id = static_cast<int>(fold.op),
+                    .args = {value, var}});
+}
+
+Expr Folds::FoldTile(const Fold& fold, Expr value) const {
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (IsReducedTile(factor)) value = FoldOver(fold, value, context_.Digit(factor));
+  }
+  return value;
+}
+
+Write Folds::Accumulate(const Fold& fold) const {
+  Expr term = fold.term;
+  Expr counts = fold.counts;
+  for (auto factor = nest_.factors.rbegin(); factor != nest_.factors.rend(); ++factor) {
+    if (!folds_each_step_ || !IsReducedTile(*factor)) continue;
+    const Expr var = context_.Digit(*factor);
+    const bool scales = fold.scale != nullptr && term == fold.term;
+    if (counts->Uses(var->id))
+      term = b_.Select(std::exchange(counts, b_.Bool(true)), term, Identity(fold));
+    term = FoldOver(fold, term, var);
+    if (scales) term = b_.Mul(term, fold.scale);
+  }
+  const bool fuses = fold.op == Op::kAdd && term->op == Op::kMul && IsFloat(term->type);
+  Write write = Into(b_, fold.accumulator,
+                     fuses ? b_.Apply(Op::kFma, {term->args[0], term->args[1], fold.accumulator})
+                           : b_.Apply(fold.op, {term, fold.accumulator}));
+  write.mask = counts;
+  return write;
+}
+
+Write Folds::AccumulatePairs(const Fold& fold) const {
+  const Term term = TermOf(program_.stages[fold.stage]);
+  Expr kept = b_.Int(0, DType::kU32);
+  for (int half = 0; half < 2 && term.counts != nullptr; ++half) {
+    Point at = context_.point();
+    at.index[nest_.atom.depth] = b_.Add(at.index[nest_.atom.depth], half);
+    kept = b_.Add(
+        kept, b_.Select(context_.ValuesAt(at, staged_)(term.counts),
+                        b_.Int(int64_t{0xffff} << 16 * half, DType::kU32), b_.Int(0, DType::kU32)));
+  }
+  std::vector<Expr> pairs;
+  for (const Expr factor : term.value->args) {
+    const Expr pair = staged_.contains(factor)
+                          ? staged_.at(factor)
+                          : context_.PairAt(factor, context_.point(), b_.Bool(true));
+    pairs.push_back(term.counts == nullptr ? pair : b_.And(pair, kept));
+  }
+  return Into(b_, fold.accumulator,
+              b_.Apply(Op::kDotPairs, {pairs[0], pairs[1], fold.accumulator}));
+}
+
+Block Folds::Step() const {
+  Block block;
+  std::vector<Write> writes;
+  for (const Fold& fold : folds_) {
+    if (nest_.atom.instruction == nullptr) {
+      writes.push_back(Accumulate(fold));
+    } else if (nest_.atom.TakesPairs()) {
+      writes.push_back(AccumulatePairs(fold));
+    } else {
+      block.push_back(MatrixStep(context_, tiles_, program_.stages[fold.stage], fold.accumulator));
+    }
+  }
+  return writes.empty() ? block : Block{context_.OverTile(writes, !folds_each_step_)};
+}
+
+Block Folds::Flush() const {
+  std::vector<Write> sums;
+  std::vector<Write> restarts;
+  for (const Fold& fold : folds_) {
+    if (fold.above == nullptr) continue;
+    const Expr block = folds_each_step_ ? fold.accumulator : FoldTile(fold, fold.accumulator);
+    sums.push_back(Into(b_, fold.above, b_.Add(fold.above, b_.Cast(fold.above->type, block))));
+    restarts.push_back(Into(b_, fold.accumulator, Identity(fold)));
+  }
+  return {context_.OverTile(sums, false), context_.OverTile(restarts, !folds_each_step_)};
+}
+
+// Always in the same order, and alike in every thread that takes part.
+Assign Folds::CombineTileAndLanes() const {
+  std::vector<Write> writes;
+  for (const Fold& fold : folds_) {
+    const DType type = fold.total->type;
+    Expr value = folds_each_step_ ? fold.accumulator : FoldTile(fold, fold.accumulator);
+    if (fold.above != nullptr)
+      value = b_.Cast(type, b_.Add(fold.above, b_.Cast(fold.above->type, value)));
+    for (const PlacedFactor& factor : nest_.factors) {
+      if (factor.reduced && factor.role == Role::kLane)
+        value = FoldLanes(b_, fold.op, value, factor.size, factor.thread_stride);
+    }
+    // The terms took a finite pivot for -inf, which makes each one that counts NaN.
+    const auto rescaled = nest_.rescaled.find(fold.stage);
+    if (rescaled != nest_.rescaled.end() && !nest_.WritesParts()) {
+      const Expr empty =
+          b_.Apply(Op::kEq, {ValueOf(rescaled->second.pivot), b_.Identity(Op::kMax, type)});
+      value = b_.Select(b_.And(empty, ValueOf(rescaled->second.counts)), b_.Real(NAN, type), value);
+    }
+    writes.push_back(Into(b_, fold.total, value));
+  }
+  return context_.OverTile(writes, false);
+}
+
+Block Folds::CombineWarps() const {
+  const auto reduced_warp = [](const PlacedFactor& f) {
+    return f.reduced && f.role == Role::kWarp;
+  };
+  const auto slot = [](const PlacedFactor& f) {
+    return !f.reduced && (f.IsThread() || f.InRegisters());
+  };
+  LaunchContext& launch = context_.launch();
+  const Expr source = launch.routine.NewVar("warp", nest_.Size(reduced_warp));
+  const auto element = [&](Expr warp) {
+    return b_.Add(b_.Mul(warp, nest_.Size(slot)), context_.Number(slot));
+  };
+  const Expr leads =
+      context_.IsLeader([](const PlacedFactor& f) { return f.reduced && f.role == Role::kLane; });
+  std::vector<Write> shares;
+  std::vector<Write> totals;
+  for (const Fold& fold : folds_) {
+    const int buffer = launch.NewLocal("warps", fold.total->type, WarpCombineElements(nest_));
+    shares.push_back({buffer, element(context_.Number(reduced_warp)), fold.total, leads});
+    totals.push_back(Into(
+        b_, fold.total,
+        FoldOver(fold, b_.Load(buffer, fold.total->type, element(source), b_.Bool(true)), source)));
+  }
+  Block block = {context_.OverTile(shares, false), Barrier{}, context_.OverTile(totals, false)};
+  if (nest_.register_level > 0 || nest_.pivots) block.emplace_back(Barrier{});
+  return block;
+}
+
+Block Folds::Combine() const {
+  Block block = {CombineTileAndLanes()};
+  if (WarpCombineElements(nest_) > 0) Append(block, CombineWarps());
+  return block;
+}
+
+Block Folds::Suspended(Block results) const {
+  Expr first = b_.Bool(true);
+  Expr last = b_.Bool(true);
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (!nest_.IsBlockLoop(factor)) continue;
+    const auto [begin, end] = context_.StepsOf(factor);
+    first = b_.And(first, b_.Equals(b_.Sub(context_.Digit(factor), begin), 0));
+    last = b_.And(last, b_.Equals(b_.Sub(end, context_.Digit(factor)), 1));
+  }
+  const auto indexes = [&](const PlacedFactor& f) { return IndexesBlockedSums(nest_, f); };
+  std::vector<Write> begins;
+  std::vector<Write> adds;
+  std::vector<Write> ends;
+  for (const Fold& fold : folds_) {
+    const DType type = BlockedSumType(nest_, program_.stages[fold.stage]);
+    const Expr so_far = b_.Load(context_.launch().NewLocal("so_far", type, nest_.Size(indexes)),
+                                type, context_.Number(indexes), b_.Bool(true));
+    const Expr block = b_.Cast(type, fold.total);
+    begins.push_back(Into(b_, so_far, block));
+    adds.push_back(Into(b_, so_far, b_.Apply(fold.op, {block, so_far})));
+    ends.push_back(Into(b_, fold.total, b_.Cast(fold.total->type, adds.back().value)));
+  }
+  const auto over_tile = [&](const std::vector<Write>& writes) {
+    return Block{context_.OverTile(writes, false)};
+  };
+  results.insert(results.begin(), If{b_.Apply(Op::kNot, {first}), over_tile(ends), {}});
+  return {If{last, std::move(results), {If{first, over_tile(begins), over_tile(adds)}}}};
+}
+
+Assign Folds::PartialResults() const {
+  const Expr part =
+      context_.Number([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
+  std::vector<Write> writes;
+  for (const Fold& fold : folds_) {
+    writes.push_back({fold.parts, PartElement(fold.stage, part), fold.total,
+                      b_.And(context_.GuardOf(context_.point(), program_.stages[fold.stage].axes),
+                             context_.IsLeader(&PlacedFactor::reduced))});
+  }
+  return context_.OverTile(writes, false);
+}
+
+}  // namespace ugtune

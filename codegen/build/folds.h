@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "codegen/build/staged_tile.h"
+
+namespace ugtune {
+
+// A nest's reductions: their registers, and the statements that take them from identity to total.
+class Folds {
+ public:
+  // `staged` gives the operands that come from `tiles`. All three must outlive this object.
+  Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
+        const std::map<Expr, Expr>& staged);
+
+  bool empty() const { return folds_.empty(); }
+
+  Block Start() const;
+  // Brings the sums that follow a pivot up to its current value.
+  Block Rescale() const;
+  // Takes in the terms of one register tile.
+  Block Step() const;
+  // Ends a block of the cascade: the accumulators go into the sums above them, and start again.
+  Block Flush() const;
+  // After these, each thread that took part has the Total of each stage.
+  Block Combine() const;
+  Expr Total(int stage) const;
+  // For a blocked nest: the totals wait in scratch memory, and `results` runs on the last block.
+  Block Suspended(Block results) const;
+  Assign PartialResults() const;
+
+ private:
+  struct Fold {
+    int stage = 0;
+    Op op = Op::kAdd;
+    Expr term = nullptr;    // At the nest's point. Null on a matrix or dot instruction.
+    Expr counts = nullptr;  // False in the padding, and where the term is void.
+    Expr scale = nullptr;   // If set, a factor that `term` lacks, and that a whole vector shares.
+    // These load from registers.
+    Expr accumulator = nullptr;
+    Expr above = nullptr;  // In a cascade, the sum of the blocks so far.
+    Expr total = nullptr;
+    Expr pivot = nullptr;  // The one that the accumulator's terms have used.
+    int parts = -1;        // The buffer of partial results.
+  };
+
+  Expr ValueOf(Expr value) const;
+  Expr Registers(const std::string& name, DType type, const FactorTest& tile) const;
+  Expr Identity(const Fold& fold) const;
+  Expr PartElement(int stage, Expr part) const;
+  Expr PartialResult(int stage) const;
+  void FindTerm(Fold& fold) const;
+  void MoveScaleOut(Fold& fold) const;
+  Expr RescalingFactor(const Rescaling& rescaling, Expr from, Expr to) const;
+  Assign SetPivot(const Fold& fold, Expr value) const;
+  Expr FoldOver(const Fold& fold, Expr value, Expr var) const;
+  Expr FoldTile(const Fold& fold, Expr value) const;
+  Write Accumulate(const Fold& fold) const;
+  Write AccumulatePairs(const Fold& fold) const;
+  Assign CombineTileAndLanes() const;
+  Block CombineWarps() const;
+
+  const NestContext& context_;
+  const NestPlan& nest_;
+  const Program& program_;
+  Builder& b_;
+  const std::vector<StagedTile>& tiles_;
+  const std::map<Expr, Expr>& staged_;
+  std::vector<Fold> folds_;
+  // If so, each step folds its tile's reduced factors, and the accumulators do not span them.
+  bool folds_each_step_ = false;
+};
+
+}  // namespace ugtune

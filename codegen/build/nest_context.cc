@@ -1,0 +1,329 @@
+#include "codegen/build/nest_context.h"
+
+#include <algorithm>
+
+namespace ugtune {
+namespace {
+
+// For a temporary over `axes` that stays in registers.
+bool NumbersRegisters(const PlacedFactor& f, const std::vector<int>& axes) {
+  return !f.of_launch && !f.IsThread() && f.role != Role::kCarry && Contains(axes, f.dim[0]);
+}
+
+}  // namespace
+
+int LaunchContext::NewLocal(const std::string& name, DType type, int64_t elements) {
+  const int64_t offset = routine.local_bytes;
+  routine.local_bytes += RoundUp(elements * SizeOf(type), kLocalAlignment);
+  return routine.NewBuffer({name, type, Space::kLocal, elements, offset});
+}
+
+int LaunchContext::PartsOf(int stage) {
+  const auto [entry, fresh] = parts_of_stage.try_emplace(stage);
+  if (fresh) entry->second = routine.NewBuffer(workspace.parts.at(stage));
+  return entry->second;
+}
+
+NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
+    : launch_(launch), nest_(nest) {
+  Builder& b = builder();
+  Routine& routine = launch.routine;
+  int64_t blocks_inside = routine.blocks;
+  for (const PlacedFactor& factor : nest.factors) {
+    if (factor.role == Role::kGrid) {
+      blocks_inside /= factor.size;
+      digits_.push_back(b.Mod(b.Div(routine.block, blocks_inside), factor.size));
+    } else if (factor.IsThread()) {
+      digits_.push_back(b.Mod(b.Div(routine.thread, factor.thread_stride), factor.size));
+    } else if (factor.role == Role::kAtom && !gpu()) {
+      digits_.push_back(b.Int(0));
+    } else if (factor.role == Role::kCarry) {
+      Expr& shared = launch.carry_vars[factor.dim];
+      if (shared == nullptr || shared->integer != factor.size)
+        shared = routine.NewVar(program().axes[factor.dim[0]].name, factor.size);
+      digits_.push_back(shared);
+    } else {
+      const int axis = factor.dim.back();
+      digits_.push_back(
+          routine.NewVar(axis == kPartsAxis ? "part" : program().axes[axis].name, factor.size));
+      if (factor.role == Role::kVector && !gpu()) routine.vector_vars.push_back(digits_.back());
+    }
+  }
+  for (const PlacedFactor& factor : nest.factors) {
+    if (factor.stride > 1) continue;
+    const Expr index = Offset(factor.dim, [](const PlacedFactor&) { return true; });
+    point_.index[factor.dim] = index;
+    point_.guard[factor.dim] =
+        factor.clipped ? b.Bool(true) : b.Less(index, nest.DimOf(factor.dim).extent);
+  }
+  for (const PlacedDim& dim : nest.dims) {
+    if (!launch.launch.Shifts(dim.axes)) continue;
+    const std::map<Expr, Expr> none;
+    const Expr early =
+        b.Mod(ValuesAt(point_, none)(launch.launch.row_start), launch.launch.alignment);
+    const Expr index = point_.index[dim.axes] = b.Sub(point_.index[dim.axes], early);
+    point_.guard[dim.axes] = b.And(b.Apply(Op::kLe, {b.Int(0), index}), b.Less(index, dim.extent));
+  }
+}
+
+Expr NestContext::Extreme(Expr test, const FactorTest& varying, bool greatest) const {
+  if (test->op != Op::kLt || test->args[0]->type != DType::kI64 || !test->args[1]->IsConst())
+    return nullptr;
+  Builder& b = builder();
+  const Linear sum = Linear::Of(test->args[0]);
+  Expr extreme = b.Sub(b.Int(sum.constant), b.Int(test->args[1]->integer));
+  for (const auto& [term, coefficient] : sum.terms) {
+    const Dim dim = {term->id};
+    const bool is_axis = term->op == Op::kVar && point_.index.contains(dim);
+    if ((!is_axis && !term->vars.empty()) || !term->range.Within({-kMostElements, kMostElements}))
+      return nullptr;
+    const std::map<Expr, Expr> none;
+    Expr value = is_axis ? Offset(dim, std::not_fn(varying)) : ValuesAt(point_, none)(term);
+    if (is_axis && (coefficient > 0) == greatest)
+      value = b.Add(value, Offset(dim, varying)->range.max);
+    extreme = b.Add(extreme, b.Mul(value, coefficient));
+  }
+  return extreme;
+}
+
+Expr NestContext::HoldsThroughout(Expr test, const FactorTest& varying) const {
+  Expr holds = builder().Bool(true);
+  for (const Expr part : Conjuncts(test)) {
+    const Expr greatest = Extreme(part, varying, true);
+    if (greatest == nullptr) return builder().Bool(false);
+    holds = builder().And(holds, builder().Less(greatest, 0));
+  }
+  return holds;
+}
+
+Expr NestContext::HoldsAnywhere(Expr test, const FactorTest& varying) const {
+  Expr holds = builder().Bool(true);
+  for (const Expr part : Conjuncts(test)) {
+    if (const Expr least = Extreme(part, varying, false))
+      holds = builder().And(holds, builder().Less(least, 0));
+  }
+  return holds;
+}
+
+std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
+  Builder& b = builder();
+  Expr begin = b.Int(0);
+  if (!loop.clipped) return {begin, b.Int(loop.size)};
+  const Expr start =
+      Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
+  const Expr left = b.Sub(b.Int(nest_.DimOf(loop.dim).extent + loop.stride - 1), start);
+  Expr end = b.Apply(Op::kMin, {b.Div(left, loop.stride), b.Int(loop.size)});
+  if (loop.dim != Dim{nest_.live.axis}) return {begin, end};
+  const auto inside = [&](const PlacedFactor& f) { return f.IsInside(loop.level + 1); };
+  const auto natural = [&](Expr value) { return b.Apply(Op::kMax, {value, b.Int(0)}); };
+  for (const Expr test : nest_.live.tests) {
+    // Step s is live if first + s * change < 0.
+    const Expr least = Extreme(test, inside, false);
+    const int64_t change = *Linear::Of(test->args[0]).Stride(nest_.live.axis) * loop.stride;
+    const Expr first = b.Sub(least, b.Mul(Digit(loop), change));
+    if (change > 0) {
+      end = b.Apply(Op::kMin, {end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1)});
+    } else {
+      begin = b.Apply(Op::kMax, {begin, b.Div(natural(b.Add(first, -change)), -change)});
+    }
+  }
+  return {b.Apply(Op::kMin, {begin, natural(b.Add(end, -1))}), end};
+}
+
+Point NestContext::Moved(Point at, const Dim& dim, const FactorTest& replaced,
+                         Expr distance) const {
+  at.index[dim] = builder().Add(Offset(dim, std::not_fn(replaced)), distance);
+  at.guard[dim] = builder().Less(at.index[dim], nest_.DimOf(dim).extent);
+  return at;
+}
+
+Expr NestContext::PairAt(Expr operand, const Point& at, Expr active) const {
+  Builder& b = builder();
+  const Dim& depth = nest_.atom.depth;
+  std::array<Expr, 2> halves{};
+  for (const int half : {0, 1}) {
+    Point own = at;
+    own.index[depth] = b.Add(at.index.at(depth), half);
+    own.guard[depth] = b.And(b.Less(own.index[depth], nest_.DimOf(depth).extent), active);
+    const std::map<Expr, Expr> none;
+    halves[half] = b.Select(GuardOf(own, program().stages[nest_.folds[0]].reduced),
+                            ValuesAt(own, none)(operand), b.Number(0, operand->type));
+  }
+  const auto is_load = [](Expr half) {
+    return half->op == Op::kCast && half->args[0]->op == Op::kLoad &&
+           half->args[0]->type == DType::kBF16;
+  };
+  if (std::ranges::all_of(halves, is_load)) {
+    const Expr low = halves[0]->args[0];
+    const Expr next = b.Load(low->id, low->type, b.Add(low->args[0], 1), low->mask());
+    Linear pairs = Linear::Of(low->args[0]);
+    for (auto& term : pairs.terms) term.second /= 2;
+    pairs.constant /= 2;
+    if (halves[1]->args[0] == next && b.Mul(b.Sum(pairs), 2) == low->args[0])
+      return b.Load(low->id, DType::kU32, b.Sum(pairs), low->mask());
+  }
+  const Expr low = b.Apply(Op::kShr, {b.Bitcast(DType::kU32, halves[0]), b.Int(16, DType::kU32)});
+  return b.Apply(Op::kOr, {low, b.Bitcast(DType::kU32, halves[1])});
+}
+
+Expr NestContext::Number(const FactorTest& chosen) const {
+  Builder& b = builder();
+  Expr number = b.Int(0);
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (chosen(factor)) number = b.Add(b.Mul(number, factor.size), Digit(factor));
+  }
+  return number;
+}
+
+Expr NestContext::Offset(const Dim& dim, const FactorTest& chosen) const {
+  Linear offset;
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (factor.dim == dim && chosen(factor)) offset.Add(Linear::Of(Digit(factor)), factor.stride);
+  }
+  return builder().Sum(offset);
+}
+
+Expr NestContext::IsLeader(const FactorTest& chosen) const {
+  Builder& b = builder();
+  if (!gpu()) return b.Bool(true);
+  const auto used = [&](Role role) {
+    return nest_.Size([&](const PlacedFactor& f) { return f.role == role && !f.of_launch; });
+  };
+  const Expr thread = launch_.routine.thread;
+  const Expr lane = b.Mod(thread, launch_.launch.nest_lanes);
+  const Expr warp = b.Mod(b.Div(thread, launch_.plan.target.warp), launch_.launch.nest_warps);
+  const Expr first =
+      b.Equals(Number([&](const PlacedFactor& f) { return f.IsThread() && chosen(f); }), 0);
+  return b.And(b.And(b.Less(lane, used(Role::kLane)), b.Less(warp, used(Role::kWarp))), first);
+}
+
+Assign NestContext::OverTile(std::vector<Write> writes, bool with_reduced) const {
+  Assign assign = {.writes = std::move(writes), .splits_edges = nest_.nest.splits_edges};
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (!factor.InRegisters() || (factor.reduced && !with_reduced)) continue;
+    if (factor.role == Role::kVector && !gpu()) {
+      assign.lane = Digit(factor);
+    } else {
+      assign.unrolled.push_back(Digit(factor));
+    }
+  }
+  return assign;
+}
+
+Expr NestContext::AxisAt(const Point& at, int axis) const {
+  const auto& [dim, index] = *std::ranges::find_if(
+      at.index, [&](const auto& entry) { return Contains(entry.first, axis); });
+  const int position = IndexOf(dim, axis);
+  const Expr digits =
+      builder().Div(index, program().Points({dim.begin() + position + 1, dim.end()}));
+  return position == 0 ? digits : builder().Mod(digits, program().axes[axis].extent);
+}
+
+std::vector<Expr> NestContext::IndicesOf(const std::vector<int>& axes) const {
+  std::vector<Expr> indices;
+  indices.reserve(axes.size());
+  for (const int axis : axes) indices.push_back(AxisAt(point_, axis));
+  return indices;
+}
+
+Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
+  Expr guard = builder().Bool(true);
+  for (const auto& [dim, test] : at.guard) {
+    if (std::ranges::find_first_of(dim, axes) != dim.end()) guard = builder().And(guard, test);
+  }
+  return guard;
+}
+
+Expr NestContext::DenseOffset(const std::vector<int>& axes,
+                              const std::vector<Expr>& indices) const {
+  Builder& b = builder();
+  Expr offset = b.Int(0);
+  for (size_t i = 0; i < axes.size(); ++i)
+    offset = b.Add(b.Mul(offset, program().axes[axes[i]].extent), indices[i]);
+  return offset;
+}
+
+// The plan has seen to it that this thread is the one that holds the element.
+Expr NestContext::FragmentRegister(const NestPlan& writer, const std::vector<int>& axes,
+                                   const Point& at) const {
+  Builder& b = builder();
+  std::map<int, Expr> zeros;
+  for (const Expr var : {launch_.routine.block, launch_.routine.thread, Digit(*nest_.Carry())}) {
+    if (!var->IsConst()) zeros[var->id] = b.Int(0);
+  }
+  Rewriter in_first_thread = Substitution(b, zeros);
+  Expr number = b.Int(0);
+  for (const PlacedFactor& f : writer.factors) {
+    if (!NumbersRegisters(f, axes)) continue;
+    const Expr digit = b.Mod(b.Div(in_first_thread(at.index.at(f.dim)), f.stride), f.size);
+    number = b.Add(b.Mul(number, f.size), digit);
+  }
+  return number;
+}
+
+Expr NestContext::ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const {
+  Builder& b = builder();
+  const TemporaryPlan& temporary = launch_.plan.temporaries[stage];
+  const std::vector<int>& axes = program().stages[stage].axes;
+  if (temporary.place == Place::kWorkspace) return DenseOffset(axes, indices);
+  const NestPlan& writer = launch_.launch.nests[temporary.nest];
+  if (temporary.place == Place::kRegisters) {
+    if (at.in_fragment) return FragmentRegister(writer, axes, at);
+    return Number([&](const PlacedFactor& f) { return NumbersRegisters(f, axes); });
+  }
+  const bool carried = writer.SharesLoopWith(nest_);
+  Expr element = b.Int(0);
+  for (const TilePiece& piece : temporary.pieces) {
+    const Expr start = Offset(piece.dim, [&](const PlacedFactor& f) {
+      return f.role == Role::kGrid || (carried && f.role == Role::kCarry);
+    });
+    const Expr index =
+        piece.dim.size() > 1 ? at.index.at(piece.dim) : indices[IndexOf(axes, piece.dim[0])];
+    element = b.Add(b.Mul(element, piece.room), b.Sub(index, start));
+  }
+  return element;
+}
+
+int NestContext::BufferOf(int stage) const {
+  const auto [entry, fresh] = launch_.buffer_of_stage.try_emplace(stage);
+  if (!fresh) return entry->second;
+  const TemporaryPlan& temporary = launch_.plan.temporaries[stage];
+  const Stage& source = program().stages[stage];
+  if (temporary.place == Place::kWorkspace) {
+    entry->second = launch_.routine.NewBuffer(launch_.workspace.temporaries.at(stage));
+  } else if (temporary.place == Place::kTile) {
+    entry->second = launch_.NewLocal(source.name, source.value->type, ElementsOf(temporary.pieces));
+  } else {
+    const int64_t elements = ElementOf(stage, {}, point_)->range.max + 1;
+    entry->second =
+        launch_.routine.NewBuffer({source.name, source.value->type, Space::kRegister, elements});
+  }
+  return entry->second;
+}
+
+Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) const {
+  Builder& b = builder();
+  const int buffer = BufferOf(read->id);
+  const Expr element = ElementOf(read->id, values({read->args.begin(), read->args.end() - 1}), at);
+  // In padding, any value will do, so a read that stays inside its buffer needs no guard.
+  const bool safe = element->range.Within({0, launch_.routine.buffers[buffer].elements - 1});
+  const Expr mask = values(read->mask());
+  if (launch_.routine.buffers[buffer].space == Space::kRegister) {
+    return b.Select(mask, b.Load(buffer, read->type, element, b.Bool(true)),
+                    b.Number(0, read->type));
+  }
+  return b.Load(buffer, read->type, element, safe ? mask : b.And(mask, GuardOf(at, read->vars)));
+}
+
+Rewriter NestContext::ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const {
+  return {builder(), [this, &at, &known](Expr node, Rewriter& self) -> Expr {
+            if (const auto found = known.find(node); found != known.end()) return found->second;
+            if (node->op == Op::kVar) return AxisAt(at, node->id);
+            if (node->op == Op::kRead) return ReadTemporary(node, at, self);
+            if (node->op != Op::kLoad) return nullptr;
+            return builder().Load(node->id, node->type, self(node->args[0]),
+                                  builder().And(self(node->mask()), GuardOf(at, node->vars)));
+          }};
+}
+
+}  // namespace ugtune

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/util.h"
+#include "ir/expr/builder.h"
+
+// The loop nest: what the passes of the lowering read and write.
+namespace ugtune {
+
+enum class Space {
+  kParam,      // The caller's buffer.
+  kScalar,     // The caller's by-value argument.
+  kWorkspace,  // Lives across launches.
+  kLocal,      // A GPU block's shared memory, or a CPU thread's scratch.
+  kRegister,   // Indexed by constants only, once unrolled.
+};
+
+struct Buffer {
+  std::string name;
+  DType type = DType::kF32;
+  Space space = Space::kParam;
+  int64_t elements = 0;
+  int64_t offset = 0;  // In bytes, within the workspace or the local memory.
+  int lanes = 1;       // Of each register.
+};
+
+struct Write {
+  enum class Kind {
+    kStore,
+    kStream,
+    kPrefetch,  // Writes nothing, and never faults.
+    kCopy,  // Of a load, to shared memory, where it may not arrive until a CopyFence waits for it.
+  };
+  int buffer = 0;
+  Expr index = nullptr;
+  Expr value = nullptr;
+  Expr mask = nullptr;
+  Kind kind = Kind::kStore;
+
+  // A copy whose load folded away is a plain store.
+  bool IsAsynchronous() const { return kind == Kind::kCopy && value->op == Op::kLoad; }
+};
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+// The writes, for every value of `unrolled` and `lane`, all at once: each value is computed from
+// what memory held before any of them.
+struct Assign {
+  std::vector<Write> writes;
+  std::vector<Expr> unrolled;
+  Expr lane = nullptr;
+  bool splits_edges = false;
+};
+
+struct For {
+  Expr var = nullptr;
+  Expr begin = nullptr;
+  Expr end = nullptr;
+  bool repeats = false;  // To be written out.
+  Block body;
+};
+
+struct If {
+  Expr test = nullptr;
+  Block then;
+  Block otherwise;
+};
+
+struct Barrier {};
+
+// Closes a group of this thread's copies; or waits until just the latest `pending` groups are left.
+struct CopyFence {
+  bool waits = false;
+  int pending = 0;
+};
+
+// Computes a value here, for the statements after it.
+struct Let {
+  Expr value = nullptr;
+};
+
+struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let> {
+  using variant::variant;
+
+  template <typename Kind>
+  const Kind* As() const {
+    return std::get_if<Kind>(this);
+  }
+  template <typename... Visitors>
+  decltype(auto) Visit(Visitors&&... visitors) const {
+    return std::visit(Overloaded{std::forward<Visitors>(visitors)...},
+                      static_cast<const variant&>(*this));
+  }
+};
+
+// One launch. Its body runs for each value of `block` and, on a GPU, of `thread`.
+struct Routine {
+  std::shared_ptr<Builder> builder = std::make_shared<Builder>();
+  std::vector<Buffer> buffers;  // The program's parameters come first, under their own ids.
+  std::vector<std::string> var_names;
+  Expr block = nullptr;
+  Expr thread = nullptr;
+  std::vector<Expr> vector_vars;  // Those that become the lanes of CPU vectors.
+  int64_t blocks = 1;
+  int threads = 1;
+  int resident = 1;
+  int64_t local_bytes = 0;
+  Block body;
+
+  Expr NewVar(std::string name, int64_t extent);
+  int NewBuffer(Buffer buffer);
+};
+
+// Replaces each statement, innermost first, by what `rewrite` makes of it.
+Block RewriteBottomUp(const Block& block, const std::function<Block(Stmt)>& rewrite);
+// Applies `rewriter` to every expression, and drops the writes and branches that become dead.
+Block RewriteValues(const Block& block, Rewriter& rewriter);
+// Calls `visit` on every statement, outermost first.
+void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit);
+std::vector<Expr> ValuesOf(const Assign& assign);
+
+// `value`, folded over `count` lanes of a warp that are `stride` apart. Each of them gets the
+// result.
+Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride = 1);
+
+// An index as a part that is worth a name, and a constant that an addressing mode can add.
+std::pair<Expr, int64_t> SplitOffset(Builder& builder, Expr index);
+
+std::string PrintLoops(const Routine& routine);
+
+}  // namespace ugtune

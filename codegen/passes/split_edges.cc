@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <map>
+
+#include "codegen/passes/passes.h"
+
+namespace ugtune {
+namespace {
+
+// The builder keeps every test on indices as `terms < constant`.
+bool IsIndexTest(Expr test) {
+  return test->op == Op::kLt && test->args[0]->type == DType::kI64 && test->args[1]->IsConst() &&
+         !test->reads_memory;
+}
+
+// A statement and the `repeat` loops right around it: what becomes straight-line code.
+struct Tile {
+  const Assign* assign = nullptr;
+  std::vector<Expr> vars;
+};
+
+Tile TileOf(const Stmt& stmt) {
+  if (const Assign* assign = stmt.As<Assign>()) {
+    Tile tile = {assign, assign->unrolled};
+    if (assign->lane != nullptr) tile.vars.push_back(assign->lane);
+    return tile;
+  }
+  const For* loop = stmt.As<For>();
+  if (loop == nullptr || !loop->repeats || loop->body.size() != 1) return {};
+  Tile tile = TileOf(loop->body[0]);
+  tile.vars.push_back(loop->var);
+  return tile;
+}
+
+class EdgeSplitter {
+ public:
+  EdgeSplitter(const Routine& routine, bool gpu)
+      : routine_(routine), b_(*routine.builder), gpu_(gpu) {}
+
+  Block Split(const Block& block) {
+    Block result;
+    for (Stmt stmt : block) {
+      if (const Tile tile = TileOf(stmt); tile.assign != nullptr) {
+        result.push_back(tile.assign->splits_edges ? WithCleanTwin(stmt, tile) : stmt);
+      } else if (For* loop = std::get_if<For>(&stmt)) {
+        loop->body = Split(loop->body);
+        Append(result, HoistChoice(*loop));
+      } else if (const If* branch = stmt.As<If>()) {
+        result.emplace_back(If{branch->test, Split(branch->then), Split(branch->otherwise)});
+      } else {
+        result.push_back(stmt);
+      }
+    }
+    return result;
+  }
+
+ private:
+  Stmt WithCleanTwin(const Stmt& stmt, Tile tile) {
+    std::vector<Expr> guards;
+    for (const Write& write : tile.assign->writes) Append(guards, Conjuncts(write.mask));
+    for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
+      if (node->op == Op::kLoad) Append(guards, Conjuncts(node->mask()));
+      // A CPU's edges are too slow for a test that may fail in many tiles.
+      if (node->op == Op::kSelect && gpu_) Append(guards, Conjuncts(node->args[0]));
+      if (node->op == Op::kReduce) tile.vars.push_back(node->args[1]);
+    }
+    const auto varies = [&](Expr term) {
+      return std::ranges::any_of(tile.vars, [&](Expr var) { return term->Uses(var->id); });
+    };
+    Expr whole = b_.Bool(true);
+    std::vector<Expr> implied;
+    for (const Expr guard : guards) {
+      if (!IsIndexTest(guard)) continue;
+      // The guard holds throughout if it holds where the tile's own terms are largest.
+      const Linear sum = Linear::Of(guard->args[0]);
+      const Linear inner = sum.Where([&](Expr term, int64_t) { return varies(term); });
+      if (std::ranges::any_of(inner.terms,
+                              [](const auto& term) { return term.first->op != Op::kVar; }))
+        continue;
+      const Expr holds = b_.Less(b_.Sum(Linear(sum).Add(inner, -1)),
+                                 guard->args[1]->integer - b_.Sum(inner)->range.max);
+      if (holds->IsConst(0)) continue;
+      whole = b_.And(whole, holds);
+      implied.push_back(guard);
+    }
+    if (implied.empty()) return stmt;
+    Rewriter assume(b_, [&](Expr node, Rewriter&) {
+      return Contains(implied, node) ? b_.Bool(true) : nullptr;
+    });
+    return If{whole, RewriteValues({stmt}, assume), Rolled(stmt, tile, guards)};
+  }
+
+  // Edges are rare and their code is long, so their loops stay rolled, which halves compile times.
+  // A loop is still written out where that decides a guard, or names a register.
+  Block Rolled(const Stmt& stmt, const Tile& tile, const std::vector<Expr>& guards) const {
+    std::vector<Expr> needing_constants;
+    for (const Expr guard : guards) {
+      const auto in_tile = [&](int var) {
+        return std::ranges::count(tile.vars, var, &Node::id) > 0;
+      };
+      if (std::ranges::all_of(guard->vars, in_tile)) needing_constants.push_back(guard);
+    }
+    const auto is_register = [&](int buffer) {
+      return routine_.buffers[buffer].space == Space::kRegister;
+    };
+    for (const Write& write : tile.assign->writes) {
+      if (is_register(write.buffer)) needing_constants.push_back(write.index);
+    }
+    for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
+      if (node->op == Op::kLoad && is_register(node->id))
+        needing_constants.push_back(node->args[0]);
+    }
+    return RewriteBottomUp({stmt}, [&](Stmt part) -> Block {
+      if (For* loop = std::get_if<For>(&part)) {
+        loop->repeats = std::ranges::any_of(needing_constants,
+                                            [&](Expr value) { return value->Uses(loop->var->id); });
+      }
+      return {std::move(part)};
+    });
+  }
+
+  // A loop around a choice becomes a choice of loops, or a clean loop and then a guarded one.
+  Block HoistChoice(const For& loop) {
+    const If* choice = loop.body.size() == 1 ? loop.body[0].As<If>() : nullptr;
+    if (choice == nullptr) return {loop};
+    const auto over = [&](Expr begin, Expr end, const Block& body) -> Block {
+      if (!b_.Sub(end, begin)->IsConst(1)) return {For{loop.var, begin, end, loop.repeats, body}};
+      // A lone step's guards become constants.
+      Rewriter at_begin = Substitution(b_, {{loop.var->id, begin}});
+      return RewriteValues(body, at_begin);
+    };
+    if (!choice->test->Uses(loop.var->id)) {
+      return {If{choice->test, over(loop.begin, loop.end, choice->then),
+                 over(loop.begin, loop.end, choice->otherwise)}};
+    }
+    Expr clean_end = loop.end;
+    Expr applies = b_.Bool(true);
+    for (const Expr test : Conjuncts(choice->test)) {
+      if (!test->Uses(loop.var->id)) {
+        applies = b_.And(applies, test);
+        continue;
+      }
+      const int64_t step =
+          IsIndexTest(test) ? Linear::Of(test->args[0]).Stride(loop.var->id).value_or(0) : 0;
+      if (step <= 0 || loop.repeats) return {loop};
+      const Expr room = b_.Sub(test->args[1], b_.Sub(test->args[0], b_.Mul(loop.var, step)));
+      const Expr steps = b_.Div(b_.Apply(Op::kMax, {b_.Add(room, step - 1), b_.Int(0)}), step);
+      clean_end = b_.Apply(Op::kMin, {clean_end, steps});
+    }
+    clean_end = b_.Apply(Op::kMax, {b_.Select(applies, clean_end, b_.Int(0)), loop.begin});
+    // Unguarded loads must not be hoisted out of a loop that does not run.
+    return {If{b_.Apply(Op::kLt, {loop.begin, clean_end}),
+               over(loop.begin, clean_end, choice->then),
+               {}},
+            If{b_.Apply(Op::kLt, {clean_end, loop.end}),
+               over(clean_end, loop.end, choice->otherwise),
+               {}}};
+  }
+
+  const Routine& routine_;
+  Builder& b_;
+  bool gpu_;
+};
+
+}  // namespace
+
+Block SplitEdges(const Routine& routine, const Target& target) {
+  return EdgeSplitter(routine, target.gpu).Split(routine.body);
+}
+
+}  // namespace ugtune

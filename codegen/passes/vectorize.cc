@@ -1,0 +1,251 @@
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "codegen/passes/neighbours.h"
+#include "codegen/passes/passes.h"
+
+namespace ugtune {
+namespace {
+
+// Up to this stride, loading everything and shuffling beats loading each lane.
+constexpr int64_t kLargestShuffledStride = 4;
+
+// Turns the values of one lane variable into CPU vectors. What does not use it stays scalar.
+class LaneVectorizer {
+ public:
+  LaneVectorizer(Builder& builder, Expr lane)
+      : b_(builder),
+        lane_(lane),
+        width_(static_cast<int>(lane->integer)),
+        vector_(builder, [this](Expr node, Rewriter&) { return Widen(node); }) {
+    at_lane_.reserve(width_);
+    for (int i = 0; i < width_; ++i) at_lane_.push_back(Substitution(b_, {{lane->id, b_.Int(i)}}));
+  }
+
+  Expr Vector(Expr value) { return b_.Splat(vector_(value), width_); }
+
+  Expr Fold(Op op, Expr term) {
+    Expr value = Vector(term);
+    for (int bit = width_ / 2; bit > 0; bit /= 2) {
+      value = b_.Apply(op, {value, Shuffle(value, value, [&](int i) { return i ^ bit; })});
+    }
+    return b_.Extract(value, 0);
+  }
+
+  Assign Run(const Assign& assign) {
+    FindTransposedLoads(assign);
+    Neighbours<const Write*> strided;
+    for (const Write& write : assign.writes) {
+      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id) &&
+          write.kind != Write::Kind::kPrefetch)
+        strided.Add(b_, write.buffer, write.index, write.mask, &write);
+    }
+    Assign result;
+    std::vector<const Write*> done;
+    const auto run_length = [&](const Write* write) {
+      return StrideOf(write->index) <= kLargestShuffledStride ? StrideOf(write->index) : width_;
+    };
+    for (const auto& run : strided.TakeRuns(run_length)) {
+      StoreTogether(run, result.writes);
+      Append(done, run);
+    }
+    for (const Write& write : assign.writes) {
+      if (Contains(done, &write)) continue;
+      if (write.kind == Write::Kind::kPrefetch) {
+        result.writes.push_back(
+            {write.buffer, at_lane_[0](write.index), write.value, write.mask, write.kind});
+        continue;
+      }
+      const Expr value = Vector(write.value);
+      if (StrideOf(write.index) == 1) {
+        result.writes.push_back(
+            {write.buffer, at_lane_[0](write.index), value, vector_(write.mask), write.kind});
+        continue;
+      }
+      for (int i = 0; i < width_; ++i) {
+        const Expr mask = at_lane_[i](write.mask);
+        if (!mask->IsConst(0))
+          result.writes.push_back(
+              {write.buffer, at_lane_[i](write.index), b_.Extract(value, i), mask});
+      }
+    }
+    return result;
+  }
+
+ private:
+  // 0 if it is not a constant.
+  int64_t StrideOf(Expr index) const { return Linear::Of(index).Stride(lane_->id).value_or(0); }
+
+  Expr Shuffle(Expr a, Expr b, const std::function<int64_t(int)>& source) {
+    std::vector<int64_t> lanes(width_);
+    for (int i = 0; i < width_; ++i) lanes[i] = source(i);
+    return b_.Shuffle(a, b, lanes);
+  }
+
+  Expr Lanes(const std::function<Expr(int)>& value) {
+    std::vector<Expr> values(width_);
+    for (int i = 0; i < width_; ++i) values[i] = value(i);
+    return b_.Pack(values);
+  }
+
+  // Lane i is lane source(i) of the vectors laid end to end.
+  Expr Pick(const std::vector<Expr>& vectors, const std::function<int64_t(int)>& source) {
+    Expr picked = Shuffle(vectors[0], vectors[1],
+                          [&](int i) { return source(i) / width_ < 2 ? source(i) : i; });
+    for (int next = 2; next < Count(vectors); ++next) {
+      picked = Shuffle(picked, vectors[next], [&](int i) {
+        return source(i) / width_ == next ? width_ + source(i) % width_ : i;
+      });
+    }
+    return picked;
+  }
+
+  // Each step is one x86 instruction: two unpacks transpose the 4 x 4 blocks, and then blocks swap.
+  std::vector<Expr> Transposed(std::vector<Expr> rows) {
+    const auto unpack = [&](Expr a, Expr b, int group, int half) {
+      return Shuffle(a, b, [&](int i) {
+        return i / 4 * 4 + half * 2 + (group == 1 ? i % 4 / 2 : i % 2) + i / group % 2 * width_;
+      });
+    };
+    for (int r = 0; r < width_; r += 4) {
+      const std::array pairs = {
+          unpack(rows[r], rows[r + 1], 1, 0), unpack(rows[r], rows[r + 1], 1, 1),
+          unpack(rows[r + 2], rows[r + 3], 1, 0), unpack(rows[r + 2], rows[r + 3], 1, 1)};
+      for (int c = 0; c < 4; ++c) rows[r + c] = unpack(pairs[c / 2], pairs[2 + c / 2], 2, c % 2);
+    }
+    for (int block = 4; block < width_; block *= 2) {
+      for (int r = 0; r < width_; ++r) {
+        if ((r & block) != 0) continue;
+        const Expr a = rows[r];
+        const Expr b = rows[r + block];
+        rows[r] = Shuffle(a, b, [&](int i) { return (i & block) != 0 ? width_ + i - block : i; });
+        rows[r + block] =
+            Shuffle(a, b, [&](int i) { return (i & block) != 0 ? width_ + i : i + block; });
+      }
+    }
+    return rows;
+  }
+
+  void FindTransposedLoads(const Assign& assign) {
+    Neighbours<Expr> columns;
+    for (const Expr node : Reachable(ValuesOf(assign))) {
+      if (node->op == Op::kLoad && StrideOf(node->args[0]) > 1 && !node->mask()->Uses(lane_->id)) {
+        columns.Add(b_, node->id, node->args[0], node->mask(), node);
+      }
+    }
+    for (const std::vector<Expr>& run : columns.TakeRuns([&](Expr) { return width_; })) {
+      for (int i = 0; i < width_; ++i) squares_[run[i]] = {run[0], i};
+    }
+  }
+
+  void StoreTogether(const std::vector<const Write*>& run, std::vector<Write>& writes) {
+    std::vector<Expr> values;
+    values.reserve(run.size());
+    for (const Write* write : run) values.push_back(Vector(write->value));
+    const Write& first = *run[0];
+    const int64_t stride = StrideOf(first.index);
+    const bool interleaved = stride == Count(run);
+    if (!interleaved) values = Transposed(values);
+    for (int64_t n = 0; n < Count(run); ++n) {
+      const auto source = [&](int i) {
+        return (n * width_ + i) % stride * width_ + (n * width_ + i) / stride;
+      };
+      writes.push_back({first.buffer,
+                        b_.Add(at_lane_[0](first.index), n * (interleaved ? width_ : stride)),
+                        interleaved ? Pick(values, source) : values[n], first.mask, first.kind});
+    }
+  }
+
+  // The last vector is moved back to end at the last element wanted, so nothing past it is read.
+  Expr LoadAndShuffle(Expr load, int64_t stride) {
+    const Expr mask = vector_(load->mask());
+    const int64_t last_start = (width_ - 1) * (stride - 1);
+    std::vector<Expr> chunks;
+    for (int64_t chunk = 0; chunk < stride; ++chunk) {
+      const int64_t start = std::min(chunk * width_, last_start);
+      Expr wanted = mask;
+      if (mask->lanes > 1) {
+        wanted = b_.And(Shuffle(mask, mask, [&](int i) { return (start + i) / stride; }),
+                        Lanes([&](int i) { return b_.Bool((start + i) % stride == 0); }));
+      }
+      chunks.push_back(
+          b_.Load(load->id, load->type, b_.Add(at_lane_[0](load->args[0]), start), wanted, width_));
+    }
+    return Pick(chunks, [&](int i) {
+      const int64_t chunk = i * stride / width_;
+      return chunk * width_ + i * stride - std::min(chunk * width_, last_start);
+    });
+  }
+
+  Expr Load(Expr load) {
+    if (const auto square = squares_.find(load); square != squares_.end()) {
+      const Expr first = square->second.first;
+      std::vector<Expr> rows(width_);
+      for (int i = 0; i < width_; ++i)
+        rows[i] =
+            b_.Load(first->id, first->type, at_lane_[i](first->args[0]), first->mask(), width_);
+      return Transposed(rows)[square->second.second];
+    }
+    const int64_t stride = StrideOf(load->args[0]);
+    if (stride == 1)
+      return b_.Load(load->id, load->type, at_lane_[0](load->args[0]), vector_(load->mask()),
+                     width_);
+    if (stride > 1 && stride <= kLargestShuffledStride) return LoadAndShuffle(load, stride);
+    return Lanes([&](int i) { return at_lane_[i](load); });
+  }
+
+  // Index values are computed in 32-bit lanes where they fit, as most vector units lack 64-bit
+  // ones.
+  Expr Widen(Expr node) {
+    if (!node->Uses(lane_->id)) return node;
+    if (node->op == Op::kLoad) return Load(node);
+    const auto fits = [](Expr value) {
+      return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
+    };
+    if (node == lane_)
+      return b_.Cast(DType::kI64, Lanes([&](int i) { return b_.Int(i, DType::kI32); }));
+    if (node->op == Op::kAffine) {
+      const DType type = fits(node) ? DType::kI32 : DType::kI64;
+      const Linear varying =
+          Linear::Of(node).Where([&](Expr term, int64_t) { return term->Uses(lane_->id); });
+      Expr sum = b_.Cast(type, b_.Sum(Linear::Of(node).Add(varying, -1)));
+      for (const auto& [term, coefficient] : varying.terms)
+        sum = b_.Add(b_.Mul(b_.Cast(type, vector_(term)), coefficient), sum);
+      return b_.Cast(DType::kI64, sum);
+    }
+    if (node->op == Op::kShl || node->op == Op::kShr || !fits(node) ||
+        !std::ranges::all_of(node->args, fits))
+      return nullptr;
+    std::vector<Expr> args = vector_(node->args);
+    for (Expr& arg : args) arg = arg->type == DType::kI64 ? b_.Cast(DType::kI32, arg) : arg;
+    return b_.Cast(node->type, b_.Rebuild(node, args));
+  }
+
+  Builder& b_;
+  Expr lane_;
+  int width_;
+  Rewriter vector_;
+  std::vector<Rewriter> at_lane_;
+  std::map<Expr, std::pair<Expr, int>> squares_;  // A load's square, by its first, and its column.
+};
+
+}  // namespace
+
+Block Vectorize(const Routine& routine, const Target& target) {
+  if (target.gpu) return WidenAccesses(routine, target);
+  Builder& b = *routine.builder;
+  Rewriter folds(b, [&](Expr node, Rewriter&) {
+    return node->op == Op::kReduce
+               ? LaneVectorizer(b, node->args[1]).Fold(node->reduction(), node->args[0])
+               : nullptr;
+  });
+  return RewriteBottomUp(RewriteValues(routine.body, folds), [&](Stmt stmt) -> Block {
+    const Assign* assign = stmt.As<Assign>();
+    if (assign != nullptr && assign->lane != nullptr)
+      return {LaneVectorizer(b, assign->lane).Run(*assign)};
+    return {std::move(stmt)};
+  });
+}
+
+}  // namespace ugtune

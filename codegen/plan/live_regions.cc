@@ -1,0 +1,144 @@
+// Finds the work that a mask on the indices, such as attention's `j <= i`, makes needless.
+#include <algorithm>
+
+#include "base/util.h"
+#include "codegen/plan/plan.h"
+
+namespace ugtune {
+namespace {
+
+// Each is a pass over the program. A sliding window has two.
+constexpr int kMostLiveTests = 8;
+
+// True for `sum of axes < constant`, with at least two axes.
+bool RelatesAxes(Expr test) {
+  if (test->op != Op::kLt || test->reads_memory || test->vars.size() < 2 ||
+      !test->args[1]->IsConst() || test->args[0]->type != DType::kI64)
+    return false;
+  return std::ranges::all_of(Linear::Of(test->args[0]).terms,
+                             [](const auto& term) { return term.first->op == Op::kVar; });
+}
+
+// What the notation lets a masked term come to, whatever its other operands are. Null if unknown.
+Expr Absorbed(Builder& b, Expr node, const std::vector<Expr>& args) {
+  if (!IsFloat(node->type)) return nullptr;
+  const auto positive = [](Expr value) { return value->IsConst() && value->real > 0; };
+  const Expr minus_infinity = b.Identity(Op::kMax, node->type);
+  const auto product = [&]() -> Expr {
+    if (args[0]->IsConst(0) || args[1]->IsConst(0)) return b.Number(0, node->type);
+    return IsMinusInfinity(args[0]) && positive(args[1]) ? minus_infinity : nullptr;
+  };
+  switch (node->op) {
+    case Op::kAdd: return std::ranges::any_of(args, IsMinusInfinity) ? minus_infinity : nullptr;
+    case Op::kSub: return IsMinusInfinity(args[0]) ? minus_infinity : nullptr;
+    case Op::kMul: return product();
+    case Op::kFma:
+      return IsMinusInfinity(args[2]) || product() == minus_infinity ? minus_infinity : nullptr;
+    case Op::kExp:
+    case Op::kExp2: return IsMinusInfinity(args[0]) ? b.Number(0, node->type) : nullptr;
+    default: return nullptr;
+  }
+}
+
+class RegionFinder {
+ public:
+  RegionFinder(Program& program, const std::vector<int>& inlined, Expr test, int axis)
+      : program_(program),
+        b_(*program.builder),
+        inlined_(inlined),
+        test_(test),
+        opposite_(Opposite(b_, test)),
+        axis_(axis) {}
+
+  void Mark(std::vector<LiveRegion>& regions, const std::function<bool(int, int)>& skips) {
+    // Forward: reductions whose masked terms change nothing, and temporaries that are zero there.
+    std::vector<int> zero;
+    for (int id = 0; id < Count(program_.stages); ++id) {
+      const Stage& stage = program_.stages[id];
+      if (!stage.IsTemporary() || Contains(inlined_, id)) continue;
+      const Expr outside = Outside(zero, true)(stage.value);
+      if (stage.IsInlinable() && outside->IsConst(0) && Spans(stage)) zero.push_back(id);
+      if (Contains(stage.reduced, axis_) && outside == b_.Identity(stage.reduction, outside->type))
+        AddUnique(regions[id].tests, test_);
+    }
+    // Backward: temporaries that nothing looks at there. Those are then never computed there, so
+    // the readers of one that is zero get their zero from a mask.
+    std::vector<bool> needed(program_.stages.size());
+    for (int id = Count(program_.stages) - 1; id >= 0; --id) {
+      const Stage& stage = program_.stages[id];
+      if (Contains(inlined_, id)) continue;
+      const bool skipped = stage.IsTemporary() && Spans(stage) && !needed[id];
+      if (skipped) AddUnique(regions[id].tests, test_);
+      for (const Expr node : Reachable(stage.Roots())) {
+        if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->id] = true;
+      }
+      for (const Expr node :
+           Reachable(skipped ? std::vector<Expr>{} : Outside(zero, false)(stage.Roots()))) {
+        if (node->op == Op::kRead) needed[node->id] = true;
+      }
+    }
+    Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
+      if (node->op != Op::kRead || !Contains(zero, node->id) || !skips(node->id, axis_))
+        return nullptr;
+      return b_.Read(node->id, node->type, {node->args.begin(), node->args.end() - 1},
+                     b_.And(node->mask(), test_));
+    });
+    program_.Rewrite(mask_reads);
+  }
+
+ private:
+  bool Spans(const Stage& stage) const { return std::ranges::includes(stage.axes, test_->vars); }
+
+  // Values as they are where the test is false.
+  Rewriter Outside(const std::vector<int>& zero, bool absorbing) const {
+    return {b_, [this, &zero, absorbing](Expr node, Rewriter& self) -> Expr {
+              if (node == test_ || node == opposite_) return b_.Bool(node != test_);
+              if (node->op == Op::kRead && Contains(zero, node->id))
+                return b_.Number(0, node->type);
+              return absorbing ? Absorbed(b_, node, self(node->args)) : nullptr;
+            }};
+  }
+
+  Program& program_;
+  Builder& b_;
+  const std::vector<int>& inlined_;
+  Expr test_;
+  Expr opposite_;
+  int axis_;
+};
+
+}  // namespace
+
+std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
+                                        const std::function<bool(int stage, int axis)>& skips) {
+  std::vector<Expr> roots;
+  std::vector<int> reduced;
+  for (const Stage& stage : program.stages) {
+    if (stage.IsTemporary()) roots.push_back(stage.value);
+    Append(reduced, stage.reduced);
+  }
+  std::vector<Expr> tests;
+  std::vector<int> axes;
+  for (const Expr node : Reachable(roots)) {
+    if (node->op != Op::kSelect) continue;
+    for (const Expr test : Conjuncts(node->args[0])) {
+      if (!RelatesAxes(test) || Count(tests) == kMostLiveTests) continue;
+      AddUnique(tests, test);
+      std::ranges::copy_if(test->vars, std::back_inserter(axes),
+                           [&](int axis) { return Contains(reduced, axis); });
+    }
+  }
+  if (axes.empty()) return std::vector<LiveRegion>(program.stages.size());
+  const int axis = std::ranges::max(axes, {}, [&](int id) { return program.axes[id].extent; });
+  std::vector<LiveRegion> regions(program.stages.size(), {.axis = axis});
+  for (const Expr test : tests) {
+    if (test->Uses(axis)) RegionFinder(program, inlined, test, axis).Mark(regions, skips);
+  }
+  return regions;
+}
+
+void LiveRegion::Include(const LiveRegion& other) {
+  std::erase_if(tests, [&](Expr test) { return !Contains(other.tests, test); });
+}
+
+}  // namespace ugtune

@@ -1,0 +1,94 @@
+// What a nest's expressions read, and how: the part of plan.h that needs no Schedule.
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "base/util.h"
+#include "codegen/plan/plan.h"
+
+namespace ugtune {
+
+Program WithInlined(const Program& program, const std::vector<int>& stages) {
+  Program result = program;
+
+  result.builder = std::make_shared<Builder>();
+  // The canonical form reads an inlinable temporary only at its own axes.
+  Rewriter rewriter(*result.builder, [&](Expr node, Rewriter& self) {
+    return node->op == Op::kRead && Contains(stages, node->id)
+               ? self(program.stages[node->id].value)
+               : nullptr;
+  });
+  result.Rewrite(rewriter);
+  MaskVoidTerms(result);
+  return result;
+}
+
+std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages) {
+  const Stage& first = program.stages[stages[0]];
+  std::vector<Expr> roots;
+  for (const int id : stages) {
+    if (program.stages[id].reduced == first.reduced) Append(roots, program.stages[id].Roots());
+  }
+  const auto is_access = [](Expr node) { return node->op == Op::kLoad || node->op == Op::kRead; };
+  const auto is_operand = [&](Expr node) {
+    if (!node->reads_memory || node->vars.empty() || (SizeOf(node->type) < 4 && !is_access(node)))
+      return false;
+    const bool plain = is_access(node) || (node->op == Op::kCast && is_access(node->args[0]));
+    if (!plain && node->vars.size() == first.axes.size() + first.reduced.size()) return false;
+    return std::ranges::none_of(Reachable({node}), [&](Expr part) {
+      return part->op == Op::kRead && Contains(stages, part->id);
+    });
+  };
+  std::vector<Expr> operands =
+      Reachable(roots, [&](Expr node) { return !is_operand(node) && !is_access(node); });
+  std::erase_if(operands, [&](Expr node) { return !is_operand(node); });
+  // The order of a commutative operator's operands differs between builders, and this must not.
+  std::ranges::stable_sort(operands, {}, [&](Expr operand) {
+    std::set<int> temporaries;
+    for (const Expr node : Reachable({operand})) {
+      if (node->op == Op::kRead) temporaries.insert(node->id);
+    }
+    return std::tuple(operand->vars, operand->buffers, temporaries);
+  });
+  return operands;
+}
+
+std::vector<Expr> ReadsIn(const std::vector<Expr>& roots) {
+  std::vector<Expr> reads = Reachable(roots);
+  std::erase_if(reads, [](Expr node) { return node->op != Op::kRead; });
+  return reads;
+}
+
+bool DependsOn(Expr value, const Dim& dim) {
+  return std::ranges::any_of(dim, [&](int axis) { return value->Uses(axis); });
+}
+
+Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
+                        int alignment) {
+  for (const Expr node : Reachable(roots)) {
+    if (node->op != Op::kLoad || Linear::Of(node->args[0]).Stride(axis) != 1) continue;
+    const Expr start =
+        Substitution(*program.builder, {{axis, program.builder->Int(0)}})(node->args[0]);
+    if (start->multiple % alignment != 0 && start->range.min >= 0 && !start->reads_memory)
+      return start;
+  }
+  return nullptr;
+}
+
+int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
+                    const std::map<int, int>& tile_rows) {
+  int64_t smallest = 0;
+  for (const Expr node : Reachable({value})) {
+    if ((node->op != Op::kLoad && node->op != Op::kRead) || !DependsOn(node, dim)) continue;
+    int64_t stride = std::abs(program.Offset(node).Stride(dim.back()).value_or(kScattered));
+    if (stride == 0) stride = kScattered;
+    if (node->op == Op::kRead && tile_rows.contains(node->id) && program.ReadsInPlace(node)) {
+      const int row = tile_rows.at(node->id);
+      stride = row == dim.back() ? 1 : program.axes[row].extent;
+    }
+    smallest = smallest == 0 ? stride : std::min(smallest, stride);
+  }
+  return smallest;
+}
+
+}  // namespace ugtune

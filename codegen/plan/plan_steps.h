@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/error.h"
+#include "codegen/plan/plan.h"
+
+// The parts of MakePlan that have files of their own.
+namespace ugtune {
+
+template <typename... Args>
+void Require(bool holds, fmt::format_string<Args...> reason, Args&&... args) {
+  if (!holds) Refuse("illegal schedule: {}", fmt::format(reason, std::forward<Args>(args)...));
+}
+
+inline bool IsVectorWidth(int64_t lanes) { return lanes == 4 || lanes == 8 || lanes == 16; }
+
+// The instruction that the nest's atom factors ask for, if it has any.
+AtomPlan PlanAtom(const Plan& plan, const Nest& nest);
+// Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.
+void PlanStaging(const Plan& plan, NestPlan& nest);
+// Checks each run of nests that share a carry loop, and makes their terms use finite pivots.
+// It may add stages, for what the loop needs to know of a pivot.
+void PlanCarryLoops(Plan& plan, LaunchPlan& launch);
+// Gives a combining nest what planning added to the nest that left its parts.
+void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPlan& source,
+                      NestPlan& nest);
+// Finds `row_start`, for a launch with an `align` line.
+void PlanAlignment(const Program& program, LaunchPlan& launch);
+// Decides where each temporary lives, once all launches are planned.
+void PlaceTemporaries(Plan& plan);
+
+}  // namespace ugtune

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/canonical/program.h"
+
+// A term of a sum is void where a `select` on the indices makes it zero: as a factor, or through
+// exp(-inf). It then adds nothing, even if its other factors are NaN.
+namespace ugtune {
+
+// Makes each sum's term select(where it is not void, term, 0). Plain arithmetic is right from then
+// on, and skipping what that test rules out changes no result.
+void MaskVoidTerms(Program& program);
+
+struct Term {
+  Expr value = nullptr;
+  Expr counts = nullptr;  // A test that reads no memory. Null for everywhere.
+};
+Term TermOf(const Stage& stage);
+bool SumsProducts(const Stage& stage);
+
+// `!test`, in the form `terms < constant` if `test` has it.
+Expr Opposite(Builder& builder, Expr test);
+bool IsMinusInfinity(Expr value);
+
+}  // namespace ugtune

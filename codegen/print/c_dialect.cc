@@ -1,0 +1,477 @@
+// C with the vector extensions of gcc and clang, and no headers, which would double compile times.
+// Each helper has a portable body, and where it pays, one for the x86 extension of its width.
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "codegen/print/dialect.h"
+
+namespace ugtune {
+namespace {
+
+constexpr std::string_view kPreamble = R"(#if defined(__clang__)
+#pragma clang fp contract(off)
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#define UG_SHUFFLE(a, b, indices, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define UG_KERNEL static __attribute__((noinline, min_vector_width(512)))
+#else
+#pragma GCC optimize("fp-contract=off")
+#define UG_SHUFFLE(a, b, indices, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
+#define UG_KERNEL static __attribute__((noinline))
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define UG_INLINE static inline __attribute__((always_inline))
+typedef unsigned ug_pair __attribute__((aligned(1), may_alias));
+)";
+
+// $T is the helper's vector or scalar type, $E its element, $N its lanes, $M its mask, and $I the
+// integers of its size.
+struct Helper {
+  std::string name;
+  std::string signature;  // With @ for the name.
+  std::string portable;
+  std::string condition;  // For the preprocessor: when `fast` applies.
+  std::string fast;
+  bool rare = false;
+};
+
+void ReplaceAll(std::string& text, std::string_view from, const std::string& to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+}
+
+std::string EachLane(const std::string& value) {
+  return fmt::format("$T r; for (int i = 0; i < $N; ++i) r[i] = {}; return r;", value);
+}
+
+// The x86 extension whose registers hold these lanes of 32 bits.
+std::string ExtensionFor(int lanes) {
+  return lanes == 16 ? "defined(__AVX512F__) && defined(__AVX512DQ__)" : "defined(__AVX2__)";
+}
+
+DType IntegerLike(DType type) {
+  if (type == DType::kBool || SizeOf(type) == 4) return DType::kI32;
+  if (SizeOf(type) == 8) return DType::kI64;
+  return SizeOf(type) == 1 ? DType::kI8 : DType::kF16;  // An f16 is held as its 16 bits.
+}
+
+std::string LibraryName(Op op, DType type) {
+  std::string name(TraitsOf(op).name);
+  if (op == Op::kMod || op == Op::kAbs) name = op == Op::kMod ? "fmod" : "fabs";
+  return fmt::format("__builtin_{}{}", name, type == DType::kF32 ? "f" : "");
+}
+
+bool IsLibraryCall(Expr node) {
+  return IsFloat(node->type) && ((node->op >= Op::kExp && node->op <= Op::kPow) ||
+                                 node->op == Op::kMod || node->op == Op::kFma);
+}
+
+class CDialect : public Dialect {
+ public:
+  std::string TypeName(DType type, int lanes) override {
+    if (lanes == 1) return ScalarTypeName(type);
+    if (type == DType::kBool) type = DType::kI32;
+    const std::string name = fmt::format("ug_{}x{}", Name(type), lanes);
+    const std::string size = fmt::format("vector_size({})", SizeOf(type) * lanes);
+    Define(
+        fmt::format("typedef {0} {1} __attribute__(({2}));\n"
+                    "typedef {0} {1}_memory __attribute__(({2}, aligned(1), may_alias));",
+                    ScalarTypeName(type), name, size));
+    if (IsSigned(type) && SizeOf(type) >= 4) {
+      Define(fmt::format("typedef unsigned {} {}_unsigned __attribute__(({}));",
+                         ScalarTypeName(type), name, size));
+    }
+    return name;
+  }
+
+  bool NarrowsIndices() const override { return false; }
+
+  std::string NonFinite(double value, DType type) override {
+    const char* suffix = type == DType::kF32 ? "f" : "";
+    if (std::isnan(value)) return fmt::format("__builtin_nan{}(\"\")", suffix);
+    return fmt::format("({}__builtin_inf{}())", value < 0 ? "-" : "", suffix);
+  }
+
+  std::string Operation(Expr node, const std::vector<std::string>& args) override {
+    if (node->op == Op::kCast) return Cast(node, args[0]);
+    if (node->op == Op::kExtract) {
+      return fmt::format("{}[{}]{}", args[0], node->integer,
+                         node->type == DType::kBool ? " != 0" : "");
+    }
+    if (node->op == Op::kPatch) return Patch(node, args);
+    if (node->op == Op::kDotPairs) return DotPairs(node, args);
+    if (node->lanes > 1) return VectorOperation(node, args);
+    if (node->op == Op::kBitcast) return Bitcast(node->type, node->args[0]->type, args[0]);
+    return IsLibraryCall(node)
+               ? fmt::format("{}({})", LibraryName(node->op, node->type), fmt::join(args, ", "))
+               : "";
+  }
+
+  std::string LoadVector(Expr load, const std::string& address, const std::string& mask) override {
+    if (mask.empty())
+      return fmt::format("({0})*(const {0}_memory*)({1})", TypeName(load->type, load->lanes),
+                         address);
+    Helper helper = {"load_masked", "$T @(const $E* p, $M m)", EachLane("m[i] ? p[i] : 0")};
+    if (SizeOf(load->type) == 4) {
+      const std::string floats = TypeName(DType::kF32, load->lanes);
+      helper.condition = ExtensionFor(load->lanes);
+      helper.fast = load->lanes == 16
+                        ? fmt::format(
+                              "return ($T)__builtin_ia32_loadups512_mask((const float*)p, "
+                              "({}){{0}}, __builtin_ia32_cvtd2mask512(m));",
+                              floats)
+                        : fmt::format("return ($T)__builtin_ia32_maskloadps{}((const {}*)p, m);",
+                                      load->lanes == 8 ? "256" : "", floats);
+    }
+    return Call(helper, load, {address, mask});
+  }
+
+  std::string StoreVector(const Write& write, const std::string& address, const std::string& value,
+                          const std::string& mask) override {
+    const Expr vector = write.value;
+    if (mask.empty()) {
+      if (write.kind == Write::Kind::kStream && SizeOf(vector->type) * vector->lanes % 16 == 0)
+        return Call(Stream(vector), vector, {address, value});
+      return fmt::format("*({}_memory*)({}) = {}", TypeName(vector->type, vector->lanes), address,
+                         value);
+    }
+    Helper helper = {"store_masked", "void @($E* p, $T v, $M m)",
+                     "for (int i = 0; i < $N; ++i) if (m[i]) p[i] = v[i];"};
+    if (SizeOf(vector->type) == 4) {
+      const std::string floats = TypeName(DType::kF32, vector->lanes);
+      helper.condition = ExtensionFor(vector->lanes);
+      helper.fast = vector->lanes == 16
+                        ? fmt::format(
+                              "__builtin_ia32_storeups512_mask((float*)p, ({})v, "
+                              "__builtin_ia32_cvtd2mask512(m));",
+                              floats)
+                        : fmt::format("__builtin_ia32_maskstoreps{0}(({1}*)p, m, ({1})v);",
+                                      vector->lanes == 8 ? "256" : "", floats);
+    }
+    return Call(helper, vector, {address, value, mask});
+  }
+
+  std::string Function(const SpelledRoutine& spelled, bool exported) override {
+    const Routine& routine = *spelled.routine;
+    std::string parameters;
+    std::string values;
+    for (int i = 0; i < Count(spelled.arguments); ++i) {
+      const Buffer& buffer = *spelled.arguments[i].buffer;
+      parameters += ", " + Declaration(spelled.arguments[i]);
+      values += fmt::format(", {}({}*)arguments[{}]", buffer.space == Space::kScalar ? "*" : "",
+                            ScalarTypeName(buffer.type), i);
+    }
+    for (const Declared& local : spelled.locals) {
+      parameters += ", " + Declaration(local);
+      values += fmt::format(", ({}*)((char*)arguments[{}] + thread * {}LL + {})",
+                            ScalarTypeName(local.buffer->type), spelled.arguments.size(),
+                            routine.local_bytes, local.buffer->offset);
+    }
+    return fmt::format(
+        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n"
+        " for (long long {2} = first; {2} < last; ++{2}) {{\n{3} }}\n{4}}}\n\n"
+        "{5}void {0}(void* const* arguments) {{\n{6}"
+        "  for (int thread = 0; thread < {7}; ++thread) {{\n"
+        "    {0}_blocks({8}LL * thread / {7}, {8}LL * (thread + 1) / {7}{9});\n  }}\n}}\n",
+        spelled.entry, parameters, routine.var_names[0], spelled.body,
+        spelled.streams ? "#if defined(__SSE2__)\n __builtin_ia32_sfence();\n#endif\n" : "",
+        exported ? "static " : "",
+        routine.threads > 1
+            ? fmt::format("#pragma omp parallel for num_threads({}) schedule(static)\n",
+                          routine.threads)
+            : "",
+        routine.threads, routine.blocks, values);
+  }
+
+  std::string Prelude() override {
+    return fmt::format("{}{}\n", kPreamble, fmt::join(definitions(), "\n"));
+  }
+
+ private:
+  std::string Call(const Helper& helper, DType type, int lanes,
+                   const std::vector<std::string>& args) {
+    const std::string name = fmt::format("ug_{}_{}x{}", helper.name, Name(type), lanes);
+    std::string text =
+        fmt::format("{} {} ", helper.rare ? "static __attribute__((cold, noinline))" : "UG_INLINE",
+                    helper.signature);
+    text += helper.fast.empty() ? fmt::format("{{ {} }}", helper.portable)
+                                : fmt::format("{{\n#if {}\n  {}\n#else\n  {}\n#endif\n}}",
+                                              helper.condition, helper.fast, helper.portable);
+    ReplaceAll(text, "@", name);
+    ReplaceAll(text, "$E", ScalarTypeName(type));
+    ReplaceAll(text, "$N", std::to_string(lanes));
+    for (const auto& [mark, marked] :
+         {std::pair{"$T", type}, {"$M", DType::kBool}, {"$I", IntegerLike(type)}}) {
+      if (text.find(mark) != std::string::npos) ReplaceAll(text, mark, TypeName(marked, lanes));
+    }
+    Define(text);
+    return fmt::format("{}({})", name, fmt::join(args, ", "));
+  }
+
+  std::string Call(const Helper& helper, Expr like, const std::vector<std::string>& args) {
+    return Call(helper, like->type, like->lanes, args);
+  }
+
+  // Non-temporal stores need aligned addresses, which the caller need not promise.
+  Helper Stream(Expr vector) {
+    const int bytes = SizeOf(vector->type) * vector->lanes;
+    const std::string piece = TypeName(DType::kF32, 4);
+    std::string fast = "union { $T whole; " + piece + " pieces[sizeof(v) / 16]; } u = {v};\n  ";
+    if (bytes == 32 || bytes == 64) {
+      fast += fmt::format(
+          "if ((unsigned long)p % {} == 0) __asm__(\"vmovntps %1, %0\" : \"=m\"(*($T_memory*)p) : "
+          "\"v\"(v));\n  else ",
+          bytes);
+    }
+    fast += "if ((unsigned long)p % 16 == 0) {";
+    for (int i = 0; i < bytes / 16; ++i) {
+      fast += fmt::format(
+          " __asm__(\"vmovntps %1, %0\" : \"=m\"((({0}_memory*)p)[{1}]) : \"v\"(u.pieces[{1}]));",
+          piece, i);
+    }
+    return {"stream", "void @($E* p, $T v)", "*($T_memory*)p = v;", ExtensionFor(bytes / 4),
+            fast + " }\n  else *($T_memory*)p = v;"};
+  }
+
+  std::string Bitcast(DType to, DType from, const std::string& value) {
+    return Call(
+        {fmt::format("bits_of_{}", Name(from)), fmt::format("$T @({} x)", ScalarTypeName(from)),
+         "$T r; __builtin_memcpy(&r, &x, sizeof r); return r;"},
+        to, 1, {value});
+  }
+
+  // An instruction of the form `result = op operands`, on vectors of f32.
+  static Helper Instruction(Expr node, Helper helper, std::string_view instruction) {
+    if (node->type != DType::kF32) return helper;
+    helper.condition = ExtensionFor(node->lanes);
+    // Only AVX-512's encodings reach the upper 16 registers, which "v" allows and "x" does not.
+    const char* place = node->lanes == 16 ? "v" : "x";
+    helper.fast =
+        fmt::format(R"($T r; __asm__("{0}" : "={1}"(r) : "{1}"(a){2}); return r;)", instruction,
+                    place, node->args.size() == 2 ? fmt::format(", \"{}\"(b)", place) : "");
+    return helper;
+  }
+
+  std::string LibraryCall(Expr node, const std::vector<std::string>& args) {
+    constexpr std::array kParameters = {"$T @($T a)", "$T @($T a, $T b)", "$T @($T a, $T b, $T c)"};
+    constexpr std::array kLanes = {"(a[i])", "(a[i], b[i])", "(a[i], b[i], c[i])"};
+    const std::string function = LibraryName(node->op, node->type);
+    Helper helper = {function.substr(function.rfind('_') + 1), kParameters[args.size() - 1],
+                     EachLane(function + kLanes[args.size() - 1])};
+    if (node->op == Op::kAbs) {
+      helper.portable =
+          fmt::format("return ($T)(($I)a & {});",
+                      node->type == DType::kF32 ? "0x7fffffff" : "0x7fffffffffffffffLL");
+    } else if (node->op == Op::kSqrt) {
+      helper = Instruction(node, helper, "vsqrtps %1, %0");
+    } else if (node->op == Op::kFloor) {
+      helper = Instruction(node, helper,
+                           node->lanes == 16 ? "vrndscaleps $9, %1, %0" : "vroundps $9, %1, %0");
+    } else if (node->op == Op::kFma && SizeOf(node->type) * node->lanes <= 64) {
+      const int bits = 8 * SizeOf(node->type) * node->lanes;
+      helper.condition = "defined(__clang__) && __clang_major__ >= 17";
+      helper.fast = fmt::format(
+          "return __builtin_elementwise_fma(a, b, c);\n#elif {}\n  return "
+          "__builtin_ia32_vfmaddp{}{};",
+          bits == 512 ? ExtensionFor(16) : "defined(__FMA__)",
+          node->type == DType::kF32 ? "s" : "d",
+          bits == 512 ? "512_mask(a, b, c, -1, 4)"
+                      : fmt::format("{}(a, b, c)", bits == 256 ? "256" : ""));
+    }
+    return Call(helper, node, args);
+  }
+
+  std::string Patch(Expr node, const std::vector<std::string>& args) {
+    const std::string function = LibraryName(static_cast<Op>(node->id), node->type);
+    if (node->lanes == 1)
+      return fmt::format("{} ? {}({}) : {}", args[1], function, args[2], args[0]);
+    const std::string any =
+        Call({"any", "int @($M m)", "int r = 0; for (int i = 0; i < $N; ++i) r |= m[i]; return r;",
+              ExtensionFor(node->lanes),
+              node->lanes == 16 ? "return __builtin_ia32_cvtd2mask512(m);"
+                                : fmt::format("return __builtin_ia32_movmskps{}(($T)m);",
+                                              node->lanes == 8 ? "256" : "")},
+             node, {"m"});
+    const std::string name(TraitsOf(static_cast<Op>(node->id)).name);
+    // Out of line, so that the usual path keeps its registers.
+    const std::string mended =
+        Call({.name = name + "_where",
+              .signature = "$T @($T v, $M m, $T x)",
+              .portable = EachLane(fmt::format("m[i] ? {}(x[i]) : v[i]", function)),
+              .rare = true},
+             node, {"v", "m", "x"});
+    return Call({"patch_" + name, "$T @($T v, $M m, $T x)",
+                 fmt::format("return {} ? {} : v;", any, mended)},
+                node, args);
+  }
+
+  std::string DotPairs(Expr node, const std::vector<std::string>& args) {
+    const auto half = [&](const std::string& bits) {
+      return node->lanes == 1 ? Bitcast(DType::kF32, DType::kU32, bits)
+                              : fmt::format("($T)({})", bits);
+    };
+    Helper helper = {"dot_pairs",
+                     fmt::format("$T @({0} a, {0} b, $T c)", TypeName(DType::kU32, node->lanes)),
+                     fmt::format("return c + {} * {} + {} * {};", half("a & 0xffff0000"),
+                                 half("b & 0xffff0000"), half("a << 16"), half("b << 16")),
+                     "defined(__AVX512BF16__) && defined(__AVX512VL__)"};
+    if (node->lanes > 1)
+      helper.fast = R"(__asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;)";
+    return Call(helper, node, args);
+  }
+
+  std::string Select(Expr like, const std::string& mask, const std::string& a,
+                     const std::string& b) {
+    return Call(
+        {"select", "$T @($M m, $T a, $T b)",
+         "const $I k = __builtin_convertvector(m, $I); return ($T)((($I)a & k) | (($I)b & ~k));"},
+        like, {mask, a, b});
+  }
+
+  std::string Compare(Expr like, const std::string& a, std::string_view symbol,
+                      const std::string& b) {
+    return fmt::format("__builtin_convertvector({} {} {}, {})", a, symbol, b,
+                       TypeName(DType::kBool, like->lanes));
+  }
+
+  std::string VectorOperation(Expr node, std::vector<std::string> args) {
+    const std::string type = TypeName(node->type, node->lanes);
+    const std::string_view name = TraitsOf(node->op).name;
+    if (IsLibraryCall(node)) return LibraryCall(node, args);
+    if (IsComparison(node->op)) return Compare(node, args[0], name, args[1]);
+    switch (node->op) {
+      case Op::kSplat:
+      case Op::kPack:
+        for (std::string& arg : args) arg.insert(0, node->type == DType::kBool ? "-" : "");
+        if (node->op == Op::kPack) return fmt::format("(({}){{{}}})", type, fmt::join(args, ", "));
+        return Call(
+            {"splat", "$T @($E x)",
+             fmt::format("return ($T){{{}}};", fmt::join(std::vector(node->lanes, 'x'), ", "))},
+            node, args);
+      case Op::kShuffle:
+        return fmt::format("UG_SHUFFLE({}, {}, {}, {})", args[0], args[1],
+                           TypeName(IntegerLike(node->type), node->lanes),
+                           fmt::join(node->ints, ", "));
+      case Op::kBitcast: return fmt::format("({}){}", type, args[0]);
+      case Op::kNot: return "~" + args[0];
+      case Op::kSelect:
+        return node->args[0]->lanes == 1 ? "" : Select(node, args[0], args[1], args[2]);
+      case Op::kMin:
+      case Op::kMax:
+        return Select(node, Compare(node, args[0], node->op == Op::kMin ? "<" : ">", args[1]),
+                      args[0], args[1]);
+      case Op::kAbs:
+        return Select(node, Compare(node, args[0], "<", "0"),
+                      fmt::format("({0})-({0}_unsigned){1}", type, args[0]), args[0]);
+      case Op::kMinOrSecond:
+      case Op::kMaxOrSecond: {
+        const bool least = node->op == Op::kMinOrSecond;
+        const Helper helper = {
+            std::string(name), "$T @($T a, $T b)",
+            fmt::format("return {};",
+                        Select(node, Compare(node, "a", least ? "<" : ">", "b"), "a", "b"))};
+        return Call(Instruction(node, helper, least ? "vminps %2, %1, %0" : "vmaxps %2, %1, %0"),
+                    node, args);
+      }
+      default: return "";
+    }
+  }
+
+  std::string Convert(const std::string& value, DType to, int lanes) {
+    return lanes == 1 ? fmt::format("({})({})", ScalarTypeName(to), value)
+                      : fmt::format("__builtin_convertvector({}, {})", value, TypeName(to, lanes));
+  }
+
+  // gcc widens a small vector in several steps, where x86 has one instruction.
+  std::string WidenToI32(const std::string& value, DType from, int lanes) {
+    if (lanes < 8) return Convert(value, DType::kI32, lanes);
+    const char* instruction =
+        from == DType::kI8 ? "vpmovsxbd" : (from == DType::kU8 ? "vpmovzxbd" : "vpmovzxwd");
+    return Call(
+        {fmt::format("widen_{}", Name(from)), fmt::format("$T @({} x)", TypeName(from, lanes)),
+         "return __builtin_convertvector(x, $T);", ExtensionFor(lanes),
+         fmt::format(R"($T r; __asm__("{} %1, %0" : "=v"(r) : "v"({})); return r;)", instruction,
+                     SizeOf(from) * lanes == 8
+                         ? "((union { __typeof__(x) lanes; double bits; }){x}).bits"
+                         : "x")},
+        DType::kI32, lanes, {value});
+  }
+
+  std::string HalfToFloat(const std::string& value, int lanes) {
+    Helper helper = {"from_f16", fmt::format("$T @({} x)", TypeName(DType::kF16, lanes))};
+    if (lanes == 1) {
+      helper.portable = fmt::format(
+          "const unsigned size = (x & 0x7fffu) << 13;\n  const float f = size >= 0x0f800000 ? {} : "
+          "{} * 0x1p112f;\n  return x & 0x8000 ? -f : f;",
+          Bitcast(DType::kF32, DType::kU32, "size | 0x7f800000"),
+          Bitcast(DType::kF32, DType::kU32, "size"));
+      helper.fast = fmt::format(
+          R"({} r; __asm__("vcvtph2ps %1, %0" : "=x"(r) : "x"((({}){{x}}))); return r[0];)",
+          TypeName(DType::kF32, 4), TypeName(DType::kU32, 4));
+    } else {
+      helper.portable = EachLane(HalfToFloat("x[i]", 1));
+      if (lanes >= 8)
+        helper.fast = R"($T r; __asm__("vcvtph2ps %1, %0" : "=v"(r) : "v"(x)); return r;)";
+    }
+    helper.condition = "defined(__F16C__) && " + ExtensionFor(lanes);
+    return Call(helper, DType::kF32, lanes, {value});
+  }
+
+  std::string FloatToHalf(const std::string& value, int lanes) {
+    Helper helper = {"from_f32", fmt::format("$T @({} x)", TypeName(DType::kF32, lanes))};
+    if (lanes == 1) {
+      // Adding 0.5 rounds a subnormal result at the right bit.
+      helper.portable = fmt::format(
+          "const unsigned bits = {}, size = bits & 0x7fffffff, sign = bits >> 16 & 0x8000;\n"
+          "  if (size >= 0x47800000) return sign | (size > 0x7f800000 ? 0x7e00 : 0x7c00);\n"
+          "  if (size < 0x38800000) return sign | ({} - 0x3f000000);\n"
+          "  return sign | (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;",
+          Bitcast(DType::kU32, DType::kF32, "x"),
+          Bitcast(DType::kU32, DType::kF32, "__builtin_fabsf(x) + 0.5f"));
+    } else {
+      helper.portable = EachLane(FloatToHalf("x[i]", 1));
+      if (lanes >= 8)
+        helper.fast = R"($T r; __asm__("vcvtps2ph $0, %1, %0" : "=v"(r) : "v"(x)); return r;)";
+    }
+    helper.condition = "defined(__F16C__) && " + ExtensionFor(lanes);
+    return Call(helper, DType::kF16, lanes, {value});
+  }
+
+  std::string FloatToBfloat(const std::string& value, int lanes) {
+    const std::string words = TypeName(DType::kU32, lanes);
+    const std::string bits =
+        lanes == 1 ? Bitcast(DType::kU32, DType::kF32, "x") : fmt::format("({})x", words);
+    // Rounds to even. A NaN could round to an infinity, so it keeps its bits and becomes quiet.
+    const std::string body = fmt::format(
+        "const {0} bits = {1}, nan = {2}({0})(x != x);\n"
+        "  const {0} rounded = ((bits + ((0x7fff + (bits >> 16 & 1)) & ~nan)) | (nan & 0x400000)) "
+        ">> 16;\n  return {3};",
+        words, bits, lanes == 1 ? "-" : "", Convert("rounded", DType::kBF16, lanes));
+    return Call({"from_f32", fmt::format("$T @({} x)", TypeName(DType::kF32, lanes)), body},
+                DType::kBF16, lanes, {value});
+  }
+
+  std::string Cast(Expr node, const std::string& value) {
+    const DType from = node->args[0]->type;
+    const int lanes = node->lanes;
+    if (from == DType::kF16) return HalfToFloat(value, lanes);
+    if (node->type == DType::kF16) return FloatToHalf(value, lanes);
+    if (node->type == DType::kBF16) return FloatToBfloat(value, lanes);
+    if (from == DType::kBF16) {
+      const std::string bits =
+          fmt::format("({}){} << 16", TypeName(DType::kU32, lanes), WidenToI32(value, from, lanes));
+      return lanes == 1 ? Bitcast(DType::kF32, DType::kU32, bits)
+                        : fmt::format("({})({})", TypeName(DType::kF32, lanes), bits);
+    }
+    if (lanes == 1) return "";
+    if (from == DType::kI8 || from == DType::kU8) return WidenToI32(value, from, lanes);
+    return Convert(from == DType::kBool ? "-" + value : value, node->type, lanes);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Dialect> MakeCDialect() { return std::make_unique<CDialect>(); }
+
+}  // namespace ugtune

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ir/expr/builder.h"
+
+// Matrix instructions, as data: a warp computes C += A * B, each lane holding a fragment of each.
+// A CPU's dot instruction has depth alone, and each lane of a vector does its own.
+namespace ugtune {
+
+// One digit of a row or column number: (lane or slot) / stride % size. A lane's slots are the
+// elements of its fragment, in the order of their registers.
+struct LayoutDigit {
+  bool of_lane = false;
+  int size = 1;
+  int stride = 1;
+};
+using Layout = std::vector<LayoutDigit>;  // Most significant first.
+
+int64_t ExtentOf(const Layout& layout);
+Expr PositionIn(Builder& builder, const Layout& layout, Expr lane, Expr slot);
+
+// For A: rows and depth. For B: columns and depth. For C: rows and columns.
+struct Fragment {
+  Layout outer;
+  Layout inner;
+
+  int Slots() const;
+};
+
+struct Atom {
+  std::string_view shape;    // As PTX spells it.
+  std::string_view format;   // Of A and B, likewise. C is f32.
+  DType type = DType::kF16;  // In which A and B are held.
+  int since = 0;             // The first GPU architecture that has it; 0 for the CPU.
+  double rate = 1;           // Its multiply-adds a second, over those of f16, or on a CPU of f32.
+  Fragment a;
+  Fragment b;
+  Fragment c;
+
+  int64_t depth() const { return ExtentOf(a.inner); }
+};
+
+// Fastest first.
+const std::vector<Atom>& Atoms();
+
+}  // namespace ugtune

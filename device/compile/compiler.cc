@@ -1,0 +1,101 @@
+#include "device/compile/compiler.h"
+
+#include <iterator>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/process.h"
+#include "base/util.h"
+#include "device/runtime/device.h"
+#include "emulator_shim_text.h"
+
+namespace ugtune {
+namespace {
+
+using Words = std::vector<std::string>;
+
+// As make reads it: a program, perhaps with flags.
+Words CommandIn(const char* variable, const char* usual) {
+  std::istringstream text(EnvironmentVariable(variable));
+  const Words words{std::istream_iterator<std::string>(text), {}};
+  return words.empty() ? Words{usual} : words;
+}
+
+Words FlagsFor(const std::string& target) {
+  Words flags = {"-xc", "-O2", "-fopenmp", "-fno-math-errno", "-ffp-contract=off"};
+  if (target != "portable") Append(flags, {"-mtune=native", "-mavx2", "-mfma", "-mf16c", "-mbmi2"});
+  if (target == "avx512bf16") flags.emplace_back("-mavx512bf16");
+  if (target.starts_with("avx512"))
+    Append(flags,
+           {"-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"});
+  return flags;
+}
+
+// Compiles and links apart: linking with -fsanitize would bring the sanitizer's own runtime.
+std::string BuildSharedObject(const Words& compiler, const Words& compile_flags,
+                              const Words& link_flags, const std::string& source,
+                              std::string_view advice) {
+  const TempFolder folder;
+  const auto run = [&](const Words& flags, const Words& files) {
+    Words command = compiler;
+    Append(command, flags);
+    Append(command, files);
+    const std::optional<CommandResult> result = RunCommand(command);
+    if (!result) {
+      Fail(ErrorCode::kMissingTool,
+           "the compiler `{}` was not found: {}, and run `ug-tune stop` so that the daemon sees "
+           "the change",
+           command[0], advice);
+    }
+    if (!result->failure.empty())
+      Broken("`{}` failed ({}):\n{}", command[0], result->failure, result->output.substr(0, 2000));
+  };
+  const auto file = [&](const char* name) { return (folder.path() / name).string(); };
+  WriteFile(file("source"), source);
+  run(compile_flags, {"-pipe", "-fPIC", "-c", file("source"), "-o", file("kernel.o")});
+  run(link_flags, {"-shared", "-nostartfiles", file("kernel.o"), "-lm", "-o", file("kernel.so")});
+  return ReadFile(file("kernel.so"));
+}
+
+void WithNvrtc(v1::Artifact& artifact, std::string* ptx) {
+  if constexpr (kHasCuda) return CompileWithNvrtc(artifact, ptx);
+  RefuseWithoutCuda();
+}
+
+}  // namespace
+
+void Compile(v1::Artifact& artifact) {
+  if (artifact.backend() == v1::BACKEND_CUDA) {
+    WithNvrtc(artifact, nullptr);
+  } else if (artifact.backend() == v1::BACKEND_CPU) {
+    artifact.set_binary(BuildSharedObject(CommandIn("CC", "cc"), FlagsFor(artifact.target()),
+                                          {"-fopenmp", "-fno-lto"}, artifact.source(),
+                                          "install a C compiler (apt install gcc) or set CC"));
+  } else {
+    std::string source = kEmulatorShim + artifact.source();
+    for (const v1::Launch& launch : artifact.launches())
+      source += fmt::format("\nUG_EMULATE({})", launch.entry());
+    const Words flags = {
+        "-xc++",           "-std=c++17", "-O1", "-fsanitize=thread", "-ffp-contract=off",
+        "-fno-exceptions", "-fno-inline"};
+    artifact.set_binary(
+        BuildSharedObject(CommandIn("CXX", "c++"), flags, {}, source,
+                          "the emulator needs a C++ compiler (apt install g++) or CXX set"));
+  }
+}
+
+std::string CompileToPtx(v1::Artifact artifact) {
+  std::string ptx;
+  WithNvrtc(artifact, &ptx);
+  return ptx;
+}
+
+std::string CCompilerVersion() {
+  Words command = CommandIn("CC", "cc");
+  command.emplace_back("--version");
+  const std::optional<CommandResult> result = RunCommand(command);
+  return result ? result->output.substr(0, result->output.find('\n')) : "";
+}
+
+}  // namespace ugtune

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "ugtune/v1/artifact.pb.h"
+
+namespace ugtune {
+
+// Builds the artifact's source for its backend and target, and sets its binary: with $CC for the
+// CPU, NVRTC for CUDA, and $CXX for the emulator. A missing compiler is ErrorCode::kMissingTool.
+void Compile(v1::Artifact& artifact);
+
+std::string CompileToPtx(v1::Artifact artifact);
+
+// The first line of `$CC --version`; empty if there is no such program.
+std::string CCompilerVersion();
+
+// With the CUDA toolkit only. It sets the binary and the resource figures; or, if `ptx` is given,
+// just fills that.
+void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx);
+std::string NvrtcVersion();
+
+}  // namespace ugtune

@@ -1,0 +1,47 @@
+#include "device/devices.h"
+
+#include "base/error.h"
+#include "device/compile/compiler.h"
+#include "device/cuda/cuda_device.h"
+#include "device/emulator/emulator.h"
+#include "device/runtime/host_device.h"
+
+namespace ugtune {
+
+std::unique_ptr<Device> OpenDevice(const std::string& id) {
+  if (id == "cpu") return OpenCpu();
+  if (id.starts_with("emu")) return OpenEmulator();
+  if (!id.starts_with("cuda:")) Refuse("unknown device `{}`", id);
+  if constexpr (kHasCuda) return OpenGpu(std::stoi(id.substr(5)));
+  RefuseWithoutCuda();
+}
+
+std::vector<v1::Device> DescribeDevices(const std::string& kind) {
+  if (kind != "cuda") {
+    v1::Device cpu = DescribeCpu();
+    cpu.set_compiler(CCompilerVersion());
+    return {cpu};
+  }
+  if constexpr (kHasCuda) return DescribeGpus();
+  RefuseWithoutCuda();
+}
+
+void RunOnce(Device& device, const v1::Artifact& artifact, std::vector<std::string>& arguments,
+             const std::vector<bool>& by_value) {
+  std::vector<std::shared_ptr<char>> memory;
+  const auto allocate = [&](int64_t bytes) {
+    return Span{memory.emplace_back(device.Allocate(bytes)).get(), bytes};
+  };
+  Bindings bindings = {.workspace = allocate(static_cast<int64_t>(artifact.workspace_bytes()))};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Span host = {arguments[i].data(), std::ssize(arguments[i])};
+    bindings.params.push_back(by_value[i] ? host : allocate(host.bytes));
+    if (!by_value[i]) device.Upload(bindings.params[i], host.data);
+  }
+  device.Load(artifact)->Run(bindings);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!by_value[i]) arguments[i] = device.View(bindings.params[i]);
+  }
+}
+
+}  // namespace ugtune

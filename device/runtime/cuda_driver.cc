@@ -1,0 +1,100 @@
+#include "device/runtime/cuda_driver.h"
+
+#include <dlfcn.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+constexpr uint32_t kSharedBytesWithoutOptIn = 48 << 10;
+
+}  // namespace
+
+void* OpenDriver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr)
+    Fail(ErrorCode::kMissingTool, "no GPU: NVIDIA's driver (libcuda.so.1) is not installed; {}",
+         kGpuAdvice);
+  return library;
+}
+
+Driver::Driver() {
+  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+    Fail(ErrorCode::kMissingTool, "no GPU: the driver answered {}; {}", NameOf(result), kGpuAdvice);
+  }
+}
+
+std::string Driver::NameOf(CUresult result) const {
+  const char* name = nullptr;
+  cuGetErrorName(result, &name);
+  return name != nullptr ? name : fmt::format("error {}", static_cast<int>(result));
+}
+
+void Driver::Check(CUresult result, std::string_view doing) const {
+  if (result == CUDA_SUCCESS) return;
+  const std::string message = fmt::format("{} while {}", NameOf(result), doing);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw Error(ErrorCode::kOutOfMemory, message);
+  // These are the kernel's doing, and last until the process ends.
+  const int code = result;
+  if (code == 700 || code == 702 || (code >= 714 && code <= 719)) throw Fault(message);
+  throw Error(ErrorCode::kInternal, message);
+}
+
+CUdevice Driver::DeviceAt(int ordinal) const {
+  CUdevice device = 0;
+  Check(cuDeviceGet(&device, ordinal), "opening the GPU");
+  return device;
+}
+
+int Driver::Attribute(CUdevice device, CUdevice_attribute attribute) const {
+  int value = 0;
+  Check(cuDeviceGetAttribute(&value, attribute, device), "describing the GPU");
+  return value;
+}
+
+std::shared_ptr<CUctx_st> Driver::PrimaryContext(CUdevice device) const {
+  CUcontext context = nullptr;
+  Check(cuDevicePrimaryCtxRetain(&context, device), "creating a context");
+  return {context, [this, device](CUcontext) { cuDevicePrimaryCtxRelease(device); }};
+}
+
+Cubin::Cubin(const Driver& driver, const v1::Artifact& artifact)
+    : cu_(driver), launches_(artifact.launches()) {
+  if (launches_.empty()) return;
+  CUmodule module = nullptr;
+  cu_.Check(cu_.cuModuleLoadData(&module, artifact.binary().data()),
+            "loading the cubin for " + artifact.target());
+  module_ = {module, cu_.cuModuleUnload};
+  for (const v1::Launch& launch : launches_) {
+    CUfunction& function = functions_.emplace_back();
+    cu_.Check(cu_.cuModuleGetFunction(&function, module, launch.entry().c_str()),
+              "finding " + launch.entry());
+    if (launch.shared_bytes() <= kSharedBytesWithoutOptIn) continue;
+    cu_.Check(cu_.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                     static_cast<int>(launch.shared_bytes())),
+              "asking for shared memory");
+  }
+}
+
+void Cubin::Enqueue(const Bindings& bindings, CUstream stream) const {
+  for (int i = 0; i < launches_.size(); ++i) {
+    const v1::Launch& launch = launches_[i];
+    std::vector<char*> values(launch.arguments_size());
+    std::vector<void*> arguments(values.size());
+    for (int n = 0; n < Count(values); ++n) {
+      values[n] = bindings.Resolve(launch.arguments(n)).data;
+      arguments[n] = launch.arguments(n).has_scalar() ? static_cast<void*>(values[n])
+                                                      : static_cast<void*>(&values[n]);
+    }
+    const v1::Dim3& grid = launch.grid();
+    const v1::Dim3& block = launch.block();
+    cu_.Check(
+        cu_.cuLaunchKernel(functions_[i], grid.x(), grid.y(), grid.z(), block.x(), block.y(),
+                           block.z(), launch.shared_bytes(), stream, arguments.data(), nullptr),
+        "launching " + launch.entry());
+  }
+}
+
+}  // namespace ugtune

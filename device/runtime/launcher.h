@@ -1,0 +1,22 @@
+#pragma once
+
+#include "device/runtime/device.h"
+
+namespace ugtune {
+
+// An artifact, loaded to run on someone else's buffers. Any number of threads may launch it at
+// once.
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+  // With no workspace in `bindings`, it brings its own. On a GPU it only queues the work, on
+  // `stream`, in the primary context of `gpu`; if that is negative, in the thread's current one.
+  virtual void Launch(Bindings& bindings, void* stream, int gpu) = 0;
+};
+
+std::unique_ptr<Launcher> LoadLauncher(const v1::Artifact& artifact);
+// The two that it chooses between.
+std::unique_ptr<Launcher> LoadForCpu(const v1::Artifact& artifact);
+std::unique_ptr<Launcher> LoadForGpu(const v1::Artifact& artifact);
+
+}  // namespace ugtune

@@ -1,0 +1,143 @@
+#include "device/worker/worker.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+constexpr int kPollMilliseconds = 50;
+constexpr int kTurnFile = kWorkerSocket + 1;
+
+struct AnnouncedTurn {
+  int artifact = -1;
+  unsigned serial = 0;
+};
+
+void WriteTurn(int file, AnnouncedTurn turn) {
+  if (pwrite(file, &turn, sizeof(turn), 0) < 0)
+    Broken("cannot write to a file in memory: {}", std::strerror(errno));
+}
+
+AnnouncedTurn ReadTurn(int file) {
+  AnnouncedTurn turn;
+  return pread(file, &turn, sizeof(turn), 0) < 0 ? AnnouncedTurn() : turn;
+}
+
+// Repeats a send or a receive until it has moved all the bytes.
+template <typename Byte, typename Move>
+bool MoveAll(Byte* bytes, size_t count, Move move) {
+  while (count > 0) {
+    const ssize_t moved = TEMP_FAILURE_RETRY(move(bytes, count));
+    if (moved <= 0) return false;
+    bytes += moved;
+    count -= moved;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool SendMessage(int socket, const google::protobuf::MessageLite& message) {
+  const uint64_t size = message.ByteSizeLong();
+  std::string bytes(reinterpret_cast<const char*>(&size), sizeof(size));
+  message.AppendToString(&bytes);
+  return MoveAll(bytes.data(), bytes.size(), [&](const char* data, size_t count) {
+    return send(socket, data, count, MSG_NOSIGNAL);
+  });
+}
+
+bool ReceiveMessage(int socket, google::protobuf::MessageLite& message) {
+  const auto receive = [&](char* data, size_t count) { return recv(socket, data, count, 0); };
+  uint64_t size = 0;
+  if (!MoveAll(reinterpret_cast<char*>(&size), sizeof(size), receive) || size > INT32_MAX)
+    return false;
+  std::string bytes(size, '\0');
+  return MoveAll(bytes.data(), size, receive) && message.ParseFromString(bytes);
+}
+
+void AnnounceTurn(int artifact) {
+  static unsigned turns = 0;
+  WriteTurn(kTurnFile, {artifact, ++turns});
+}
+
+Worker::Worker() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    Broken("cannot open a socket pair: {}", std::strerror(errno));
+  socket_ = Descriptor(ends[0]);
+  const Descriptor theirs(ends[1]);
+  // Above the numbers that the worker's own descriptors get.
+  turn_file_ = Descriptor(
+      fcntl(Descriptor(memfd_create("turn", MFD_CLOEXEC)).get(), F_DUPFD_CLOEXEC, kTurnFile + 1));
+  if (turn_file_.get() < 0) Broken("cannot create a file in memory: {}", std::strerror(errno));
+  const std::string program = ProgramFolder() / "ug-tune-worker";
+  process_ =
+      Spawn({program},
+            {.descriptors = {{2, 2}, {kWorkerSocket, theirs.get()}, {kTurnFile, turn_file_.get()}},
+             .environment = {{"TMPDIR", folder_.path()}},
+             .new_session = true});
+  if (!process_)
+    Fail(ErrorCode::kMissingTool, "{} is missing; it must lie beside ug-tuned", program);
+}
+
+Worker::~Worker() { Kill(); }
+
+bool Worker::alive() const {
+  pollfd hang_up = {.fd = socket_.get(), .events = POLLRDHUP};
+  return process_ && poll(&hang_up, 1, 0) == 0;
+}
+
+std::optional<int> Worker::LastToRun() const {
+  const int artifact = ReadTurn(turn_file_.get()).artifact;
+  return artifact < 0 ? std::nullopt : std::optional(artifact);
+}
+
+std::string Worker::Kill() {
+  if (!process_) return "";
+  const pid_t process = *process_;
+  process_.reset();
+  kill(-process, SIGKILL);
+  return WaitFor(process);
+}
+
+worker::Reply Worker::Call(const worker::Request& request, double deadline_s,
+                           const std::function<bool()>& cancelled) {
+  WriteTurn(turn_file_.get(), {});
+  unsigned turn = 0;
+  Stopwatch clock;
+  pollfd wait = {.fd = socket_.get(), .events = POLLIN};
+  const bool sent = SendMessage(socket_.get(), request);
+  while (sent && poll(&wait, 1, kPollMilliseconds) <= 0) {
+    if (cancelled && cancelled()) {
+      Kill();
+      Fail(ErrorCode::kCancelled, "cancelled");
+    }
+    if (const unsigned now = ReadTurn(turn_file_.get()).serial; std::exchange(turn, now) != now)
+      clock = {};
+    if (clock.Seconds() > deadline_s) {
+      Kill();
+      throw WorkerLost(fmt::format("it did not finish within {:.3g} s", deadline_s), true);
+    }
+  }
+  worker::Reply reply;
+  if (!sent || !ReceiveMessage(socket_.get(), reply))
+    throw WorkerLost("its worker process died: " + Kill(), false);
+  if (!reply.error().empty())
+    throw Error(static_cast<ErrorCode>(reply.error_code()), reply.error());
+  return reply;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,311 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+
+#include "base/sha256.h"
+#include "base/util.h"
+#include "ir/canonical/canonical_steps.h"
+#include "ir/canonical/quotients.h"
+
+namespace ugtune {
+namespace {
+
+// From about a division's cost on, a store and a load are cheaper than computing a value again.
+constexpr int kCostWorthKeeping = 8;
+// Each is a pass over the program, and a knob of the search.
+constexpr int kMostKeptValues = 64;
+// Real kernels settle in three.
+constexpr int kMostSimplifyingRounds = 6;
+
+Expr ReadInPlace(Program& program, int stage) {
+  Builder& b = *program.builder;
+  std::vector<Expr> indices;
+  for (const int axis : program.stages[stage].axes)
+    indices.push_back(b.Var(axis, program.axes[axis].extent));
+  return b.Read(stage, program.stages[stage].value->type, indices, b.Bool(true));
+}
+
+// An outermost value that two stages compute and that has a costly step at each point, or null.
+Expr FindSharedValue(const Program& program) {
+  std::vector<int> users(program.builder->size());
+  for (const Stage& stage : program.stages) {
+    for (const Expr node : Reachable(stage.Roots())) ++users[node->serial];
+  }
+  Expr outermost = nullptr;
+  std::vector<bool> costly(users.size());
+  for (const Expr node : Reachable(program.Roots())) {
+    const auto is_costly = [&](Expr arg) { return costly[arg->serial] && arg->vars == node->vars; };
+    costly[node->serial] = (IsFloat(node->type) && TraitsOf(node->op).cost >= kCostWorthKeeping) ||
+                           std::ranges::any_of(node->args, is_costly);
+    if (users[node->serial] > 1 && costly[node->serial] && IsFloat(node->type) &&
+        SizeOf(node->type) >= 4 && !node->vars.empty())
+      outermost = node;
+  }
+  return outermost;
+}
+
+// The loads of a stage, with those of the temporaries that a schedule may inline into it.
+std::vector<Expr> LoadsOf(const Program& program, const Stage& stage) {
+  std::vector<Expr> loads;
+  std::set<int> inlined;
+  for (std::vector<Expr> roots = stage.Roots(); !roots.empty();) {
+    for (const Expr node : Reachable(std::exchange(roots, {}))) {
+      if (node->op == Op::kLoad) loads.push_back(node);
+      if (node->op == Op::kRead && program.stages[node->id].IsInlinable() &&
+          inlined.insert(node->id).second)
+        roots.push_back(program.stages[node->id].value);
+    }
+  }
+  return loads;
+}
+
+template <typename Item>
+void MakeNamesDistinct(std::vector<Item>& items) {
+  std::set<std::string> names;
+  std::map<std::string, int> suffixes;
+  for (Item& item : items) {
+    const std::string base = item.name;
+    while (!names.insert(item.name).second)
+      item.name = fmt::format("{}{}", base, ++suffixes[base] + 1);
+  }
+}
+
+// Drops the parameters and axes that are not in use.
+void Compact(Program& program) {
+  std::vector<int> axes;
+  std::vector<int> params;
+  for (const Stage& stage : program.stages) {
+    Append(axes, stage.axes);
+    Append(axes, stage.reduced);
+    for (const Store& store : stage.stores) params.push_back(store.param);
+  }
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kLoad || node->op == Op::kScalar) params.push_back(node->id);
+  }
+  const auto keep = [](auto& items, std::vector<int>& used) {
+    std::ranges::sort(used);
+    used.erase(std::unique(used.begin(), used.end()), used.end());
+    for (int i = 0; i < Count(used); ++i) items[i] = items[used[i]];
+    items.resize(used.size());
+    return !used.empty() && used.back() >= Count(used);
+  };
+  keep(program.positions, params);
+  const bool params_moved = keep(program.params, params);
+  if (!keep(program.axes, axes) && !params_moved) return;
+
+  Builder& b = *program.builder;
+  Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->op == Op::kVar) return b.Var(IndexOf(axes, node->id), node->integer);
+    if (node->op != Op::kLoad && node->op != Op::kScalar) return nullptr;
+    Node renumbered = *node;
+    renumbered.id = IndexOf(params, node->id);
+    return b.Rebuild(&renumbered, self(node->args));
+  });
+  program.Rewrite(rewriter);
+  for (Stage& stage : program.stages) {
+    for (int& axis : stage.axes) axis = IndexOf(axes, axis);
+    for (int& axis : stage.reduced) axis = IndexOf(axes, axis);
+    for (Store& store : stage.stores) store.param = IndexOf(params, store.param);
+  }
+}
+
+// Elements past the last that is touched make no difference.
+void TrimBuffers(Program& program) {
+  std::vector<int64_t> last(program.params.size());
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kLoad) last[node->id] = std::max(last[node->id], node->args[0]->range.max);
+  }
+  for (const Stage& stage : program.stages) {
+    for (const Store& store : stage.stores)
+      last[store.param] = std::max(last[store.param], store.index->range.max);
+  }
+  for (size_t i = 0; i < last.size(); ++i) {
+    if (last[i] < program.params[i].elements() - 1) program.params[i].shape = {last[i] + 1};
+  }
+}
+
+}  // namespace
+
+void ShareCostlyValues(Program& program) {
+  if (program.stages.size() < 2) return;
+  for (int kept = 0; kept < kMostKeptValues; ++kept) {
+    const Expr shared = FindSharedValue(program);
+    if (shared == nullptr) return;
+    const int id = Count(program.stages);
+    program.stages.push_back({.name = "kept", .axes = shared->vars, .value = shared});
+    const Expr read = ReadInPlace(program, id);
+    Rewriter rewriter(*program.builder,
+                      [&](Expr node, Rewriter&) { return node == shared ? read : nullptr; });
+    program.Rewrite(rewriter);
+    program.stages[id].value = shared;
+  }
+}
+
+void OrderStages(Program& program) {
+  if (program.stages.size() == 1) return;
+  std::vector<int> order;
+  std::vector<int> places(program.stages.size(), -1);
+  const auto visit = [&](const auto& self, int id) -> void {
+    if (places[id] >= 0) return;
+    std::vector<int> needs;
+    for (const Expr node : Reachable(program.stages[id].Roots(), &Node::reads_memory)) {
+      if (node->op == Op::kRead) needs.push_back(node->id);
+    }
+    std::ranges::stable_partition(
+        needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
+    for (const int need : needs) self(self, need);
+    places[id] = Count(order);
+    order.push_back(id);
+  };
+  for (int id = 0; id < Count(program.stages); ++id) {
+    if (program.stages[id].snapshot) visit(visit, id);
+  }
+  for (int id = 0; id < Count(program.stages); ++id) {
+    if (!program.stages[id].IsTemporary()) visit(visit, id);
+  }
+  if (order.size() == program.stages.size() && std::ranges::is_sorted(order)) return;
+  std::vector<Stage> ordered;
+  ordered.reserve(order.size());
+  for (const int id : order) ordered.push_back(program.stages[id]);
+  program.stages = std::move(ordered);
+  Rewriter rewriter(*program.builder, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->op != Op::kRead) return nullptr;
+    Node moved = *node;
+    moved.id = places[node->id];
+    return program.builder->Rebuild(&moved, self(node->args));
+  });
+  program.Rewrite(rewriter);
+}
+
+// A load is safe if it is at the index of a store to that buffer, and no stage before its own
+// stores there: then the tile that reads the element is the one that later writes it.
+void SnapshotInPlaceReads(Program& program) {
+  Builder& b = *program.builder;
+  std::map<int, std::set<Expr>> stored_at;
+  std::map<int, int> first_store;
+  for (int id = 0; id < Count(program.stages); ++id) {
+    for (const Store& store : program.stages[id].stores) {
+      if (program.params[store.param].input &&
+          first_store.try_emplace(store.param, id).first->second == id)
+        stored_at[store.param].insert(store.index);
+    }
+  }
+  if (stored_at.empty()) return;
+  std::map<int, int> snapshots;
+  for (int id = 0; id < Count(program.stages); ++id) {
+    for (const Expr load : LoadsOf(program, program.stages[id])) {
+      if (!stored_at.contains(load->id)) continue;
+      if (id > first_store[load->id] || !stored_at[load->id].contains(load->args[0]))
+        snapshots[load->id] = 0;
+    }
+  }
+  if (snapshots.empty()) return;
+
+  std::vector<Stage> copies;
+  for (auto& [param, id] : snapshots) {
+    id = Count(program.stages) + Count(copies);
+    const Param& buffer = program.params[param];
+    const Expr index = b.Var(Count(program.axes), buffer.elements());
+    program.axes.push_back({buffer.name + "_element", buffer.elements()});
+    const DType type = StorageType(buffer.type);
+    copies.push_back({.name = buffer.name + "_old",
+                      .axes = index->vars,
+                      .value = b.Load(param, type, index, b.Bool(true)),
+                      .snapshot = true});
+  }
+  Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->op != Op::kLoad || !snapshots.contains(node->id)) return nullptr;
+    std::vector<Expr> indices;
+    if (program.params[node->id].elements() > 1) indices.push_back(self(node->args[0]));
+    return b.Read(snapshots[node->id], node->type, indices, self(node->mask()));
+  });
+  program.Rewrite(rewriter);
+  Append(program.stages, std::move(copies));
+  OrderStages(program);
+}
+
+void ChooseReciprocals(Program& program) {
+  Builder& b = *program.builder;
+  std::map<int, bool> shared;
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kDiv && node->id != 0)
+      shared[node->id] |= node->args[1]->vars != node->vars;
+  }
+  if (shared.empty()) return;
+  Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->op != Op::kDiv || node->id == 0) return nullptr;
+    const std::vector<Expr> args = self(node->args);
+    return shared[node->id] ? TimesReciprocal(b, args[0], args[1]) : b.Apply(Op::kDiv, args);
+  });
+  program.Rewrite(rewriter);
+}
+
+// The steps choose among equals by order, so each round starts from the canonical one.
+void Simplify(Program& program) {
+  // In a lone stage, order makes no difference to this, and it saves a round.
+  if (program.stages.size() == 1 && program.stages[0].stores.size() == 1) MergeAxes(program);
+  Relabel(program);
+  for (int round = 0; round < kMostSimplifyingRounds; ++round) {
+    bool changed = SimplifyIndices(program);
+    changed |= SimplifyReductions(program);
+    if (changed) Relabel(program);
+    const bool merged = MergeAxes(program);
+    const bool split = SplitAxes(program);
+    if (merged || split) Relabel(program);
+    if (!changed && !merged && !split) break;
+  }
+}
+
+std::string Describe(const Program& program) {
+  std::vector<int64_t> words = {Count(program.params), Count(program.axes), Count(program.stages)};
+  const auto add = [&](auto... values) { (words.push_back(static_cast<int64_t>(values)), ...); };
+  const auto add_list = [&](const auto& list) {
+    add(list.size());
+    words.insert(words.end(), list.begin(), list.end());
+  };
+  for (const Param& param : program.params) add(param.type, param.scalar, param.elements());
+  for (const Axis& axis : program.axes) add(axis.extent);
+  const std::vector<Expr> nodes = Reachable(program.Roots());
+  std::vector<int> numbers(program.builder->size());
+  add(nodes.size());
+  for (int i = 0; i < Count(nodes); ++i) {
+    const Node& node = *nodes[i];
+    numbers[node.serial] = i;
+    add(node.op, node.type, node.id, node.integer, std::bit_cast<int64_t>(node.real),
+        node.args.size());
+    for (const Expr arg : node.args) add(numbers[arg->serial]);
+    add_list(node.ints);
+  }
+  for (const Stage& stage : program.stages) {
+    add_list(stage.axes);
+    add_list(stage.reduced);
+    add(stage.reduction, stage.snapshot, stage.stores.size());
+    for (const Expr root : stage.Roots()) add(numbers[root->serial]);
+    for (const Store& store : stage.stores) add(store.param);
+  }
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+}
+
+Program Canonicalize(const Kernel& kernel, Form form) {
+  Program program = LiftStages(kernel, form);
+  if (form == Form::kCanonical) {
+    Simplify(program);
+    ChooseReciprocals(program);
+    TrimBuffers(program);
+  }
+  OrderStages(program);
+  ShareCostlyValues(program);
+  OrderStages(program);
+  SnapshotInPlaceReads(program);
+  MergeAxes(program);
+  Compact(program);
+  MakeNamesDistinct(program.axes);
+  MakeNamesDistinct(program.stages);
+  program.key = Sha256(Describe(program));
+  return program;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,131 @@
+// Colour refinement: nodes are coloured from their operands, then parameters and axes from the
+// paths that lead to them, and so on in turn.
+#include "ir/canonical/colours.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+
+namespace ugtune {
+namespace {
+
+// Each round sees one step further through shared parameters. Relabel settles what is left.
+constexpr int kMostRounds = 4;
+
+// `positions` is scratch, by serial.
+Unit UnitOf(const Stage& stage, const Store* store, const Program& program,
+            std::vector<int>& positions) {
+  Unit unit = {.stage = &stage, .store = store};
+  const std::vector<Expr> roots =
+      store == nullptr ? std::vector{stage.value} : std::vector{store->index, store->value};
+  for (const int axis : stage.axes) unit.axes[axis].colour = Mix(program.axes[axis].extent);
+  for (const int axis : stage.reduced) unit.axes[axis].colour = Mix(program.axes[axis].extent, 1);
+  for (const Expr node : Reachable(roots)) {
+    positions[node->serial] = Count(unit.entries);
+    unit.entries.push_back({node, Count(unit.args)});
+    for (size_t i = 0; i < node->args.size(); ++i) {
+      unit.args.push_back(positions[node->args[i]->serial]);
+      if (node->args[i]->op != Op::kVar) continue;
+      int64_t& stride = unit.axes[node->args[i]->id].stride;
+      stride = std::max(stride, node->op == Op::kAffine ? std::abs(node->ints[i] % INT64_MAX) : 1);
+    }
+  }
+  unit.index = positions[roots[0]->serial];
+  unit.value = positions[roots.back()->serial];
+  return unit;
+}
+
+}  // namespace
+
+std::vector<int> Unit::InOrder(std::vector<int> ids) const {
+  std::ranges::stable_sort(ids, std::greater(), [&](int id) {
+    return std::pair(axes.at(id).stride, axes.at(id).colour);
+  });
+  return ids;
+}
+
+Colours::Colours(const Program& program) : units(program.stages.size()) {
+  std::vector<int> positions(program.builder->size());
+  int entries = 0;
+  const auto unit_of = [&](const Stage& stage, const Store* store) {
+    Unit unit = UnitOf(stage, store, program, positions);
+    entries += Count(unit.entries);
+    if (entries > 2 * kMostNodes) {
+      Refuse("kernel `{}` has over {} values, counting those of each output and reduction apart",
+             program.name, 2 * kMostNodes);
+    }
+    return unit;
+  };
+  for (int id = 0; id < Count(program.stages); ++id) {
+    const Stage& stage = program.stages[id];
+    if (stage.IsTemporary()) units[id] = unit_of(stage, nullptr);
+    for (const Store& store : stage.stores) units.push_back(unit_of(stage, &store));
+  }
+  for (const Param& param : program.params) params.push_back(Mix(static_cast<int>(param.type)));
+
+  // Axes must be told apart once before that can tell parameters apart.
+  size_t kinds = 0;
+  for (int round = 0; round <= kMostRounds; ++round) {
+    for (Unit& unit : units) Paint(unit);
+    const size_t before = std::exchange(kinds, std::set(params.begin(), params.end()).size());
+    if (round == kMostRounds || (round > 1 && kinds == before)) break;
+    Refine();
+  }
+}
+
+uint64_t Colours::RoleOf(Expr node, int position) const {
+  if (node->op == Op::kAffine) return node->ints[position];
+  if (node->op == Op::kRead && position + 1 < Count(node->args)) {
+    const Unit& read = units[node->id];
+    return read.axes.at(read.stage->axes[position]).colour;
+  }
+  return TraitsOf(node->op).commutative || (node->op == Op::kFma && position < 2) ? 0 : position;
+}
+
+void Colours::Paint(Unit& unit) {
+  if (unit.stage == nullptr) return;
+  for (int i = 0; i < Count(unit.entries); ++i) {
+    const Expr node = unit.entries[i].node;
+    uint64_t own = 0;
+    if (node->op == Op::kVar) own = unit.axes[node->id].colour;
+    if (node->op == Op::kRead) own = units[node->id].colour;
+    if (node->op == Op::kLoad || node->op == Op::kScalar) own = params[node->id];
+    unit.entries[i].colour =
+        Combine(node, own, [&](int arg) { return unit.entries[unit.Arg(i, arg)].colour; });
+  }
+  unit.colour = Mix(unit.entries[unit.value].colour, unit.entries[unit.index].colour);
+  unit.colour += unit.store != nullptr ? Mix(params[unit.store->param])
+                                       : Mix(static_cast<int>(unit.stage->reduction));
+  for (const int axis : unit.stage->reduced) unit.colour += Mix(unit.axes[axis].colour);
+}
+
+// A path's weight is the product of its steps', and a node's the sum over its paths. That is the
+// same whether a value is shared or repeated, so repeated reductions keep one colour.
+void Colours::Refine() {
+  std::vector<uint64_t> uses(params.size());
+  std::vector<uint64_t> unit_weights(units.size());
+  for (int id = Count(units) - 1; id >= 0; --id) {
+    Unit& unit = units[id];
+    if (unit.stage == nullptr) continue;
+    std::vector<uint64_t> weights(unit.entries.size());
+    weights[unit.value] = Mix(unit.colour) | 1;
+    if (unit.store != nullptr) {
+      unit_weights[id] = 1;
+      weights[unit.index] += Mix(unit.colour, 1);
+      uses[unit.store->param] += unit.colour;
+    }
+    for (int i = Count(weights) - 1; i >= 0; --i) {
+      const auto& [node, first_arg, colour] = unit.entries[i];
+      for (int arg = 0; arg < Count(node->args); ++arg)
+        weights[unit.args[first_arg + arg]] += weights[i] * (Mix(colour, RoleOf(node, arg)) | 1);
+      if (node->op == Op::kVar) unit.axes[node->id].colour = Mix(colour, weights[i]);
+      if (node->op == Op::kRead) unit_weights[node->id] += unit_weights[id] * weights[i];
+      if (node->op == Op::kLoad || node->op == Op::kScalar)
+        uses[node->id] += unit_weights[id] * weights[i] * (colour | 1);
+    }
+  }
+  for (size_t i = 0; i < params.size(); ++i) params[i] = Mix(params[i], uses[i]);
+}
+
+}  // namespace ugtune

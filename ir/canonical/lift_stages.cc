@@ -1,0 +1,332 @@
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "ir/canonical/canonical_steps.h"
+#include "ir/canonical/fusing.h"
+#include "ir/canonical/quotients.h"
+
+namespace ugtune {
+namespace {
+
+// The values of the source's axes at some place, and the condition under which that place is
+// really read: inside `pad`, an inlined temporary's loads may be out of range.
+struct Binding {
+  absl::InlinedVector<std::pair<int, Expr>, 8> axes;
+  Expr mask = nullptr;
+
+  // Null if it has none.
+  Expr At(int axis) const {
+    const auto found = std::ranges::find(axes, axis, &std::pair<int, Expr>::first);
+    return found == axes.end() ? nullptr : found->second;
+  }
+  void Set(int axis, Expr value) {
+    const auto found = std::ranges::find(axes, axis, &std::pair<int, Expr>::first);
+    (found == axes.end() ? axes.emplace_back() : *found) = {axis, value};
+  }
+};
+
+// A reduction that became a stage: which of the stage's axes stands for each free source axis.
+struct Lifted {
+  int stage = 0;
+  std::map<int, int> source_of;
+};
+
+// A source node, then the mask and the axes' values that it is read with.
+using Instance = absl::InlinedVector<Expr, 8>;
+
+class StageLifter {
+ public:
+  StageLifter(const Kernel& kernel, Form form)
+      : kernel_(kernel),
+        b_(*program_.builder),
+        canonical_(form == Form::kCanonical),
+        fusing_(kernel),
+        exact_(ExactQuotients(kernel, fusing_)) {}
+
+  Program Run() {
+    program_.name = kernel_.name;
+    program_.params = kernel_.params;
+    for (int i = 0; i < Count(kernel_.params); ++i) program_.positions.push_back(i);
+    std::vector<const Statement*> outputs;
+    for (const Statement& statement : kernel_.statements) {
+      if (statement.output >= 0 && statement.written.count() > 0) outputs.push_back(&statement);
+      if (statement.output < 0) temporaries_.insert(statement.value);
+    }
+    std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
+      return std::tuple(output->written.count(), output->written.offset,
+                        canonical_ ? 0 : Shape(output->value));
+    });
+    for (const Statement* output : outputs) AddOutput(*output);
+    return std::move(program_);
+  }
+
+ private:
+  // A hash that ignores names and ids, to order what the source may write in any order.
+  uint64_t Shape(Expr node) {
+    if (const auto known = shapes_.find(node); known != shapes_.end()) return known->second;
+    uint64_t hash = Mix(static_cast<int>(node->op), static_cast<int>(node->type));
+    hash = Mix(hash, node->integer ^ std::bit_cast<int64_t>(node->real));
+    if (node->op == Op::kReduce) hash = Mix(hash, node->id);
+    if (node->op == Op::kLoad) hash = Mix(hash, kernel_.params[node->id].elements());
+    uint64_t operands = 0;
+    for (const Expr arg : node->args) {
+      operands = TraitsOf(node->op).commutative ? operands + Shape(arg) : Mix(operands, Shape(arg));
+    }
+    hash = node->op == Op::kRead ? Shape(kernel_.statements[node->id].value) : Mix(hash, operands);
+    return shapes_[node] = hash;
+  }
+
+  Expr AxisValue(int axis) { return b_.Var(axis, program_.axes[axis].extent); }
+
+  void AddOutput(const Statement& statement) {
+    Binding binding = {.mask = b_.Bool(true)};
+    for (const int axis : statement.axes) binding.Set(axis, b_.Int(0));
+    std::vector<int> axes;
+    Expr index = b_.Int(statement.written.offset);
+    for (const int i : statement.written.Significance()) {
+      const Expr value = AxisValue(program_.TakeAxis(kernel_.axes[statement.axes[i]], axes));
+      binding.Set(statement.axes[i], value);
+      index = b_.Add(index, b_.Mul(value, statement.written.strides[i]));
+    }
+    name_ = statement.name;
+    const DType type = StorageType(kernel_.params[statement.output].type);
+    const Expr value = b_.Cast(type, Convert(statement.value, binding));
+    std::ranges::sort(axes);
+    Stage& group = program_.OutputsOver(axes, name_);
+    const Statement*& first = first_outputs_[axes];
+    if (first == nullptr || &statement < first) first = &statement;
+    group.name = first->name;
+    group.stores.push_back({statement.output, index, value, b_.Bool(true)});
+  }
+
+  // The result has the compute type of `node`'s type.
+  Expr Convert(Expr node, const Binding& binding) {
+    // Inlining can multiply a kernel's size when temporaries read each other at computed indices.
+    if (std::max(b_.size(), Count(converted_) / 2) > kMostNodes) {
+      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name,
+             kMostNodes);
+    }
+    Instance instance = {node, node->reads_memory ? binding.mask : nullptr};
+    for (const int axis : node->vars) instance.push_back(binding.At(axis));
+    if (const auto found = converted_.find(instance); found != converted_.end())
+      return found->second;
+    const Expr result = ConvertAnew(node, binding);
+    converted_.emplace(std::move(instance), result);
+    return result;
+  }
+
+  Expr ConvertAnew(Expr node, const Binding& binding) {
+    const DType type = ComputeType(node->type);
+    switch (node->op) {
+      case Op::kConst:
+        return IsFloat(type) ? b_.Real(node->real, type) : b_.Int(node->integer, type);
+      case Op::kVar: return binding.At(node->id);
+      case Op::kScalar:
+        return FromStorage(
+            b_.Intern({.op = Op::kScalar, .type = StorageType(node->type), .id = node->id}), type);
+      case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
+      case Op::kLoad:
+      case Op::kRead: return Access(node, binding);
+      case Op::kReduce: return Wrapped(node, Reduce(node, binding));
+      default: return Wrapped(node, Operation(node, binding));
+    }
+  }
+
+  Expr FromStorage(Expr value, DType type) {
+    return b_.Cast(type, b_.Cast(ComputeType(value->type), value));
+  }
+
+  // 8-bit integers are computed in 32 bits, and then wrap.
+  Expr Wrapped(Expr node, Expr value) {
+    return IsInteger(node->type) ? b_.Cast(value->type, b_.Cast(node->type, value)) : value;
+  }
+
+  // In an order that does not depend on the source's.
+  std::vector<Expr> Ordered(Expr parent) {
+    std::vector<Expr> operands = parent->args;
+    if (!canonical_ && TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0]))
+      std::swap(operands[0], operands[1]);
+    return operands;
+  }
+
+  // The factors of a product, which may be a temporary's.
+  std::vector<Expr> Factors(Expr product, const Binding& binding) {
+    if (product->op != Op::kRead) {
+      const std::vector<Expr> factors = Ordered(product);
+      return {Convert(factors[0], binding), Convert(factors[1], binding)};
+    }
+    const Statement& temporary = kernel_.statements[product->id];
+    Binding inner = {.mask = binding.mask};
+    for (size_t i = 0; i < temporary.axes.size(); ++i)
+      inner.Set(temporary.axes[i], Convert(product->args[i], binding));
+    return Factors(temporary.value, inner);
+  }
+
+  // Whether a divisor serves many points shows only once the axes are final. Until
+  // ChooseReciprocals, such a division carries the number of its form.
+  Expr Quotient(Expr node, Expr a, Expr b) {
+    const bool exact = exact_.contains(fusing_.FormOf(node));
+    const bool literal_over = canonical_ && fusing_.IsLiteral(node->args[0]);
+    if (canonical_ ? fusing_.IsLiteral(node->args[1]) && !literal_over
+                   : node->args[1]->vars != node->vars)
+      return TimesReciprocal(b_, a, b, exact);
+    if (!canonical_ || literal_over || exact) return b_.Apply(Op::kDiv, {a, b});
+    const int id =
+        quotients_.try_emplace(fusing_.FormOf(node), Count(quotients_) + 1).first->second;
+    return b_.Intern({.op = Op::kDiv, .type = a->type, .id = id, .args = {a, b}});
+  }
+
+  // Fusing and reciprocals are decided from the source alone, and the compilers' own are
+  // turned off: so each use of an inlined temporary gives the same bits.
+  Expr Operation(Expr node, const Binding& binding) {
+    const std::vector<Expr> operands = Ordered(node);
+    const Op op = node->op;
+    for (int i = 0; i < 2 && IsFloat(node->type) && (op == Op::kAdd || op == Op::kSub); ++i) {
+      if (canonical_ ? !fusing_.Fuses(operands[i]) : operands[i]->op != Op::kMul) continue;
+      std::vector<Expr> args = Factors(operands[i], binding);
+      args.push_back(Convert(operands[1 - i], binding));
+      if (op == Op::kSub && i == 0) args[2] = b_.Apply(Op::kNeg, {args[2]});
+      if (op == Op::kAdd || i == 0) return b_.Apply(Op::kFma, args);
+      if (canonical_ && !args[0]->IsConst() && !args[1]->IsConst()) {
+        // Negating a factor would have to pick one. c - a * b is 0 - (a * b - c), to the bit.
+        args[2] = b_.Apply(Op::kNeg, {args[2]});
+        return b_.Apply(Op::kFromZero, {b_.Apply(Op::kFma, args)});
+      }
+      Expr& negated = args[args[1]->IsConst() ? 1 : 0];
+      negated = b_.Apply(Op::kNeg, {negated});
+      return b_.Apply(Op::kFma, args);
+    }
+    std::vector<Expr> args;
+    args.reserve(operands.size());
+    for (const Expr operand : operands) args.push_back(Convert(operand, binding));
+    if (op == Op::kDiv && IsFloat(node->type)) return Quotient(node, args[0], args[1]);
+    if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) == 1) {
+      args[1] = b_.And(args[1], b_.Int(7, args[1]->type));
+    }
+    return b_.Apply(op, std::move(args));
+  }
+
+  Expr Access(Expr node, const Binding& binding) {
+    const std::vector<int64_t> shape = kernel_.ShapeOf(node);
+    const bool padded = node->integer == 1;
+    const DType type = ComputeType(node->type);
+    std::vector<Expr> indices;
+    Expr inside = b_.Bool(Product(shape) > 0);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      indices.push_back(Convert(node->args[i], binding));
+      if (!padded) continue;
+      inside = b_.And(inside, b_.Apply(Op::kLe, {b_.Int(0), indices[i]}));
+      inside = b_.And(inside, b_.Less(indices[i], shape[i]));
+    }
+    const Expr mask = inside->IsConst(1) ? binding.mask : b_.And(binding.mask, inside);
+    Expr value = b_.Number(0, type);
+    if (node->op == Op::kLoad) {
+      Expr flat = shape.empty() ? b_.Int(0) : indices[0];
+      for (size_t i = 1; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
+      value = FromStorage(b_.Load(node->id, StorageType(node->type), flat, mask), type);
+    } else if (!mask->IsConst(0)) {
+      const Statement& temporary = kernel_.statements[node->id];
+      Binding inner = {.mask = mask};
+      for (size_t i = 0; i < shape.size(); ++i) inner.Set(temporary.axes[i], indices[i]);
+      const std::string outer = std::exchange(name_, temporary.name);
+      value = Convert(temporary.value, inner);
+      name_ = outer;
+    }
+    return padded ? b_.Select(inside, value, Convert(node->args.back(), binding)) : value;
+  }
+
+  Expr Reduce(Expr node, const Binding& binding) {
+    const DType type = ComputeType(node->type);
+    std::vector<int> over;
+    for (size_t i = 1; i < node->args.size(); ++i) over.push_back(node->args[i]->id);
+    const int64_t terms = Product(kernel_.Extents(over));
+    if (terms == 0) {
+      return IsFloat(type) ? b_.Identity(node->reduction(), type)
+                           : b_.Int(IntIdentity(node->reduction(), node->type), type);
+    }
+    if (terms == 1) {
+      Binding inner = binding;
+      for (const int axis : over) inner.Set(axis, b_.Int(0));
+      // Through the fold, as a lone NaN is ignored like any other.
+      return b_.Apply(node->reduction(),
+                      {Convert(node->args[0], inner), b_.Identity(node->reduction(), type)});
+    }
+    if (!lifted_.contains(node)) lifted_[node] = Lift(node, over, binding);
+    const Lifted& lifted = lifted_[node];
+    const Stage& stage = program_.stages[lifted.stage];
+    std::vector<Expr> indices;
+    indices.reserve(stage.axes.size());
+    for (const int axis : stage.axes) indices.push_back(binding.At(lifted.source_of.at(axis)));
+    return b_.Cast(type, b_.Read(lifted.stage, stage.value->type, indices, binding.mask));
+  }
+
+  Lifted Lift(Expr node, const std::vector<int>& over, const Binding& binding) {
+    Lifted lifted;
+    Binding inner = {.mask = b_.Bool(true)};
+    std::vector<int> taken;
+    // Where the first reader passes a plain axis, the stage takes that axis as its own.
+    for (const int source : node->vars) {
+      const Expr given = binding.At(source);
+      if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent &&
+          !Contains(taken, given->id)) {
+        taken.push_back(given->id);
+        inner.Set(source, given);
+      }
+    }
+    Stage stage = {.name = name_, .reduction = node->reduction()};
+    std::vector<int> sources = node->vars;
+    Append(sources, over);
+    for (const int source : sources) {
+      const Axis& axis = kernel_.axes[source];
+      if (inner.At(source) == nullptr) {
+        inner.Set(source, axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken)));
+      }
+      if (axis.extent == 1) continue;
+      const int id = inner.At(source)->id;
+      if (Contains(over, source)) stage.reduced.push_back(id);
+      lifted.source_of[id] = source;
+    }
+    if (!temporaries_.contains(node))
+      stage.name += fmt::format("_{}", ReductionName(stage.reduction));
+    stage.value = Convert(node->args[0], inner);
+    if (stage.value->type == DType::kBool) stage.value = b_.Cast(DType::kI32, stage.value);
+    std::ranges::sort(stage.reduced);
+    std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(stage.axes));
+
+    const auto [entry, fresh] = reductions_.try_emplace(
+        {stage.value, stage.reduced, stage.reduction}, Count(program_.stages));
+    if (Count(reductions_) > kMostStatements)
+      Refuse("kernel `{}` has over {} reductions", kernel_.name, kMostStatements);
+    if (fresh) program_.stages.push_back(std::move(stage));
+    lifted.stage = entry->second;
+    return lifted;
+  }
+
+  const Kernel& kernel_;
+  Program program_;
+  Builder& b_;
+  std::string name_;  // Of the statement being expanded.
+  // For each set of axes, the output that comes first in the source. It names their stage.
+  std::map<std::vector<int>, const Statement*> first_outputs_;
+  bool canonical_;
+  Fusing fusing_;
+  std::unordered_set<uint64_t> exact_;  // Forms of divisions.
+  std::map<uint64_t, int> quotients_;
+  std::map<Expr, uint64_t> shapes_;
+  absl::flat_hash_map<Instance, Expr> converted_;
+  absl::flat_hash_set<Expr> temporaries_;
+  std::map<std::tuple<Expr, std::vector<int>, Op>, int> reductions_;
+  std::map<Expr, Lifted> lifted_;
+};
+
+}  // namespace
+
+Program LiftStages(const Kernel& kernel, Form form) { return StageLifter(kernel, form).Run(); }
+
+}  // namespace ugtune

@@ -1,0 +1,145 @@
+#include "ir/canonical/program.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "base/error.h"
+#include "base/sha256.h"
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+// How many distinct elements an index reaches. Exact for nested and for sliding-window accesses.
+double ElementsReached(const Program& program, Expr index) {
+  std::vector<std::pair<int64_t, double>> steps;
+  for (const auto& [term, coefficient] : Linear::Of(index).terms) {
+    const double values =
+        static_cast<double>(term->range.max) - static_cast<double>(term->range.min) + 1;
+    steps.emplace_back(std::abs(coefficient),
+                       std::min(values, static_cast<double>(program.Points(term->vars))));
+  }
+  std::ranges::sort(steps);
+  double count = 1;
+  double span = 0;
+  int64_t grain = 0;
+  for (const auto& [stride, values] : steps) {
+    grain = std::gcd(grain, stride);
+    span += static_cast<double>(stride) * (values - 1);
+    count = std::min(count * values, span / static_cast<double>(grain) + 1);
+  }
+  return std::min(count, static_cast<double>(program.Points(index->vars)));
+}
+
+}  // namespace
+
+std::vector<Expr> Stage::Roots() const {
+  if (IsTemporary()) return {value};
+  std::vector<Expr> roots;
+  for (const Store& store : stores) Append(roots, {store.index, store.value, store.mask});
+  return roots;
+}
+
+int64_t Program::Points(const std::vector<int>& axis_ids) const {
+  std::vector<int64_t> extents;
+  extents.reserve(axis_ids.size());
+  for (const int axis : axis_ids) extents.push_back(axes[axis].extent);
+  return Product(extents);
+}
+
+bool Program::ReadsAlong(Expr read, int axis) const {
+  const int position = IndexOf(stages[read->id].axes, axis);
+  return position >= 0 && read->args[position]->op == Op::kVar && read->args[position]->id == axis;
+}
+
+bool Program::ReadsInPlace(Expr read) const {
+  return std::ranges::all_of(stages[read->id].axes,
+                             [&](int axis) { return ReadsAlong(read, axis); });
+}
+
+Linear Program::Offset(Expr access) const {
+  if (access->op == Op::kLoad) return Linear::Of(access->args[0]);
+  Linear offset;
+  const std::vector<int>& dimensions = stages[access->id].axes;
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    offset = Linear::Of(access->args[i]).Add(offset, axes[dimensions[i]].extent);
+  }
+  return offset;
+}
+
+void Program::Rewrite(Rewriter& rewriter) {
+  for (Stage& stage : stages) {
+    if (stage.IsTemporary()) stage.value = rewriter(stage.value);
+    for (Store& store : stage.stores) {
+      store = {store.param, rewriter(store.index), rewriter(store.value), rewriter(store.mask)};
+    }
+  }
+}
+
+std::vector<Expr> Program::Roots() const {
+  std::vector<Expr> roots;
+  for (const Stage& stage : stages) Append(roots, stage.Roots());
+  return roots;
+}
+
+int Program::TakeAxis(const Axis& like, std::vector<int>& taken) {
+  int axis = 0;
+  while (axis < Count(axes) && (axes[axis].extent != like.extent || Contains(taken, axis))) ++axis;
+  if (axis == Count(axes)) axes.push_back(like);
+  taken.push_back(axis);
+  return axis;
+}
+
+Stage& Program::OutputsOver(const std::vector<int>& axis_ids, const std::string& stage_name) {
+  const auto found = std::ranges::find_if(
+      stages, [&](const Stage& stage) { return !stage.IsTemporary() && stage.axes == axis_ids; });
+  return found != stages.end() ? *found : stages.emplace_back(Stage{stage_name, axis_ids});
+}
+
+std::string FamilyOf(const Program& program) {
+  std::string text;
+  for (const Stage& stage : program.stages) {
+    text += fmt::format("{} {} {}:", stage.axes.size(), stage.reduced.size(),
+                        ReductionName(stage.reduction));
+    std::multiset<std::string> steps;
+    const auto is_value = [](Expr node) { return node->type != DType::kI64 && node->reads_memory; };
+    for (const Expr node : Reachable(stage.Roots(), is_value)) {
+      if (is_value(node))
+        steps.insert(
+            fmt::format(" {}.{}.{}", TraitsOf(node->op).name, Name(node->type), node->vars.size()));
+    }
+    for (const std::string& step : steps) text += step;
+  }
+  return Sha256(text);
+}
+
+Work WorkOf(const Program& program) {
+  Work work;
+  std::vector<double> written(program.params.size());
+  for (const Stage& stage : program.stages) {
+    const auto points = static_cast<double>(program.Points(stage.axes));
+    if (!stage.reduced.empty())
+      work.flops += points * static_cast<double>(program.Points(stage.reduced));
+    for (const Store& store : stage.stores) written[store.param] += points;
+  }
+  std::vector<std::set<Expr>> indices(program.params.size());
+  for (const Expr node : Reachable(program.Roots())) {
+    if (node->op == Op::kLoad) indices[node->id].insert(node->args[0]);
+    // Arithmetic on indices and masks is the loops' overhead, not the kernel's work.
+    if (IsFloat(node->type) || (node->reads_memory && node->type != DType::kI64)) {
+      work.flops += TraitsOf(node->op).flops * static_cast<double>(program.Points(node->vars));
+    }
+  }
+  for (size_t i = 0; i < program.params.size(); ++i) {
+    double read = 0;
+    for (const Expr index : indices[i]) read += ElementsReached(program, index);
+    read = std::min(read, static_cast<double>(program.params[i].elements()));
+    work.bytes += (read + written[i]) * SizeOf(program.params[i].type);
+    work.footprint += std::max(read, written[i]) * SizeOf(program.params[i].type);
+  }
+  return work;
+}
+
+}  // namespace ugtune

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/expr/builder.h"
+#include "ir/kernel/kernel.h"
+
+namespace ugtune {
+
+struct Store {
+  int param = 0;
+  Expr index = nullptr;  // Flat and affine.
+  Expr value = nullptr;
+  Expr mask = nullptr;  // Always true so far: no language has conditional stores yet.
+};
+
+// A temporary (with a `value`), or the outputs that are written over one set of axes.
+struct Stage {
+  std::string name;
+  std::vector<int> axes;  // Ascending. A temporary has one dimension for each.
+  Expr value = nullptr;
+  // If these are not empty, the temporary is `value` folded over them with `reduction`.
+  std::vector<int> reduced;
+  Op reduction = Op::kAdd;
+  // The old contents of a buffer that is updated in place. It must be stored, before the update.
+  bool snapshot = false;
+  std::vector<Store> stores;
+
+  bool IsTemporary() const { return value != nullptr; }
+  bool IsInlinable() const { return IsTemporary() && reduced.empty() && !snapshot; }
+  // Every expression in it.
+  std::vector<Expr> Roots() const;
+};
+
+// A kernel in canonical form: what the cache identifies and what a Schedule refers to.
+//
+// Each reduction is a stage. Other temporaries are inlined, except for costly values that several
+// stages need. Axes belong to the whole program, so a stage usually reads a temporary at exactly
+// that temporary's own axes. No axis is shorter than 2, and no two are contiguous everywhere.
+// Loads are flat. Values have compute types; storage types appear only around a kCast.
+// Names are the caller's, and play no part in the key.
+struct Program {
+  std::string name;
+  std::vector<Param> params;   // Those in use, in order of first use.
+  std::vector<int> positions;  // For each, its position among the caller's.
+  std::vector<Axis> axes;
+  std::vector<Stage> stages;  // Each reads only earlier ones.
+  std::string key;            // SHA-256.
+  std::shared_ptr<Builder> builder = std::make_shared<Builder>();
+
+  int64_t Points(const std::vector<int>& axis_ids) const;
+  // True if a kRead's index for `axis` is that axis itself.
+  bool ReadsAlong(Expr read, int axis) const;
+  // True if that holds for every axis of the temporary.
+  bool ReadsInPlace(Expr read) const;
+  // The offset of a kLoad, or of a kRead if its temporary is stored dense, as a sum.
+  Linear Offset(Expr access) const;
+  // Applies `rewriter` to every expression.
+  void Rewrite(Rewriter& rewriter);
+  std::vector<Expr> Roots() const;
+
+  // The first axis as long as `like` that is not `taken`, which it joins; a new one if there is
+  // none. Reusing axes makes equal values equal nodes.
+  int TakeAxis(const Axis& like, std::vector<int>& taken);
+  // The stage of the outputs over these axes. A new one gets this name.
+  Stage& OutputsOver(const std::vector<int>& axis_ids, const std::string& stage_name);
+};
+
+enum class Form {
+  kCanonical,
+  // Keeps the source's own axes, reductions and order, which a schedule file may refer to.
+  kAsWritten,
+};
+
+Program Canonicalize(const Kernel& kernel, Form form = Form::kCanonical);
+
+// The same for kernels that differ only in sizes, whose searches can then seed each other.
+std::string FamilyOf(const Program& program);
+
+// What a kernel must do whatever its schedule: a multiply-add counts 2, and each element touched
+// counts once in each direction.
+struct Work {
+  double flops = 0;
+  double bytes = 0;
+  double footprint = 0;  // As `bytes`, but an element that is read and written counts once.
+};
+Work WorkOf(const Program& program);
+
+}  // namespace ugtune

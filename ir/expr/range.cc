@@ -1,0 +1,164 @@
+// Interval arithmetic: it proves reads in range, and decides guards and index widths.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <initializer_list>
+
+#include "base/util.h"
+#include "ir/expr/expr.h"
+
+namespace ugtune {
+namespace {
+
+using Wide = __int128;
+
+Interval Hull(const Interval& a, const Interval& b) {
+  return {std::min(a.min, b.min), std::max(a.max, b.max)};
+}
+
+// The span of `values`, or everything if `type` would wrap or round one of them.
+Interval Span(std::initializer_list<Wide> values, DType type) {
+  Interval exact = LimitsOf(type);
+  if (IsFloat(type))
+    exact = SizeOf(type) == 2 ? Interval{-256, 256} : Interval{-(1 << 24), 1 << 24};
+  const auto [low, high] = std::minmax(values);
+  if (low < exact.min || high > exact.max) return LimitsOf(type);
+  return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
+}
+
+Interval Quotient(const Interval& a, const Interval& b, DType type) {
+  Wide low = b.min <= 0 && b.max >= 0 ? 0 : INT64_MAX;
+  Wide high = b.min <= 0 && b.max >= 0 ? 0 : INT64_MIN;
+  for (const int64_t divisor : {b.min, b.max, int64_t{-1}, int64_t{1}}) {
+    if (divisor == 0 || divisor < b.min || divisor > b.max) continue;
+    low = std::min({low, Wide{a.min} / divisor, Wide{a.max} / divisor});
+    high = std::max({high, Wide{a.min} / divisor, Wide{a.max} / divisor});
+  }
+  return Span({low, high}, type);
+}
+
+Interval Remainder(const Interval& a, const Interval& b, DType type) {
+  if (b.min == b.max && b.min > 0 && a.min >= 0 && a.min / b.min == a.max / b.min) {
+    return {a.min % b.min, a.max % b.min};
+  }
+  const Wide largest = std::max<Wide>({-Wide{b.min} - 1, Wide{b.max} - 1, 0});
+  return Span({std::clamp<Wide>(a.min, -largest, 0), std::clamp<Wide>(a.max, 0, largest)}, type);
+}
+
+Interval Bitwise(Op op, const Interval& a, const Interval& b, DType type) {
+  if (op == Op::kAnd && (a.min >= 0 || b.min >= 0)) {
+    return {0, std::min(a.min >= 0 ? a.max : INT64_MAX, b.min >= 0 ? b.max : INT64_MAX)};
+  }
+  if (a.min < 0 || b.min < 0) return LimitsOf(type);
+  const Wide ones = (Wide{1} << std::bit_width(static_cast<uint64_t>(a.max | b.max))) - 1;
+  return Span({0, std::min(ones, Wide{a.max} + b.max)}, type);
+}
+
+Interval Shift(Op op, const Interval& a, Interval count, DType type) {
+  const Interval counts = {0, 8 * SizeOf(type) - 1};
+  if (!count.Within(counts)) count = counts;
+  const auto shift = [op](int64_t value, int64_t by) {
+    return op == Op::kShl ? Wide{value} * (Wide{1} << by) : Wide{value >> by};
+  };
+  return Span({shift(a.min, count.min), shift(a.min, count.max), shift(a.max, count.min),
+               shift(a.max, count.max)},
+              type);
+}
+
+Interval Converted(const Node& node) {
+  const Interval from = node.args[0]->range;
+  const Interval limits = LimitsOf(node.type);
+  if (node.type == DType::kBool) return limits;
+  if (IsFloat(node.args[0]->type) && IsInteger(node.type)) {
+    return {std::clamp(from.min, limits.min, limits.max),
+            std::clamp(from.max, limits.min, limits.max)};
+  }
+  return Span({from.min, from.max}, node.type);
+}
+
+Interval Reduced(const Node& node) {
+  Wide count = 1;
+  for (size_t i = 1; i < node.args.size(); ++i) {
+    count = std::min<Wide>(count * node.args[i]->integer, INT64_MAX);
+  }
+  const Interval term = node.args[0]->range;
+  if (count == 0 && !IsFloat(node.type)) {
+    const int64_t identity = IntIdentity(node.reduction(), node.type);
+    return {identity, identity};
+  }
+  if (node.reduction() == Op::kAdd) return Span({count * term.min, count * term.max}, node.type);
+  if (node.reduction() == Op::kMul)
+    return term.Within({0, 1}) ? Interval{0, 1} : LimitsOf(node.type);
+  return count == 0 ? Interval{} : term;
+}
+
+Interval AffineRange(const Node& node) {
+  Interval sum = {node.integer, node.integer};
+  for (size_t i = 0; i < node.args.size(); ++i) {
+    const Interval term = node.args[i]->range;
+    const Wide factor = node.ints[i];
+    const auto [low, high] = std::minmax({term.min * factor, term.max * factor});
+    sum = Span({sum.min + low, sum.max + high}, DType::kI64);
+    if (sum == Interval{}) break;
+  }
+  return sum;
+}
+
+Interval Arithmetic(const Node& node) {
+  const DType type = node.type;
+  const Interval a = node.args[0]->range;
+  const Interval b = node.args.back()->range;
+  if (node.op == Op::kMin) return {std::min(a.min, b.min), std::min(a.max, b.max)};
+  if (node.op == Op::kMax) return {std::max(a.min, b.min), std::max(a.max, b.max)};
+  const auto bounded = [](const Interval& x) { return x.min > INT64_MIN && x.max < INT64_MAX; };
+  if (IsFloat(type) && (!bounded(a) || !bounded(b))) return {};
+  const Wide low = a.min;
+  const Wide high = a.max;
+  switch (node.op) {
+    case Op::kAdd: return Span({low + b.min, high + b.max}, type);
+    case Op::kSub: return Span({low - b.max, high - b.min}, type);
+    case Op::kMul: return Span({low * b.min, low * b.max, high * b.min, high * b.max}, type);
+    case Op::kNeg:
+    case Op::kFromZero: return Span({-low, -high}, type);
+    case Op::kAbs: return Span({std::max<Wide>({low, -high, 0}), std::max(-low, high)}, type);
+    case Op::kFloor: return a;
+    case Op::kDiv: return IsFloat(type) ? Interval{} : Quotient(a, b, type);
+    case Op::kMod: return IsFloat(type) ? Interval{} : Remainder(a, b, type);
+    case Op::kAnd:
+    case Op::kOr:
+    case Op::kXor: return Bitwise(node.op, a, b, type);
+    case Op::kShl:
+    case Op::kShr: return Shift(node.op, a, b, type);
+    default: return LimitsOf(type);
+  }
+}
+
+}  // namespace
+
+Interval RangeOf(const Node& node) {
+  switch (node.op) {
+    case Op::kConst:
+      if (!IsFloat(node.type)) return {node.integer, node.integer};
+      if (!(std::fabs(node.real) <= 0x1p62)) return {};
+      return {static_cast<int64_t>(std::floor(node.real)),
+              static_cast<int64_t>(std::ceil(node.real))};
+    case Op::kVar: return {0, std::max<int64_t>(node.integer - 1, 0)};
+    case Op::kScalar:
+    case Op::kLoad:
+    case Op::kRead:
+    case Op::kPatch:
+    case Op::kDotPairs:
+    case Op::kLoadMatrix:
+    case Op::kMatrixProduct:
+    case Op::kBitcast: return LimitsOf(node.type);
+    case Op::kSplat:
+    case Op::kExtract: return node.args[0]->range;
+    case Op::kCast: return Converted(node);
+    case Op::kReduce: return Reduced(node);
+    case Op::kAffine: return AffineRange(node);
+    case Op::kSelect: return Hull(node.args[1]->range, node.args[2]->range);
+    default: return node.type == DType::kBool ? LimitsOf(node.type) : Arithmetic(node);
+  }
+}
+
+}  // namespace ugtune

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/expr/expr.h"
+#include "ir/kernel/limits.h"
+
+namespace ugtune {
+
+// The product of `sizes`, or INT64_MAX if that overflows.
+int64_t Product(const std::vector<int64_t>& sizes);
+
+struct Param {
+  std::string name;
+  DType type = DType::kF32;
+  std::vector<int64_t> shape;
+  bool scalar = false;
+  bool input = false;
+  bool output = false;
+  double low = 0;  // Test inputs are drawn from [low, high).
+  double high = 0;
+
+  int64_t elements() const { return Product(shape); }
+  int64_t bytes() const { return elements() * SizeOf(type); }
+  void UseDefaultRange();
+};
+
+struct Axis {
+  std::string name;
+  int64_t extent = 0;
+};
+
+// The elements offset + sum of strides[i] * point[i], for the points below `extents`.
+struct Strided {
+  std::vector<int64_t> extents;
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+
+  int64_t count() const { return Product(extents); }
+  Interval Span() const;
+  int64_t ElementAt(const std::vector<int64_t>& point) const;
+  // The dimensions longer than 1, by falling size of stride.
+  std::vector<int> Significance() const;
+  // True if each stride steps over all the smaller ones, which proves the elements distinct.
+  bool IsNested() const;
+  // The point that gives `element`, if any. Needs IsNested.
+  std::optional<std::vector<int64_t>> PointOf(int64_t element) const;
+  // True only if the two provably share no element.
+  bool DisjointFrom(const Strided& other) const;
+  bool operator==(const Strided&) const = default;
+};
+
+// Defines a temporary, or writes an output.
+struct Statement {
+  std::string name;
+  std::vector<int> axes;
+  Expr value = nullptr;
+  // For an output: the parameter, its indices as written, and the flat elements that they give.
+  int output = -1;
+  std::vector<Expr> indices;
+  Strided written;
+};
+
+// A kernel as it was received: typed and proven safe, but not simplified. A kVar's id is a
+// position in `axes`, a kLoad's or kScalar's in `params`, and a kRead's in `statements`.
+struct Kernel {
+  std::string name;
+  std::vector<Param> params;
+  std::vector<Axis> axes;
+  std::vector<Statement> statements;
+  bool open_ended = false;  // As in the API's Signature.
+  std::shared_ptr<ExprPool> pool = std::make_shared<ExprPool>();
+
+  std::vector<int64_t> Extents(const std::vector<int>& axis_ids) const;
+  // The dimensions of what a kLoad or kRead accesses.
+  std::vector<int64_t> ShapeOf(Expr access) const;
+  // True if each index of a kRead is the temporary's own axis.
+  bool ReadsInPlace(Expr read) const;
+  // Those of all the statements, operands first.
+  std::vector<Expr> Nodes() const;
+  Expr AxisValue(int axis) const;
+  // True if no element of this output keeps its value.
+  bool WritesAllOf(int param) const;
+};
+
+// The kernel in the notation. It parses back to the same meaning.
+std::string PrintKernel(const Kernel& kernel);
+
+}  // namespace ugtune

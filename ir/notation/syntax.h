@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/notation/lexer.h"
+
+// The notation's grammar: tokens to trees, with no names resolved and no types.
+namespace ugtune::syntax {
+
+struct Tree {
+  enum class Kind {
+    kLeaf,    // A number or a name.
+    kUnary,   // The token is the operator.
+    kBinary,  //
+    kCall,    // name(children)
+    kIndex,   // name[children]
+    kReduce,  // name[children after the first](the first)
+  };
+  Kind kind = Kind::kLeaf;
+  Token token;
+  std::vector<Tree> children;
+  int depth = 1;
+  mutable int literals = -1;  // For the typer to remember its class.
+};
+
+struct Binding {
+  Token name;
+  Tree value;
+};
+
+struct Parameter {
+  Token name;
+  Token type;
+  std::optional<std::vector<Tree>> shape;  // None for a scalar.
+  std::vector<Tree> range;                 // Empty, or low and high.
+};
+
+struct Assignment {
+  Tree target;
+  Tree value;
+};
+
+struct KernelText {
+  Token name;
+  std::vector<Parameter> inputs;
+  std::vector<Parameter> outputs;
+  std::vector<std::variant<Binding, Assignment>> body;  // A Binding declares an axis.
+  size_t sizes_before = 0;
+};
+
+struct File {
+  std::vector<Binding> sizes;
+  std::vector<KernelText> kernels;
+};
+
+// The result points into `text` and `file_name`.
+File Parse(std::string_view text, std::string_view file_name);
+
+}  // namespace ugtune::syntax

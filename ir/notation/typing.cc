@@ -1,0 +1,282 @@
+#include "ir/notation/typing.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+using syntax::Tree;
+using SymbolKind = Scope::Symbol::Kind;
+
+bool IsNumber(const Token& token) {
+  return token.kind == Token::Kind::kInteger || token.kind == Token::Kind::kReal;
+}
+
+bool IsFlipped(const Token& symbol) { return symbol.text == ">" || symbol.text == ">="; }
+
+Op InfixOf(const Token& symbol) {
+  return InfixNamed(symbol.text).value_or(symbol.text == ">" ? Op::kLt : Op::kLe);
+}
+
+void ExpectArguments(const Tree& call, size_t count) {
+  if (call.children.size() != count) {
+    call.token.Refuse("`{}` takes {} argument{}, not {}", call.token.text, count,
+                      count == 1 ? "" : "s", call.children.size());
+  }
+}
+
+}  // namespace
+
+int AxisNamed(const Tree& tree, const Scope& scope) {
+  if (tree.kind != Tree::Kind::kLeaf || tree.token.kind != Token::Kind::kName ||
+      scope.Get(tree.token).kind != SymbolKind::kAxis) {
+    tree.token.Refuse("expected the name of an axis, found `{}`", tree.token.text);
+  }
+  return static_cast<int>(scope.Get(tree.token).value);
+}
+
+ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
+  if (tree.literals >= 0) return static_cast<Literals>(tree.literals);
+  const std::string_view text = tree.token.text;
+  Literals result = Literals::kIntegers;
+  if (tree.kind == Tree::Kind::kLeaf) {
+    const Scope::Symbol* symbol = IsNumber(tree.token) ? nullptr : scope_.Find(text);
+    if (tree.token.kind == Token::Kind::kReal || text == "inf" || text == "nan") {
+      result = Literals::kReals;
+    } else if (!IsNumber(tree.token) && (symbol == nullptr || symbol->kind != SymbolKind::kSize)) {
+      result = Literals::kHasOwnType;
+    }
+  } else if (tree.kind == Tree::Kind::kIndex || text == "!" ||
+             (tree.kind == Tree::Kind::kCall && (DTypeNamed(text) || text == "pad")) ||
+             (tree.kind == Tree::Kind::kBinary && IsComparison(InfixOf(tree.token)))) {
+    result = Literals::kHasOwnType;
+  } else {
+    const std::optional<Op> function =
+        tree.kind == Tree::Kind::kCall ? FunctionNamed(text) : std::nullopt;
+    if (function && TraitsOf(*function).operands == Operands::kFloats) result = Literals::kReals;
+    const size_t end = tree.kind == Tree::Kind::kReduce ? 1 : tree.children.size();
+    for (size_t i = text == "select" ? 1 : 0; i < end; ++i) {
+      result = std::max(result, Classify(tree.children[i]));
+    }
+  }
+  tree.literals = static_cast<int>(result);
+  return result;
+}
+
+Expr ExpressionTyper::Value(const Tree& tree, std::optional<DType> context) {
+  const DType plain = Classify(tree) == Literals::kReals ? DType::kF32 : DType::kI64;
+  const Expr value = Typed(tree, context.value_or(plain));
+  if (value->depth > kMostDepth) {
+    tree.token.Refuse("with its temporaries, this is over {} operators deep", kMostDepth);
+  }
+  return value;
+}
+
+Expr ExpressionTyper::Index(const Tree& tree) {
+  const bool outer = std::exchange(in_index_, true);
+  const Expr index = Value(tree, std::nullopt);
+  in_index_ = outer;
+  if (index->type != DType::kI64) {
+    tree.token.Refuse("an index must be an integer, and this is {}", Name(index->type));
+  }
+  return index;
+}
+
+void ExpressionTyper::ProveInRange(const Tree& tree, Expr index, int64_t extent, int position,
+                                   std::string_view name) const {
+  if (index->range.Within({0, extent - 1}) || Product(kernel_.Extents(bound_)) == 0) return;
+  tree.token.Refuse(
+      "index {} of `{}` spans {}..{}, which is not provably inside its dimension of {}{}",
+      position + 1, name, index->range.min, index->range.max, extent,
+      "; a read can be clamped with min and max, or wrapped in pad(..., fill)");
+}
+
+Expr ExpressionTyper::Widened(Expr value) const {
+  if (!in_index_ || !IsInteger(value->type) || value->type == DType::kI64) return value;
+  return kernel_.pool->Intern({.op = Op::kCast, .args = {value}});
+}
+
+Expr ExpressionTyper::Typed(const Tree& tree, DType context) {
+  const Token& token = tree.token;
+  switch (tree.kind) {
+    case Tree::Kind::kLeaf:
+      return IsNumber(token) ? Literal(token, false, context) : Named(token, context);
+    case Tree::Kind::kUnary:
+      if (token.text == "!") return Operation(Op::kNot, tree, context);
+      // As one literal, so that -128 fits an i8.
+      if (IsNumber(tree.children[0].token)) return Literal(tree.children[0].token, true, context);
+      return Operation(Op::kNeg, tree, context);
+    case Tree::Kind::kBinary: return Operation(InfixOf(token), tree, context);
+    case Tree::Kind::kCall: return Call(tree, context);
+    case Tree::Kind::kIndex: return Widened(Access(tree, nullptr));
+    case Tree::Kind::kReduce: break;
+  }
+  return Reduce(tree, context);
+}
+
+// `token` is a number, a size, `inf` or `nan`.
+Expr ExpressionTyper::Literal(const Token& token, bool negated, DType type) {
+  const Scope::Symbol* size = scope_.Find(token.text);
+  const std::string text = size != nullptr ? std::to_string(size->value)
+                                           : (negated ? "-" : "") + std::string(token.text);
+  if (IsFloat(type)) {
+    const double rounded = RoundTo(std::strtod(text.c_str(), nullptr), ComputeType(type));
+    if (std::isinf(rounded) && text != "inf")
+      token.Refuse("{} does not fit in {}", text, Name(ComputeType(type)));
+    return kernel_.pool->Intern({.type = type, .real = rounded});
+  }
+  int64_t value = size != nullptr ? size->value : 0;
+  if (token.kind == Token::Kind::kInteger) {
+    value = IntegerValue(token, negated);
+  } else if (size == nullptr) {
+    token.Refuse("{} is not an integer, and {} is needed here", text, Name(type));
+  }
+  if (Wrap(value, type) != value) token.Refuse("{} does not fit in {}", text, Name(type));
+  return kernel_.pool->Intern({.type = type, .integer = value});
+}
+
+Expr ExpressionTyper::Named(const Token& name, DType context) {
+  if (name.text == "inf" || name.text == "nan") return Literal(name, false, context);
+  if (name.text == "true" || name.text == "false") {
+    return kernel_.pool->Intern({.type = DType::kBool, .integer = name.text == "true" ? 1 : 0});
+  }
+  const Scope::Symbol& symbol = scope_.Get(name);
+  const int id = static_cast<int>(symbol.value);
+  if (symbol.kind == SymbolKind::kSize) return Literal(name, false, context);
+  if (symbol.kind == SymbolKind::kAxis) {
+    if (!Contains(bound_, id)) {
+      name.Refuse("axis `{}` is free here: put it on the left, or reduce over it", name.text);
+    }
+    return kernel_.AxisValue(id);
+  }
+  if (symbol.kind != SymbolKind::kParam || !kernel_.params[id].scalar) {
+    name.Refuse("`{0}` needs its indices, as in `{0}[...]`", name.text);
+  }
+  return Widened(
+      kernel_.pool->Intern({.op = Op::kScalar, .type = kernel_.params[id].type, .id = id}));
+}
+
+Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
+  const Token& name = read.token;
+  const Scope::Symbol& symbol = scope_.Get(name);
+  Node node = {.id = static_cast<int>(symbol.value), .integer = fill != nullptr ? 1 : 0};
+  Expr definition = nullptr;
+  if (symbol.kind == SymbolKind::kTemporary) {
+    definition = kernel_.statements[node.id].value;
+    node.op = Op::kRead;
+    node.type = definition->type;
+  } else if (symbol.kind == SymbolKind::kParam && !kernel_.params[node.id].scalar) {
+    if (!kernel_.params[node.id].input) {
+      name.Refuse("output `{}` can be read only if it is also an input", name.text);
+    }
+    node.op = Op::kLoad;
+    node.type = kernel_.params[node.id].type;
+  } else {
+    name.Refuse("`{}` is not a buffer or a temporary, so it takes no indices", name.text);
+  }
+  const std::vector<int64_t> shape = kernel_.ShapeOf(&node);
+  if (shape.size() != read.children.size()) {
+    name.Refuse("`{}` has {} dimensions, but {} indices are given", name.text, shape.size(),
+                read.children.size());
+  }
+  node.args.reserve(shape.size() + 1);
+  for (int i = 0; i < Count(shape); ++i) {
+    node.args.push_back(Index(read.children[i]));
+    if (fill == nullptr) ProveInRange(read.children[i], node.args[i], shape[i], i, name.text);
+  }
+  if (fill != nullptr) {
+    // The fill has the element's own type, even where the result is then widened.
+    const bool outer = std::exchange(in_index_, false);
+    node.args.push_back(Value(*fill, node.type));
+    in_index_ = outer;
+    if (node.args.back()->type != node.type) {
+      fill->token.Refuse("the fill is {}, but `{}` holds {}", Name(node.args.back()->type),
+                         name.text, Name(node.type));
+    }
+  }
+  return kernel_.pool->Intern(std::move(node), definition);
+}
+
+Expr ExpressionTyper::Call(const Tree& tree, DType context) {
+  if (const std::optional<DType> type = DTypeNamed(tree.token.text)) {
+    ExpectArguments(tree, 1);
+    const bool wide = type == DType::kF64 && Classify(tree.children[0]) == Literals::kReals;
+    const Expr value = Value(tree.children[0], wide ? type : std::nullopt);
+    return Widened(kernel_.pool->Intern({.op = Op::kCast, .type = *type, .args = {value}}));
+  }
+  if (tree.token.text == "pad") {
+    ExpectArguments(tree, 2);
+    if (tree.children[0].kind != Tree::Kind::kIndex) {
+      tree.children[0].token.Refuse("`pad` wraps one read, as in pad(x[i - 1], 0)");
+    }
+    return Widened(Access(tree.children[0], &tree.children[1]));
+  }
+  const std::optional<Op> op = FunctionNamed(tree.token.text);
+  if (!op && ReductionNamed(tree.token.text)) {
+    tree.token.Refuse("`{0}` needs its axes, as in {0}[k](...)", tree.token.text);
+  }
+  if (!op) tree.token.Refuse("`{}` is not a function", tree.token.text);
+  ExpectArguments(tree, TraitsOf(*op).arity);
+  return Operation(*op, tree, context);
+}
+
+Expr ExpressionTyper::Reduce(const Tree& tree, DType context) {
+  const Op op = ReductionNamed(tree.token.text).value_or(Op::kAdd);
+  if (tree.children.size() < 2) tree.token.Refuse("`{}` needs at least one axis", tree.token.text);
+  Node node = {.op = Op::kReduce, .id = static_cast<int>(op), .args = {nullptr}};
+  const std::vector<int> outer = bound_;
+  for (size_t i = 1; i < tree.children.size(); ++i) {
+    const int axis = AxisNamed(tree.children[i], scope_);
+    if (Contains(node.args, kernel_.AxisValue(axis))) {
+      tree.children[i].token.Refuse("axis `{}` is listed twice", tree.children[i].token.text);
+    }
+    node.args.push_back(kernel_.AxisValue(axis));
+    AddUnique(bound_, axis);
+    if (Count(bound_) > kMostRank) tree.token.Refuse("there are over {} loops here", kMostRank);
+  }
+  if (Product(kernel_.Extents(bound_)) > kMostLoopPoints) {
+    tree.token.Refuse("the loops here have over {} points", kMostLoopPoints);
+  }
+  node.args[0] = Typed(tree.children[0], context);
+  node.type = node.args[0]->type;
+  bound_ = outer;
+  if (!Accepts(op, node.type))
+    tree.token.Refuse("`{}` does not take bool; cast it first", tree.token.text);
+  return kernel_.pool->Intern(std::move(node));
+}
+
+Expr ExpressionTyper::Operation(Op op, const Tree& tree, DType context) {
+  const std::vector<Tree>& operands = tree.children;
+  const size_t first = op == Op::kSelect ? 1 : 0;
+  const size_t last = operands.size() - 1;
+  std::vector<Expr> args(operands.size());
+  if (op == Op::kSelect) {
+    args[0] = Value(operands[0], std::nullopt);
+    if (args[0]->type != DType::kBool) {
+      operands[0].token.Refuse("the condition of `select` must be bool, not {}",
+                               Name(args[0]->type));
+    }
+  }
+  // The operand that says more about its type goes first, and is the other's context.
+  const size_t lead = Classify(operands[last]) > Classify(operands[first]) ? last : first;
+  const size_t other = first + last - lead;
+  args[lead] =
+      IsComparison(op) ? Value(operands[lead], std::nullopt) : Typed(operands[lead], context);
+  if (other != lead) args[other] = Typed(operands[other], args[lead]->type);
+
+  const DType type = args[first]->type;
+  if (type != args[last]->type) {
+    tree.token.Refuse("`{}` has operands of two types, {} and {}; cast one of them",
+                      tree.token.text, Name(type), Name(args[last]->type));
+  }
+  if (!Accepts(op, type)) tree.token.Refuse("`{}` does not take {}", tree.token.text, Name(type));
+  if (IsFlipped(tree.token)) std::swap(args[0], args[1]);
+  return kernel_.pool->Intern(
+      {.op = op, .type = IsComparison(op) ? DType::kBool : type, .args = std::move(args)});
+}
+
+}  // namespace ugtune

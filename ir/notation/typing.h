@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/kernel/kernel.h"
+#include "ir/notation/scope.h"
+
+namespace ugtune {
+
+// Turns the expressions of one statement into typed nodes of `kernel`, and proves their reads in
+// range. `axes` are the statement's own. Every error names its line and column.
+class ExpressionTyper {
+ public:
+  ExpressionTyper(const Kernel& kernel, const Scope& scope, std::vector<int> axes)
+      : kernel_(kernel), scope_(scope), bound_(std::move(axes)) {}
+
+  // `context` is the type that an expression made of literals takes.
+  Expr Value(const syntax::Tree& tree, std::optional<DType> context);
+  Expr Index(const syntax::Tree& tree);
+  // Refuses an index that is not provably inside dimension `position` of `name`.
+  void ProveInRange(const syntax::Tree& tree, Expr index, int64_t extent, int position,
+                    std::string_view name) const;
+
+ private:
+  // What an expression says about its type before it is typed.
+  enum class Literals { kIntegers, kReals, kHasOwnType };
+  Literals Classify(const syntax::Tree& tree);
+
+  Expr Typed(const syntax::Tree& tree, DType context);
+  Expr Literal(const Token& token, bool negated, DType type);
+  Expr Named(const Token& name, DType context);
+  Expr Access(const syntax::Tree& read, const syntax::Tree* fill);
+  Expr Call(const syntax::Tree& tree, DType context);
+  Expr Reduce(const syntax::Tree& tree, DType context);
+  Expr Operation(Op op, const syntax::Tree& tree, DType context);
+  Expr Widened(Expr value) const;
+
+  const Kernel& kernel_;
+  const Scope& scope_;
+  std::vector<int> bound_;  // The axes that have a value here.
+  bool in_index_ = false;
+};
+
+// The axis that `tree` names; refuses anything else.
+int AxisNamed(const syntax::Tree& tree, const Scope& scope);
+
+}  // namespace ugtune

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "codegen/plan/plan.h"
+#include "ugtune/v1/artifact.pb.h"
+
+namespace ugtune {
+
+// What a schedule costs, worked out from its plan with no code generated.
+struct Estimate {
+  double flops = 0;            // With padding and recomputation.
+  double operand_bytes = 0;    // Loaded from buffers and the workspace, at whatever cache level.
+  double stored_bytes = 0;     // Likewise stored.
+  double workspace_bytes = 0;  // Written by one launch for another.
+  double local_bytes = 0;      // The most that a launch needs.
+  // No run can be faster, if the ceilings hold. 0 without ceilings.
+  double lower_bound_us = 0;
+};
+
+Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings);
+
+// Whether a schedule with this lower bound can be dropped untried, given the best so far and its
+// own bound.
+bool CannotWin(double bound_us, double best_us, double best_bound_us);
+
+// The time that the ceilings allow for a kernel's own flops and bytes, whatever the schedule.
+double FloorMicroseconds(const Program& program, const Target& target,
+                         const v1::Ceilings& ceilings);
+
+}  // namespace ugtune

@@ -1,0 +1,160 @@
+#include "search/space/shape/nest_shape.h"
+
+#include <algorithm>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+void KeepSmaller(int64_t& smallest, int64_t stride) {
+  if (stride != 0 && (smallest == 0 || stride < smallest)) smallest = stride;
+}
+
+// Whole tiles do without the bounds that make terms void.
+std::vector<Expr> InnerWork(const Stage& stage) {
+  if (stage.reduced.empty()) return stage.Roots();
+  const Term term = TermOf(stage);
+  const bool bounds =
+      term.counts == nullptr ||
+      std::ranges::all_of(Conjuncts(term.counts), [](Expr test) { return test->op == Op::kLt; });
+  return {bounds ? term.value : stage.value};
+}
+
+}  // namespace
+
+NestShape::NestShape(const Program& source, std::vector<int> ids)
+    : program(&source),
+      stages(std::move(ids)),
+      parallel(source.stages[stages[0]].axes),
+      reduced(source.stages[stages[0]].reduced),
+      operands(OperandsOf(source, stages)) {
+  std::vector<Expr> inner;
+  std::vector<Expr> all;
+  for (const int id : stages) {
+    const Stage& stage = source.stages[id];
+    folds += stage.reduced.empty() ? 0 : 1;
+    Append(all, stage.Roots());
+    if (stage.reduced == reduced) Append(inner, InnerWork(stage));
+    for (const Store& store : stage.stores) {
+      if (!source.params[store.param].input)
+        output_bytes += Extent(parallel) * SizeOf(store.value->type);
+    }
+  }
+  int instructions = 0;
+  for (const Expr node : Reachable(inner, [&](Expr node) { return !Contains(operands, node); })) {
+    if (!node->vars.empty() && !Contains(operands, node)) instructions += TraitsOf(node->op).cost;
+    // A sum takes its term's last product for free.
+    if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++instructions;
+  }
+  cost = std::max(instructions, 1);
+  for (const Expr node : Reachable(all)) {
+    if (!node->reads_memory || node->type == DType::kBool) continue;
+    narrowest = std::min(narrowest, SizeOf(node->type));
+    if (node->type == DType::kF64 || node->op == Op::kLoad)
+      widest = std::max(widest, SizeOf(node->type));
+  }
+}
+
+int64_t NestShape::ReadStride(const Dim& dim) const {
+  int64_t smallest = 0;
+  for (const Expr operand : operands)
+    KeepSmaller(smallest, StrideAlong(*program, operand, dim, tile_rows));
+  return smallest;
+}
+
+int64_t NestShape::WriteStride(const Dim& dim) const {
+  const int position = IndexOf(parallel, dim.back());
+  if (position < 0) return 0;
+  int64_t smallest = 0;
+  for (const int id : stages) {
+    for (const Store& store : program->stages[id].stores) {
+      KeepSmaller(smallest, std::abs(Linear::Of(store.index).Stride(dim.back()).value_or(0)));
+    }
+  }
+  return smallest != 0 ? smallest : Extent({parallel.begin() + position + 1, parallel.end()});
+}
+
+Dim NestShape::ReusedAlong(Expr operand) const { return Without(parallel, operand->vars); }
+
+bool NestShape::IsContraction() const {
+  for (const Expr a : operands) {
+    for (const Expr b : operands) {
+      if (DependsOn(a, reduced) && DependsOn(b, reduced) && DependsOn(a, ReusedAlong(b)) &&
+          DependsOn(b, ReusedAlong(a)))
+        return true;
+    }
+  }
+  return false;
+}
+
+Dim NestShape::InReadOrder(Dim axes) const {
+  std::ranges::stable_sort(axes, std::greater(), [&](int axis) {
+    const int64_t stride = ReadStride({axis});
+    return stride == 0 ? kScattered : stride;
+  });
+  return axes;
+}
+
+int64_t NestShape::StreamStep(const Dim& dim) const {
+  int64_t step = 0;
+  int64_t most = 0;
+  for (const Expr node : Reachable(operands)) {
+    if (node->op != Op::kLoad && node->op != Op::kRead) continue;
+    const int64_t stride = StrideAlong(*program, node, dim);
+    const int64_t bytes = Extent(node->vars) * SizeOf(node->type);
+    if (stride == 0 || stride > 4 || bytes <= most) continue;
+    most = bytes;
+    step = stride * SizeOf(node->type);
+  }
+  return step == 0 ? narrowest : step;
+}
+
+Carried FindCarried(const Fusion& fusion) {
+  for (int count = Count(fusion.nests); count > 1; --count) {
+    const Dim& reduced = fusion.nests[count - 1].reduced;
+    std::vector<std::vector<int>> stages;
+    bool fits = reduced.size() == 1;
+    for (int i = 0; i < count; ++i) {
+      const NestShape& shape = fusion.nests[i];
+      fits &= shape.reduced == reduced || Without(shape.parallel, fusion.shared) == reduced;
+      stages.push_back(shape.stages);
+    }
+    if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0])) return {reduced[0], count};
+  }
+  return {};
+}
+
+bool IsNarrowChain(const Fusion& fusion) {
+  constexpr int64_t kWidestHead = 256;
+  const Carried carried = FindCarried(fusion);
+  const NestShape& first = fusion.nests[0];
+  if (carried.nests == 0 || first.folds == 0 || first.reduced == Dim{carried.axis}) return false;
+  int64_t columns = 1;
+  for (int i = 1; i < carried.nests; ++i) {
+    const NestShape& shape = fusion.nests[i];
+    if (shape.reduced == Dim{carried.axis})
+      columns = std::max(columns, shape.Extent(Without(shape.parallel, fusion.shared)));
+  }
+  return columns > 1 && std::max(columns, first.Extent(first.reduced)) <= kWidestHead;
+}
+
+void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size) {
+  if (size > 1) factors.push_back({dim, role, size});
+}
+
+int SerialLoops(const Nest& nest) {
+  return static_cast<int>(
+      std::ranges::count_if(nest.loops, [](const Factor& factor) { return factor.IsSerial(); }));
+}
+
+Dim Without(Dim axes, const Dim& dropped) {
+  std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
+  return axes;
+}
+
+void EnterNest(Knobs& knobs, const NestShape& shape) {
+  knobs.Enter(std::to_string(shape.stages[0]));
+}
+
+}  // namespace ugtune

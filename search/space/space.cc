@@ -1,0 +1,207 @@
+// The choices that are the same for every target: what to inline, and what shares a launch.
+#include "search/space/space.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "search/space/shape/nest_shape.h"
+
+namespace ugtune {
+namespace {
+
+// Below this many points, another launch costs more than running on one core or block.
+constexpr int64_t kTinyPoints = 4096;
+// A kept row should stay in the first two cache levels, or in a GPU block's registers.
+constexpr int64_t kLongestKeptRow = 16384;
+// For each multiprocessor. With fewer, separate launches fill a GPU better than a wide chain.
+constexpr int64_t kRowsForAChain = 16;
+// Attention has five. The limit keeps the look ahead short in a kernel of many stages.
+constexpr int kLongestChainOfNests = 12;
+// An axis this long gives a tile all the reuse that it needs.
+constexpr int64_t kRowsForATile = 32;
+
+std::vector<Expr> ReadsOf(const Program& program, const std::vector<int>& readers,
+                          const std::vector<int>& read) {
+  std::vector<Expr> roots;
+  for (const int id : readers) Append(roots, program.stages[id].Roots());
+  std::vector<Expr> reads = Reachable(roots);
+  std::erase_if(reads,
+                [&](Expr node) { return node->op != Op::kRead || !Contains(read, node->id); });
+  return reads;
+}
+
+Dim Common(const Dim& a, const Dim& b) { return Without(a, Without(a, b)); }
+
+std::vector<int> ChooseInlined(const Program& program, Knobs& knobs) {
+  std::vector<int> inlined;
+  for (int id = 0; id < Count(program.stages); ++id) {
+    const Stage& stage = program.stages[id];
+    if (!stage.IsInlinable()) continue;
+    Dim rows = stage.axes;
+    bool recomputed_often = false;
+    for (int reader = id + 1; reader < Count(program.stages); ++reader) {
+      if (ReadsOf(program, {reader}, {id}).empty()) continue;
+      const Stage& user = program.stages[reader];
+      rows = Common(rows, user.axes);
+      recomputed_often |= user.axes.size() + user.reduced.size() > stage.axes.size();
+    }
+    knobs.Enter(std::to_string(id));
+    const bool fits = program.Points(Without(stage.axes, rows)) <= kLongestKeptRow;
+    if (!knobs.Flag("keep", fits || recomputed_often)) inlined.push_back(id);
+  }
+  return inlined;
+}
+
+bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) {
+  const Stage& first = program.stages[nest[0]];
+  const Stage& stage = program.stages[id];
+  if (stage.axes != first.axes || stage.snapshot || first.snapshot) return false;
+  const std::vector<Expr> reads = ReadsOf(program, {id}, nest);
+  if (!stage.reduced.empty()) return stage.reduced == first.reduced && reads.empty();
+  return std::ranges::all_of(reads, [&](Expr read) { return program.ReadsInPlace(read); });
+}
+
+std::vector<NestShape> FormNests(const Program& program, const std::vector<int>& inlined) {
+  std::vector<std::vector<int>> groups;
+  for (int id = 0; id < Count(program.stages); ++id) {
+    if (Contains(inlined, id)) continue;
+    if (groups.empty() || !CanShareNest(program, groups.back(), id)) groups.emplace_back();
+    groups.back().push_back(id);
+  }
+  std::vector<NestShape> nests;
+  nests.reserve(groups.size());
+  for (const std::vector<int>& group : groups) nests.emplace_back(program, group);
+  return nests;
+}
+
+int64_t MostPoints(const Fusion& fusion) {
+  int64_t points = 0;
+  for (const NestShape& nest : fusion.nests)
+    points = std::max(points, nest.Extent(nest.parallel) * nest.Extent(nest.reduced));
+  return points;
+}
+
+// The last shared axis is the one that is tiled, so it should be one along which a contraction
+// reuses an operand, whatever the layout: the tokens of attention, and not its heads.
+void PutTheReusedAxisLast(Fusion& fusion) {
+  const auto reuse = [&](int axis) -> int64_t {
+    for (const NestShape& nest : fusion.nests) {
+      const auto shared = [&](Expr operand) {
+        return DependsOn(operand, nest.reduced) && Contains(nest.ReusedAlong(operand), axis);
+      };
+      if (nest.IsContraction() && std::ranges::any_of(nest.operands, shared))
+        return std::min(nest.Extent({axis}), kRowsForATile);
+    }
+    return 0;
+  };
+  Dim& axes = fusion.shared;
+  const auto best = std::ranges::max_element(axes.rbegin(), axes.rend(), {}, reuse);
+  if (best != axes.rend()) std::rotate(best.base() - 1, best.base(), axes.end());
+}
+
+// `fusion` with `nest` added, if they can share a launch.
+std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
+  const Program& program = *nest.program;
+  std::vector<int> earlier;
+  for (const NestShape& member : fusion.nests) Append(earlier, member.stages);
+  if (program.stages[earlier[0]].snapshot) return std::nullopt;
+  fusion.nests.push_back(nest);
+  fusion.shared = Common(fusion.shared, nest.parallel);
+  for (const Expr read : ReadsOf(program, nest.stages, earlier)) {
+    std::erase_if(fusion.shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
+  }
+  PutTheReusedAxisLast(fusion);
+  return fusion;
+}
+
+// The longest run of nests from `first` that leads from one product to another in one loop,
+// so that what lies between them stays on the chip.
+std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int first) {
+  std::optional<Fusion> longest;
+  std::optional<Fusion> fusion = Fusion{{nests[first]}, nests[first].parallel};
+  for (int next = first + 1; next < Count(nests) && nests[first].folds > 0; ++next) {
+    fusion = Joined(*fusion, nests[next]);
+    if (!fusion || next - first >= kLongestChainOfNests) break;
+    const int carried = FindCarried(*fusion).nests;
+    const bool ends_with_epilogue = carried + 1 == Count(fusion->nests) && nests[next].folds == 0;
+    const bool contracts = !fusion->shared.empty() && nests[first].IsContraction() &&
+                           std::any_of(fusion->nests.begin() + 1, fusion->nests.end(),
+                                       std::mem_fn(&NestShape::IsContraction));
+    if ((carried == Count(fusion->nests) || ends_with_epilogue) && carried > 1 &&
+        (contracts || IsNarrowChain(*fusion)))
+      longest = fusion;
+  }
+  return longest;
+}
+
+// The nests from `first` on that share a launch.
+Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target, Knobs& knobs) {
+  if (const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, first) : std::nullopt) {
+    EnterNest(knobs, nests[first]);
+    if (knobs.Flag("on_chip", IsNarrowChain(*chain) || nests[first].Extent(chain->shared) >=
+                                                           kRowsForAChain * target.cores))
+      return *chain;
+  }
+  Fusion fusion = {{nests[first]}, nests[first].parallel};
+  for (int next = first + 1; next < Count(nests); ++next) {
+    const std::optional<Fusion> joined = Joined(fusion, nests[next]);
+    if (!joined || (joined->shared.empty() && MostPoints(*joined) > 16 * kTinyPoints)) break;
+    const bool tiny = MostPoints(*joined) <= kTinyPoints;
+    const bool fills_device =
+        !joined->shared.empty() && nests[next].Extent(joined->shared) >= target.cores;
+    const bool contracts = std::ranges::any_of(joined->nests, &NestShape::IsContraction);
+    EnterNest(knobs, nests[next]);
+    if (!knobs.Flag("fuse", (tiny || fills_device) && !(target.gpu && contracts))) break;
+    fusion = *joined;
+  }
+  return fusion;
+}
+
+bool IsLegal(const Program& program, const Target& target, const Candidate& candidate) {
+  try {
+    MakePlan(program, candidate.schedule, target);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
+  const std::vector<int> inlined = ChooseInlined(program, knobs);
+  const Program expanded = WithInlined(program, inlined);
+  const std::vector<NestShape> nests = FormNests(expanded, inlined);
+  Schedule schedule;
+  for (int first = 0; first < Count(nests);) {
+    const Fusion fusion = Fuse(nests, first, target, knobs);
+    Append(schedule.launches,
+           (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, target, knobs));
+    first += Count(fusion.nests);
+  }
+  return {knobs.given(), knobs.asked(), std::move(schedule)};
+}
+
+Candidate DefaultCandidate(const Program& program, const Target& target) {
+  // Only local memory can run out, so each step gives some of it up.
+  const KnobValues apart = {{"fuse", 0}, {"on_chip", 0}};
+  for (const KnobValues& given : {KnobValues{}, {{"pipeline", 1}}, {{"keep", 0}}, apart}) {
+    Candidate candidate = Generate(program, target, Knobs(given));
+    if (IsLegal(program, target, candidate)) return candidate;
+  }
+  KnobValues plain = {{"tiled", 0}};
+  plain.insert(apart.begin(), apart.end());
+  return Generate(program, target, Knobs(plain));
+}
+
+Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed) {
+  constexpr int kAttempts = 200;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    Candidate candidate = Generate(program, target, Knobs({}, Mix(seed, attempt)));
+    if (IsLegal(program, target, candidate)) return candidate;
+  }
+  return DefaultCandidate(program, target);
+}
+
+}  // namespace ugtune

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "search/space/space.h"
+#include "search/strategy/measurer.h"
+#include "ugtune/v1/tuner.pb.h"
+
+namespace ugtune {
+
+struct Trial {
+  KnobValues knobs;
+  Schedule schedule;
+  Measurement measurement;
+};
+
+struct SearchOptions {
+  double budget_s = 20;
+  int max_trials = 0;  // Of measured candidates; 0 means no limit.
+  uint64_t seed = 0;
+  v1::Ceilings ceilings;
+  // Trials of earlier searches. They guide this one. Only the default and the fastest run again, as
+  // yardsticks, and those runs are not new trials.
+  std::vector<Trial> history;
+  // The winner of an earlier search. It is rebuilt, checked and timed with the rest.
+  std::optional<Schedule> incumbent;
+  // If so, the incumbent stays the winner unless another surely beats it in the final comparison.
+  bool incumbent_holds = false;
+  // If so, the search ends as soon as the incumbent has passed its check.
+  bool only_confirms = false;
+  // What won for like kernels or on other devices. These are tried first.
+  std::vector<KnobValues> hints;
+
+  // A schedule that fails after it was reported as right is reported again.
+  std::function<void(const Trial&)> on_trial = [](const Trial&) {};
+  std::function<void(const v1::Progress&)> on_progress = [](const v1::Progress&) {};
+  std::function<bool()> cancelled = [] { return false; };
+};
+
+struct SearchResult {
+  Schedule schedule;
+  v1::Artifact artifact;
+  v1::Timing timing;
+  v1::Timing default_timing;
+  v1::TrialCounts counts;
+  bool interrupted = false;
+  std::string ended_by;  // As in the API's Result.
+};
+
+// The fastest schedule found whose output matched the reference in this very search. The default
+// is always tried, whatever the budget. Throws if no candidate was right.
+SearchResult Search(const Program& program, const Target& target, Measurer& measurer,
+                    const SearchOptions& options);
+
+}  // namespace ugtune

@@ -1,0 +1,494 @@
+#include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <random>
+
+#include "base/files.h"
+#include "base/util.h"
+#include "codegen/ug_ssa/print_ssa.h"
+#include "ir/front_end.h"
+#include "search/space/space.h"
+#include "tests/support/ssa_program.h"
+
+namespace ugtune::test {
+namespace {
+
+using ::testing::HasSubstr;
+using V = SsaProgram::Value;
+
+void ExpectKeepsMeaning(const SsaProgram& ssa) {
+  const Kernel kernel = ssa.Read();
+  const Buffers before = SomeBuffers(kernel);
+  const std::optional<Buffers> after = Interpret(ssa.json(), before);
+  ASSERT_TRUE(after) << "a racy kernel was taken:\n" << PrintKernel(kernel);
+  ExpectReferenceGives(kernel, before, after.value_or(before));
+  EXPECT_EQ(Canonicalize(Parse(PrintKernel(kernel))).key, Canonicalize(kernel).key)
+      << PrintKernel(kernel);
+}
+
+void ExpectKeyOf(const SsaProgram& ssa, const std::string& workload,
+                 const std::map<std::string, int64_t>& sizes) {
+  const Kernel notation = Parse(ReadFile(SourcePath("bench/workloads/" + workload + ".ug")), sizes);
+  EXPECT_EQ(Canonicalize(ssa.Read()).key, Canonicalize(notation).key) << PrintKernel(ssa.Read());
+}
+
+// Each way to write an n x n x n product.
+std::vector<SsaProgram> SsaMatmuls(int n, int tile) {
+  const auto term = [n](SsaProgram& p, const V& i, const V& j, const V& k) {
+    return p.Op("Mul", p.Load(0, p.At(i, n, k)), p.Load(1, p.At(k, n, j)));
+  };
+  const auto element = [&](SsaProgram& p, const V& i, const V& j) {
+    const V sum = p.Acc(0.0);
+    p.For(0, n, [&](const V& k) { p.Assign(sum, p.Op("Add", term(p, i, j, k), sum)); });
+    p.Store(2, p.At(i, n, j), sum);
+  };
+  std::vector<SsaProgram> all = {SsaProgram(3, n, n),
+                                 SsaProgram(3, n * n / 16, 16),
+                                 SsaProgram(3, n * n / 7 + 1, 7),
+                                 SsaProgram(3),
+                                 SsaProgram(3, n),
+                                 SsaProgram(3, n * n / tile / tile, tile * tile)};
+  element(all[0], all[0].Block(), all[0].Thread());
+  SsaProgram* p = &all[1];
+  const V flat = p->At(p->Block(), 16, p->Thread());
+  element(*p, p->Op("Div", flat, n), p->Mod(flat, n));
+
+  p = &all[2];  // With more threads than elements.
+  const V number = p->At(p->Block(), 7, p->Thread());
+  p->For(number, p->Op("Min", p->Op("Add", number, 1), n * n),
+         [&](const V& e) { element(*p, p->Op("Div", e, n), p->Mod(e, n)); });
+
+  p = &all[3];  // Summing in memory.
+  p->For(0, n * n, [&](const V& e) { p->Store(2, e, 0.0); });
+  p->For(0, n, [&](const V& i) {
+    p->For(0, n, [&](const V& k) {
+      p->For(0, n, [&](const V& j) {
+        p->Store(2, p->At(i, n, j), p->Op("Add", p->Load(2, p->At(i, n, j)), term(*p, i, j, k)));
+      });
+    });
+  });
+
+  p = &all[4];  // With a running offset.
+  p->For(0, n, [&](const V& j) {
+    const V sum = p->Acc(0.0);
+    const V offset = p->Acc(0);
+    p->For(0, n, [&](const V& k) {
+      p->Assign(sum, p->At(p->Load(0, p->At(p->Block(), n, k)), p->Load(1, p->Op("Add", offset, j)),
+                           sum));
+      p->Assign(offset, p->Op("Add", offset, n));
+    });
+    p->Store(2, p->At(p->Block(), n, j), sum);
+  });
+
+  p = &all[5];  // Through tiles in local memory.
+  const int a = p->Local(tile * tile);
+  const int b = p->Local(tile * (tile + 1));
+  const V y = p->Op("Div", p->Thread(), tile);
+  const V x = p->Mod(p->Thread(), tile);
+  const V row = p->At(p->Op("Div", p->Block(), n / tile), tile, y);
+  const V column = p->At(p->Mod(p->Block(), n / tile), tile, x);
+  const V sum = p->Acc(0.0);
+  p->For(0, n / tile, [&](const V& step) {
+    p->Store(a, p->Thread(), p->Load(0, p->At(row, n, p->At(step, tile, x))));
+    p->Store(b, p->At(y, tile + 1, x), p->Load(1, p->At(p->At(step, tile, y), n, column)));
+    p->Barrier();
+    p->For(0, tile, [&](const V& k) {
+      p->Assign(sum, p->At(p->Load(a, p->At(y, tile, k)), p->Load(b, p->At(k, tile + 1, x)), sum));
+    });
+    p->Barrier();
+  });
+  p->Store(2, p->At(row, n, column), sum);
+  return all;
+}
+
+TEST(SsaTest, EveryWayToWriteAMatmulHasTheNotationsKey) {
+  for (const SsaProgram& ssa : SsaMatmuls(12, 4)) ExpectKeepsMeaning(ssa);
+  for (const auto& [n, tile] : {std::pair(12, 4), {1024, 16}}) {
+    for (const SsaProgram& ssa : SsaMatmuls(n, tile))
+      ExpectKeyOf(ssa, "matmul", {{"M", n}, {"N", n}, {"K", n}});
+  }
+}
+
+TEST(SsaTest, ASoftmaxComputesEachReductionOnce) {
+  for (const auto& [rows, columns] : {std::pair(6, 6), {4, 18}, {4096, 1000}}) {
+    SsaProgram p(2, rows * columns / 4, 4);
+    const V flat = p.At(p.Block(), 4, p.Thread());
+    const V start = p.Op("Mul", p.Op("Div", flat, columns), columns);
+    const auto fold = [&, length = columns](const char* op, double identity, const auto& term) {
+      V acc = p.Acc(identity);
+      p.For(0, length,
+            [&](const V& c) { p.Assign(acc, p.Op(op, acc, term(p.Op("Add", start, c)))); });
+      return acc;
+    };
+    const auto load = [&](const V& e) { return p.Load(0, e); };
+    const auto power = [&](const V& e) {
+      return p.Exp(p.Op("Sub", load(e), fold("Max", -1e39, load)));
+    };
+    p.Store(1, flat, p.Op("Div", power(flat), fold("Add", 0, power)));
+    if (rows < 10) ExpectKeepsMeaning(p);
+    ExpectKeyOf(p, "softmax", {{"R", rows}, {"C", columns}});
+  }
+}
+
+SsaProgram TreeSum(int threads, bool barrier) {
+  SsaProgram p(2, 3, threads);
+  const int local = p.Local(threads);
+  const V t = p.Thread();
+  const V own = p.Acc(0.0);
+  p.For(0, 5, [&](const V& k) {
+    p.Assign(own, p.Op("Add", own, p.Load(0, p.At(p.At(p.Block(), 5, k), threads, t))));
+  });
+  p.Store(local, t, own);
+  const V half = p.Acc(threads / 2);
+  p.For(0, std::countr_zero(static_cast<unsigned>(threads)), [&](const V&) {
+    if (barrier) p.Barrier();
+    p.For(t, p.Op("Min", p.Op("Add", t, 1), half), [&](const V& i) {
+      p.Store(local, i, p.Op("Add", p.Load(local, i), p.Load(local, p.Op("Add", i, half))));
+    });
+    p.Assign(half, p.Op("Div", half, 2));
+  });
+  p.For(t, 1, [&](const V&) { p.Store(1, p.Block(), p.Load(local, 0)); });
+  return p;
+}
+
+TEST(SsaTest, ATreeReductionKeepsItsMeaningAndNeedsItsBarriers) {
+  ExpectKeepsMeaning(TreeSum(64, true));
+  ExpectSchedulesRight(TreeSum(256, true).Read(), RunnableCpuTargets()[0], 0);
+  EXPECT_THAT(ErrorOf([] { TreeSum(8, false).Read(); }),
+              ::testing::ContainsRegex("data race on local2.[0-7].: thread [0-7] writes it here"));
+}
+
+TEST(SsaTest, OrderIsKeptOrTheLoopIsNamed) {
+  const auto recurrence = [](int steps, bool in_memory) {
+    SsaProgram p(2);
+    const V acc = p.Acc(1.0);
+    p.For(0, steps, [&](const V& i) {
+      const V next = p.At(in_memory ? p.Load(1, i) : acc, 0.5, p.Load(0, i));
+      p.Assign(acc, next);
+      p.Store(1, p.Op("Add", i, 1), next);
+    });
+    return p;
+  };
+  ExpectKeepsMeaning(recurrence(20, false));
+  ExpectKeepsMeaning(recurrence(20, true));
+  EXPECT_THAT(ErrorOf([&] { recurrence(500, false).Read(); }),
+              HasSubstr("instruction 3: the result depends on the order of this loop's 500 steps"));
+  EXPECT_THAT(
+      ErrorOf([&] { recurrence(500, true).Read(); }),
+      HasSubstr("instruction 5 reads what instruction 10 wrote to arg1 in an earlier step"));
+
+  SsaProgram delayed(2);
+  const V last = delayed.Acc(3.0);
+  delayed.For(0, 9, [&](const V& i) {
+    delayed.Store(1, i, last);
+    delayed.Assign(last, delayed.Load(1, delayed.Op("Add", i, 2)));
+  });
+  ExpectKeepsMeaning(delayed);
+
+  SsaProgram running_sum(2);
+  const V sum = running_sum.Acc(0.5);
+  running_sum.For(0, 200, [&](const V& i) {
+    running_sum.Assign(sum, running_sum.Op("Add", sum, running_sum.Load(0, i)));
+    running_sum.Store(1, i, sum);
+  });
+  ExpectKeepsMeaning(running_sum);
+}
+
+TEST(SsaTest, LengthsFollowFromTheAccessesThatRun) {
+  // A packed triangle, whose rows start at g * (g + 1) / 2.
+  SsaProgram p(2, 6);
+  const V g = p.Block();
+  p.For(0, p.Op("Add", g, 1), [&](const V& i) {
+    p.Store(1, p.Op("Add", p.Op("Div", p.At(g, g, g), 2), i),
+            p.Load(0, p.At(p.Op("Sub", 5, g), 6, i)));
+  });
+  EXPECT_EQ(p.Read().params[0].elements(), 31);
+  EXPECT_EQ(p.Read().params[1].elements(), 21);
+  ExpectKeepsMeaning(p);
+  ExpectSchedulesRight(p.Read(), RunnableCpuTargets()[0], 1);
+}
+
+// Loads, stores, barriers, loops and accumulators at random, on few elements so that they collide.
+class RandomSsa {
+ public:
+  explicit RandomSsa(int seed) : random_(seed), p_(3, 1 + seed % 3, 1 + seed / 3 % 4) {
+    local_ = p_.Local(600);
+    indices_ = {p_.Block(), p_.Thread()};
+    accs_ = {p_.Acc(0.0), p_.Acc(1.0)};
+    Statements(0);
+    p_.Store(2, p_.At(indices_[0], 4, indices_[1]), p_.Op("Sub", accs_[0], accs_[1]));
+  }
+  const SsaProgram& program() const { return p_; }
+
+ private:
+  int Below(int n) { return static_cast<int>(random_() % n); }
+
+  V Offset(bool local) {
+    V offset = Below(3);
+    const bool apart = Below(4) > 0;
+    for (int i = 2; i < Count(indices_); ++i) offset = p_.At(indices_[i], Below(4), offset);
+    if (Below(6) == 0) offset = p_.Op("Div", offset, 2);
+    if (Below(6) == 0) offset = p_.Mod(offset, 3);
+    V thread = indices_[1];
+    if (local && Below(3) == 0) thread = p_.Op("Sub", 3, thread);
+    return p_.At(indices_[0], apart && !local ? 160 : Below(2),
+                 p_.At(thread, apart ? 40 : Below(3), offset));
+  }
+
+  V Value(int depth) {
+    const int buffer = std::array{0, 1, local_}[Below(3)];
+    if (depth > 1 || Below(2) == 0)
+      return Below(8) == 0 ? accs_[Below(2)] : p_.Load(buffer, Offset(buffer == local_));
+    const V lhs = Value(depth + 1);
+    return p_.Op(std::array{"Add", "Sub", "Max"}[Below(3)], lhs, Value(depth + 1));
+  }
+
+  void Statements(int depth) {
+    for (int count = 1 + Below(depth == 0 ? 4 : 2); count > 0; --count) {
+      const int kind = Below(depth < 2 ? 9 : 6);
+      if (kind < 3) {
+        const int buffer = Below(2) == 0 ? 1 : local_;
+        const V offset = Offset(buffer == local_);
+        const V value = Value(0);
+        p_.Store(buffer, offset, kind == 0 ? p_.Op("Add", p_.Load(buffer, offset), value) : value);
+      } else if (kind < 5) {
+        const V acc = accs_[Below(2)];
+        const V value = Value(0);
+        p_.Assign(acc, Below(5) == 0
+                           ? value
+                           : p_.Op(std::array{"Add", "Sub", "Min"}[Below(3)], acc, value));
+      } else if (kind == 5) {
+        if (uniform_) p_.Barrier();
+      } else {
+        const bool varies = Below(3) == 0;
+        const bool outer = std::exchange(uniform_, uniform_ && !varies);
+        const V low = varies && Below(2) == 0 ? indices_[Below(Count(indices_))] : V(Below(2));
+        p_.For(low, varies && Below(2) == 0 ? indices_[Below(Count(indices_))] : V(Below(5)),
+               [&](const V& i) {
+                 indices_.push_back(i);
+                 Statements(depth + 1);
+                 indices_.pop_back();
+               });
+        uniform_ = outer;
+      }
+    }
+  }
+
+  std::mt19937 random_;
+  SsaProgram p_;
+  int local_ = 0;
+  bool uniform_ = true;
+  std::vector<V> indices_;
+  std::vector<V> accs_;
+};
+
+TEST(SsaTest, RandomProgramsKeepTheirMeaningUnlessTheyRace) {
+  int taken = 0;
+  int racy = 0;
+  for (int seed = 0; seed < PropertyRuns(600); ++seed) {
+    const SsaProgram ssa = RandomSsa(seed).program();
+    SCOPED_TRACE(fmt::format("seed {}: {}", seed, ssa.json().dump()));
+    if (Interpret(ssa.json(), Buffers(3, std::vector<double>(1000)))) {
+      ++taken;
+      EXPECT_NO_THROW(ExpectKeepsMeaning(ssa));
+    } else {
+      ++racy;
+      EXPECT_THAT(ErrorOf([&] { ssa.Read(); }), HasSubstr("data race on"));
+    }
+    if (HasFailure()) return;
+  }
+  EXPECT_GT(taken, racy);
+  EXPECT_GT(racy, taken / 10);
+}
+
+TEST(SsaTest, ErrorsNameTheInstruction) {
+  const auto error = [](const std::string& instrs, int grid = 0) {
+    return ErrorOf([&] {
+      ReadSsaText(R"({"instrs":[{"DefineGlobal":{"index":0,"dtype":"PtrF32"}},)" + instrs + "]}",
+                  grid);
+    });
+  };
+  const std::string store =
+      R"({"Store":{"dst":0,"offset":{"Const":{"I32":0}},"value":{"Var":1},"dtype":"F32"}})";
+  EXPECT_THAT(error("\n{]"), HasSubstr("k.json: this is not JSON: parse error at line 2"));
+  EXPECT_THAT(error(R"({"Jump":1})"),
+              HasSubstr("k.json: instruction 1: an instruction other than"));
+  EXPECT_THAT(error(R"({"Const":{"F32":null}})"), HasSubstr("instruction 1: this null"));
+  EXPECT_THAT(error(R"({"DefineAcc":{"F32":null}})"), HasSubstr("instruction 1: this null"));
+  EXPECT_THAT(error(R"({"Const":{"I32":3000000000}})"), HasSubstr("`I32` must be an integer from"));
+  EXPECT_THAT(error(R"({"EndRange":{"start_idx":0}})"), HasSubstr("instruction 1: this EndRange"));
+  EXPECT_THAT(error(store), HasSubstr("instruction 1: 1 is not an earlier instruction"));
+  EXPECT_THAT(error(R"({"Const":{"I32":1}},)" + store),
+              HasSubstr("instruction 2: the value is i32, but arg0 holds f32"));
+  EXPECT_THAT(error(R"({"Const":{"F32":1}},)" + store, 2),
+              HasSubstr("data race on arg0[0]: block"));
+
+  const auto refusal = [](const std::function<void(SsaProgram&)>& write) {
+    SsaProgram p(2, 1, 4);
+    write(p);
+    return ErrorOf([&] { p.Read(); });
+  };
+  EXPECT_THAT(refusal([](SsaProgram& p) { p.Load(0, p.Op("Sub", p.Thread(), 1)); }),
+              HasSubstr("it touches element -1 of arg0"));
+  EXPECT_THAT(refusal([](SsaProgram& p) { p.Load(p.Local(3), 3); }),
+              HasSubstr("it touches element 3 of local2"));
+  EXPECT_THAT(refusal([](SsaProgram& p) { p.For(0, p.Thread(), [&](const V&) { p.Barrier(); }); }),
+              HasSubstr("only some threads of a block may reach this barrier"));
+  EXPECT_THAT(refusal([](SsaProgram& p) {
+                V inner = 0;
+                p.For(0, 2, [&](const V& i) { inner = i; });
+                p.Load(0, inner);
+              }),
+              HasSubstr("gives it only inside its loop"));
+}
+
+// Slices are {ptr, offset, len, stride}, by position among the indices.
+std::map<std::string, std::string> BlockSamples() {
+  const auto slice = [](int ptr, int offset, int len, int stride) {
+    return fmt::format(R"({{"ptr":{},"offset":{},"len":{},"stride":{}}})", ptr, offset, len,
+                       stride);
+  };
+  const auto kernel = [](int args, const std::string& indices, const std::string& nodes,
+                         const std::string& dst, int src) {
+    return fmt::format(
+        R"({{"block":{{"args":[{}],"indices":[{{"programId":{{}}}},{{"const":1}},{}],"nodes":[{}],"stores":[{{"dst":{},"src":{}}}]}}}})",
+        fmt::join(std::vector<std::string>(args, R"({"dtype":"DTYPE_F32"})"), ","), indices, nodes,
+        dst, src);
+  };
+  const auto load = [&](int ptr, int offset, int stride) {
+    return R"({"load":)" + slice(ptr, offset, 1, stride) + "}";
+  };
+  const auto times = [](int n) {
+    return fmt::format(R"({{"const":{}}},{{"mul":{{"lhs":0,"rhs":2}}}})", n);
+  };
+  const std::string add = R"(,{"binary":{"op":"BINARY_OP_ADD","lhs":0,"rhs":1}})";
+  return {
+      {"block_simple_add",
+       kernel(3, times(8), load(0, 3, 1) + "," + load(1, 3, 1) + add, slice(2, 3, 2, 1), 2)},
+      {"block_transpose",
+       kernel(2, times(5) + R"(,{"const":7})", load(0, 0, 4), slice(1, 3, 2, 1), 0)},
+      {"block_triangle",
+       kernel(2, times(5) + R"(,{"add":{"lhs":0,"rhs":1}})", load(0, 3, 1), slice(1, 3, 4, 1), 0)},
+      {"block_overlap", kernel(1, R"({"const":8},{"const":0})",
+                               load(0, 3, 1) + "," + load(0, 1, 1) + add, slice(0, 1, 2, 1), 2)},
+      {"block_sigmoid",
+       kernel(
+           2, times(6) + R"(,{"const":2},{"mul":{"lhs":3,"rhs":4}},{"add":{"lhs":5,"rhs":1}})",
+           load(0, 3, 1) +
+               R"(,{"const":{"f32":1}},{"unary":{"op":"UNARY_OP_NEG","arg":0}},{"unary":{"op":"UNARY_OP_EXP","arg":2}},
+                 {"binary":{"op":"BINARY_OP_ADD","lhs":3,"rhs":1}},{"binary":{"op":"BINARY_OP_DIV","lhs":1,"rhs":4}})",
+           slice(1, 6, 2, 4), 5)}};
+}
+
+TEST(SsaTest, UgsSamplesGiveTheirRecordedResultsAndFigures) {
+  const std::filesystem::path folder = SourcePath("../shared/ug-samples");
+  if (!std::filesystem::exists(folder)) GTEST_SKIP() << "skipped: there is no ../shared/ug-samples";
+  int cases = 0;
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    if (file.path().stem().extension() != ".case") continue;
+    ++cases;
+    const std::string name = file.path().stem().stem();
+    SCOPED_TRACE(name);
+    const nlohmann::json recorded = nlohmann::json::parse(ReadFile(file));
+    v1::Kernel message;
+    message.mutable_ssa_json()->set_text(ReadFile(folder / (name + ".json")));
+    message.mutable_ssa_json()->set_grid(recorded["grid"]);
+    message.mutable_ssa_json()->set_block(recorded["block"]);
+    const auto cost = ug::CostPerThread(ug::ReadSsaJson(message.ssa_json()));
+    EXPECT_EQ(cost ? nlohmann::json(cost->flops) : nlohmann::json(), recorded["flops"]);
+    EXPECT_EQ(cost ? nlohmann::json(cost->mem_in_bytes) : nlohmann::json(),
+              recorded["mem_in_bytes"]);
+    if (name == "ssa_softmax_barrier") {
+      EXPECT_THAT(ErrorOf([&] { ReadKernel(message); }),
+                  HasSubstr("instruction 13: data race on local2[1]"));
+      continue;
+    }
+    ExpectRecordedResults(ReadKernel(message), ReadFile(file));
+    if (!name.starts_with("block_")) continue;
+    v1::Kernel block;
+    ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(BlockSamples().at(name), &block).ok());
+    block.mutable_block()->set_grid(recorded["grid"]);
+    ExpectRecordedResults(ReadKernel(block), ReadFile(file));
+    EXPECT_EQ(Canonicalize(ReadKernel(block)).key, Canonicalize(ReadKernel(message)).key);
+  }
+  EXPECT_EQ(cases, 21);
+}
+
+TEST(BlockLanguageTest, ErrorsNameTheNodeOrStore) {
+  const auto error = [](const std::function<void(v1::BlockKernel&)>& spoil) {
+    v1::Kernel kernel;
+    EXPECT_TRUE(
+        google::protobuf::util::JsonStringToMessage(BlockSamples().at("block_overlap"), &kernel)
+            .ok());
+    spoil(*kernel.mutable_block());
+    return ErrorOf([&] { ReadKernel(kernel); });
+  };
+  EXPECT_THAT(error([](auto& k) { k.mutable_nodes(1)->mutable_load()->set_ptr(4); }),
+              HasSubstr("node 1: there is no arg 4"));
+  EXPECT_THAT(error([](auto& k) { k.mutable_nodes(1)->mutable_const_()->set_i32(4); }),
+              HasSubstr("node 2: its operands are f32 and i32"));
+  EXPECT_THAT(error([](auto& k) { k.set_grid(2); }), HasSubstr("store 0: data race on arg0"));
+  EXPECT_THAT(error([](auto& k) { k.mutable_indices(2)->set_const_(900); }),
+              HasSubstr("node 0 reads what store 0 wrote to arg0 in an earlier step"));
+}
+
+TEST(PrintSsaTest, EverySchedulesSsaIsFreeOfRacesAndRight) {
+  const std::string kernels = R"(
+    kernel product(a: f32[12, 10], b: f32[10, 14], c: f32[12, 14]) -> (c: f32[12, 14]) {
+      axis i: 12, j: 14, k: 10
+      c[i, j] = max(sum[k](a[i, k] * b[k, j]) + c[i, j], 0.0)
+    }
+    kernel softmax(x: f32[6, 24]) -> (y: f32[6, 24]) {
+      axis r: 6, c: 24
+      e[r, c] = exp(x[r, c] - max[c](x[r, c]))
+      y[r, c] = e[r, c] / sum[c](e[r, c])
+    }
+    kernel window(x: f32[37], n: i32[37]) -> (y: f32[37], q: i32[37]) {
+      axis i: 37, k: 3
+      y[i] = max[k](pad(x[i + k - 1], -inf))
+      q[i] = select(i % 3 == 1 | i > 30, 7 / n[i], n[i] % n[36 - i])
+    }
+    kernel reverse(x: f32[9]) -> (x: f32[9]) {
+      axis i: 9
+      x[i] = x[8 - i] - sum[i](abs(x[i]))
+    })";
+  int with_threads = 0;
+  for (const Kernel& kernel : ParseNotation(kernels)) {
+    const Program program = Canonicalize(kernel);
+    for (int seed = 0; seed < PropertyRuns(16); ++seed) {
+      const Target target = Target::Named(seed % 2 == 0 ? "avx2" : "sm_90");
+      const Schedule schedule =
+          (seed < 2 ? DefaultCandidate(program, target) : RandomCandidate(program, target, seed))
+              .schedule;
+      SCOPED_TRACE(PrintSchedule(program, schedule));
+      const std::string text = PrintSsa(kernel, MakePlan(program, schedule, target));
+      const nlohmann::json ssa = nlohmann::json::parse(text);
+      with_threads += ssa["block"] > 1 && text.find("Barrier") != std::string::npos ? 1 : 0;
+      const Buffers before = SomeBuffers(kernel, seed);
+      const std::optional<Buffers> after = Interpret(ssa, before);
+      ASSERT_TRUE(after);
+      ExpectReferenceGives(kernel, before, after.value_or(before));
+      ExpectReferenceGives(ReadSsaText(text), before, after.value_or(before));
+    }
+  }
+  EXPECT_GT(with_threads, 2);
+}
+
+TEST(PrintSsaTest, SaysWhatUgCannotExpress) {
+  const auto refusal = [](const std::string& value, const std::string& type = "f32[8]") {
+    const Kernel kernel = Parse("kernel k(x: f32[8], s: " + type +
+                                ") -> (y: f32[8]) {\naxis i: 8\ny[i] = " + value + "\n}");
+    const Program program = Canonicalize(kernel);
+    const Target target = Target::Named("avx2");
+    return ErrorOf([&] {
+      PrintSsa(kernel, MakePlan(program, DefaultCandidate(program, target).schedule, target));
+    });
+  };
+  EXPECT_THAT(refusal("tanh(x[i])"), HasSubstr("cannot express `tanh`"));
+  EXPECT_THAT(refusal("select(x[i] < 0.0, s[i], 1.0)"), HasSubstr("a comparison of data"));
+  EXPECT_THAT(refusal("x[i] * s", "f32"), HasSubstr("a scalar argument"));
+  EXPECT_THAT(refusal("f32(s[i])", "f16[8]"), HasSubstr("f16 buffers"));
+}
+
+}  // namespace
+}  // namespace ugtune::test
