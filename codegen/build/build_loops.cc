@@ -38,7 +38,7 @@ bool NeedsBarrier(const Plan& plan, int launch, int position) {
   if (!plan.target.gpu) return false;
   const NestPlan& nest = plan.launches[launch].nests[position];
   for (const Expr read : nest.Reads(plan.program)) {
-    const TemporaryPlan& temporary = plan.temporaries[read->id];
+    const TemporaryPlan& temporary = plan.temporaries[read->temporary()];
     if (temporary.launch == launch && temporary.nest < position &&
         temporary.place != Place::kRegisters)
       return true;

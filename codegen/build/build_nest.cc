@@ -103,7 +103,7 @@ class NestBuilder {
   Block ForStep(const Block& copy, int level, Expr step) const {
     const Expr exists = b_.Apply(Op::kLt, {step, context_.StepsOf(*loops_[level]).second});
     if (copy.empty() || exists->IsConst(0)) return {};
-    Rewriter at_step = Substitution(b_, {{context_.Digit(*loops_[level])->id, step}});
+    Rewriter at_step = Substitution(b_, {{context_.Digit(*loops_[level])->var(), step}});
     Block block = RewriteValues(copy, at_step);
     return exists->IsConst(1) ? block : Block{If{exists, block, {}}};
   }
@@ -167,7 +167,7 @@ class NestBuilder {
     std::vector<std::pair<int, Expr>> accesses;
     for (const NestPlan& nest : launch_.launch.nests) {
       for (const Expr node : Reachable(nest.Roots(program_))) {
-        if (node->op == Op::kLoad) AddUnique(accesses, {node->id, node->args[0]});
+        if (node->op == Op::kLoad) AddUnique(accesses, {node->buffer(), node->args[0]});
       }
       for (const int id : nest.nest.stages) {
         for (const Store& store : program_.stages[id].stores) {
@@ -242,7 +242,7 @@ class NestBuilder {
       const Expr value = Contains(nest_.folds, id) ? folds_.Total(id) : values(stage.value);
       if (launch_.plan.temporaries[id].place != Place::kNowhere) writes.push_back(Keep(id, value));
       for (const Expr read : nodes) {
-        if (read->op != Op::kRead || read->id != id) continue;
+        if (read->op != Op::kRead || read->temporary() != id) continue;
         known[read] = b_.Select(values(read->mask()), value, b_.Number(0, value->type));
       }
     }

@@ -12,7 +12,7 @@ bool IsParallelTile(const PlacedFactor& f) { return f.InRegisters() && !f.reduce
 bool IsReducedTile(const PlacedFactor& f) { return f.InRegisters() && f.reduced; }
 
 Write Into(Builder& b, Expr load, Expr value) {
-  return {load->id, load->args[0], value, b.Bool(true)};
+  return {load->buffer(), load->index(), value, b.Bool(true)};
 }
 
 // Deeper products stay whole.
@@ -103,7 +103,8 @@ void Folds::FindTerm(Fold& fold) const {
     if (const auto rescaled = nest_.rescaled.find(fold.stage); rescaled != nest_.rescaled.end()) {
       const Expr pivot = rescaled->second.pivot;
       fold.term = b_.Mul(
-          fold.term, RescalingFactor(rescaled->second, PartialResult(pivot->id), ValueOf(pivot)));
+          fold.term,
+          RescalingFactor(rescaled->second, PartialResult(pivot->temporary()), ValueOf(pivot)));
     }
     return;
   }
@@ -121,7 +122,7 @@ void Folds::MoveScaleOut(Fold& fold) const {
   std::vector<Expr> factors;
   AddFactorsOf(fold.term, 3, factors);
   if (vector == nest_.factors.rend() || factors.size() < 3) return;
-  const int var = context_.Digit(*vector)->id;
+  const int var = context_.Digit(*vector)->var();
   Expr shared = b_.Number(1, fold.term->type);
   Expr own = shared;
   for (const Expr factor : factors) {
@@ -158,8 +159,8 @@ Expr Folds::RescalingFactor(const Rescaling& rescaling, Expr from, Expr to) cons
 
 Assign Folds::SetPivot(const Fold& fold, Expr value) const {
   Assign assign = context_.OverTile({Into(b_, fold.pivot, value)}, false);
-  std::erase_if(assign.unrolled, [&](Expr var) { return !fold.pivot->Uses(var->id); });
-  if (assign.lane != nullptr && !fold.pivot->Uses(assign.lane->id)) assign.lane = nullptr;
+  std::erase_if(assign.unrolled, [&](Expr var) { return !fold.pivot->Uses(var->var()); });
+  if (assign.lane != nullptr && !fold.pivot->Uses(assign.lane->var())) assign.lane = nullptr;
   return assign;
 }
 
@@ -201,7 +202,7 @@ Write Folds::Accumulate(const Fold& fold) const {
     if (!folds_each_step_ || !IsReducedTile(*factor)) continue;
     const Expr var = context_.Digit(*factor);
     const bool scales = fold.scale != nullptr && term == fold.term;
-    if (counts->Uses(var->id))
+    if (counts->Uses(var->var()))
       term = b_.Select(std::exchange(counts, b_.Bool(true)), term, Identity(fold));
     term = FoldOver(fold, term, var);
     if (scales) term = b_.Mul(term, fold.scale);

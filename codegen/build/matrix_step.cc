@@ -84,7 +84,7 @@ class FragmentLoader {
       carries = b_.Apply(Op::kOr, {carries, b_.Add(b_.And(value, word(exponents)), word(ones))});
     Expr found = b_.And(carries, word(exponents + ones));
     for (const PlacedFactor& factor : context_.nest().factors) {
-      if (!factor.InRegisters() || !found->Uses(context_.Digit(factor)->id)) continue;
+      if (!factor.InRegisters() || !found->Uses(context_.Digit(factor)->var())) continue;
       found = b_.Intern({.op = Op::kReduce,
                          .type = found->type,
                          .id = static_cast<int>(Op::kMax),
@@ -191,7 +191,7 @@ Assign Multiply(const NestContext& context, std::vector<Expr> a, std::vector<Exp
   for (int slot = 0; slot < instruction.c.Slots(); ++slot) {
     std::map<int, Expr> digits;
     for (size_t i = 0; i < layout.size(); ++i)
-      digits[slot_digits[i]->id] = b.Int(slot / layout[i].stride % layout[i].size);
+      digits[slot_digits[i]->var()] = b.Int(slot / layout[i].stride % layout[i].size);
     sums.push_back(Substitution(b, digits)(accumulator));
   }
   std::vector<Expr> args = std::move(a);
@@ -203,7 +203,7 @@ Assign Multiply(const NestContext& context, std::vector<Expr> a, std::vector<Exp
                                 .id = static_cast<int>(&instruction - Atoms().data()),
                                 .args = args});
   for (int slot = 0; slot < Count(sums); ++slot)
-    step.writes.push_back({accumulator->id, sums[slot]->args[0], b.Extract(result, slot),
+    step.writes.push_back({accumulator->buffer(), sums[slot]->args[0], b.Extract(result, slot),
                            takes ? takes(slot) : b.Bool(true)});
   return step;
 }

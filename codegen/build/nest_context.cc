@@ -73,7 +73,7 @@ Expr NestContext::Extreme(Expr test, const FactorTest& varying, bool greatest) c
   const Linear sum = Linear::Of(test->args[0]);
   Expr extreme = b.Sub(b.Int(sum.constant), b.Int(test->args[1]->integer));
   for (const auto& [term, coefficient] : sum.terms) {
-    const Dim dim = {term->id};
+    const Dim dim = {term->var()};
     const bool is_axis = term->op == Op::kVar && point_.index.contains(dim);
     if ((!is_axis && !term->vars.empty()) || !term->range.Within({-kMostElements, kMostElements}))
       return nullptr;
@@ -155,12 +155,12 @@ Expr NestContext::PairAt(Expr operand, const Point& at, Expr active) const {
   };
   if (std::ranges::all_of(halves, is_load)) {
     const Expr low = halves[0]->args[0];
-    const Expr next = b.Load(low->id, low->type, b.Add(low->args[0], 1), low->mask());
-    Linear pairs = Linear::Of(low->args[0]);
+    const Expr next = b.Load(low->buffer(), low->type, b.Add(low->index(), 1), low->mask());
+    Linear pairs = Linear::Of(low->index());
     for (auto& term : pairs.terms) term.second /= 2;
     pairs.constant /= 2;
-    if (halves[1]->args[0] == next && b.Mul(b.Sum(pairs), 2) == low->args[0])
-      return b.Load(low->id, DType::kU32, b.Sum(pairs), low->mask());
+    if (halves[1]->args[0] == next && b.Mul(b.Sum(pairs), 2) == low->index())
+      return b.Load(low->buffer(), DType::kU32, b.Sum(pairs), low->mask());
   }
   const Expr low = b.Apply(Op::kShr, {b.Bitcast(DType::kU32, halves[0]), b.Int(16, DType::kU32)});
   return b.Apply(Op::kOr, {low, b.Bitcast(DType::kU32, halves[1])});
@@ -249,7 +249,7 @@ Expr NestContext::FragmentRegister(const NestPlan& writer, const std::vector<int
   Builder& b = builder();
   std::map<int, Expr> zeros;
   for (const Expr var : {launch_.routine.block, launch_.routine.thread, Digit(*nest_.Carry())}) {
-    if (!var->IsConst()) zeros[var->id] = b.Int(0);
+    if (!var->IsConst()) zeros[var->var()] = b.Int(0);
   }
   Rewriter in_first_thread = Substitution(b, zeros);
   Expr number = b.Int(0);
@@ -303,8 +303,8 @@ int NestContext::BufferOf(int stage) const {
 
 Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) const {
   Builder& b = builder();
-  const int buffer = BufferOf(read->id);
-  const Expr element = ElementOf(read->id, values({read->args.begin(), read->args.end() - 1}), at);
+  const int buffer = BufferOf(read->temporary());
+  const Expr element = ElementOf(read->temporary(), values(read->indices()), at);
   // In padding, any value will do, so a read that stays inside its buffer needs no guard.
   const bool safe = element->range.Within({0, launch_.routine.buffers[buffer].elements - 1});
   const Expr mask = values(read->mask());
@@ -318,10 +318,10 @@ Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) co
 Rewriter NestContext::ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const {
   return {builder(), [this, &at, &known](Expr node, Rewriter& self) -> Expr {
             if (const auto found = known.find(node); found != known.end()) return found->second;
-            if (node->op == Op::kVar) return AxisAt(at, node->id);
+            if (node->op == Op::kVar) return AxisAt(at, node->var());
             if (node->op == Op::kRead) return ReadTemporary(node, at, self);
             if (node->op != Op::kLoad) return nullptr;
-            return builder().Load(node->id, node->type, self(node->args[0]),
+            return builder().Load(node->buffer(), node->type, self(node->args[0]),
                                   builder().And(self(node->mask()), GuardOf(at, node->vars)));
           }};
 }

@@ -107,26 +107,26 @@ std::optional<Write> StagedTile::Asynchronous(const Write& write, Expr lane) con
   const int bytes = width * SizeOf(load->type);
   if (!target.CopiesAsynchronously() || load->op != Op::kLoad || bytes < 4 || bytes > kChunkBytes)
     return std::nullopt;
-  const Space space = routine_.buffers[load->id].space;
+  const Space space = routine_.buffers[load->buffer()].space;
   if (space > Space::kWorkspace ||
       (space == Space::kParam && width > 1 && bytes > target.alignment))
     return std::nullopt;
   if (width == 1) return Write{buffer_, write.index, load, write.mask, Write::Kind::kCopy};
-  Rewriter first = Substitution(b_, {{lane->id, b_.Int(0)}});
+  Rewriter first = Substitution(b_, {{lane->var(), b_.Int(0)}});
   const auto is_chunk = [&](Expr index) {
-    return Linear::Of(index).Stride(lane->id) == 1 && first(index)->multiple % width == 0;
+    return Linear::Of(index).Stride(lane->var()) == 1 && first(index)->multiple % width == 0;
   };
-  if (!is_chunk(write.index) || !is_chunk(load->args[0]) || load->mask()->Uses(lane->id))
+  if (!is_chunk(write.index) || !is_chunk(load->index()) || load->mask()->Uses(lane->var()))
     return std::nullopt;
   return Write{buffer_, first(write.index),
-               b_.Load(load->id, load->type, first(load->args[0]), load->mask(), width), write.mask,
-               Write::Kind::kCopy};
+               b_.Load(load->buffer(), load->type, first(load->index()), load->mask(), width),
+               write.mask, Write::Kind::kCopy};
 }
 
 // Just the loads go first: any work on their values would wait for them.
 StagedTile::Copy StagedTile::ThroughRegisters(Assign copy) const {
   Expr slot = b_.Int(0);
-  for (const Expr var : copy.unrolled) slot = b_.Add(b_.Mul(slot, var->integer), var);
+  for (const Expr var : copy.unrolled) slot = b_.Add(b_.Mul(slot, var->extent()), var);
   Assign loads = {.unrolled = copy.unrolled};
   Rewriter held(b_, [&](Expr node, Rewriter&) -> Expr {
     if (node->op != Op::kLoad) return nullptr;

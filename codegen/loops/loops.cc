@@ -47,11 +47,11 @@ class LoopPrinter {
       case Op::kConst:
         return IsFloat(node->type) ? fmt::format("{:g}", node->real)
                                    : std::to_string(node->integer);
-      case Op::kVar: return routine_.var_names[node->id];
-      case Op::kScalar: return routine_.buffers[node->id].name;
+      case Op::kVar: return routine_.var_names[node->var()];
+      case Op::kScalar: return routine_.buffers[node->buffer()].name;
       case Op::kAffine: return Affine(node);
       case Op::kLoad:
-        return fmt::format("{}[{}{}]{}", routine_.buffers[node->id].name, Text(node->args[0]),
+        return fmt::format("{}[{}{}]{}", routine_.buffers[node->buffer()].name, Text(node->args[0]),
                            Masked(node->mask()), lanes);
       default: break;
     }
@@ -59,7 +59,8 @@ class LoopPrinter {
     args.reserve(node->args.size());
     for (const Expr arg : node->args) args.push_back(Text(arg));
     std::string_view name = node->op == Op::kCast ? Name(node->type) : TraitsOf(node->op).name;
-    if (node->op == Op::kLoadMatrix) args.insert(args.begin(), routine_.buffers[node->id].name);
+    if (node->op == Op::kLoadMatrix)
+      args.insert(args.begin(), routine_.buffers[node->buffer()].name);
     if (node->op == Op::kReduce) name = ReductionName(node->reduction());
     if (TraitsOf(node->op).precedence > 0) return fmt::format("({} {} {})", args[0], name, args[1]);
     for (const int64_t lane : node->ints) args.push_back(std::to_string(lane));
@@ -78,9 +79,9 @@ class LoopPrinter {
   void Print(const Assign& assign, int depth) {
     std::string tile;
     for (const Expr var : assign.unrolled)
-      tile += fmt::format("unroll {} < {}, ", Text(var), var->integer);
+      tile += fmt::format("unroll {} < {}, ", Text(var), var->extent());
     if (assign.lane != nullptr)
-      tile += fmt::format("vector {} < {}, ", Text(assign.lane), assign.lane->integer);
+      tile += fmt::format("vector {} < {}, ", Text(assign.lane), assign.lane->extent());
     if (!tile.empty()) Line(depth++, tile.substr(0, tile.size() - 2) + ":");
     // Naming what is deep and shared keeps the text in step with the size of the graph.
     const auto outer_names = names_;

@@ -167,9 +167,7 @@ class Legalizer {
 Block Legalize(const Routine& routine, const Target& target) {
   Legalizer legalizer(*routine.builder, target.gpu);
   Rewriter rewriter(*routine.builder, [&](Expr node, Rewriter& self) {
-    const bool may_expand = (node->op >= Op::kCast && node->op <= Op::kMax) ||
-                            node->op == Op::kPack || node->op >= Op::kFromZero;
-    return may_expand ? legalizer.Expand(node, self(node->args)) : nullptr;
+    return IsPointwise(node->op) ? legalizer.Expand(node, self(node->args)) : nullptr;
   });
   return RewriteValues(routine.body, rewriter);
 }

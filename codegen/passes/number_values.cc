@@ -84,7 +84,7 @@ class Numberer {
     }
     NameOperands(value);
     auto scope = scopes_.rbegin();
-    while (scope->loop != nullptr && !value->Uses(scope->loop->var->id) &&
+    while (scope->loop != nullptr && !value->Uses(scope->loop->var->var()) &&
            std::ranges::none_of(value->buffers,
                                 [&](int buffer) { return scope->written.contains(buffer); })) {
       ++scope;

@@ -64,7 +64,7 @@ class EdgeSplitter {
       if (node->op == Op::kReduce) tile.vars.push_back(node->args[1]);
     }
     const auto varies = [&](Expr term) {
-      return std::ranges::any_of(tile.vars, [&](Expr var) { return term->Uses(var->id); });
+      return std::ranges::any_of(tile.vars, [&](Expr var) { return term->Uses(var->var()); });
     };
     Expr whole = b_.Bool(true);
     std::vector<Expr> implied;
@@ -95,7 +95,7 @@ class EdgeSplitter {
     std::vector<Expr> needing_constants;
     for (const Expr guard : guards) {
       const auto in_tile = [&](int var) {
-        return std::ranges::count(tile.vars, var, &Node::id) > 0;
+        return std::ranges::count(tile.vars, var, &Node::var) > 0;
       };
       if (std::ranges::all_of(guard->vars, in_tile)) needing_constants.push_back(guard);
     }
@@ -106,13 +106,13 @@ class EdgeSplitter {
       if (is_register(write.buffer)) needing_constants.push_back(write.index);
     }
     for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
-      if (node->op == Op::kLoad && is_register(node->id))
+      if (node->op == Op::kLoad && is_register(node->buffer()))
         needing_constants.push_back(node->args[0]);
     }
     return RewriteBottomUp({stmt}, [&](Stmt part) -> Block {
       if (For* loop = std::get_if<For>(&part)) {
-        loop->repeats = std::ranges::any_of(needing_constants,
-                                            [&](Expr value) { return value->Uses(loop->var->id); });
+        loop->repeats = std::ranges::any_of(
+            needing_constants, [&](Expr value) { return value->Uses(loop->var->var()); });
       }
       return {std::move(part)};
     });
@@ -125,22 +125,22 @@ class EdgeSplitter {
     const auto over = [&](Expr begin, Expr end, const Block& body) -> Block {
       if (!b_.Sub(end, begin)->IsConst(1)) return {For{loop.var, begin, end, loop.repeats, body}};
       // A lone step's guards become constants.
-      Rewriter at_begin = Substitution(b_, {{loop.var->id, begin}});
+      Rewriter at_begin = Substitution(b_, {{loop.var->var(), begin}});
       return RewriteValues(body, at_begin);
     };
-    if (!choice->test->Uses(loop.var->id)) {
+    if (!choice->test->Uses(loop.var->var())) {
       return {If{choice->test, over(loop.begin, loop.end, choice->then),
                  over(loop.begin, loop.end, choice->otherwise)}};
     }
     Expr clean_end = loop.end;
     Expr applies = b_.Bool(true);
     for (const Expr test : Conjuncts(choice->test)) {
-      if (!test->Uses(loop.var->id)) {
+      if (!test->Uses(loop.var->var())) {
         applies = b_.And(applies, test);
         continue;
       }
       const int64_t step =
-          IsIndexTest(test) ? Linear::Of(test->args[0]).Stride(loop.var->id).value_or(0) : 0;
+          IsIndexTest(test) ? Linear::Of(test->args[0]).Stride(loop.var->var()).value_or(0) : 0;
       if (step <= 0 || loop.repeats) return {loop};
       const Expr room = b_.Sub(test->args[1], b_.Sub(test->args[0], b_.Mul(loop.var, step)));
       const Expr steps = b_.Div(b_.Apply(Op::kMax, {b_.Add(room, step - 1), b_.Int(0)}), step);

@@ -19,7 +19,7 @@ Rewriter FoldExpander(const Routine& routine) {
             const Expr term = self(node->args[0]);
             std::vector<Expr> terms;
             for (int64_t i = 0; i < node->args[1]->integer; ++i) {
-              terms.push_back(Substitution(b, {{node->args[1]->id, b.Int(i)}})(term));
+              terms.push_back(Substitution(b, {{node->args[1]->var(), b.Int(i)}})(term));
             }
             if (node->reduction() == Op::kAdd && term->op == Op::kMul && IsFloat(term->type)) {
               return std::accumulate(
@@ -39,14 +39,14 @@ Rewriter FoldExpander(const Routine& routine) {
 Assign Expanded(const Routine& routine, const Assign& assign) {
   Builder& b = *routine.builder;
   int64_t copies = 1;
-  for (const Expr var : assign.unrolled) copies *= var->integer;
+  for (const Expr var : assign.unrolled) copies *= var->extent();
   Assign result = {.lane = assign.lane, .splits_edges = assign.splits_edges};
   std::set<std::tuple<int, Expr, int64_t>> prefetched;
   for (int64_t copy = 0; copy < copies; ++copy) {
     std::map<int, Expr> digits;
     int64_t rest = copy;
     for (auto var = assign.unrolled.rbegin(); var != assign.unrolled.rend(); ++var) {
-      digits[(*var)->id] = b.Int(rest % (*var)->integer);
+      digits[(*var)->var()] = b.Int(rest % (*var)->integer);
       rest /= (*var)->integer;
     }
     Rewriter at = Substitution(b, digits);
@@ -80,8 +80,8 @@ Block Unroll(const Routine& routine, const Target& /*target*/) {
     const For* loop = stmt.As<For>();
     if (loop == nullptr || !loop->repeats) return {std::move(stmt)};
     Block steps;
-    for (int64_t i = 0; i < loop->var->integer; ++i) {
-      Rewriter at = Substitution(b, {{loop->var->id, b.Int(i)}});
+    for (int64_t i = 0; i < loop->var->extent(); ++i) {
+      Rewriter at = Substitution(b, {{loop->var->var(), b.Int(i)}});
       Append(steps, RewriteValues(loop->body, at));
     }
     return steps;

@@ -17,10 +17,11 @@ class LaneVectorizer {
   LaneVectorizer(Builder& builder, Expr lane)
       : b_(builder),
         lane_(lane),
-        width_(static_cast<int>(lane->integer)),
+        width_(static_cast<int>(lane->extent())),
         vector_(builder, [this](Expr node, Rewriter&) { return Widen(node); }) {
     at_lane_.reserve(width_);
-    for (int i = 0; i < width_; ++i) at_lane_.push_back(Substitution(b_, {{lane->id, b_.Int(i)}}));
+    for (int i = 0; i < width_; ++i)
+      at_lane_.push_back(Substitution(b_, {{lane->var(), b_.Int(i)}}));
   }
 
   Expr Vector(Expr value) { return b_.Splat(vector_(value), width_); }
@@ -37,7 +38,7 @@ class LaneVectorizer {
     FindTransposedLoads(assign);
     Neighbours<const Write*> strided;
     for (const Write& write : assign.writes) {
-      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->id) &&
+      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->var()) &&
           write.kind != Write::Kind::kPrefetch)
         strided.Add(b_, write.buffer, write.index, write.mask, &write);
     }
@@ -75,7 +76,7 @@ class LaneVectorizer {
 
  private:
   // 0 if it is not a constant.
-  int64_t StrideOf(Expr index) const { return Linear::Of(index).Stride(lane_->id).value_or(0); }
+  int64_t StrideOf(Expr index) const { return Linear::Of(index).Stride(lane_->var()).value_or(0); }
 
   Expr Shuffle(Expr a, Expr b, const std::function<int64_t(int)>& source) {
     std::vector<int64_t> lanes(width_);
@@ -130,8 +131,9 @@ class LaneVectorizer {
   void FindTransposedLoads(const Assign& assign) {
     Neighbours<Expr> columns;
     for (const Expr node : Reachable(ValuesOf(assign))) {
-      if (node->op == Op::kLoad && StrideOf(node->args[0]) > 1 && !node->mask()->Uses(lane_->id)) {
-        columns.Add(b_, node->id, node->args[0], node->mask(), node);
+      if (node->op == Op::kLoad && StrideOf(node->args[0]) > 1 &&
+          !node->mask()->Uses(lane_->var())) {
+        columns.Add(b_, node->buffer(), node->args[0], node->mask(), node);
       }
     }
     for (const std::vector<Expr>& run : columns.TakeRuns([&](Expr) { return width_; })) {
@@ -169,8 +171,8 @@ class LaneVectorizer {
         wanted = b_.And(Shuffle(mask, mask, [&](int i) { return (start + i) / stride; }),
                         Lanes([&](int i) { return b_.Bool((start + i) % stride == 0); }));
       }
-      chunks.push_back(
-          b_.Load(load->id, load->type, b_.Add(at_lane_[0](load->args[0]), start), wanted, width_));
+      chunks.push_back(b_.Load(load->buffer(), load->type,
+                               b_.Add(at_lane_[0](load->index()), start), wanted, width_));
     }
     return Pick(chunks, [&](int i) {
       const int64_t chunk = i * stride / width_;
@@ -183,13 +185,13 @@ class LaneVectorizer {
       const Expr first = square->second.first;
       std::vector<Expr> rows(width_);
       for (int i = 0; i < width_; ++i)
-        rows[i] =
-            b_.Load(first->id, first->type, at_lane_[i](first->args[0]), first->mask(), width_);
+        rows[i] = b_.Load(first->buffer(), first->type, at_lane_[i](first->index()), first->mask(),
+                          width_);
       return Transposed(rows)[square->second.second];
     }
-    const int64_t stride = StrideOf(load->args[0]);
+    const int64_t stride = StrideOf(load->index());
     if (stride == 1)
-      return b_.Load(load->id, load->type, at_lane_[0](load->args[0]), vector_(load->mask()),
+      return b_.Load(load->buffer(), load->type, at_lane_[0](load->index()), vector_(load->mask()),
                      width_);
     if (stride > 1 && stride <= kLargestShuffledStride) return LoadAndShuffle(load, stride);
     return Lanes([&](int i) { return at_lane_[i](load); });
@@ -198,7 +200,7 @@ class LaneVectorizer {
   // Index values are computed in 32-bit lanes where they fit, as most vector units lack 64-bit
   // ones.
   Expr Widen(Expr node) {
-    if (!node->Uses(lane_->id)) return node;
+    if (!node->Uses(lane_->var())) return node;
     if (node->op == Op::kLoad) return Load(node);
     const auto fits = [](Expr value) {
       return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
@@ -208,7 +210,7 @@ class LaneVectorizer {
     if (node->op == Op::kAffine) {
       const DType type = fits(node) ? DType::kI32 : DType::kI64;
       const Linear varying =
-          Linear::Of(node).Where([&](Expr term, int64_t) { return term->Uses(lane_->id); });
+          Linear::Of(node).Where([&](Expr term, int64_t) { return term->Uses(lane_->var()); });
       Expr sum = b_.Cast(type, b_.Sum(Linear::Of(node).Add(varying, -1)));
       for (const auto& [term, coefficient] : varying.terms)
         sum = b_.Add(b_.Mul(b_.Cast(type, vector_(term)), coefficient), sum);

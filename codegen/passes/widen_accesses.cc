@@ -24,7 +24,8 @@ class Widener {
     }
     std::vector<Access> loads;
     for (const Expr node : Reachable(values)) {
-      if (node->op == Op::kLoad) loads.push_back({node->id, node->args[0], node->mask(), node});
+      if (node->op == Op::kLoad)
+        loads.push_back({node->buffer(), node->args[0], node->mask(), node});
     }
     std::map<Expr, Member> members;
     for (const Chunk& chunk : FindChunks(loads)) {

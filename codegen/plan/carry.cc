@@ -48,7 +48,9 @@ class CarryAnalysis {
   std::optional<std::map<int, Rescaling>> Finish() const {
     // A pivot's nest finishes at every step, so it must leave the outputs alone.
     for (const std::vector<int>& nest : running_) {
-      const auto is_pivot = [&](const auto& sum) { return Contains(nest, sum.second.pivot->id); };
+      const auto is_pivot = [&](const auto& sum) {
+        return Contains(nest, sum.second.pivot->temporary());
+      };
       const auto stores = [&](int id) { return !program_.stages[id].IsTemporary(); };
       if (std::ranges::any_of(rescaled_, is_pivot) && std::ranges::any_of(nest, stores))
         return std::nullopt;
@@ -59,8 +61,8 @@ class CarryAnalysis {
       if (program_.stages[id].IsInlinable() && !read[id]) continue;
       for (const Expr node : Reachable(program_.stages[id].Roots())) {
         if (node->op != Op::kRead) continue;
-        read[node->id] = true;
-        if (tiled_.contains(node->id) &&
+        read[node->temporary()] = true;
+        if (tiled_.contains(node->temporary()) &&
             (!Contains(inside_, id) || !program_.ReadsAlong(node, axis_)))
           return std::nullopt;
       }
@@ -77,7 +79,7 @@ class CarryAnalysis {
   bool IsKnownWithPivot(const Rescaling& rescaling) const {
     const auto spanned = [&](int axis) { return axis == axis_ || rescaling.pivot->Uses(axis); };
     const auto later = [&](Expr node) {
-      return node->op == Op::kRead && node->id > rescaling.pivot->id;
+      return node->op == Op::kRead && node->temporary() > rescaling.pivot->temporary();
     };
     return std::ranges::all_of(rescaling.counts->vars, spanned) &&
            std::ranges::none_of(Reachable({rescaling.counts}), later);
@@ -88,10 +90,10 @@ class CarryAnalysis {
     const bool fused = difference->op == Op::kFma && difference->args[2]->op == Op::kNeg;
     if (!fused && difference->op != Op::kSub) return nullptr;
     const Expr pivot = fused ? difference->args[2]->args[0] : difference->args[1];
-    if (pivot->op != Op::kRead || !IsRunning(pivot->id) || !program_.ReadsInPlace(pivot) ||
+    if (pivot->op != Op::kRead || !IsRunning(pivot->temporary()) || !program_.ReadsInPlace(pivot) ||
         !pivot->mask()->IsConst(1))
       return nullptr;
-    const Stage& stage = program_.stages[pivot->id];
+    const Stage& stage = program_.stages[pivot->temporary()];
     const Expr term = fused ? program_.builder->Mul(difference->args[0], difference->args[1])
                             : difference->args[0];
     return stage.reduction == Op::kMax && stage.reduced == std::vector{axis_} && stage.value == term
@@ -118,8 +120,9 @@ class CarryAnalysis {
     std::vector<Expr> dependent = node->args;
     std::erase_if(dependent, [&](Expr arg) { return Of(arg).kind == kNone; });
     if (node->op == Op::kRead && dependent.empty()) {
-      if (IsRunning(node->id)) return {kOther};
-      const Dependence source = tiled_.contains(node->id) ? tiled_.at(node->id) : Dependence{};
+      if (IsRunning(node->temporary())) return {kOther};
+      const Dependence source =
+          tiled_.contains(node->temporary()) ? tiled_.at(node->temporary()) : Dependence{};
       return source.kind == kNone || program_.ReadsInPlace(node) ? source : Dependence{kOther};
     }
     if (dependent.empty()) return {};

@@ -70,18 +70,18 @@ class RegionFinder {
       const bool skipped = stage.IsTemporary() && Spans(stage) && !needed[id];
       if (skipped) AddUnique(regions[id].tests, test_);
       for (const Expr node : Reachable(stage.Roots())) {
-        if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->id] = true;
+        if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->temporary()] = true;
       }
       for (const Expr node :
            Reachable(skipped ? std::vector<Expr>{} : Outside(zero, false)(stage.Roots()))) {
-        if (node->op == Op::kRead) needed[node->id] = true;
+        if (node->op == Op::kRead) needed[node->temporary()] = true;
       }
     }
     Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
-      if (node->op != Op::kRead || !Contains(zero, node->id) || !skips(node->id, axis_))
+      if (node->op != Op::kRead || !Contains(zero, node->temporary()) ||
+          !skips(node->temporary(), axis_))
         return nullptr;
-      return b_.Read(node->id, node->type, {node->args.begin(), node->args.end() - 1},
-                     b_.And(node->mask(), test_));
+      return b_.Read(node->temporary(), node->type, node->indices(), b_.And(node->mask(), test_));
     });
     program_.Rewrite(mask_reads);
   }
@@ -93,7 +93,7 @@ class RegionFinder {
   Rewriter Outside(const std::vector<int>& zero, bool absorbing) const {
     return {b_, [this, &zero, absorbing](Expr node, Rewriter& self) -> Expr {
               if (node == test_ || node == opposite_) return b_.Bool(node != test_);
-              if (node->op == Op::kRead && Contains(zero, node->id))
+              if (node->op == Op::kRead && Contains(zero, node->temporary()))
                 return b_.Number(0, node->type);
               return absorbing ? Absorbed(b_, node, self(node->args)) : nullptr;
             }};

@@ -14,8 +14,8 @@ Program WithInlined(const Program& program, const std::vector<int>& stages) {
   result.builder = std::make_shared<Builder>();
   // The canonical form reads an inlinable temporary only at its own axes.
   Rewriter rewriter(*result.builder, [&](Expr node, Rewriter& self) {
-    return node->op == Op::kRead && Contains(stages, node->id)
-               ? self(program.stages[node->id].value)
+    return node->op == Op::kRead && Contains(stages, node->temporary())
+               ? self(program.stages[node->temporary()].value)
                : nullptr;
   });
   result.Rewrite(rewriter);
@@ -29,24 +29,23 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
   for (const int id : stages) {
     if (program.stages[id].reduced == first.reduced) Append(roots, program.stages[id].Roots());
   }
-  const auto is_access = [](Expr node) { return node->op == Op::kLoad || node->op == Op::kRead; };
   const auto is_operand = [&](Expr node) {
-    if (!node->reads_memory || node->vars.empty() || (SizeOf(node->type) < 4 && !is_access(node)))
+    if (!node->reads_memory || node->vars.empty() || (SizeOf(node->type) < 4 && !node->IsAccess()))
       return false;
-    const bool plain = is_access(node) || (node->op == Op::kCast && is_access(node->args[0]));
+    const bool plain = node->IsAccess() || (node->op == Op::kCast && node->args[0]->IsAccess());
     if (!plain && node->vars.size() == first.axes.size() + first.reduced.size()) return false;
     return std::ranges::none_of(Reachable({node}), [&](Expr part) {
-      return part->op == Op::kRead && Contains(stages, part->id);
+      return part->op == Op::kRead && Contains(stages, part->temporary());
     });
   };
   std::vector<Expr> operands =
-      Reachable(roots, [&](Expr node) { return !is_operand(node) && !is_access(node); });
+      Reachable(roots, [&](Expr node) { return !is_operand(node) && !node->IsAccess(); });
   std::erase_if(operands, [&](Expr node) { return !is_operand(node); });
   // The order of a commutative operator's operands differs between builders, and this must not.
   std::ranges::stable_sort(operands, {}, [&](Expr operand) {
     std::set<int> temporaries;
     for (const Expr node : Reachable({operand})) {
-      if (node->op == Op::kRead) temporaries.insert(node->id);
+      if (node->op == Op::kRead) temporaries.insert(node->temporary());
     }
     return std::tuple(operand->vars, operand->buffers, temporaries);
   });
@@ -79,11 +78,12 @@ int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
                     const std::map<int, int>& tile_rows) {
   int64_t smallest = 0;
   for (const Expr node : Reachable({value})) {
-    if ((node->op != Op::kLoad && node->op != Op::kRead) || !DependsOn(node, dim)) continue;
+    if (!node->IsAccess() || !DependsOn(node, dim)) continue;
     int64_t stride = std::abs(program.Offset(node).Stride(dim.back()).value_or(kScattered));
     if (stride == 0) stride = kScattered;
-    if (node->op == Op::kRead && tile_rows.contains(node->id) && program.ReadsInPlace(node)) {
-      const int row = tile_rows.at(node->id);
+    if (node->op == Op::kRead && tile_rows.contains(node->temporary()) &&
+        program.ReadsInPlace(node)) {
+      const int row = tile_rows.at(node->temporary());
       stride = row == dim.back() ? 1 : program.axes[row].extent;
     }
     smallest = smallest == 0 ? stride : std::min(smallest, stride);

@@ -197,7 +197,7 @@ class Planner {
       bool fits = stage.axes == first.axes && (!folds || stage.reduced == first.reduced) &&
                   (&stage == &first || (!stage.snapshot && !first.snapshot));
       for (const Expr read : ReadsIn(stage.Roots())) {
-        if (Contains(nest.nest.stages, read->id))
+        if (Contains(nest.nest.stages, read->temporary()))
           fits &= !folds && plan_.program.ReadsInPlace(read);
       }
       Require(fits, "`{}` cannot share a nest with `{}`", stage.name, first.name);

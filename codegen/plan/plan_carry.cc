@@ -15,17 +15,17 @@ bool HoldsSomewhere(Builder& b, Expr test, Expr axis) {
   std::vector<Expr> witnesses = {b.Int(0)};
   for (const Expr bound : Conjuncts(test)) {
     if (bound->op == Op::kLt && bound->args[0]->type == DType::kI64 &&
-        Linear::Of(bound->args[0]).Stride(axis->id) == 1)
+        Linear::Of(bound->args[0]).Stride(axis->var()) == 1)
       witnesses.push_back(b.Sub(b.Add(bound->args[1], -1), b.Sub(bound->args[0], axis)));
   }
   return std::ranges::any_of(witnesses, [&](Expr value) {
     return value->range.Within(axis->range) &&
-           Substitution(b, {{axis->id, value}})(test)->IsConst(1);
+           Substitution(b, {{axis->var(), value}})(test)->IsConst(1);
   });
 }
 
 Expr ReadOf(Builder& b, int stage, Expr like) {
-  return b.Read(stage, like->type, {like->args.begin(), like->args.end() - 1}, like->mask());
+  return b.Read(stage, like->type, like->indices(), like->mask());
 }
 
 // The nests of `launch` from `first` to before `last`.
@@ -46,10 +46,11 @@ class CarryLoopPlanner {
     std::map<Expr, Expr> in_terms;
     for (auto& [id, rescaling] : rescaled) {
       const Expr pivot = rescaling.pivot;
-      NestPlan& owner = NestOf(pivot->id);
+      NestPlan& owner = NestOf(pivot->temporary());
       owner.pivots = true;
       rescaling.counts = AnyCounts(owner, rescaling);
-      if (owner.WritesParts()) rescaling.pivot = ReadOf(b_, PartStage(owner, pivot->id), pivot);
+      if (owner.WritesParts())
+        rescaling.pivot = ReadOf(b_, PartStage(owner, pivot->temporary()), pivot);
       // While all terms so far are -inf, the pivot itself would turn them into NaN.
       in_terms[pivot] =
           b_.Apply(Op::kMax, {rescaling.pivot, b_.Real(-LargestFinite(pivot->type), pivot->type)});
@@ -127,7 +128,7 @@ class CarryLoopPlanner {
     const Expr pivot = rescaling.pivot;
     const auto [flag, fresh] = flags_.try_emplace({pivot, rescaling.counts});
     if (fresh) {
-      Stage stage = program_.stages[pivot->id];
+      Stage stage = program_.stages[pivot->temporary()];
       stage.name += "_counts";
       stage.value = b_.Cast(pivot->type, rescaling.counts);
       flag->second = AddStage(owner, stage);
@@ -164,7 +165,8 @@ void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPla
   for (auto& [id, rescaling] : nest.rescaled) {
     for (const NestPlan& owner : partial.nests) {
       for (const auto& [whole, part] : owner.part_stages) {
-        if (part == rescaling.pivot->id) rescaling.pivot = ReadOf(builder, whole, rescaling.pivot);
+        if (part == rescaling.pivot->temporary())
+          rescaling.pivot = ReadOf(builder, whole, rescaling.pivot);
       }
     }
   }

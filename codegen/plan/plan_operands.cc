@@ -75,9 +75,10 @@ void CheckPipeline(const Plan& plan, const NestPlan& nest, const StagingPlan& ti
             "the pipelines of one loop must have one depth");
   }
   for (const Expr read : ReadsIn({tile.value})) {
-    Require(loop->role != Role::kCarry || plan.temporaries[read->id].launch < Count(plan.launches),
+    Require(loop->role != Role::kCarry ||
+                plan.temporaries[read->temporary()].launch < Count(plan.launches),
             "`{}` is not there yet when a pipeline would fetch it",
-            plan.program.stages[read->id].name);
+            plan.program.stages[read->temporary()].name);
   }
 }
 

@@ -77,7 +77,7 @@ bool StaysInRegisters(const Plan& plan, Expr read, const NestPlan& writer, const
 void PlaceWhatIsRead(Plan& plan, int launch, int nest) {
   const NestPlan& reader = plan.launches[launch].nests[nest];
   for (const Expr read : reader.Reads(plan.program)) {
-    TemporaryPlan& temporary = plan.temporaries[read->id];
+    TemporaryPlan& temporary = plan.temporaries[read->temporary()];
     if (temporary.launch == launch && temporary.nest == nest) continue;
     Place place = Place::kWorkspace;
     if (temporary.launch == launch) {
@@ -85,9 +85,9 @@ void PlaceWhatIsRead(Plan& plan, int launch, int nest) {
         for (const int axis : factor.of_launch ? factor.dim : Dim{}) {
           // Each part of a carry loop has a pivot of its own.
           Require(plan.program.ReadsAlong(read, axis) ||
-                      Contains(plan.program.stages[read->id].reduced, axis),
+                      Contains(plan.program.stages[read->temporary()].reduced, axis),
                   "`{}` is read across the tiles of `{}`, so it needs an earlier launch",
-                  plan.program.stages[read->id].name, DimName(plan.program, {axis}));
+                  plan.program.stages[read->temporary()].name, DimName(plan.program, {axis}));
         }
       }
       const NestPlan& writer = plan.launches[launch].nests[temporary.nest];

@@ -60,8 +60,8 @@ class VoidFinder {
         }
         break;
       case Op::kRead:
-        if (program_.stages[node->id].IsInlinable() && program_.ReadsInPlace(node))
-          return Live(program_.stages[node->id].value, blank);
+        if (program_.stages[node->temporary()].IsInlinable() && program_.ReadsInPlace(node))
+          return Live(program_.stages[node->temporary()].value, blank);
         break;
       case Op::kCast: return live(0);
       case Op::kMul: return product();

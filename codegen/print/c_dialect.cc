@@ -63,7 +63,7 @@ std::string LibraryName(Op op, DType type) {
 }
 
 bool IsLibraryCall(Expr node) {
-  return IsFloat(node->type) && ((node->op >= Op::kExp && node->op <= Op::kPow) ||
+  return IsFloat(node->type) && (TraitsOf(node->op).kind == OpKind::kLibrary ||
                                  node->op == Op::kMod || node->op == Op::kFma);
 }
 
@@ -283,7 +283,7 @@ class CDialect : public Dialect {
   }
 
   std::string Patch(Expr node, const std::vector<std::string>& args) {
-    const std::string function = LibraryName(static_cast<Op>(node->id), node->type);
+    const std::string function = LibraryName(node->function(), node->type);
     if (node->lanes == 1)
       return fmt::format("{} ? {}({}) : {}", args[1], function, args[2], args[0]);
     const std::string any =
@@ -293,7 +293,7 @@ class CDialect : public Dialect {
                                 : fmt::format("return __builtin_ia32_movmskps{}(($T)m);",
                                               node->lanes == 8 ? "256" : "")},
              node, {"m"});
-    const std::string name(TraitsOf(static_cast<Op>(node->id)).name);
+    const std::string name(TraitsOf(node->function()).name);
     // Out of line, so that the usual path keeps its registers.
     const std::string mended =
         Call({.name = name + "_where",

@@ -128,7 +128,7 @@ class CudaDialect : public Dialect {
       case Op::kBitcast:
         Define(std::string(kBits));
         return call(fmt::format("ug_bits<{}>", ScalarTypeName(node->type)));
-      case Op::kMatrixProduct: return call(DefineProduct(Atoms()[node->id], Count(args)));
+      case Op::kMatrixProduct: return call(DefineProduct(Atoms()[node->atom()], Count(args)));
       case Op::kLaneXor:
         return fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", args[0], node->integer);
       case Op::kCast:
@@ -158,7 +158,7 @@ class CudaDialect : public Dialect {
         if (single) Define(std::string(kExp2));
         return single ? call("ug_exp2") : library("exp2");
       default:
-        return node->op >= Op::kExp && node->op <= Op::kPow ? library(TraitsOf(node->op).name) : "";
+        return TraitsOf(node->op).kind == OpKind::kLibrary ? library(TraitsOf(node->op).name) : "";
     }
   }
 
@@ -180,9 +180,10 @@ class CudaDialect : public Dialect {
     parameters.reserve(spelled.arguments.size());
     for (const Declared& argument : spelled.arguments) parameters.push_back(Declaration(argument));
     std::string head =
-        fmt::format("  const int {} = threadIdx.x;\n", routine.var_names[routine.thread->id]);
+        fmt::format("  const int {} = threadIdx.x;\n", routine.var_names[routine.thread->var()]);
     if (routine.blocks > 1)
-      head += fmt::format("  const int {} = blockIdx.x;\n", routine.var_names[routine.block->id]);
+      head +=
+          fmt::format("  const int {} = blockIdx.x;\n", routine.var_names[routine.block->var()]);
     if (spelled.copies) Define(std::string(kCopies));
     for (const Declared& local : spelled.locals) {
       Define(std::string(kShared));
@@ -257,7 +258,7 @@ class HipDialect : public CudaDialect {
     if (node->op == Op::kExp2 && node->type == DType::kF32)
       return fmt::format("exp2f({})", args[0]);
     // Here a pragma forbids fusing, and it does not reach into the header's __fmul_rn.
-    if (node->op >= Op::kAdd && node->op <= Op::kDiv) return "";
+    if (Contains(std::array{Op::kAdd, Op::kSub, Op::kMul, Op::kDiv}, node->op)) return "";
     return CudaDialect::Operation(node, args);
   }
 

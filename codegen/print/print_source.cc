@@ -99,8 +99,8 @@ class BodyPrinter {
   }
 
   std::string Load(Expr load) {
-    const Buffer& buffer = Use(load->id, false);
-    const Expr index = load->args[0];
+    const Buffer& buffer = Use(load->buffer(), false);
+    const Expr index = load->index();
     const Expr mask = load->mask();
     if (buffer.space == Space::kRegister) {
       const std::string name = RegisterName(buffer, index->integer);
@@ -109,7 +109,7 @@ class BodyPrinter {
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
     const std::string address =
-        Address(load->id, index, false, SizeOf(load->type) > SizeOf(buffer.type));
+        Address(load->buffer(), index, false, SizeOf(load->type) > SizeOf(buffer.type));
     std::string text =
         load->lanes == 1 ? fmt::format("*({})", address)
                          : dialect_.LoadVector(load, address, mask->lanes > 1 ? Operand(mask) : "");
@@ -166,11 +166,11 @@ class BodyPrinter {
   std::string Value(Expr node) {
     switch (node->op) {
       case Op::kConst: return Literal(node);
-      case Op::kVar: return routine_.var_names[node->id];
-      case Op::kScalar: return Use(node->id, false).name;
+      case Op::kVar: return routine_.var_names[node->var()];
+      case Op::kScalar: return Use(node->buffer(), false).name;
       case Op::kLoad: return Load(node);
       case Op::kLoadMatrix:
-        return dialect_.LoadVector(node, Address(node->id, node->args[0], false), "");
+        return dialect_.LoadVector(node, Address(node->buffer(), node->args[0], false), "");
       case Op::kAffine: return Affine(node);
       default: break;
     }
@@ -206,7 +206,7 @@ class BodyPrinter {
       LineIf(write.mask,
              fmt::format("ug_copy<{}>({}, {}, {})", load->lanes * SizeOf(load->type),
                          Address(write.buffer, write.index, true),
-                         Address(load->id, load->args[0], false), Operand(load->mask())));
+                         Address(load->buffer(), load->index(), false), Operand(load->mask())));
       return;
     }
     const Buffer& buffer = Use(write.buffer, true);

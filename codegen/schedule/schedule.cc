@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <ranges>
 
 #include "base/util.h"
 #include "ir/notation/lexer.h"
@@ -10,15 +11,24 @@
 namespace ugtune {
 namespace {
 
-constexpr std::array<std::string_view, 9> kRoleNames = {
-    "grid", "warp", "lane", "loop", "repeat", "unroll", "vector", "atom", "carry"};
+using NamedRole = std::pair<std::string_view, Role>;
+constexpr auto kRoles = std::to_array<NamedRole>({{"grid", Role::kGrid},
+                                                  {"warp", Role::kWarp},
+                                                  {"lane", Role::kLane},
+                                                  {"loop", Role::kLoop},
+                                                  {"repeat", Role::kRepeat},
+                                                  {"unroll", Role::kUnroll},
+                                                  {"vector", Role::kVector},
+                                                  {"atom", Role::kAtom},
+                                                  {"carry", Role::kCarry}});
 
 std::string PrintFactors(const Program& program, const std::vector<Factor>& factors,
                          Naming naming) {
   std::string text;
   for (const Factor& factor : factors) {
-    text += fmt::format(" {}:{}:{}", DimName(program, factor.dim, naming),
-                        kRoleNames[static_cast<int>(factor.role)], factor.size);
+    text +=
+        fmt::format(" {}:{}:{}", DimName(program, factor.dim, naming),
+                    std::ranges::find(kRoles, factor.role, &NamedRole::second)->first, factor.size);
   }
   return text;
 }
@@ -89,11 +99,12 @@ class ScheduleParser {
     while (!AtLineEnd()) {
       Factor factor = {.dim = ParseDim()};
       tokens_.Expect(":");
-      const int role = IndexOf(kRoleNames, tokens_.Peek().text);
-      if (role < 0) tokens_.Expected(fmt::format("a role ({})", fmt::join(kRoleNames, ", ")));
+      const auto* role = std::ranges::find(kRoles, tokens_.Peek().text, &NamedRole::first);
+      if (role == kRoles.end())
+        tokens_.Expected(fmt::format("a role ({})", fmt::join(kRoles | std::views::keys, ", ")));
       tokens_.Next();
       tokens_.Expect(":");
-      factor.role = static_cast<Role>(role);
+      factor.role = role->second;
       factor.size = IntegerValue(tokens_.Expect(Token::Kind::kInteger, "a size"));
       if (factor.size != 1) factors.push_back(std::move(factor));
     }

@@ -202,7 +202,8 @@ class SsaPrinter {
         const Stage& stage = program_.stages[id];
         const auto reads_it = [&](const SsaNest& other) {
           return &other != &nest && std::ranges::any_of(other.plan->nest.stages, [&](int reader) {
-            return std::ranges::count(ReadsIn(program_.stages[reader].Roots()), id, &Node::id) > 0;
+            return std::ranges::count(ReadsIn(program_.stages[reader].Roots()), id,
+                                      &Node::temporary) > 0;
           });
         };
         if (!stage.IsTemporary()) continue;
@@ -218,8 +219,7 @@ class SsaPrinter {
       }
     }
     const auto picks_float = [](Expr node) {
-      const bool masked =
-          (node->op == Op::kLoad || node->op == Op::kRead) && !node->mask()->IsConst();
+      const bool masked = node->IsAccess() && !node->mask()->IsConst();
       return IsFloat(node->type) && (masked || node->op == Op::kSelect);
     };
     if (std::ranges::any_of(Reachable(roots), picks_float)) out_->NeedFloatSelects();
@@ -278,18 +278,18 @@ class SsaPrinter {
 
   Expr ValueAt(Expr value, const Point& point, const std::map<int, Expr>& known) {
     return Rewriter(b_, [&](Expr node, Rewriter& self) -> Expr {
-      if (node->op == Op::kVar) return point.at(node->id);
+      if (node->op == Op::kVar) return point.at(node->var());
       if (node->op == Op::kLoad)
-        return b_.Load(program_.positions[node->id], node->type, self(node->args[0]),
+        return b_.Load(program_.positions[node->buffer()], node->type, self(node->args[0]),
                        self(node->mask()));
       if (node->op != Op::kRead) return nullptr;
-      if (known.contains(node->id))
-        return b_.Select(self(node->mask()), known.at(node->id), b_.Number(0, node->type));
+      if (known.contains(node->temporary()))
+        return b_.Select(self(node->mask()), known.at(node->temporary()), b_.Number(0, node->type));
       Point read;
       for (size_t i = 0; i + 1 < node->args.size(); ++i)
-        read[program_.stages[node->id].axes[i]] = self(node->args[i]);
-      return b_.Load(kept_.at(node->id).buffer, node->type, ElementOf(node->id, read, Teammate()),
-                     self(node->mask()));
+        read[program_.stages[node->temporary()].axes[i]] = self(node->args[i]);
+      return b_.Load(kept_.at(node->temporary()).buffer, node->type,
+                     ElementOf(node->temporary(), read, Teammate()), self(node->mask()));
     })(value);
   }
 

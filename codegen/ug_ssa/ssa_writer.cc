@@ -62,7 +62,7 @@ Expr SsaWriter::DefineAcc(Expr start) {
 }
 
 void SsaWriter::Assign(Expr accumulator, Expr value) {
-  Add({{"Assign", {{"dst", accumulator->id}, {"src", Operand(value)}}}});
+  Add({{"Assign", {{"dst", accumulator->buffer()}, {"src", Operand(value)}}}});
   scopes_.back().erase(value);
 }
 
@@ -149,7 +149,8 @@ Json SsaWriter::Operand(Expr value) {
   if (type != DType::kF32 && type != DType::kI32 && type != DType::kBool && !is_index)
     Inexpressible(fmt::format("{} values", Name(type)));
   if (value->IsConst()) return SsaConstant(value);
-  if (value->op == Op::kVar || value->op == Op::kScalar) return SsaVar(value->id);
+  if (value->op == Op::kVar) return SsaVar(value->var());
+  if (value->op == Op::kScalar) return SsaVar(value->buffer());
   for (const auto& scope : scopes_) {
     if (const auto found = scope.find(value); found != scope.end()) return found->second;
   }
@@ -171,8 +172,8 @@ Json SsaWriter::Compute(Expr value) {
   const bool logical = type == DType::kBool;
   switch (op) {
     case Op::kLoad: {
-      if (value->mask()->IsConst(1)) return Load(value->id, args[0], type);
-      const Json loaded = Load(value->id, Binary("Mul", args[0], args[1]), type);
+      if (value->mask()->IsConst(1)) return Load(value->buffer(), args[0], type);
+      const Json loaded = Load(value->buffer(), Binary("Mul", args[0], args[1]), type);
       return Pick(args[1], loaded, SsaConstant(b_.Number(0, type)), type);
     }
     case Op::kAffine: {

@@ -27,10 +27,7 @@ constexpr int64_t kElementsInAPiece = 1 << 16;
 int64_t LongestReduction(const Kernel& kernel) {
   int64_t longest = 1;
   for (const Expr node : kernel.Nodes()) {
-    if (node->op != Op::kReduce) continue;
-    int64_t terms = 1;
-    for (size_t i = 1; i < node->args.size(); ++i) terms = Product({terms, node->args[i]->integer});
-    longest = std::max(longest, terms);
+    if (node->op == Op::kReduce) longest = std::max(longest, kernel.TermsOf(node));
   }
   return longest;
 }

@@ -54,9 +54,9 @@ std::vector<Expr> LoadsOf(const Program& program, const Stage& stage) {
   for (std::vector<Expr> roots = stage.Roots(); !roots.empty();) {
     for (const Expr node : Reachable(std::exchange(roots, {}))) {
       if (node->op == Op::kLoad) loads.push_back(node);
-      if (node->op == Op::kRead && program.stages[node->id].IsInlinable() &&
-          inlined.insert(node->id).second)
-        roots.push_back(program.stages[node->id].value);
+      if (node->op == Op::kRead && program.stages[node->temporary()].IsInlinable() &&
+          inlined.insert(node->temporary()).second)
+        roots.push_back(program.stages[node->temporary()].value);
     }
   }
   return loads;
@@ -83,7 +83,7 @@ void Compact(Program& program) {
     for (const Store& store : stage.stores) params.push_back(store.param);
   }
   for (const Expr node : Reachable(program.Roots())) {
-    if (node->op == Op::kLoad || node->op == Op::kScalar) params.push_back(node->id);
+    if (node->op == Op::kLoad || node->op == Op::kScalar) params.push_back(node->buffer());
   }
   const auto keep = [](auto& items, std::vector<int>& used) {
     std::ranges::sort(used);
@@ -98,10 +98,10 @@ void Compact(Program& program) {
 
   Builder& b = *program.builder;
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
-    if (node->op == Op::kVar) return b.Var(IndexOf(axes, node->id), node->integer);
+    if (node->op == Op::kVar) return b.Var(IndexOf(axes, node->var()), node->extent());
     if (node->op != Op::kLoad && node->op != Op::kScalar) return nullptr;
     Node renumbered = *node;
-    renumbered.id = IndexOf(params, node->id);
+    renumbered.id = IndexOf(params, node->buffer());
     return b.Rebuild(&renumbered, self(node->args));
   });
   program.Rewrite(rewriter);
@@ -116,7 +116,8 @@ void Compact(Program& program) {
 void TrimBuffers(Program& program) {
   std::vector<int64_t> last(program.params.size());
   for (const Expr node : Reachable(program.Roots())) {
-    if (node->op == Op::kLoad) last[node->id] = std::max(last[node->id], node->args[0]->range.max);
+    if (node->op == Op::kLoad)
+      last[node->buffer()] = std::max(last[node->buffer()], node->args[0]->range.max);
   }
   for (const Stage& stage : program.stages) {
     for (const Store& store : stage.stores)
@@ -152,7 +153,7 @@ void OrderStages(Program& program) {
     if (places[id] >= 0) return;
     std::vector<int> needs;
     for (const Expr node : Reachable(program.stages[id].Roots(), &Node::reads_memory)) {
-      if (node->op == Op::kRead) needs.push_back(node->id);
+      if (node->op == Op::kRead) needs.push_back(node->temporary());
     }
     std::ranges::stable_partition(
         needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
@@ -174,7 +175,7 @@ void OrderStages(Program& program) {
   Rewriter rewriter(*program.builder, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op != Op::kRead) return nullptr;
     Node moved = *node;
-    moved.id = places[node->id];
+    moved.id = places[node->temporary()];
     return program.builder->Rebuild(&moved, self(node->args));
   });
   program.Rewrite(rewriter);
@@ -197,9 +198,9 @@ void SnapshotInPlaceReads(Program& program) {
   std::map<int, int> snapshots;
   for (int id = 0; id < Count(program.stages); ++id) {
     for (const Expr load : LoadsOf(program, program.stages[id])) {
-      if (!stored_at.contains(load->id)) continue;
-      if (id > first_store[load->id] || !stored_at[load->id].contains(load->args[0]))
-        snapshots[load->id] = 0;
+      if (!stored_at.contains(load->buffer())) continue;
+      if (id > first_store[load->buffer()] || !stored_at[load->buffer()].contains(load->index()))
+        snapshots[load->buffer()] = 0;
     }
   }
   if (snapshots.empty()) return;
@@ -217,10 +218,10 @@ void SnapshotInPlaceReads(Program& program) {
                       .snapshot = true});
   }
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
-    if (node->op != Op::kLoad || !snapshots.contains(node->id)) return nullptr;
+    if (node->op != Op::kLoad || !snapshots.contains(node->buffer())) return nullptr;
     std::vector<Expr> indices;
-    if (program.params[node->id].elements() > 1) indices.push_back(self(node->args[0]));
-    return b.Read(snapshots[node->id], node->type, indices, self(node->mask()));
+    if (program.params[node->buffer()].elements() > 1) indices.push_back(self(node->args[0]));
+    return b.Read(snapshots[node->buffer()], node->type, indices, self(node->mask()));
   });
   program.Rewrite(rewriter);
   Append(program.stages, std::move(copies));
@@ -231,14 +232,13 @@ void ChooseReciprocals(Program& program) {
   Builder& b = *program.builder;
   std::map<int, bool> shared;
   for (const Expr node : Reachable(program.Roots())) {
-    if (node->op == Op::kDiv && node->id != 0)
-      shared[node->id] |= node->args[1]->vars != node->vars;
+    if (node->form() != 0) shared[node->form()] |= node->args[1]->vars != node->vars;
   }
   if (shared.empty()) return;
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
-    if (node->op != Op::kDiv || node->id == 0) return nullptr;
+    if (node->form() == 0) return nullptr;
     const std::vector<Expr> args = self(node->args);
-    return shared[node->id] ? TimesReciprocal(b, args[0], args[1]) : b.Apply(Op::kDiv, args);
+    return shared[node->form()] ? TimesReciprocal(b, args[0], args[1]) : b.Apply(Op::kDiv, args);
   });
   program.Rewrite(rewriter);
 }
@@ -291,11 +291,9 @@ std::string Describe(const Program& program) {
 
 Program Canonicalize(const Kernel& kernel, Form form) {
   Program program = LiftStages(kernel, form);
-  if (form == Form::kCanonical) {
-    Simplify(program);
-    ChooseReciprocals(program);
-    TrimBuffers(program);
-  }
+  if (form == Form::kCanonical) Simplify(program);
+  ChooseReciprocals(program);
+  TrimBuffers(program);
   OrderStages(program);
   ShareCostlyValues(program);
   OrderStages(program);

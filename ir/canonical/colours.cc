@@ -27,7 +27,7 @@ Unit UnitOf(const Stage& stage, const Store* store, const Program& program,
     for (size_t i = 0; i < node->args.size(); ++i) {
       unit.args.push_back(positions[node->args[i]->serial]);
       if (node->args[i]->op != Op::kVar) continue;
-      int64_t& stride = unit.axes[node->args[i]->id].stride;
+      int64_t& stride = unit.axes[node->args[i]->var()].stride;
       stride = std::max(stride, node->op == Op::kAffine ? std::abs(node->ints[i] % INT64_MAX) : 1);
     }
   }
@@ -77,7 +77,7 @@ Colours::Colours(const Program& program) : units(program.stages.size()) {
 uint64_t Colours::RoleOf(Expr node, int position) const {
   if (node->op == Op::kAffine) return node->ints[position];
   if (node->op == Op::kRead && position + 1 < Count(node->args)) {
-    const Unit& read = units[node->id];
+    const Unit& read = units[node->temporary()];
     return read.axes.at(read.stage->axes[position]).colour;
   }
   return TraitsOf(node->op).commutative || (node->op == Op::kFma && position < 2) ? 0 : position;
@@ -88,9 +88,9 @@ void Colours::Paint(Unit& unit) {
   for (int i = 0; i < Count(unit.entries); ++i) {
     const Expr node = unit.entries[i].node;
     uint64_t own = 0;
-    if (node->op == Op::kVar) own = unit.axes[node->id].colour;
-    if (node->op == Op::kRead) own = units[node->id].colour;
-    if (node->op == Op::kLoad || node->op == Op::kScalar) own = params[node->id];
+    if (node->op == Op::kVar) own = unit.axes[node->var()].colour;
+    if (node->op == Op::kRead) own = units[node->temporary()].colour;
+    if (node->op == Op::kLoad || node->op == Op::kScalar) own = params[node->buffer()];
     unit.entries[i].colour =
         Combine(node, own, [&](int arg) { return unit.entries[unit.Arg(i, arg)].colour; });
   }
@@ -119,10 +119,10 @@ void Colours::Refine() {
       const auto& [node, first_arg, colour] = unit.entries[i];
       for (int arg = 0; arg < Count(node->args); ++arg)
         weights[unit.args[first_arg + arg]] += weights[i] * (Mix(colour, RoleOf(node, arg)) | 1);
-      if (node->op == Op::kVar) unit.axes[node->id].colour = Mix(colour, weights[i]);
-      if (node->op == Op::kRead) unit_weights[node->id] += unit_weights[id] * weights[i];
+      if (node->op == Op::kVar) unit.axes[node->var()].colour = Mix(colour, weights[i]);
+      if (node->op == Op::kRead) unit_weights[node->temporary()] += unit_weights[id] * weights[i];
       if (node->op == Op::kLoad || node->op == Op::kScalar)
-        uses[node->id] += unit_weights[id] * weights[i] * (colour | 1);
+        uses[node->buffer()] += unit_weights[id] * weights[i] * (colour | 1);
     }
   }
   for (size_t i = 0; i < params.size(); ++i) params[i] = Mix(params[i], uses[i]);

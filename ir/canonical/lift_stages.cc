@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ir/canonical/canonical_steps.h"
-#include "ir/canonical/fusing.h"
+#include "ir/canonical/multiply_adds.h"
 #include "ir/canonical/quotients.h"
 
 namespace ugtune {
@@ -45,9 +45,9 @@ class StageLifter {
   StageLifter(const Kernel& kernel, Form form)
       : kernel_(kernel),
         b_(*program_.builder),
-        canonical_(form == Form::kCanonical),
-        fusing_(kernel),
-        exact_(ExactQuotients(kernel, fusing_)) {}
+        form_(form),
+        multiply_adds_(kernel),
+        exact_(ExactQuotients(kernel, multiply_adds_)) {}
 
   Program Run() {
     program_.name = kernel_.name;
@@ -59,26 +59,28 @@ class StageLifter {
       if (statement.output < 0) temporaries_.insert(statement.value);
     }
     std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
-      return std::tuple(output->written.count(), output->written.offset,
-                        canonical_ ? 0 : Shape(output->value));
+      return std::tuple(output->written.count(), output->written.offset, Shape(output->value));
     });
     for (const Statement* output : outputs) AddOutput(*output);
     return std::move(program_);
   }
 
  private:
-  // A hash that ignores names and ids, to order what the source may write in any order.
+  // A hash that ignores names and ids, to order what the source may write in any order. The
+  // canonical form leaves that to Relabel.
   uint64_t Shape(Expr node) {
+    if (form_ == Form::kCanonical) return 0;
     if (const auto known = shapes_.find(node); known != shapes_.end()) return known->second;
     uint64_t hash = Mix(static_cast<int>(node->op), static_cast<int>(node->type));
     hash = Mix(hash, node->integer ^ std::bit_cast<int64_t>(node->real));
-    if (node->op == Op::kReduce) hash = Mix(hash, node->id);
-    if (node->op == Op::kLoad) hash = Mix(hash, kernel_.params[node->id].elements());
+    if (node->op == Op::kReduce) hash = Mix(hash, static_cast<int>(node->reduction()));
+    if (node->op == Op::kLoad) hash = Mix(hash, kernel_.params[node->buffer()].elements());
     uint64_t operands = 0;
     for (const Expr arg : node->args) {
       operands = TraitsOf(node->op).commutative ? operands + Shape(arg) : Mix(operands, Shape(arg));
     }
-    hash = node->op == Op::kRead ? Shape(kernel_.statements[node->id].value) : Mix(hash, operands);
+    hash = node->op == Op::kRead ? Shape(kernel_.statements[node->temporary()].value)
+                                 : Mix(hash, operands);
     return shapes_[node] = hash;
   }
 
@@ -126,10 +128,11 @@ class StageLifter {
     switch (node->op) {
       case Op::kConst:
         return IsFloat(type) ? b_.Real(node->real, type) : b_.Int(node->integer, type);
-      case Op::kVar: return binding.At(node->id);
+      case Op::kVar: return binding.At(node->var());
       case Op::kScalar:
         return FromStorage(
-            b_.Intern({.op = Op::kScalar, .type = StorageType(node->type), .id = node->id}), type);
+            b_.Intern({.op = Op::kScalar, .type = StorageType(node->type), .id = node->buffer()}),
+            type);
       case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
       case Op::kLoad:
       case Op::kRead: return Access(node, binding);
@@ -150,7 +153,7 @@ class StageLifter {
   // In an order that does not depend on the source's.
   std::vector<Expr> Ordered(Expr parent) {
     std::vector<Expr> operands = parent->args;
-    if (!canonical_ && TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0]))
+    if (TraitsOf(parent->op).commutative && Shape(operands[1]) < Shape(operands[0]))
       std::swap(operands[0], operands[1]);
     return operands;
   }
@@ -161,7 +164,7 @@ class StageLifter {
       const std::vector<Expr> factors = Ordered(product);
       return {Convert(factors[0], binding), Convert(factors[1], binding)};
     }
-    const Statement& temporary = kernel_.statements[product->id];
+    const Statement& temporary = kernel_.statements[product->temporary()];
     Binding inner = {.mask = binding.mask};
     for (size_t i = 0; i < temporary.axes.size(); ++i)
       inner.Set(temporary.axes[i], Convert(product->args[i], binding));
@@ -171,29 +174,28 @@ class StageLifter {
   // Whether a divisor serves many points shows only once the axes are final. Until
   // ChooseReciprocals, such a division carries the number of its form.
   Expr Quotient(Expr node, Expr a, Expr b) {
-    const bool exact = exact_.contains(fusing_.FormOf(node));
-    const bool literal_over = canonical_ && fusing_.IsLiteral(node->args[0]);
-    if (canonical_ ? fusing_.IsLiteral(node->args[1]) && !literal_over
-                   : node->args[1]->vars != node->vars)
+    const uint64_t form = multiply_adds_.FormOf(node);
+    const bool exact = exact_.contains(form);
+    const bool literal_over = multiply_adds_.IsLiteral(node->args[0]);
+    if (!literal_over && multiply_adds_.IsLiteral(node->args[1]))
       return TimesReciprocal(b_, a, b, exact);
-    if (!canonical_ || literal_over || exact) return b_.Apply(Op::kDiv, {a, b});
-    const int id =
-        quotients_.try_emplace(fusing_.FormOf(node), Count(quotients_) + 1).first->second;
+    if (literal_over || exact) return b_.Apply(Op::kDiv, {a, b});
+    const int id = quotients_.try_emplace(form, Count(quotients_) + 1).first->second;
     return b_.Intern({.op = Op::kDiv, .type = a->type, .id = id, .args = {a, b}});
   }
 
-  // Fusing and reciprocals are decided from the source alone, and the compilers' own are
+  // Multiply-adds and reciprocals are decided from the source alone, and the compilers' own are
   // turned off: so each use of an inlined temporary gives the same bits.
   Expr Operation(Expr node, const Binding& binding) {
     const std::vector<Expr> operands = Ordered(node);
     const Op op = node->op;
     for (int i = 0; i < 2 && IsFloat(node->type) && (op == Op::kAdd || op == Op::kSub); ++i) {
-      if (canonical_ ? !fusing_.Fuses(operands[i]) : operands[i]->op != Op::kMul) continue;
+      if (!multiply_adds_.Fuses(operands[i])) continue;
       std::vector<Expr> args = Factors(operands[i], binding);
       args.push_back(Convert(operands[1 - i], binding));
       if (op == Op::kSub && i == 0) args[2] = b_.Apply(Op::kNeg, {args[2]});
       if (op == Op::kAdd || i == 0) return b_.Apply(Op::kFma, args);
-      if (canonical_ && !args[0]->IsConst() && !args[1]->IsConst()) {
+      if (!args[0]->IsConst() && !args[1]->IsConst()) {
         // Negating a factor would have to pick one. c - a * b is 0 - (a * b - c), to the bit.
         args[2] = b_.Apply(Op::kNeg, {args[2]});
         return b_.Apply(Op::kFromZero, {b_.Apply(Op::kFma, args)});
@@ -214,7 +216,7 @@ class StageLifter {
 
   Expr Access(Expr node, const Binding& binding) {
     const std::vector<int64_t> shape = kernel_.ShapeOf(node);
-    const bool padded = node->integer == 1;
+    const bool padded = node->padded();
     const DType type = ComputeType(node->type);
     std::vector<Expr> indices;
     Expr inside = b_.Bool(Product(shape) > 0);
@@ -229,9 +231,9 @@ class StageLifter {
     if (node->op == Op::kLoad) {
       Expr flat = shape.empty() ? b_.Int(0) : indices[0];
       for (size_t i = 1; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
-      value = FromStorage(b_.Load(node->id, StorageType(node->type), flat, mask), type);
+      value = FromStorage(b_.Load(node->buffer(), StorageType(node->type), flat, mask), type);
     } else if (!mask->IsConst(0)) {
-      const Statement& temporary = kernel_.statements[node->id];
+      const Statement& temporary = kernel_.statements[node->temporary()];
       Binding inner = {.mask = mask};
       for (size_t i = 0; i < shape.size(); ++i) inner.Set(temporary.axes[i], indices[i]);
       const std::string outer = std::exchange(name_, temporary.name);
@@ -243,9 +245,8 @@ class StageLifter {
 
   Expr Reduce(Expr node, const Binding& binding) {
     const DType type = ComputeType(node->type);
-    std::vector<int> over;
-    for (size_t i = 1; i < node->args.size(); ++i) over.push_back(node->args[i]->id);
-    const int64_t terms = Product(kernel_.Extents(over));
+    const std::vector<int> over = node->folded();
+    const int64_t terms = kernel_.TermsOf(node);
     if (terms == 0) {
       return IsFloat(type) ? b_.Identity(node->reduction(), type)
                            : b_.Int(IntIdentity(node->reduction(), node->type), type);
@@ -274,8 +275,8 @@ class StageLifter {
     for (const int source : node->vars) {
       const Expr given = binding.At(source);
       if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent &&
-          !Contains(taken, given->id)) {
-        taken.push_back(given->id);
+          !Contains(taken, given->var())) {
+        taken.push_back(given->var());
         inner.Set(source, given);
       }
     }
@@ -288,7 +289,7 @@ class StageLifter {
         inner.Set(source, axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken)));
       }
       if (axis.extent == 1) continue;
-      const int id = inner.At(source)->id;
+      const int id = inner.At(source)->var();
       if (Contains(over, source)) stage.reduced.push_back(id);
       lifted.source_of[id] = source;
     }
@@ -314,8 +315,8 @@ class StageLifter {
   std::string name_;  // Of the statement being expanded.
   // For each set of axes, the output that comes first in the source. It names their stage.
   std::map<std::vector<int>, const Statement*> first_outputs_;
-  bool canonical_;
-  Fusing fusing_;
+  Form form_;
+  MultiplyAdds multiply_adds_;
   std::unordered_set<uint64_t> exact_;  // Forms of divisions.
   std::map<uint64_t, int> quotients_;
   std::map<Expr, uint64_t> shapes_;

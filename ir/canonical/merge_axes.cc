@@ -10,7 +10,7 @@ namespace {
 // axes of a temporary that is read along both.
 bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int outer, int inner) {
   const auto is_either = [&](Expr node) {
-    return node->op == Op::kVar && (node->id == outer || node->id == inner);
+    return node->op == Op::kVar && (node->var() == outer || node->var() == inner);
   };
   for (const Stage& stage : program.stages) {
     if (Contains(stage.axes, outer) != Contains(stage.axes, inner) ||
@@ -21,7 +21,7 @@ bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int o
   }
   return std::ranges::all_of(nodes, [&](Expr node) {
     const auto direct = std::ranges::count_if(node->args, is_either);
-    if (node->op == Op::kRead && Contains(program.stages[node->id].axes, outer)) {
+    if (node->op == Op::kRead && Contains(program.stages[node->temporary()].axes, outer)) {
       return direct == 2 && program.ReadsAlong(node, outer) && program.ReadsAlong(node, inner);
     }
     if (direct == 0) return true;
@@ -40,9 +40,10 @@ void Merge(Program& program, int outer, int inner) {
             program.axes[outer].extent * merged.extent};
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (!node->Uses(outer) && !node->Uses(inner)) return node;
-    if (node->op == Op::kVar && node->id == outer) return b.Int(0);
-    if (node->op == Op::kVar && node->id == inner) return b.Var(inner, merged.extent);
-    const int position = node->op == Op::kRead ? IndexOf(program.stages[node->id].axes, outer) : -1;
+    if (node->op == Op::kVar && node->var() == outer) return b.Int(0);
+    if (node->op == Op::kVar && node->var() == inner) return b.Var(inner, merged.extent);
+    const int position =
+        node->op == Op::kRead ? IndexOf(program.stages[node->temporary()].axes, outer) : -1;
     if (position < 0) return nullptr;
     std::vector<Expr> args = self(node->args);
     args.erase(args.begin() + position);

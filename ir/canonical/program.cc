@@ -50,19 +50,20 @@ int64_t Program::Points(const std::vector<int>& axis_ids) const {
 }
 
 bool Program::ReadsAlong(Expr read, int axis) const {
-  const int position = IndexOf(stages[read->id].axes, axis);
-  return position >= 0 && read->args[position]->op == Op::kVar && read->args[position]->id == axis;
+  const int position = IndexOf(stages[read->temporary()].axes, axis);
+  return position >= 0 && read->args[position]->op == Op::kVar &&
+         read->args[position]->var() == axis;
 }
 
 bool Program::ReadsInPlace(Expr read) const {
-  return std::ranges::all_of(stages[read->id].axes,
+  return std::ranges::all_of(stages[read->temporary()].axes,
                              [&](int axis) { return ReadsAlong(read, axis); });
 }
 
 Linear Program::Offset(Expr access) const {
   if (access->op == Op::kLoad) return Linear::Of(access->args[0]);
   Linear offset;
-  const std::vector<int>& dimensions = stages[access->id].axes;
+  const std::vector<int>& dimensions = stages[access->temporary()].axes;
   for (size_t i = 0; i < dimensions.size(); ++i) {
     offset = Linear::Of(access->args[i]).Add(offset, axes[dimensions[i]].extent);
   }
@@ -126,7 +127,7 @@ Work WorkOf(const Program& program) {
   }
   std::vector<std::set<Expr>> indices(program.params.size());
   for (const Expr node : Reachable(program.Roots())) {
-    if (node->op == Op::kLoad) indices[node->id].insert(node->args[0]);
+    if (node->op == Op::kLoad) indices[node->buffer()].insert(node->args[0]);
     // Arithmetic on indices and masks is the loops' overhead, not the kernel's work.
     if (IsFloat(node->type) || (node->reads_memory && node->type != DType::kI64)) {
       work.flops += TraitsOf(node->op).flops * static_cast<double>(program.Points(node->vars));

@@ -17,7 +17,7 @@ constexpr std::array kApproximations = {Op::kExp, Op::kExp2, Op::kLog,  Op::kLog
 
 class QuotientFinder {
  public:
-  QuotientFinder(const Kernel& kernel, Fusing& forms) : kernel_(kernel), forms_(forms) {}
+  QuotientFinder(const Kernel& kernel, MultiplyAdds& forms) : kernel_(kernel), forms_(forms) {}
 
   std::unordered_set<uint64_t> Run() {
     for (const Statement& statement : kernel_.statements) {
@@ -34,7 +34,7 @@ class QuotientFinder {
     kDecides,   // An integer or a truth follows from it, perhaps after more arithmetic.
   };
 
-  Expr Definition(Expr read) const { return kernel_.statements[read->id].value; }
+  Expr Definition(Expr read) const { return kernel_.statements[read->temporary()].value; }
 
   static Use UseOfOperands(Expr node, Use use) {
     if (!IsFloat(node->type) || node->op == Op::kFloor || node->op == Op::kMod)
@@ -69,7 +69,7 @@ class QuotientFinder {
   }
 
   const Kernel& kernel_;
-  Fusing& forms_;
+  MultiplyAdds& forms_;
   absl::flat_hash_set<std::pair<Expr, Use>> seen_;
   absl::flat_hash_map<Expr, bool> approximate_;
   std::unordered_set<uint64_t> exact_;
@@ -85,7 +85,7 @@ bool IsMidRange(Expr value) {
 
 }  // namespace
 
-std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, Fusing& forms) {
+std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, MultiplyAdds& forms) {
   return QuotientFinder(kernel, forms).Run();
 }
 

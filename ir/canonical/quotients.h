@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "ir/canonical/fusing.h"
+#include "ir/canonical/multiply_adds.h"
 #include "ir/expr/builder.h"
 #include "ir/kernel/kernel.h"
 
@@ -11,7 +11,7 @@ namespace ugtune {
 
 // The forms of the divisions whose last bit matters: they are truncated, rounded or compared.
 // 41 * (1 / 41) is below 1.
-std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, Fusing& forms);
+std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, MultiplyAdds& forms);
 
 // a / b within 4 ulp, with no division that depends on `a`, unless `b` is a literal with no usable
 // reciprocal. If `exact`, that is any but a power of two.

@@ -68,13 +68,14 @@ class Relabeller {
       std::vector<int> axes = unit.InOrder(unit.stage->axes);
       Append(axes, unit.InOrder(unit.stage->reduced));
       Rewriter rename(scratch, [&](Expr node, Rewriter& self) -> Expr {
-        if (node->op == Op::kVar) return scratch.Var(IndexOf(axes, node->id), node->integer);
+        if (node->op == Op::kVar) return scratch.Var(IndexOf(axes, node->var()), node->extent());
         if (node->op != Op::kRead) return nullptr;
-        const Unit& read = colours_.units[node->id];
+        const Unit& read = colours_.units[node->temporary()];
         std::vector<Expr> indices;
         for (const int axis : read.InOrder(read.stage->axes))
           indices.push_back(self(node->args[IndexOf(read.stage->axes, axis)]));
-        return scratch.Read(copies_[node->id].twin, node->type, indices, self(node->mask()));
+        return scratch.Read(copies_[node->temporary()].twin, node->type, indices,
+                            self(node->mask()));
       });
       std::vector<int64_t> extents;
       extents.reserve(axes.size());
@@ -95,9 +96,9 @@ class Relabeller {
       if (const auto found = known.find(entry); found != known.end()) return found->second;
       const Expr node = unit.entries[entry].node;
       uint64_t own = 0;
-      if (node->op == Op::kVar && copy.axes.contains(node->id)) own = copy.axes.at(node->id);
-      if (node->op == Op::kLoad || node->op == Op::kScalar) own = param_numbers_[node->id];
-      if (node->op == Op::kRead) own = FamiliarityOfStage(copies_[node->id].twin);
+      if (node->op == Op::kVar && copy.axes.contains(node->var())) own = copy.axes.at(node->var());
+      if (node->op == Op::kLoad || node->op == Op::kScalar) own = param_numbers_[node->buffer()];
+      if (node->op == Op::kRead) own = FamiliarityOfStage(copies_[node->temporary()].twin);
       const uint64_t hash = colours_.Combine(node, Mix(unit.entries[entry].colour, own),
                                              [&](int i) { return self(self, unit.Arg(entry, i)); });
       return known[entry] = hash;
@@ -110,7 +111,8 @@ class Relabeller {
     if (copies_[id].stage >= 0) return copies_[id].stage;
     uint64_t hash = 0;
     for (const Unit::Entry& entry : colours_.units[id].entries) {
-      if (entry.node->op == Op::kLoad) hash += Mix(entry.colour, param_numbers_[entry.node->id]);
+      if (entry.node->op == Op::kLoad)
+        hash += Mix(entry.colour, param_numbers_[entry.node->buffer()]);
     }
     return hash;
   }
@@ -159,8 +161,8 @@ class Relabeller {
     for (const int axis : order) {
       const Expr given = indices.at(axis);
       if (given->op == Op::kVar && given->integer == source_.axes[axis].extent &&
-          !Contains(taken, given->id))
-        taken.push_back(copy.axes[axis] = given->id);
+          !Contains(taken, given->var()))
+        taken.push_back(copy.axes[axis] = given->var());
     }
     for (const int axis : order) {
       if (!copy.axes.contains(axis)) TakeAxis(id, axis, taken);
@@ -187,8 +189,8 @@ class Relabeller {
   }
 
   Expr CopyRead(Expr read, const std::vector<Expr>& args) {
-    const int twin = copies_[read->id].twin;
-    const Unit& unit = colours_.units[read->id];
+    const int twin = copies_[read->temporary()].twin;
+    const Unit& unit = colours_.units[read->temporary()];
     const std::vector<int> own = unit.InOrder(unit.stage->axes);
     const std::vector<int> theirs = colours_.units[twin].InOrder(source_.stages[twin].axes);
     std::map<int, Expr> given;
@@ -200,7 +202,7 @@ class Relabeller {
     for (const auto& [axis, index] : given)
       indices[IndexOf(result_.stages[stage].axes, copies_[twin].axes.at(axis))] = index;
     const auto rank = [](Expr index) {
-      return std::pair(index->op == Op::kVar ? index->id : INT32_MAX, index->serial);
+      return std::pair(index->op == Op::kVar ? index->var() : INT32_MAX, index->serial);
     };
     for (const auto& [a, b] : copies_[twin].symmetries) {
       if (rank(indices[b]) < rank(indices[a])) std::swap(indices[a], indices[b]);
@@ -235,12 +237,13 @@ class Relabeller {
     Expr& result = copy.nodes[entry];
     if (result != nullptr) return result;
     const Expr node = colours_.units[id].entries[entry].node;
-    if (node->op == Op::kVar) return result = b_.Var(copy.axes.at(node->id), node->integer);
+    if (node->op == Op::kVar) return result = b_.Var(copy.axes.at(node->var()), node->extent());
     if (node->op == Op::kScalar)
-      return result = b_.Intern({.op = node->op, .type = node->type, .id = CopyParam(node->id)});
+      return result =
+                 b_.Intern({.op = node->op, .type = node->type, .id = CopyParam(node->buffer())});
     std::vector<Expr> args = CopyOperands(id, entry);
     if (node->op == Op::kLoad)
-      return result = b_.Load(CopyParam(node->id), node->type, args[0], args[1]);
+      return result = b_.Load(CopyParam(node->buffer()), node->type, args[0], args[1]);
     return result =
                node->op == Op::kRead ? CopyRead(node, args) : b_.Rebuild(node, std::move(args));
   }

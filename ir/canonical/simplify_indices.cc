@@ -10,8 +10,6 @@ namespace {
 // A branch up to this size is simplified under its test. It is copied if others share it.
 constexpr int kLargestBranch = 128;
 
-bool IsAccess(Expr node) { return node->op == Op::kLoad || node->op == Op::kRead; }
-
 bool IsSmallBranch(Expr branch) {
   int entered = 0;
   Reachable({branch}, [&](Expr) { return ++entered <= kLargestBranch; });
@@ -28,23 +26,17 @@ Expr AccessUnder(Builder& b, Expr access, Expr test, Assumptions assumed) {
   return args.back()->IsConst(0) ? b.Number(0, access->type) : b.Rebuild(access, args);
 }
 
-Expr BranchUnder(Builder& b, Expr branch, Expr test, Assumptions& assumed) {
-  if (branch->vars.empty() || !IsSmallBranch(branch)) return branch;
-  return Rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
-    if (IsAccess(node)) return AccessUnder(b, node, test, assumed);
-    const Expr rebuilt = b.Rebuild(node, self(node->args));
-    const Expr simpler = assumed.SimplifyNode(rebuilt);
-    return simpler != nullptr ? simpler : rebuilt;
-  })(branch);
-}
-
 Expr SimplifyOne(Builder& b, Expr node) {
   Assumptions assumed(b);
-  if (IsAccess(node) && !node->mask()->IsConst())
+  if (node->IsAccess() && !node->mask()->IsConst())
     return AccessUnder(b, node, b.Bool(true), assumed);
   if (node->op == Op::kSelect && !node->args[0]->reads_memory) {
     const Expr test = assumed.Add(node->args[0]);
-    return b.Select(test, BranchUnder(b, node->args[1], test, assumed), node->args[2]);
+    const auto under_test = [&](Expr access) { return AccessUnder(b, access, test, assumed); };
+    const Expr branch = node->args[1];
+    const bool worthwhile = !branch->vars.empty() && IsSmallBranch(branch);
+    return b.Select(test, worthwhile ? assumed.Simplify(branch, under_test) : branch,
+                    node->args[2]);
   }
   const Expr simpler = IsDivision(node) ? assumed.SimplifyNode(node) : nullptr;
   return simpler != nullptr ? simpler : node;

@@ -18,7 +18,7 @@ class ReductionSimplifier {
         rewriter_(b_, [this](Expr node, Rewriter& self) { return Redirect(node, self); }) {
     for (const Stage& stage : program.stages) {
       for (const Expr node : Reachable(stage.Roots())) {
-        if (node->op == Op::kRead) ++reads_[node->id];
+        if (node->op == Op::kRead) ++reads_[node->temporary()];
       }
     }
   }
@@ -50,14 +50,14 @@ class ReductionSimplifier {
 
   Expr Redirect(Expr read, Rewriter& self) {
     if (!read->reads_memory) return read;
-    if (read->op != Op::kRead || !changes_.contains(read->id)) return nullptr;
-    const Change& change = changes_[read->id];
+    if (read->op != Op::kRead || !changes_.contains(read->temporary())) return nullptr;
+    const Change& change = changes_[read->temporary()];
     std::map<int, Expr> given;
     std::vector<Expr> indices;
-    for (const int axis : program_.stages[read->id].axes)
+    for (const int axis : program_.stages[read->temporary()].axes)
       indices.push_back(given[axis] = self(read->args[IndexOf(change.axes_before, axis)]));
     const Expr mask = self(read->mask());
-    if (change.closed_form == nullptr) return b_.Read(read->id, read->type, indices, mask);
+    if (change.closed_form == nullptr) return b_.Read(read->temporary(), read->type, indices, mask);
     return b_.Select(mask, Substitution(b_, given)(change.closed_form), b_.Number(0, read->type));
   }
 
@@ -70,10 +70,10 @@ class ReductionSimplifier {
   // sum[k](sum[l](f)), where nothing else reads the inner sum.
   bool FoldInner(Stage& stage) {
     const Expr read = stage.value;
-    if (read->op != Op::kRead || reads_[read->id] != 1 || !read->mask()->IsConst(1) ||
+    if (read->op != Op::kRead || reads_[read->temporary()] != 1 || !read->mask()->IsConst(1) ||
         !std::ranges::includes(read->vars, stage.reduced))
       return false;
-    const Stage& inner = program_.stages[read->id];
+    const Stage& inner = program_.stages[read->temporary()];
     if (inner.reduction != stage.reduction || read->vars.size() != inner.axes.size()) return false;
     std::map<int, Expr> given;
     for (size_t i = 0; i < inner.axes.size(); ++i) {
@@ -93,9 +93,9 @@ class ReductionSimplifier {
     if (!selects && (term->op != Op::kLoad || stage.reduction != Op::kAdd)) return false;
     for (const Expr test : Conjuncts(selects ? term->args[0] : term->mask())) {
       if (test->op != Op::kLt || test->args[0]->op != Op::kVar || !test->args[1]->IsConst() ||
-          test->args[1]->integer < 2 || std::erase(stage.reduced, test->args[0]->id) == 0)
+          test->args[1]->integer < 2 || std::erase(stage.reduced, test->args[0]->var()) == 0)
         continue;
-      const int axis = test->args[0]->id;
+      const int axis = test->args[0]->var();
       const Expr shorter =
           NewReducedAxis(stage, {program_.axes[axis].name, test->args[1]->integer});
       stage.value = Substitution(b_, {{axis, shorter}})(term);

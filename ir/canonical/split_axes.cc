@@ -25,7 +25,8 @@ void Split(Program& program, int axis, int64_t factor) {
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (!node->Uses(axis)) return node;
     if (node->op == Op::kVar) return value;
-    const int position = node->op == Op::kRead ? IndexOf(program.stages[node->id].axes, axis) : -1;
+    const int position =
+        node->op == Op::kRead ? IndexOf(program.stages[node->temporary()].axes, axis) : -1;
     if (position < 0) return nullptr;
     std::vector<Expr> args = self(node->args);
     args[position] = b.Div(value, factor);
@@ -47,7 +48,7 @@ bool SplitOneAxis(Program& program) {
   // Any other read would need a division of its own.
   const auto is_read_along = [&](int axis) {
     return std::ranges::all_of(nodes, [&](Expr node) {
-      return node->op != Op::kRead || !Contains(program.stages[node->id].axes, axis) ||
+      return node->op != Op::kRead || !Contains(program.stages[node->temporary()].axes, axis) ||
              program.ReadsAlong(node, axis);
     });
   };
@@ -59,10 +60,10 @@ bool SplitOneAxis(Program& program) {
       if (term->op != Op::kVar || factor == 1 || factor >= term->integer ||
           term->integer % factor != 0)
         continue;
-      const Expr value = SplitValue(program, term->id, Count(program.axes), factor);
-      const Expr split = Substitution(*program.builder, {{term->id, value}})(node);
-      if (CountDivisions(split) >= CountDivisions(node) || !is_read_along(term->id)) continue;
-      Split(program, term->id, factor);
+      const Expr value = SplitValue(program, term->var(), Count(program.axes), factor);
+      const Expr split = Substitution(*program.builder, {{term->var(), value}})(node);
+      if (CountDivisions(split) >= CountDivisions(node) || !is_read_along(term->var())) continue;
+      Split(program, term->var(), factor);
       return true;
     }
   }

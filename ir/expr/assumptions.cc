@@ -135,7 +135,7 @@ Expr Assumptions::Narrowed(Expr value) {
       const Expr stand_in = b_.Var(kFirstStandIn + i, range.max - range.min + 1);
       found.Add(Linear::Of(b_.Add(stand_in, range.min)), times);
     }
-    if (!any) return node->op == Op::kLoad || node->op == Op::kRead ? node : nullptr;
+    if (!any) return node->IsAccess() ? node : nullptr;
     for (const auto& [term, coefficient] : rest.terms)
       found.Add(Linear::Of(self(term)), coefficient);
     return b_.Add(b_.Sum(found), rest.constant);
@@ -200,14 +200,14 @@ Expr Assumptions::SimplifyNode(Expr node) {
                                                           : nullptr;
 }
 
-Expr Assumptions::Simplify(Expr value) {
+Expr Assumptions::Simplify(Expr value, const std::function<Expr(Expr)>& access) {
   // A comparison of plain sums is the usual test, and with no facts the Builder has done all.
   const auto is_plain = [](Expr arg) { return arg->depth <= (arg->op == Op::kAffine ? 2 : 1); };
-  if (facts_.empty() && !IsDivision(value) && std::ranges::all_of(value->args, is_plain))
+  if (facts_.empty() && !access && !IsDivision(value) && std::ranges::all_of(value->args, is_plain))
     return value;
   return Rewriter(b_, [&](Expr node, Rewriter& self) -> Expr {
-    // A load is not under the assumptions unless its mask says so.
-    if (node->args.empty() || node->op == Op::kLoad || node->op == Op::kRead) return node;
+    if (node->IsAccess()) return access ? access(node) : node;
+    if (node->args.empty()) return node;
     const Expr rebuilt = b_.Rebuild(node, self(node->args));
     const Expr simpler = SimplifyNode(rebuilt);
     return simpler != nullptr ? simpler : rebuilt;

@@ -14,8 +14,9 @@ class Assumptions {
 
   // Assumes `test` too. Gives it without the parts that are implied, or false if it cannot hold.
   Expr Add(Expr test);
-  // A value that is equal wherever the tests hold.
-  Expr Simplify(Expr value);
+  // A value that is equal wherever the tests hold. An access is not under them unless its mask says
+  // so: it becomes what `access` makes of it, or stays.
+  Expr Simplify(Expr value, const std::function<Expr(Expr)>& access = nullptr);
   // The same for one node whose operands are done. Null if it stays as it is.
   Expr SimplifyNode(Expr node);
   Interval RangeOf(Expr index) { return Narrowed(index)->range; }

@@ -86,7 +86,7 @@ Expr Builder::SimplifyLogic(Op op, const std::vector<Expr>& args) {
     }
     // A load that is masked off already gives the zero.
     const Expr loaded = args[1]->op == Op::kCast ? args[1]->args[0] : args[1];
-    if (b->IsConst(0) && (loaded->op == Op::kLoad || loaded->op == Op::kRead)) {
+    if (b->IsConst(0) && loaded->IsAccess()) {
       const std::vector<Expr> masks = Conjuncts(loaded->mask());
       const auto masks_it = [&](Expr test) { return Contains(masks, test); };
       if (std::ranges::all_of(Conjuncts(a), masks_it)) return args[1];
@@ -230,12 +230,13 @@ Expr Builder::Shuffle(Expr a, Expr b, std::vector<int64_t> lanes) {
 Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
   if (args == like->args && pool_.Holds(like)) return like;
   // A division that waits for ChooseReciprocals keeps its number.
-  if (like->op == Op::kDiv && like->id != 0)
-    return Intern({.op = Op::kDiv, .type = like->type, .id = like->id, .args = std::move(args)});
+  if (like->form() != 0)
+    return Intern(
+        {.op = Op::kDiv, .type = like->type, .id = like->form(), .args = std::move(args)});
   switch (like->op) {
     case Op::kCast: return Cast(like->type, args[0]);
     case Op::kBitcast: return Bitcast(like->type, args[0]);
-    case Op::kLoad: return Load(like->id, like->type, args[0], args[1], like->lanes);
+    case Op::kLoad: return Load(like->buffer(), like->type, args[0], args[1], like->lanes);
     case Op::kSplat: return Splat(args[0], like->lanes);
     case Op::kPack: return Pack(std::move(args));
     case Op::kExtract: return Extract(args[0], static_cast<int>(like->integer));
@@ -281,7 +282,7 @@ Rewriter Substitution(Builder& builder, std::map<int, Expr> values) {
             if (std::ranges::none_of(node->vars, [&](int var) { return values.contains(var); })) {
               return node;
             }
-            return node->op == Op::kVar ? values.at(node->id) : nullptr;
+            return node->op == Op::kVar ? values.at(node->var()) : nullptr;
           }};
 }
 

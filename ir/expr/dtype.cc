@@ -19,6 +19,7 @@ struct TypeTraits {
 };
 
 const TypeTraits& TraitsOf(DType type) {
+  // By their numbers, from 1.
   static constexpr std::array<TypeTraits, 10> kTable = {{
       {"f32", 4, true, {}, FLT_MAX},
       {"i32", 4, false, {INT32_MIN, INT32_MAX}},

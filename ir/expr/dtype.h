@@ -6,8 +6,12 @@
 
 namespace ugtune {
 
-// Numbered as in the API's DType.
-enum class DType { kF32 = 1, kI32, kF16, kBF16, kF64, kI8, kU8, kU32, kI64, kBool };
+// Numbered as in the API's DType, and in cache keys.
+// clang-format off
+enum class DType {
+  kF32 = 1, kI32 = 2, kF16 = 3, kBF16 = 4, kF64 = 5, kI8 = 6, kU8 = 7, kU32 = 8, kI64 = 9, kBool = 10
+};
+// clang-format on
 
 // A closed range of integers.
 struct Interval {

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/util.h"
 #include "ir/expr/builder.h"
 
@@ -57,6 +58,23 @@ bool Node::IsConst(int64_t value) const {
   return IsConst() && (IsFloat(type) ? real == static_cast<double>(value) : integer == value);
 }
 
+std::vector<int> Node::folded() const {
+  std::vector<int> ids;
+  for (size_t i = 1; i < args.size(); ++i) ids.push_back(args[i]->var());
+  return ids;
+}
+
+int Node::IdOf(bool fits) const {
+  if (!fits) Broken("a `{}` was taken for another kind of value", TraitsOf(op).name);
+  return id;
+}
+
+Node Reduction(Op op, Expr term, const std::vector<Expr>& vars) {
+  Node node = {.op = Op::kReduce, .type = term->type, .id = static_cast<int>(op), .args = {term}};
+  Append(node.args, vars);
+  return node;
+}
+
 const std::vector<int>* ExprPool::United(const std::vector<int>* a, const std::vector<int>& b) {
   if (a == &b || std::ranges::includes(*a, b)) return a;
   if (std::ranges::includes(b, *a)) return &b;
@@ -90,11 +108,11 @@ Expr ExprPool::Intern(Node node, Expr definition) {
   }
   if (node.op == Op::kReduce) {
     std::vector<int>& free = id_lists_.emplace_back(*vars);
-    for (size_t i = 1; i < node.args.size(); ++i) std::erase(free, node.args[i]->id);
+    for (const int var : node.folded()) std::erase(free, var);
     vars = &free;
   }
   node.range = definition == nullptr ? RangeOf(node) : definition->range;
-  if (definition != nullptr && node.integer == 1) {
+  if (definition != nullptr && node.padded()) {
     const Interval fill = node.args.back()->range;
     node.range = {std::min(node.range.min, fill.min), std::max(node.range.max, fill.max)};
   }

@@ -19,23 +19,29 @@ using Expr = const Node*;
 
 inline const std::vector<int> kNoIds;
 
-// One value. Beside the plain operators, whose operands are `args`:
+// One value. A plain operator has just its operands, `args`. The others are built with these
+// fields, and read through the accessors below.
 //
-//   kConst    `integer`, or `real` for a float
-//   kVar      axis or loop variable `id`, in [0, `integer`)
-//   kScalar   by-value parameter `id`
-//   kLoad     buffer `id`; kRead likewise reads the temporary of stage `id`.
-//             In a Kernel: an index for each dimension, then pad's fill if `integer` is 1.
-//             Later: the indices (a load has one, flat), then a mask; masked off, it gives 0.
-//             A u32 load from a bf16 buffer takes pairs, and its index counts those.
-//   kReduce   folds args[0] with operator `id` over the variables args[1...]
-//   kAffine   `integer` + the sum of ints[i] * args[i], in i64
-//   kExtract  lane `integer` of a vector; kLaneXor takes the value of GPU lane ^ `integer`
-//   kShuffle  lane i is lane ints[i] of the two operands laid end to end
-//   kPatch    args[0], but where args[1] holds, which is rare, the C library's function `id` of
-//   args[2] kDotPairs       args[2] + the products of the two bf16 in each of args[0] and args[1]
-//   kLoadMatrix     ldmatrix from element args[0] of buffer `id`, transposed if `integer` is 1
-//   kMatrixProduct  row `id` of Atoms(), on the registers of its A, B and C
+// | op             | id        | integer         | args                                       |
+// | kConst         |           | value, or `real`|                                            |
+// | kVar           | var       | extent          |                                            |
+// | kScalar        | buffer    |                 |                                            |
+// | kLoad          | buffer    | 1 if padded     | indices, then see below                    |
+// | kRead          | temporary | 1 if padded     | likewise                                   |
+// | kReduce        | reduction |                 | the term, then the variables that it folds |
+// | kAffine        |           | the constant    | i64 terms, with their coefficients in ints |
+// | kDiv           | form      |                 | a and b; it has a form until it is lowered |
+// | kExtract       |           | lane            | a vector                                   |
+// | kLaneXor       |           | lane mask       | a value of each GPU lane                   |
+// | kShuffle       |           |                 | two vectors, whose lanes `ints` picks      |
+// | kPatch         | function  |                 | a value, a rare test, and libm's argument  |
+// | kDotPairs      |           |                 | two u32 of two bf16 each, and a sum        |
+// | kLoadMatrix    | buffer    | 1 if transposed | the element that this lane points to       |
+// | kMatrixProduct | atom      |                 | the registers of A, B and C                |
+//
+// In a Kernel, an access has an index for each dimension, then the fill if it is padded. Later, a
+// load has one flat index, and each access ends with a mask, without which it gives 0. A u32 load
+// from a bf16 buffer takes pairs, and its index counts those.
 struct Node {
   Op op = Op::kConst;
   DType type = DType::kI64;
@@ -59,9 +65,30 @@ struct Node {
   bool Uses(int var) const;
   bool IsConst() const { return op == Op::kConst; }
   bool IsConst(int64_t value) const;
-  Op reduction() const { return static_cast<Op>(id); }
+  bool IsAccess() const { return op == Op::kLoad || op == Op::kRead; }
+  bool IsComputed() const { return op == Op::kReduce || IsPointwise(op); }
+
+  int var() const { return IdOf(op == Op::kVar); }
+  int buffer() const { return IdOf(op == Op::kLoad || op == Op::kScalar || op == Op::kLoadMatrix); }
+  // A Kernel's statement, or a Program's stage.
+  int temporary() const { return IdOf(op == Op::kRead); }
+  Op reduction() const { return static_cast<Op>(IdOf(op == Op::kReduce)); }
+  Op function() const { return static_cast<Op>(IdOf(op == Op::kPatch)); }
+  int atom() const { return IdOf(op == Op::kMatrixProduct); }  // A row of Atoms().
+  int form() const { return op == Op::kDiv ? id : 0; }         // See ChooseReciprocals.
+  int64_t extent() const { return integer; }
+  bool padded() const { return IsAccess() && integer == 1; }
+  Expr index() const { return args[0]; }
+  std::vector<Expr> indices() const { return {args.begin(), args.end() - 1}; }
   Expr mask() const { return args.back(); }
+  std::vector<int> folded() const;  // A reduction's variables.
+
+ private:
+  int IdOf(bool fits) const;
 };
+
+// The fields of a kReduce.
+Node Reduction(Op op, Expr term, const std::vector<Expr>& vars);
 
 class ExprPool {
  public:

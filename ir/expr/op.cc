@@ -11,84 +11,90 @@ namespace ugtune {
 namespace {
 
 using enum Operands;
+using enum OpKind;
 
-// In the order of Op: name, arity, operands, precedence, commutative, flops, cost.
-constexpr std::array<OpTraits, static_cast<int>(Op::kDivisorScale) + 1> kTraits = {{
-    {"const"},
-    {"var"},
-    {"scalar"},
-    {"load"},
-    {"read"},
-    {"reduce"},
-    {"cast", 1, kAny, 0, false, 0, 1},
-    {"+", 2, kNumbers, 7, true, 1, 1},
-    {"-", 2, kNumbers, 7, false, 1, 1},
-    {"*", 2, kNumbers, 8, true, 1, 1},
-    {"/", 2, kNumbers, 8, false, 1, 8},
-    {"%", 2, kNumbers, 8, false, 1, 8},
-    {"-", 1, kNumbers, 0, false, 0, 1},
-    {"==", 2, kAny, 4, true, 1, 1},
-    {"!=", 2, kAny, 4, true, 1, 1},
-    {"<", 2, kAny, 5, false, 1, 1},
-    {"<=", 2, kAny, 5, false, 1, 1},
-    {"&", 2, kIntegersOrBool, 3, true, 1, 1},
-    {"|", 2, kIntegersOrBool, 1, true, 1, 1},
-    {"^", 2, kIntegersOrBool, 2, true, 1, 1},
-    {"<<", 2, kIntegers, 6, false, 1, 1},
-    {">>", 2, kIntegers, 6, false, 1, 1},
-    {"!", 1, kBool, 0, false, 0, 1},
-    {"exp", 1, kFloats, 0, false, 1, 12},
-    {"exp2", 1, kFloats, 0, false, 1, 12},
-    {"log", 1, kFloats, 0, false, 1, 16},
-    {"log2", 1, kFloats, 0, false, 1, 16},
-    {"sqrt", 1, kFloats, 0, false, 1, 8},
-    {"rsqrt", 1, kFloats, 0, false, 1, 12},
-    {"sin", 1, kFloats, 0, false, 1, 20},
-    {"cos", 1, kFloats, 0, false, 1, 20},
-    {"tanh", 1, kFloats, 0, false, 1, 16},
-    {"erf", 1, kFloats, 0, false, 1, 20},
-    {"abs", 1, kNumbers, 0, false, 1, 1},
-    {"floor", 1, kFloats, 0, false, 1, 1},
-    {"pow", 2, kFloats, 0, false, 1, 40},
-    {"min", 2, kAny, 0, true, 1, 1},
-    {"max", 2, kAny, 0, true, 1, 1},
-    {"select", 3, kAny, 0, false, 0, 1},
-    {"affine"},
-    {"fma", 3, kFloats, 0, false, 2, 1},
-    {"min_or_second", 2, kFloats, 0, false, 1, 1},
-    {"max_or_second", 2, kFloats, 0, false, 1, 1},
-    {"patch", 3},
-    {"dot_pairs", 3},
-    {"bitcast", 1},
-    {"splat", 1},
-    {"pack"},
-    {"extract", 1},
-    {"shuffle", 2},
-    {"load_matrix", 1},
-    {"matrix_product"},
-    {"lane_xor", 1},
-    {"from_zero", 1, kFloats, 0, false, 0, 1},
-    {"divisor_scale", 1, kFloats, 0, false, 0, 4},
-}};
+// After the name: arity, operands, precedence, commutative, flops, cost.
+constexpr auto kTraits = std::to_array<OpTraits>({
+    {Op::kConst, kLeaf, "const"},
+    {Op::kVar, kLeaf, "var"},
+    {Op::kScalar, kLeaf, "scalar"},
+    {Op::kLoad, kAccess, "load"},
+    {Op::kRead, kAccess, "read"},
+    {Op::kReduce, kReduction, "reduce"},
+    {Op::kCast, kOperator, "cast", 1, kAny, 0, false, 0, 1},
+    {Op::kAdd, kOperator, "+", 2, kNumbers, 7, true, 1, 1},
+    {Op::kSub, kOperator, "-", 2, kNumbers, 7, false, 1, 1},
+    {Op::kMul, kOperator, "*", 2, kNumbers, 8, true, 1, 1},
+    {Op::kDiv, kOperator, "/", 2, kNumbers, 8, false, 1, 8},
+    {Op::kMod, kOperator, "%", 2, kNumbers, 8, false, 1, 8},
+    {Op::kNeg, kOperator, "-", 1, kNumbers, 0, false, 0, 1},
+    {Op::kEq, kComparison, "==", 2, kAny, 4, true, 1, 1},
+    {Op::kNe, kComparison, "!=", 2, kAny, 4, true, 1, 1},
+    {Op::kLt, kComparison, "<", 2, kAny, 5, false, 1, 1},
+    {Op::kLe, kComparison, "<=", 2, kAny, 5, false, 1, 1},
+    {Op::kAnd, kOperator, "&", 2, kIntegersOrBool, 3, true, 1, 1},
+    {Op::kOr, kOperator, "|", 2, kIntegersOrBool, 1, true, 1, 1},
+    {Op::kXor, kOperator, "^", 2, kIntegersOrBool, 2, true, 1, 1},
+    {Op::kShl, kOperator, "<<", 2, kIntegers, 6, false, 1, 1},
+    {Op::kShr, kOperator, ">>", 2, kIntegers, 6, false, 1, 1},
+    {Op::kNot, kOperator, "!", 1, kBool, 0, false, 0, 1},
+    {Op::kExp, kLibrary, "exp", 1, kFloats, 0, false, 1, 12},
+    {Op::kExp2, kLibrary, "exp2", 1, kFloats, 0, false, 1, 12},
+    {Op::kLog, kLibrary, "log", 1, kFloats, 0, false, 1, 16},
+    {Op::kLog2, kLibrary, "log2", 1, kFloats, 0, false, 1, 16},
+    {Op::kSqrt, kLibrary, "sqrt", 1, kFloats, 0, false, 1, 8},
+    {Op::kRsqrt, kLibrary, "rsqrt", 1, kFloats, 0, false, 1, 12},
+    {Op::kSin, kLibrary, "sin", 1, kFloats, 0, false, 1, 20},
+    {Op::kCos, kLibrary, "cos", 1, kFloats, 0, false, 1, 20},
+    {Op::kTanh, kLibrary, "tanh", 1, kFloats, 0, false, 1, 16},
+    {Op::kErf, kLibrary, "erf", 1, kFloats, 0, false, 1, 20},
+    {Op::kAbs, kLibrary, "abs", 1, kNumbers, 0, false, 1, 1},
+    {Op::kFloor, kLibrary, "floor", 1, kFloats, 0, false, 1, 1},
+    {Op::kPow, kLibrary, "pow", 2, kFloats, 0, false, 1, 40},
+    {Op::kMin, kChoice, "min", 2, kAny, 0, true, 1, 1},
+    {Op::kMax, kChoice, "max", 2, kAny, 0, true, 1, 1},
+    {Op::kSelect, kChoice, "select", 3, kAny, 0, false, 0, 1},
+    {Op::kAffine, kOperator, "affine"},
+    {Op::kFma, kOperator, "fma", 3, kFloats, 0, false, 2, 1},
+    {Op::kMinOrSecond, kOperator, "min_or_second", 2, kFloats, 0, false, 1, 1},
+    {Op::kMaxOrSecond, kOperator, "max_or_second", 2, kFloats, 0, false, 1, 1},
+    {Op::kPatch, kOperator, "patch", 3},
+    {Op::kDotPairs, kOperator, "dot_pairs", 3},
+    {Op::kBitcast, kOperator, "bitcast", 1},
+    {Op::kSplat, kOperator, "splat", 1},
+    {Op::kPack, kOperator, "pack"},
+    {Op::kExtract, kOperator, "extract", 1},
+    {Op::kShuffle, kOperator, "shuffle", 2},
+    {Op::kLoadMatrix, kOperator, "load_matrix", 1},
+    {Op::kMatrixProduct, kOperator, "matrix_product"},
+    {Op::kLaneXor, kOperator, "lane_xor", 1},
+    {Op::kFromZero, kOperator, "from_zero", 1, kFloats, 0, false, 0, 1},
+    {Op::kDivisorScale, kOperator, "divisor_scale", 1, kFloats, 0, false, 0, 4},
+});
+constexpr auto kTraitsByCode = [] {
+  auto table = kTraits;
+  std::ranges::sort(table, {}, &OpTraits::op);
+  return table;
+}();
+static_assert(static_cast<size_t>(kTraitsByCode.back().op) + 1 == kTraits.size(),
+              "a row is missing");
 
 constexpr std::array kReductions = {Op::kAdd, Op::kMul, Op::kMax, Op::kMin};
 
 }  // namespace
 
-const OpTraits& TraitsOf(Op op) { return kTraits[static_cast<int>(op)]; }
+const OpTraits& TraitsOf(Op op) { return kTraitsByCode[static_cast<int>(op)]; }
 
 std::optional<Op> FunctionNamed(std::string_view name) {
-  for (int op = static_cast<int>(Op::kExp); op <= static_cast<int>(Op::kSelect); ++op) {
-    if (kTraits[op].name == name) return static_cast<Op>(op);
+  for (const OpTraits& row : kTraits) {
+    if ((row.kind == kLibrary || row.kind == kChoice) && row.name == name) return row.op;
   }
   return std::nullopt;
 }
 
 std::optional<Op> InfixNamed(std::string_view symbol) {
-  for (int op = static_cast<int>(Op::kAdd); op <= static_cast<int>(Op::kShr); ++op) {
-    if (kTraits[op].precedence > 0 && symbol.starts_with(kTraits[op].name[0]) &&
-        kTraits[op].name == symbol)
-      return static_cast<Op>(op);
+  for (const OpTraits& row : kTraits) {
+    if (row.precedence > 0 && symbol.starts_with(row.name[0]) && row.name == symbol) return row.op;
   }
   return std::nullopt;
 }
@@ -105,7 +111,10 @@ bool Accepts(Op op, DType type) {
   return false;
 }
 
-bool IsComparison(Op op) { return op >= Op::kEq && op <= Op::kLe; }
+bool IsPointwise(Op op) {
+  const OpKind kind = TraitsOf(op).kind;
+  return kind != kLeaf && kind != kAccess && kind != kReduction;
+}
 
 std::optional<Op> ReductionNamed(std::string_view name) {
   for (const Op op : kReductions) {

@@ -8,29 +8,42 @@
 
 namespace ugtune {
 
+// The numbers are part of every cache key, so they never change. A new operator takes the next.
 // clang-format off
 enum class Op {
   // Leaves and accesses. See Node for their fields.
-  kConst, kVar, kScalar, kLoad, kRead, kReduce, kCast,
+  kConst = 0, kVar = 1, kScalar = 2, kLoad = 3, kRead = 4, kReduce = 5,
   // The notation's operators and functions. `a > b` is held as `b < a`.
-  kAdd, kSub, kMul, kDiv, kMod, kNeg, kEq, kNe, kLt, kLe, kAnd, kOr, kXor, kShl, kShr, kNot,
-  kExp, kExp2, kLog, kLog2, kSqrt, kRsqrt, kSin, kCos, kTanh, kErf, kAbs, kFloor, kPow,
-  kMin, kMax, kSelect,
+  kCast = 6, kAdd = 7, kSub = 8, kMul = 9, kDiv = 10, kMod = 11, kNeg = 12, kEq = 13, kNe = 14,
+  kLt = 15, kLe = 16, kAnd = 17, kOr = 18, kXor = 19, kShl = 20, kShr = 21, kNot = 22, kExp = 23,
+  kExp2 = 24, kLog = 25, kLog2 = 26, kSqrt = 27, kRsqrt = 28, kSin = 29, kCos = 30, kTanh = 31,
+  kErf = 32, kAbs = 33, kFloor = 34, kPow = 35, kMin = 36, kMax = 37, kSelect = 38,
   // From the canonical form on.
-  kAffine, kFma,
-  // In loop nests only.
-  kMinOrSecond, kMaxOrSecond,  // The second operand if either is NaN: one x86 instruction.
-  kPatch, kDotPairs, kBitcast, kSplat, kPack, kExtract, kShuffle, kLoadMatrix, kMatrixProduct, kLaneXor,
-  // From the canonical form on, until Legalize.
-  kFromZero,      // 0 - x. Unlike -x, it turns +0 into +0.
-  kDivisorScale,  // A power of two, nearly always 1, that gives x a normal reciprocal.
+  kAffine = 39, kFma = 40,
+  kFromZero = 53,      // 0 - x. Unlike -x, it turns +0 into +0.
+  kDivisorScale = 54,  // A power of two, nearly always 1, that gives x a normal reciprocal.
+  // In loop nests only. The first two give their second operand if either is NaN, as x86 does.
+  kMinOrSecond = 41, kMaxOrSecond = 42, kPatch = 43, kDotPairs = 44, kBitcast = 45, kSplat = 46,
+  kPack = 47, kExtract = 48, kShuffle = 49, kLoadMatrix = 50, kMatrixProduct = 51, kLaneXor = 52,
 };
 // clang-format on
+
+enum class OpKind {
+  kLeaf,
+  kAccess,
+  kReduction,
+  kOperator,
+  kComparison,
+  kLibrary,  // A function of the notation that C's math library has too.
+  kChoice,   // One that gives one of its operands.
+};
 
 // Which types an operator takes.
 enum class Operands { kAny, kNumbers, kFloats, kIntegers, kIntegersOrBool, kBool };
 
 struct OpTraits {
+  Op op = Op::kConst;
+  OpKind kind = OpKind::kOperator;
   std::string_view name;  // As the notation spells it.
   int arity = 0;
   Operands operands = Operands::kAny;
@@ -44,7 +57,9 @@ const OpTraits& TraitsOf(Op op);
 std::optional<Op> FunctionNamed(std::string_view name);
 std::optional<Op> InfixNamed(std::string_view symbol);
 bool Accepts(Op op, DType type);
-bool IsComparison(Op op);
+inline bool IsComparison(Op op) { return TraitsOf(op).kind == OpKind::kComparison; }
+// True if it works on its operands' values at one point: it is no leaf, access or reduction.
+bool IsPointwise(Op op);
 
 // A reduction is known by its combining operator: kAdd, kMul, kMax or kMin.
 std::optional<Op> ReductionNamed(std::string_view name);

@@ -106,13 +106,14 @@ std::vector<int64_t> Kernel::Extents(const std::vector<int>& axis_ids) const {
 }
 
 std::vector<int64_t> Kernel::ShapeOf(Expr access) const {
-  return access->op == Op::kLoad ? params[access->id].shape : Extents(statements[access->id].axes);
+  return access->op == Op::kLoad ? params[access->buffer()].shape
+                                 : Extents(statements[access->temporary()].axes);
 }
 
 bool Kernel::ReadsInPlace(Expr read) const {
-  return std::ranges::equal(read->args, statements[read->id].axes, [](Expr index, int axis) {
-    return index->op == Op::kVar && index->id == axis;
-  });
+  return std::ranges::equal(
+      read->args, statements[read->temporary()].axes,
+      [](Expr index, int axis) { return index->op == Op::kVar && index->var() == axis; });
 }
 
 std::vector<Expr> Kernel::Nodes() const {

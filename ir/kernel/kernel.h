@@ -76,6 +76,7 @@ struct Kernel {
   std::shared_ptr<ExprPool> pool = std::make_shared<ExprPool>();
 
   std::vector<int64_t> Extents(const std::vector<int>& axis_ids) const;
+  int64_t TermsOf(Expr reduction) const { return Product(Extents(reduction->folded())); }
   // The dimensions of what a kLoad or kRead accesses.
   std::vector<int64_t> ShapeOf(Expr access) const;
   // True if each index of a kRead is the temporary's own axis.

@@ -24,7 +24,7 @@ std::string Literal(Expr value) {
 bool ShowsItsType(Expr value) {
   if (value->type == DType::kBool) return true;
   if (value->op == Op::kReduce) return ShowsItsType(value->args[0]);
-  if (value->op <= Op::kCast) return !value->IsConst();
+  if (!IsPointwise(value->op) || value->op == Op::kCast) return !value->IsConst();
   return std::any_of(value->args.begin() + (value->op == Op::kSelect ? 1 : 0), value->args.end(),
                      ShowsItsType);
 }
@@ -86,11 +86,11 @@ class KernelPrinter {
   }
 
   std::string Access(Expr value) const {
-    const bool padded = value->integer == 1;
+    const bool padded = value->padded();
     const std::string text =
         fmt::format("{}[{}]",
-                    value->op == Op::kLoad ? kernel_.params[value->id].name
-                                           : kernel_.statements[value->id].name,
+                    value->op == Op::kLoad ? kernel_.params[value->buffer()].name
+                                           : kernel_.statements[value->temporary()].name,
                     List({value->args.begin(), value->args.end() - (padded ? 1 : 0)}));
     return padded ? fmt::format("pad({}, {})", text, Text(value->args.back())) : text;
   }
@@ -100,8 +100,8 @@ class KernelPrinter {
     const std::vector<Expr>& args = value->args;
     switch (value->op) {
       case Op::kConst: return Literal(value);
-      case Op::kVar: return kernel_.axes[value->id].name;
-      case Op::kScalar: return kernel_.params[value->id].name;
+      case Op::kVar: return kernel_.axes[value->var()].name;
+      case Op::kScalar: return kernel_.params[value->buffer()].name;
       case Op::kLoad:
       case Op::kRead: return Access(value);
       case Op::kCast:

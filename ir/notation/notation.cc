@@ -163,14 +163,14 @@ class KernelReader {
   Strided Affine(const Tree& tree, Expr index, const std::vector<int>& axes) const {
     Builder builder;
     Rewriter simplify(builder, [&](Expr node, Rewriter&) {
-      return node->op == Op::kVar ? builder.Var(node->id, node->integer) : nullptr;
+      return node->op == Op::kVar ? builder.Var(node->var(), node->extent()) : nullptr;
     });
     const Linear sum = Linear::Of(index->reads_memory ? index : simplify(index));
     Strided result = {kernel_.Extents(axes), std::vector<int64_t>(axes.size()), sum.constant};
     for (const auto& [term, coefficient] : sum.terms) {
       if (term->op != Op::kVar)
         tree.token.Refuse("an output's index must be affine, like 2 * i + 1");
-      result.strides[IndexOf(axes, term->id)] = coefficient;
+      result.strides[IndexOf(axes, term->var())] = coefficient;
     }
     return result;
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/util.h"
+#include "ir/kernel/kernel_builder.h"
 
 namespace ugtune {
 namespace {
@@ -163,42 +164,34 @@ Expr ExpressionTyper::Named(const Token& name, DType context) {
 Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
   const Token& name = read.token;
   const Scope::Symbol& symbol = scope_.Get(name);
-  Node node = {.id = static_cast<int>(symbol.value), .integer = fill != nullptr ? 1 : 0};
-  Expr definition = nullptr;
-  if (symbol.kind == SymbolKind::kTemporary) {
-    definition = kernel_.statements[node.id].value;
-    node.op = Op::kRead;
-    node.type = definition->type;
-  } else if (symbol.kind == SymbolKind::kParam && !kernel_.params[node.id].scalar) {
-    if (!kernel_.params[node.id].input) {
-      name.Refuse("output `{}` can be read only if it is also an input", name.text);
-    }
-    node.op = Op::kLoad;
-    node.type = kernel_.params[node.id].type;
-  } else {
+  const int id = static_cast<int>(symbol.value);
+  const bool temporary = symbol.kind == SymbolKind::kTemporary;
+  if (!temporary && (symbol.kind != SymbolKind::kParam || kernel_.params[id].scalar))
     name.Refuse("`{}` is not a buffer or a temporary, so it takes no indices", name.text);
-  }
-  const std::vector<int64_t> shape = kernel_.ShapeOf(&node);
+  if (!temporary && !kernel_.params[id].input)
+    name.Refuse("output `{}` can be read only if it is also an input", name.text);
+  const DType type = temporary ? kernel_.statements[id].value->type : kernel_.params[id].type;
+  const std::vector<int64_t> shape =
+      temporary ? kernel_.Extents(kernel_.statements[id].axes) : kernel_.params[id].shape;
   if (shape.size() != read.children.size()) {
     name.Refuse("`{}` has {} dimensions, but {} indices are given", name.text, shape.size(),
                 read.children.size());
   }
-  node.args.reserve(shape.size() + 1);
+  std::vector<Expr> indices;
   for (int i = 0; i < Count(shape); ++i) {
-    node.args.push_back(Index(read.children[i]));
-    if (fill == nullptr) ProveInRange(read.children[i], node.args[i], shape[i], i, name.text);
+    indices.push_back(Index(read.children[i]));
+    if (fill == nullptr) ProveInRange(read.children[i], indices[i], shape[i], i, name.text);
   }
-  if (fill != nullptr) {
-    // The fill has the element's own type, even where the result is then widened.
-    const bool outer = std::exchange(in_index_, false);
-    node.args.push_back(Value(*fill, node.type));
-    in_index_ = outer;
-    if (node.args.back()->type != node.type) {
-      fill->token.Refuse("the fill is {}, but `{}` holds {}", Name(node.args.back()->type),
-                         name.text, Name(node.type));
-    }
-  }
-  return kernel_.pool->Intern(std::move(node), definition);
+  // The fill has the element's own type, even where the result is then widened.
+  const bool outer = std::exchange(in_index_, false);
+  const Expr padding = fill == nullptr ? nullptr : Value(*fill, type);
+  in_index_ = outer;
+  if (padding != nullptr && padding->type != type)
+    fill->token.Refuse("the fill is {}, but `{}` holds {}", Name(padding->type), name.text,
+                       Name(type));
+  const KernelBuilder b(kernel_);
+  return temporary ? b.Read(id, std::move(indices), padding)
+                   : b.Load(id, std::move(indices), padding);
 }
 
 Expr ExpressionTyper::Call(const Tree& tree, DType context) {
@@ -275,8 +268,7 @@ Expr ExpressionTyper::Operation(Op op, const Tree& tree, DType context) {
   }
   if (!Accepts(op, type)) tree.token.Refuse("`{}` does not take {}", tree.token.text, Name(type));
   if (IsFlipped(tree.token)) std::swap(args[0], args[1]);
-  return kernel_.pool->Intern(
-      {.op = op, .type = IsComparison(op) ? DType::kBool : type, .args = std::move(args)});
+  return KernelBuilder(kernel_).Apply(op, std::move(args));
 }
 
 }  // namespace ugtune

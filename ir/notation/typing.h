@@ -12,7 +12,7 @@ namespace ugtune {
 // range. `axes` are the statement's own. Every error names its line and column.
 class ExpressionTyper {
  public:
-  ExpressionTyper(const Kernel& kernel, const Scope& scope, std::vector<int> axes)
+  ExpressionTyper(Kernel& kernel, const Scope& scope, std::vector<int> axes)
       : kernel_(kernel), scope_(scope), bound_(std::move(axes)) {}
 
   // `context` is the type that an expression made of literals takes.
@@ -36,7 +36,7 @@ class ExpressionTyper {
   Expr Operation(Op op, const syntax::Tree& tree, DType context);
   Expr Widened(Expr value) const;
 
-  const Kernel& kernel_;
+  Kernel& kernel_;
   const Scope& scope_;
   std::vector<int> bound_;  // The axes that have a value here.
   bool in_index_ = false;

@@ -32,12 +32,6 @@ Bounded Stored(const void* array, int64_t index, DType type) {
   return {.integer = LoadInt(array, index, type)};
 }
 
-std::vector<int> AxesFoldedBy(Expr reduction) {
-  std::vector<int> axes;
-  for (size_t i = 1; i < reduction->args.size(); ++i) axes.push_back(reduction->args[i]->id);
-  return axes;
-}
-
 }  // namespace
 
 std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number) {
@@ -100,7 +94,7 @@ const Reference::Column& Reference::Values(Expr node, Batch& batch) {
 
 Reference::Column Reference::Deciding(Expr node, Batch& batch) {
   if (node->op == Op::kRead && kernel_.ReadsInPlace(node))
-    return Deciding(kernel_.statements[node->id].value, batch);
+    return Deciding(kernel_.statements[node->temporary()].value, batch);
   Column column = Values(node, batch);
   if (node->op != Op::kDiv) return column;
   const Column& a = Values(node->args[0], batch);
@@ -121,9 +115,9 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
   };
   switch (node->op) {
     case Op::kConst: return {{.real = node->real, .integer = node->integer}};
-    case Op::kScalar: return {Stored(inputs_[node->id], 0, node->type)};
+    case Op::kScalar: return {Stored(inputs_[node->buffer()], 0, node->type)};
     case Op::kVar:
-      return each_row([&](size_t row) { return Bounded{.integer = batch.axes[node->id][row]}; });
+      return each_row([&](size_t row) { return Bounded{.integer = batch.axes[node->var()][row]}; });
     case Op::kLoad:
     case Op::kRead: return Access(node, batch);
     case Op::kReduce: {
@@ -163,7 +157,7 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
 Reference::Column Reference::Access(Expr node, Batch& batch) {
   // Read at its own axes, a temporary is just part of this expression.
   if (node->op == Op::kRead && kernel_.ReadsInPlace(node))
-    return Values(kernel_.statements[node->id].value, batch);
+    return Values(kernel_.statements[node->temporary()].value, batch);
   const std::vector<int64_t> shape = kernel_.ShapeOf(node);
   std::vector<const Column*> columns;
   size_t rows = 1;
@@ -188,7 +182,7 @@ Reference::Column Reference::Access(Expr node, Batch& batch) {
       result[row].error = std::numeric_limits<double>::infinity();
     } else if (inside) {
       result[row] = Element(node, indices, flat);
-    } else if (node->integer == 1) {
+    } else if (node->padded()) {
       result[row] = Row(*columns.back(), row);
     } else {
       Broken("a read that was proven in range is not");
@@ -199,12 +193,13 @@ Reference::Column Reference::Access(Expr node, Batch& batch) {
 
 Bounded Reference::Element(Expr access, const std::vector<int64_t>& indices, int64_t flat) {
   if (access->op == Op::kLoad) {
-    const int64_t period = periods_[access->id];
-    return Stored(inputs_[access->id], flat < period ? flat : flat % period, access->type);
+    const int64_t period = periods_[access->buffer()];
+    return Stored(inputs_[access->buffer()], flat < period ? flat : flat % period, access->type);
   }
-  if (const Bounded* known = Recall(&Reference::temporaries_, access->id, flat)) return *known;
-  const Statement& temporary = kernel_.statements[access->id];
-  return temporaries_[access->id][flat] = At(temporary.value, temporary.axes, indices);
+  if (const Bounded* known = Recall(&Reference::temporaries_, access->temporary(), flat))
+    return *known;
+  const Statement& temporary = kernel_.statements[access->temporary()];
+  return temporaries_[access->temporary()][flat] = At(temporary.value, temporary.axes, indices);
 }
 
 Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
@@ -213,7 +208,7 @@ Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
     flat = flat * kernel_.axes[node->vars[i]].extent + point[i];
   if (const Bounded* known = Recall(&Reference::folds_, node, flat)) return *known;
 
-  const int64_t terms = Product(kernel_.Extents(AxesFoldedBy(node)));
+  const int64_t terms = kernel_.TermsOf(node);
   const int64_t period =
       terms < kFewestRepeatingTerms ? terms : TermPeriod(kernel_, node, periods_);
   if (period == terms) return folds_[node][flat] = FoldOnAllCores(node, point, 0, terms).Result();
@@ -254,7 +249,7 @@ BoundedFold Reference::FoldOnAllCores(Expr node, const std::vector<int64_t>& poi
 
 BoundedFold Reference::FoldHere(Expr node, const std::vector<int64_t>& point, int64_t first,
                                 int64_t end) {
-  const std::vector<int> over = AxesFoldedBy(node);
+  const std::vector<int> over = node->folded();
   const std::vector<int64_t> extents = kernel_.Extents(over);
   std::vector<int64_t> next = PointAt(extents, first);
   BoundedFold fold(node->reduction(), node->type, rules_->Of(node).depth);

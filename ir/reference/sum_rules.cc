@@ -22,13 +22,6 @@ bool IsFloatSum(Expr node) {
   return node->op == Op::kReduce && node->reduction() == Op::kAdd && IsFloat(node->type);
 }
 
-double TermsOf(Expr reduction) {
-  double terms = 1;
-  for (size_t i = 1; i < reduction->args.size(); ++i)
-    terms *= static_cast<double>(reduction->args[i]->integer);
-  return terms;
-}
-
 // Follows a mask's zero, or its -inf, to the term.
 class VoidTracer {
  public:
@@ -69,8 +62,9 @@ class VoidTracer {
     switch (node->op) {
       case Op::kSelect: return OfSelect(node, blank);
       case Op::kRead:
-        return kernel_.ReadsInPlace(node) ? Where(kernel_.statements[node->id].value, blank)
-                                          : none_;
+        return kernel_.ReadsInPlace(node)
+                   ? Where(kernel_.statements[node->temporary()].value, blank)
+                   : none_;
       case Op::kCast: return of(0);
       case Op::kMul: return zero ? Either(of(0), of(1)) : none_;
       case Op::kDiv:
@@ -119,7 +113,8 @@ std::vector<Expr> SumRules::Under(Expr root, const std::function<bool(Expr)>& en
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!enter(nodes[i])) continue;
     std::vector<Expr> operands = nodes[i]->args;
-    if (nodes[i]->op == Op::kRead) operands.push_back(kernel_.statements[nodes[i]->id].value);
+    if (nodes[i]->op == Op::kRead)
+      operands.push_back(kernel_.statements[nodes[i]->temporary()].value);
     std::ranges::copy_if(operands, std::back_inserter(nodes),
                          [&](Expr operand) { return seen.insert(operand).second; });
   }
@@ -143,8 +138,7 @@ bool SumRules::IsIndexMask(Expr select) const {
   const auto narrows = [](Expr node) {
     constexpr std::array kPiecewise = {Op::kDiv, Op::kMod, Op::kMin, Op::kMax, Op::kSelect,
                                        Op::kAbs, Op::kAnd, Op::kOr,  Op::kXor, Op::kShr};
-    const bool pads = (node->op == Op::kLoad || node->op == Op::kRead) && node->integer == 1;
-    return pads || (IsInteger(node->type) && Contains(kPiecewise, node->op));
+    return node->padded() || (IsInteger(node->type) && Contains(kPiecewise, node->op));
   };
   return IsOfIndices(select->args[0]) &&
          std::ranges::none_of(OutsideReductions(select->args[1]), narrows) &&
@@ -179,7 +173,8 @@ SumRules::Sum SumRules::Describe(Expr sum) const {
     if (!IsFloatSum(node)) continue;
     const Sum inner = Of(node);
     result.masked |= inner.masked;
-    result.depth.each = std::max(result.depth.each, TermsOf(node) * inner.depth.each);
+    result.depth.each =
+        std::max(result.depth.each, static_cast<double>(kernel_.TermsOf(node)) * inner.depth.each);
   }
   if (ComputeType(sum->type) == DType::kF32)
     result.depth.most =

@@ -32,13 +32,13 @@ class LoadTracker {
       if (!moves(node)) {
         slopes[node] = level_;
       } else if (node->op == Op::kVar) {
-        slopes[node] = axes.at(node->id);
+        slopes[node] = axes.at(node->var());
         repeats = false;
       } else if (node->op == Op::kReduce) {
         MovingAxes outer = axes;
         std::erase_if(outer, [&](const auto& axis) { return !node->Uses(axis.first); });
         repeats = Repeats(node->args[0], outer);
-      } else if (node->op == Op::kLoad || node->op == Op::kRead) {
+      } else if (node->IsAccess()) {
         repeats = AccessRepeats(node, slopes, drifting);
       } else {
         AddSlope(node, slopes);
@@ -90,10 +90,11 @@ class LoadTracker {
       const Slope& slope = steady ? slopes.at(arg) : level_;
       if (is_index) flat = Combined(shape[i], flat, 1, slope);
       if (access->op == Op::kRead && slope != level_)
-        inner[kernel_.statements[access->id].axes[i]] = slope;
+        inner[kernel_.statements[access->temporary()].axes[i]] = slope;
     }
-    if (access->op == Op::kRead) return Repeats(kernel_.statements[access->id].value, inner);
-    loads_.emplace(access->id, flat);
+    if (access->op == Op::kRead)
+      return Repeats(kernel_.statements[access->temporary()].value, inner);
+    loads_.emplace(access->buffer(), flat);
     return true;
   }
 
@@ -109,7 +110,7 @@ int64_t TermPeriod(const Kernel& kernel, Expr reduction,
                    const std::vector<int64_t>& input_periods) {
   std::vector<int> over;
   for (size_t i = 1; i < reduction->args.size(); ++i) {
-    if (reduction->args[i]->integer != 1) over.push_back(reduction->args[i]->id);
+    if (reduction->args[i]->integer != 1) over.push_back(reduction->args[i]->var());
   }
   const std::vector<int64_t> extents = kernel.Extents(over);
   const int64_t terms = Product(extents);

@@ -93,7 +93,7 @@ class LoopCloser {
 
  private:
   Expr At(Expr value, Expr counter) {
-    return Substitution(b_, {{loop_.counter->id, counter}})(value);
+    return Substitution(b_, {{loop_.counter->var(), counter}})(value);
   }
 
   Expr Folded(Expr before, const Fold& fold, Expr counter, Expr guard) {
@@ -160,7 +160,7 @@ class LoopCloser {
     } else if (fold->term == nullptr) {
       // It keeps its value.
     } else if (fold->op == Op::kAdd && IsInteger(fold->term->type) &&
-               !fold->term->Uses(loop_.counter->id)) {
+               !fold->term->Uses(loop_.counter->var())) {
       as_a_step_begins = times(step, fold->term);
       after = times(loop_.trips, fold->term);
     } else {
@@ -169,11 +169,11 @@ class LoopCloser {
         acc.value = after;
         return true;
       }
-      if (loop_.counter->integer > kLongestScan) {
+      if (loop_.counter->extent() > kLongestScan) {
         throw OrderMatters{loop_.line, fmt::format("its body reads the running value of {}",
                                                    ssa_.NameOf(acc.line))};
       }
-      const Expr earlier = trace_.NewVar(loop_.counter->integer);
+      const Expr earlier = trace_.NewVar(loop_.counter->extent());
       as_a_step_begins =
           Folded(acc.before, {fold->op, At(fold->term, earlier)}, earlier,
                  b_.And(At(loop_.guard, earlier), b_.Apply(Op::kLt, {earlier, loop_.counter})));
@@ -185,7 +185,7 @@ class LoopCloser {
 
   // y[i] += f(k), for each step k of this loop, becomes y[i] += sum[k](f(k)) at its first step.
   void HoistAccumulation(Access& load, Access& store) {
-    const int counter = loop_.counter->id;
+    const int counter = loop_.counter->var();
     const auto offset = [&](const Access& access) {
       const Expr index = access.index;
       return index->op == Op::kCast ? trace_.solver.Widened(index->args[0]) : index;
@@ -195,7 +195,9 @@ class LoopCloser {
         !Contains(load.loops, counter))
       return;
     const int number = static_cast<int>(&load - trace_.accesses.data());
-    const auto is_old = [&](Expr node) { return node->op == Op::kRead && node->id == number; };
+    const auto is_old = [&](Expr node) {
+      return node->op == Op::kRead && node->temporary() == number;
+    };
     std::vector<Expr> roots;
     for (const Expr* slot : Slots()) roots.push_back(*slot);
     std::vector<Expr> olds = Reachable(roots);

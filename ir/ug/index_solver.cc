@@ -40,7 +40,7 @@ std::vector<Group> Separate(Builder& b, Expr test, const Linear& sum) {
 }
 
 bool IsIndexArithmetic(Expr node) {
-  return !IsFloat(node->type) && (node->op <= Op::kVar || node->op >= Op::kCast);
+  return !IsFloat(node->type) && (node->IsConst() || node->op == Op::kVar || IsPointwise(node->op));
 }
 
 bool CanEvaluate(Expr value) { return std::ranges::all_of(Reachable({value}), IsIndexArithmetic); }
@@ -66,7 +66,7 @@ bool IndexSolver::Enumerate(
     Step& step = steps.emplace_back(Step{node, &values.at(node)});
     for (const Expr arg : node->args) step.args.push_back(&values.at(arg));
     if (node->op != Op::kVar) continue;
-    counters.emplace_back(&point[node->id], node->integer);
+    counters.emplace_back(&point[node->var()], node->integer);
     step.args = {counters.back().first};
   }
   const int64_t& holds = values.at(test);
@@ -159,7 +159,8 @@ std::optional<IndexSolver::Reach> IndexSolver::ReachOf(Expr index, Expr test) {
 }
 
 Expr IndexSolver::Widened(Expr value) {
-  if (value->type != DType::kI32 || value->op < Op::kAdd || value->op == Op::kSelect)
+  if (value->type != DType::kI32 || !IsPointwise(value->op) || value->op == Op::kCast ||
+      value->op == Op::kSelect)
     return b_.Cast(DType::kI64, value);
   if (const auto found = widened_.find(value); found != widened_.end()) return found->second;
   std::vector<Expr> args;

@@ -32,7 +32,7 @@ Inverse::Inverse(Trace& trace, const Access& store, const std::vector<int>& pinn
 
 Expr Inverse::NewVar(int64_t extent) {
   const Expr var = trace_.NewVar(extent);
-  if (extent > 1) own_.push_back(var->id);
+  if (extent > 1) own_.push_back(var->var());
   return var;
 }
 
@@ -44,17 +44,17 @@ void Inverse::Replace(const Point& values) {
   std::erase_if(own_, [&](int var) { return values.contains(var); });
 }
 
-bool Inverse::IsOwn(Expr term) const { return term->op == Op::kVar && Contains(own_, term->id); }
+bool Inverse::IsOwn(Expr term) const { return term->op == Op::kVar && Contains(own_, term->var()); }
 
 // Makes one variable of two that `sum` has as neighbouring digits.
 bool Inverse::Merge(Expr sum) {
   const Linear own = Linear::Of(sum).Where([&](Expr term, int64_t) { return IsOwn(term); });
   for (const auto& [outer, large] : own.terms) {
     for (const auto& [inner, small] : own.terms) {
-      if (__int128{small} * inner->integer != large) continue;
-      const Expr both = NewVar(outer->integer * inner->integer);
-      Replace(
-          {{outer->id, b_.Div(both, inner->integer)}, {inner->id, b_.Mod(both, inner->integer)}});
+      if (__int128{small} * inner->extent() != large) continue;
+      const Expr both = NewVar(outer->integer * inner->extent());
+      Replace({{outer->var(), b_.Div(both, inner->extent())},
+               {inner->var(), b_.Mod(both, inner->extent())}});
       return true;
     }
   }
@@ -75,7 +75,7 @@ bool Inverse::NarrowToGuard() {
         return IsDivision(term.first) ||
                (Count(in_index.terms) == Count(sum.terms) &&
                 __int128{term.second} * sum.terms[0].second ==
-                    __int128{in_index.terms[0].second} * sum.Stride(term.first->id).value_or(0));
+                    __int128{in_index.terms[0].second} * sum.Stride(term.first->var()).value_or(0));
       };
       if (std::ranges::all_of(in_index.terms, has_it_whole) && Merge(test->args[0])) return true;
       continue;
@@ -85,7 +85,7 @@ bool Inverse::NarrowToGuard() {
     assumed.Add(test);
     const Interval range = assumed.RangeOf(var);
     if (range == var->range) continue;
-    Replace({{var->id, b_.Add(NewVar(range.max - range.min + 1), range.min)}});
+    Replace({{var->var(), b_.Add(NewVar(range.max - range.min + 1), range.min)}});
     return true;
   }
   return false;
@@ -102,7 +102,7 @@ bool Inverse::SplitAtDivision() {
     }
     const Expr high = NewVar(CeilDiv(whole->integer, divisor));
     const Expr split = b_.Add(b_.Mul(high, divisor), NewVar(divisor));
-    Replace({{whole->id, split}});
+    Replace({{whole->var(), split}});
     guard_ = b_.And(guard_, b_.Less(split, whole->integer));
     return true;
   }
@@ -126,7 +126,7 @@ void Inverse::FindDigits() {
       free_.push_back(var);
       continue;
     }
-    reach += __int128{std::abs(stride)} * (var->integer - 1);
+    reach += __int128{std::abs(stride)} * (var->extent() - 1);
     digits_.insert(digits_.begin(), {var, stride});
   }
 }
@@ -135,15 +135,15 @@ Inverse::Run Inverse::AnyAt(Expr element) const {
   // A digit with a negative stride counts down from its last value.
   Point lowest;
   for (const auto& [var, stride] : digits_)
-    lowest[var->id] = b_.Int(stride < 0 ? var->integer - 1 : 0);
+    lowest[var->var()] = b_.Int(stride < 0 ? var->extent() - 1 : 0);
   Expr rest = b_.Sub(element, Substitution(b_, lowest)(index_));
   Expr exists = b_.Apply(Op::kLe, {b_.Int(0), rest});
   Point digits;
   for (const auto& [var, stride] : digits_) {
     const Expr steps = b_.Div(rest, std::abs(stride));
     rest = b_.Mod(rest, std::abs(stride));
-    exists = b_.And(exists, b_.Less(steps, var->integer));
-    digits[var->id] = stride < 0 ? b_.Sub(lowest[var->id], steps) : steps;
+    exists = b_.And(exists, b_.Less(steps, var->extent()));
+    digits[var->var()] = stride < 0 ? b_.Sub(lowest[var->var()], steps) : steps;
   }
   Rewriter substitute = Substitution(b_, digits);
   Run run = {b_.And(b_.And(exists, b_.Equals(rest, 0)), substitute(guard_)), point_};
@@ -155,7 +155,8 @@ Inverse::Run Inverse::AnyAt(Expr element) const {
 Point Inverse::LastOfIdleVars() const {
   Point last;
   for (const Expr var : free_) {
-    if (!index_->Uses(var->id) && !guard_->Uses(var->id)) last[var->id] = b_.Int(var->integer - 1);
+    if (!index_->Uses(var->var()) && !guard_->Uses(var->var()))
+      last[var->var()] = b_.Int(var->extent() - 1);
   }
   return last;
 }
@@ -164,7 +165,7 @@ int64_t Inverse::SearchedPoints() const {
   const Point idle = LastOfIdleVars();
   int64_t points = 1;
   for (const Expr var : free_)
-    points = Product({points, idle.contains(var->id) ? 1 : var->integer});
+    points = Product({points, idle.contains(var->var()) ? 1 : var->extent()});
   return points;
 }
 
@@ -173,7 +174,7 @@ Inverse::Run Inverse::LastAt(Expr element) const {
   const Point idle = LastOfIdleVars();
   for (auto& [var, value] : run.point) value = Substitution(b_, idle)(value);
   std::vector<Expr> searched = free_;
-  std::erase_if(searched, [&](Expr var) { return idle.contains(var->id); });
+  std::erase_if(searched, [&](Expr var) { return idle.contains(var->var()); });
   if (searched.empty()) return run;
 
   Expr number = b_.Int(0);
@@ -195,7 +196,7 @@ std::optional<Inverse::Lattice> Inverse::AsLattice() const {
   Lattice lattice = {.elements = {.offset = index.constant}, .point = point_};
   for (const auto& [var, stride] : digits_) {
     lattice.vars.push_back(var);
-    lattice.elements.extents.push_back(var->integer);
+    lattice.elements.extents.push_back(var->extent());
     lattice.elements.strides.push_back(stride);
   }
   for (auto& [var, value] : lattice.point) value = Substitution(b_, LastOfIdleVars())(value);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "ir/kernel/kernel_builder.h"
 #include "ir/ug/terms.h"
 
 namespace ugtune::ug {
@@ -11,7 +12,7 @@ namespace {
 
 class KernelWriter {
  public:
-  KernelWriter(const Draft& draft, Kernel& kernel) : draft_(draft), kernel_(kernel) {}
+  KernelWriter(const Draft& draft, Kernel& kernel) : draft_(draft), kernel_(kernel), b_(kernel) {}
 
   void Run() {
     std::vector<Expr> roots;
@@ -27,7 +28,7 @@ class KernelWriter {
                              .written = output.written};
       Linear index = {.constant = output.written.offset};
       for (size_t i = 0; i < output.vars.size(); ++i) {
-        statement.axes.push_back(Convert(output.vars[i])->id);
+        statement.axes.push_back(Convert(output.vars[i])->var());
         index.terms.emplace_back(output.vars[i], output.written.strides[i]);
       }
       statement.indices = {Sum(index)};
@@ -37,73 +38,48 @@ class KernelWriter {
   }
 
  private:
-  Expr Int(int64_t value) const { return kernel_.pool->Intern({.integer = value}); }
-  Expr IndexOp(Op op, Expr a, Expr b) const {
-    return kernel_.pool->Intern({.op = op, .args = {a, b}});
-  }
-
   Expr Sum(const Linear& sum) {
     Expr total = nullptr;
-    for (const auto& [term, coefficient] : sum.terms) {
-      const Expr part =
-          coefficient == 1 ? Convert(term) : IndexOp(Op::kMul, Convert(term), Int(coefficient));
-      total = total == nullptr ? part : IndexOp(Op::kAdd, total, part);
-    }
-    if (total == nullptr) return Int(sum.constant);
-    return sum.constant == 0 ? total : IndexOp(Op::kAdd, total, Int(sum.constant));
+    for (const auto& [term, coefficient] : sum.terms)
+      total = b_.AddTerm(total, Convert(term), coefficient);
+    return total != nullptr && sum.constant == 0 ? total
+                                                 : b_.AddTerm(total, b_.Int(sum.constant), 1);
   }
 
-  // With `pad`, unless intervals prove it in range.
-  Expr Access(Node access, Expr definition) const {
-    const std::vector<int64_t> shape = kernel_.ShapeOf(&access);
-    for (size_t i = 0; i < shape.size(); ++i) {
-      if (shape[i] == 0 || !access.args[i]->range.Within({0, shape[i] - 1})) access.integer = 1;
-    }
-    if (access.integer == 1) access.args.push_back(kernel_.pool->Intern({.type = access.type}));
-    return kernel_.pool->Intern(std::move(access), definition);
-  }
-
-  int AddTemporary(std::vector<int> axes, Expr value) const {
-    const int id = Count(kernel_.statements);
-    kernel_.statements.push_back({fmt::format("t{}", id), std::move(axes), value});
-    return id;
-  }
-
-  Expr Read(int id, std::vector<Expr> indices) const {
-    const Expr definition = kernel_.statements[id].value;
-    return Access({.op = Op::kRead, .type = definition->type, .id = id, .args = std::move(indices)},
-                  definition);
-  }
-
-  Expr Named(Expr value) const {
-    std::vector<Expr> indices;
-    indices.reserve(value->vars.size());
-    for (const int axis : value->vars) indices.push_back(kernel_.AxisValue(axis));
-    return Read(AddTemporary(value->vars, value), std::move(indices));
+  // Zero, unless intervals prove the indices in range.
+  Expr FillFor(const std::vector<Expr>& indices, const std::vector<int64_t>& shape,
+               DType type) const {
+    const auto inside = [](Expr index, int64_t extent) {
+      return extent > 0 && index->range.Within({0, extent - 1});
+    };
+    return std::ranges::equal(indices, shape, inside) ? nullptr : b_.Zero(type);
   }
 
   int TemporaryFor(int id) {
     if (temporaries_.contains(id)) return temporaries_[id];
     std::vector<int> axes;
-    for (const Expr var : draft_.temporaries[id].vars) axes.push_back(Convert(var)->id);
-    const int statement = AddTemporary(axes, Convert(draft_.temporaries[id].value));
+    for (const Expr var : draft_.temporaries[id].vars) axes.push_back(Convert(var)->var());
+    const int statement = b_.AddTemporary(axes, Convert(draft_.temporaries[id].value));
     return temporaries_[id] = statement;
   }
 
   Expr ConvertAnew(Expr node) {
     if (node->op == Op::kAffine) return Sum(Linear::Of(node));
     if (node->op == Op::kVar) return kernel_.AxisValue(AddAxis(kernel_, node->integer));
-    const bool accesses = node->op == Op::kLoad || node->op == Op::kRead;
     Node copy = *node;
-    if (accesses) copy.args.pop_back();
+    if (node->IsAccess()) copy.args.pop_back();
     for (Expr& arg : copy.args) {
       const DType type = arg->type;
       arg = Convert(arg);
       // Written inside an index, narrower arithmetic would widen.
-      if (node->type == DType::kI64 && type != DType::kI64 && arg->op > Op::kRead) arg = Named(arg);
+      if (node->type == DType::kI64 && type != DType::kI64 && arg->IsComputed())
+        arg = b_.Named(arg);
     }
-    if (node->op == Op::kRead) return Read(TemporaryFor(node->id), copy.args);
-    return accesses ? Access(std::move(copy), nullptr) : kernel_.pool->Intern(std::move(copy));
+    if (!node->IsAccess()) return b_.Intern(std::move(copy));
+    if (node->op == Op::kRead) copy.id = TemporaryFor(node->temporary());
+    const Expr fill = FillFor(copy.args, kernel_.ShapeOf(&copy), node->type);
+    return node->op == Op::kRead ? b_.Read(copy.temporary(), copy.args, fill)
+                                 : b_.Load(copy.buffer(), copy.args, fill);
   }
 
   Expr Convert(Expr node) {
@@ -114,7 +90,7 @@ class KernelWriter {
     if (result->depth > kMostDepth) RefuseDepth();
     // Without a name, a shared value would print once for each path to it.
     constexpr int kDeepestUnnamed = 4;
-    if (uses_[node] > 1 && result->depth > kDeepestUnnamed) result = Named(result);
+    if (uses_[node] > 1 && result->depth > kDeepestUnnamed) result = b_.Named(result);
     return converted_[node] = result;
   }
 
@@ -124,6 +100,7 @@ class KernelWriter {
 
   const Draft& draft_;
   Kernel& kernel_;
+  KernelBuilder b_;
   absl::flat_hash_map<Expr, int> uses_;
   absl::flat_hash_map<Expr, Expr> converted_;
   std::map<int, int> temporaries_;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "ir/kernel/kernel_builder.h"
 #include "ir/ug/terms.h"
 #include "ir/ug/view.h"
 
@@ -59,12 +60,6 @@ class OpAstReader {
   }
 
  private:
-  Expr Make(Op op, DType type, std::vector<Expr> args) const {
-    return kernel_.pool->Intern({.op = op, .type = type, .args = std::move(args)});
-  }
-  Expr Int(int64_t value) const { return kernel_.pool->Intern({.integer = value}); }
-  Expr IndexOp(Op op, Expr a, int64_t b) const { return Make(op, DType::kI64, {a, Int(b)}); }
-
   void CountUses() {
     for (int i = 0; i < ast_.nodes_size(); ++i) {
       place_ = {fmt::format("node {}", i)};
@@ -119,36 +114,13 @@ class OpAstReader {
   }
 
   Expr ElementIndex(const Strided& layout) {
-    Expr index = layout.offset == 0 ? nullptr : Int(layout.offset);
+    Expr index = layout.offset == 0 ? nullptr : b_.Int(layout.offset);
     for (int i = 0; i < Count(layout.extents); ++i) {
       if (layout.strides[i] == 0 && layout.extents[i] != 0) continue;
-      Expr term = kernel_.AxisValue(AxisFor(i, layout.extents[i]));
-      if (layout.strides[i] != 1) term = IndexOp(Op::kMul, term, layout.strides[i]);
-      index = index == nullptr ? term : Make(Op::kAdd, DType::kI64, {index, term});
+      index =
+          b_.AddTerm(index, kernel_.AxisValue(AxisFor(i, layout.extents[i])), layout.strides[i]);
     }
-    return index == nullptr ? Int(0) : index;
-  }
-
-  int AddTemporary(Expr value, std::vector<int> axes) {
-    const int id = Count(kernel_.statements);
-    kernel_.statements.push_back({fmt::format("t{}", id), std::move(axes), value});
-    return id;
-  }
-
-  Expr ReadTemporary(int id, std::vector<Expr> args, int64_t padded = 0) const {
-    const Expr definition = kernel_.statements[id].value;
-    return kernel_.pool->Intern({.op = Op::kRead,
-                                 .type = definition->type,
-                                 .id = id,
-                                 .integer = padded,
-                                 .args = std::move(args)},
-                                definition);
-  }
-
-  Expr ReadWhole(int id) const {
-    std::vector<Expr> indices;
-    for (const int axis : kernel_.statements[id].axes) indices.push_back(kernel_.AxisValue(axis));
-    return ReadTemporary(id, std::move(indices));
+    return index == nullptr ? b_.Int(0) : index;
   }
 
   // What `layout` holds in buffer `arg` after its first `stores` pending stores.
@@ -158,32 +130,26 @@ class OpAstReader {
       --stores;
     Spend(8);
     const Expr index = ElementIndex(layout);
-    const DType type = kernel_.params[arg].type;
-    if (stores == 0)
-      return kernel_.pool->Intern({.op = Op::kLoad, .type = type, .id = arg, .args = {index}});
+    if (stores == 0) return b_.Load(arg, {index});
     const PendingStore& store = pending_[arg][stores - 1];
-    if (store.layout == layout) return ReadWhole(store.temporary);
+    if (store.layout == layout) return b_.ReadInPlace(store.temporary);
 
     // Takes the element apart into the store's indices; `pad` then tests that it is one of them.
-    Expr rest = IndexOp(Op::kSub, index, store.layout.offset);
+    Expr rest = b_.Apply(Op::kSub, index, store.layout.offset);
     std::vector<Expr> indices;
     for (const int i : store.layout.Significance()) {
-      indices.push_back(IndexOp(Op::kDiv, rest, store.layout.strides[i]));
-      rest = IndexOp(Op::kMod, rest, store.layout.strides[i]);
+      indices.push_back(b_.Apply(Op::kDiv, rest, store.layout.strides[i]));
+      rest = b_.Apply(Op::kMod, rest, store.layout.strides[i]);
     }
     const Interval span = store.layout.Span();
     if (span.max - span.min + 1 == store.layout.count() && layout.Span().Within(span)) {
-      return ReadTemporary(store.temporary, std::move(indices));
+      return b_.Read(store.temporary, std::move(indices));
     }
-    const Expr older = Shared(Contents(arg, layout, stores - 1));
+    const Expr older = b_.Named(Contents(arg, layout, stores - 1));
     if (older->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
-    indices.push_back(older);
-    return Make(Op::kSelect, type,
-                {Make(Op::kEq, DType::kBool, {rest, Int(0)}),
-                 ReadTemporary(store.temporary, std::move(indices), 1), older});
+    return b_.Apply(Op::kSelect, {b_.Apply(Op::kEq, rest, 0),
+                                  b_.Read(store.temporary, std::move(indices), older), older});
   }
-
-  Expr Shared(Expr value) { return ReadWhole(AddTemporary(value, value->vars)); }
 
   Value ReadBinaryNode(const v1::OpNode::Binary& node) {
     const Value& lhs = values_[node.lhs()];
@@ -194,8 +160,7 @@ class OpAstReader {
           "its operands have the shapes [{}] and [{}]; only rank 0 is broadcast implicitly",
           fmt::join(lhs.shape, ", "), fmt::join(rhs.shape, ", "));
     }
-    return {Make(op, lhs.expr->type, {lhs.expr, rhs.expr}),
-            lhs.shape.empty() ? rhs.shape : lhs.shape};
+    return {b_.Apply(op, {lhs.expr, rhs.expr}), lhs.shape.empty() ? rhs.shape : lhs.shape};
   }
 
   // The operand becomes a temporary, read at other indices.
@@ -209,16 +174,15 @@ class OpAstReader {
       if (!operand.expr->Uses(axis)) continue;
       const View::Source& source = view.sources[i];
       Expr index = ElementIndex(source.sum);
-      if (source.divisor > 1) index = IndexOp(Op::kDiv, index, source.divisor);
-      if (source.wraps) index = IndexOp(Op::kMod, index, operand.shape[i]);
+      if (source.divisor > 1) index = b_.Apply(Op::kDiv, index, source.divisor);
+      if (source.wraps) index = b_.Apply(Op::kMod, index, operand.shape[i]);
       axes.push_back(axis);
       indices.push_back(index);
     }
     if (axes.empty()) return {operand.expr, view.shape};
     // No element of an empty value is ever used, but its read must still be legal.
-    const bool empty = Product(view.shape) == 0;
-    if (empty) indices.push_back(kernel_.pool->Intern({.type = operand.expr->type}));
-    return {ReadTemporary(AddTemporary(operand.expr, axes), indices, empty ? 1 : 0), view.shape};
+    const Expr fill = Product(view.shape) == 0 ? b_.Zero(operand.expr->type) : nullptr;
+    return {b_.Read(b_.AddTemporary(axes, operand.expr), indices, fill), view.shape};
   }
 
   Value ReadNode(const v1::OpNode& node) {
@@ -227,7 +191,7 @@ class OpAstReader {
       const Strided layout = ReadLayout(node.load().layout(), node.load().src());
       return {Contents(arg, layout, Count(pending_[arg])), layout.extents};
     }
-    if (node.has_const_()) return {kernel_.pool->Intern(ReadConst(node.const_(), place_))};
+    if (node.has_const_()) return {b_.Intern(ReadConst(node.const_(), place_))};
     if (node.has_binary()) return ReadBinaryNode(node.binary());
     if (node.has_layout()) return ReadView(node.layout());
     const std::vector<uint32_t> operands = OperandsOf(node);
@@ -237,9 +201,8 @@ class OpAstReader {
     if (node.has_unary()) {
       const Op op = ReadUnary(node.unary().op(), type, place_);
       if (node.unary().op() == v1::UNARY_OP_ID) return value;
-      return {
-          Make(op, op == Op::kCast ? ReadType(node.unary().dtype(), place_) : type, {value.expr}),
-          value.shape};
+      const DType result = op == Op::kCast ? ReadType(node.unary().dtype(), place_) : type;
+      return {b_.Intern({.op = op, .type = result, .args = {value.expr}}), value.shape};
     }
     const uint32_t position = node.has_reduce() ? node.reduce().axis() : node.broadcast().axis();
     if (position >= value.shape.size()) place_.Refuse("its operand has no axis {}", position);
@@ -248,10 +211,7 @@ class OpAstReader {
       const Op op = ReadReduce(node.reduce().op(), type, place_);
       const Expr axis =
           kernel_.AxisValue(AxisFor(static_cast<int>(position), std::exchange(extent, 1)));
-      value.expr = kernel_.pool->Intern({.op = Op::kReduce,
-                                         .type = type,
-                                         .id = static_cast<int>(op),
-                                         .args = {value.expr, axis}});
+      value.expr = b_.Intern(Reduction(op, value.expr, {axis}));
       return value;
     }
     if (extent != 1)
@@ -271,7 +231,7 @@ class OpAstReader {
       for (const uint32_t operand : OperandsOf(ast_.nodes(i)))
         value.loads |= values_[operand].loads;
       if (value.expr->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
-      if (uses_[i] > 1 && value.expr->op > Op::kRead) value.expr = Shared(value.expr);
+      if (uses_[i] > 1 && value.expr->IsComputed()) value.expr = b_.Named(value.expr);
       values_.push_back(std::move(value));
     }
   }
@@ -327,7 +287,7 @@ class OpAstReader {
     for (const int i : layout.Significance()) axes.push_back(AxisFor(i, layout.extents[i]));
     std::vector<PendingStore>& stores = pending_[store.dst()];
     std::erase_if(stores, [&](const PendingStore& earlier) { return earlier.layout == layout; });
-    stores.push_back({layout, AddTemporary(value.expr, std::move(axes))});
+    stores.push_back({layout, b_.AddTemporary(std::move(axes), value.expr)});
     // Loads of this buffer now mean something else, and so do the nodes after them.
     const auto first = first_loads_.find(store.dst());
     if (first != first_loads_.end() && first->second < Count(values_))
@@ -369,6 +329,7 @@ class OpAstReader {
 
   const v1::OpKernel& ast_;
   Kernel kernel_;
+  KernelBuilder b_{kernel_};
   Place place_;
   int64_t work_ = 0;
   std::vector<int> uses_;

@@ -30,7 +30,7 @@ void RefuseRace(const Ssa& ssa, Trace& trace, const Access& store, const Inverse
     }
     Rewriter at_race(b, [&](Expr node, Rewriter&) -> Expr {
       if (node->op != Op::kVar) return nullptr;
-      return race.point.contains(node->id) ? race.point.at(node->id) : b.Int(0);
+      return race.point.contains(node->var()) ? race.point.at(node->var()) : b.Int(0);
     });
     const char* runner = across_blocks ? "block" : "thread";
     const Expr who = across_blocks ? block : thread;

@@ -66,8 +66,8 @@ class Raiser {
     if (node->op == Op::kCast && node->type == DType::kI64)
       return trace_.solver.Widened(self(node->args[0]));
     if (node->op != Op::kRead) return nullptr;
-    const Access& load = trace_.accesses[node->id];
-    if (!loaded_.contains(node->id)) {
+    const Access& load = trace_.accesses[node->temporary()];
+    if (!loaded_.contains(node->temporary())) {
       const std::vector<int> shared = SharedLoops(load, trace_.accesses[loaded_.size()]);
       const std::string reason = fmt::format(
           "an accumulator brings what {} loads into the next step", ssa_.NameOf(load.line));
@@ -78,7 +78,7 @@ class Raiser {
     const std::vector<int> vars = trace_.VarsOf(load);
     Point point;
     for (size_t i = 0; i < vars.size(); ++i) point[vars[i]] = self(node->args[i]);
-    return Substitution(b_, point)(loaded_.at(node->id));
+    return Substitution(b_, point)(loaded_.at(node->temporary()));
   }
 
   void CheckSize(const Access& access, Expr value) const {

@@ -82,8 +82,8 @@ void MarkInputs(Kernel& kernel) {
     if (statement.output < 0 && !needed[i])
       statement = {statement.name, {}, kernel.pool->Intern({})};
     for (const Expr node : Reachable({statement.value})) {
-      if (node->op == Op::kRead) needed[node->id] = true;
-      if (node->op == Op::kLoad) kernel.params[node->id].input = true;
+      if (node->op == Op::kRead) needed[node->temporary()] = true;
+      if (node->op == Op::kLoad) kernel.params[node->buffer()].input = true;
     }
   }
   for (Param& param : kernel.params) param.input |= !param.output;

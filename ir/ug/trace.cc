@@ -207,7 +207,7 @@ class Tracer {
     if (high->op == Op::kMin && high->depth < kDeepestBound)
       return b_.Apply(Op::kMin, {Difference(high->args[0], low), Difference(high->args[1], low)});
     if (low->op == Op::kMax && low->depth < kDeepestBound)
-      return b_.Apply(Op::kMin, {Difference(high, low->args[0]), Difference(high, low->args[1])});
+      return b_.Apply(Op::kMin, {Difference(high, low->index()), Difference(high, low->args[1])});
     return b_.Sub(high, low);
   }
 
@@ -250,7 +250,7 @@ class Tracer {
     const Expr trips = Difference(high, low);
     for (const Expr node : Reachable({low, high})) {
       if (node->op == Op::kScalar)
-        throw OrderMatters{starts_[node->id], "a loop's bounds depend on an accumulator"};
+        throw OrderMatters{starts_[node->buffer()], "a loop's bounds depend on an accumulator"};
     }
     const auto reach = solver.ReachOf(trips, guard_);
     if (!reach || reach->range.max <= 0) return;
@@ -285,8 +285,8 @@ class Tracer {
       values_[acc.line] = acc.start;
       starts_.push_back(loop.line);
     }
-    trace_.loop_lines[loop.counter->id] = loop.line;
-    loops_.push_back(loop.counter->id);
+    trace_.loop_lines[loop.counter->var()] = loop.line;
+    loops_.push_back(loop.counter->var());
     if (Product(ExtentsAround()) > kMostLoopPoints)
       place_.Refuse("the loops here have over {} points", kMostLoopPoints);
     const int64_t start = clock_;
@@ -296,16 +296,16 @@ class Tracer {
 
     const int64_t period = clock_ - start;
     const Expr barriers = b_.Sub(phase_, phase);
-    if (barriers->Uses(loop.counter->id))
+    if (barriers->Uses(loop.counter->var()))
       throw OrderMatters{loop.line, "its steps pass different numbers of barriers"};
     for (size_t i = loop.first_access; i < trace_.accesses.size(); ++i) {
       Access& access = trace_.accesses[i];
       access.time = b_.Add(access.time, b_.Mul(loop.counter, period));
       access.phase = b_.Add(access.phase, b_.Mul(b_.Sub(loop.counter, loop.first), barriers));
     }
-    if (Product({period, loop.counter->integer}) > kMostLoopPoints - start)
+    if (Product({period, loop.counter->extent()}) > kMostLoopPoints - start)
       place_.Refuse("each thread makes over {} accesses", kMostLoopPoints);
-    clock_ = start + period * loop.counter->integer;
+    clock_ = start + period * loop.counter->extent();
     phase_ = b_.Add(phase, b_.Mul(loop.trips, barriers));
 
     for (Carried& acc : carried) acc.value = values_[acc.line];
@@ -351,9 +351,7 @@ std::vector<int> Trace::VarsOf(const Access& access) const {
 }
 
 Expr Trace::Reduce(Op op, Expr term, const std::vector<Expr>& vars) {
-  Node node = {.op = Op::kReduce, .type = term->type, .id = static_cast<int>(op), .args = {term}};
-  Append(node.args, vars);
-  return builder.Intern(std::move(node));
+  return builder.Intern(Reduction(op, term, vars));
 }
 
 void Execute(const Ssa& ssa, const std::map<int, std::string>& unrolled, Trace& trace) {

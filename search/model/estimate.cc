@@ -76,11 +76,12 @@ double LiveShare(const NestPlan& nest) {
   for (const Expr test : nest.live.tests) {
     std::vector<int64_t> sums(kSamples);
     for (const auto& [axis, coefficient] : Linear::Of(test->args[0]).terms) {
-      const int64_t tile = nest.Size([&, id = axis->id](const PlacedFactor& f) {
+      const int64_t tile = nest.Size([&, id = axis->var()](const PlacedFactor& f) {
         return f.dim == Dim{id} && f.IsInside(level + 1);
       });
       for (int i = 0; i < kSamples; ++i) {
-        const int64_t start = static_cast<int64_t>(Mix(i, axis->id) % axis->integer) / tile * tile;
+        const int64_t start =
+            static_cast<int64_t>(Mix(i, axis->var()) % axis->extent()) / tile * tile;
         sums[i] += coefficient * (coefficient < 0 ? start + tile - 1 : start);
       }
     }
@@ -111,9 +112,9 @@ class NestCounter {
         if (TraitsOf(node->op).flops > 0)
           arithmetic += (node->op == Op::kFma ? 1 : kSlotsForOtherArithmetic) * times / lanes;
       }
-      const bool global =
-          node->op == Op::kLoad ||
-          (node->op == Op::kRead && plan_.temporaries[node->id].place == Place::kWorkspace);
+      const bool global = node->op == Op::kLoad ||
+                          (node->op == Op::kRead &&
+                           plan_.temporaries[node->temporary()].place == Place::kWorkspace);
       if (global) estimate.operand_bytes += SizeOf(node->type) * times;
     };
     for (const Expr node :
@@ -184,7 +185,7 @@ class NestCounter {
         }
       }
       elements.insert(Rewriter(b, [&](Expr part, Rewriter&) {
-        return part->op == Op::kVar ? b.Int(at[part->id]) : nullptr;
+        return part->op == Op::kVar ? b.Int(at[part->var()]) : nullptr;
       })(node->args[0]));
     }
     return static_cast<double>(elements.size()) / static_cast<double>(points.size());

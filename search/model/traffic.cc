@@ -43,7 +43,7 @@ double LeastElements(const Linear& offset, const Segment& segment, const Program
   std::multimap<int64_t, int> axes_by_step;
   for (const auto& [term, coefficient] : offset.terms) {
     if (term->op != Op::kVar) return 0;
-    axes_by_step.emplace(std::abs(coefficient), term->id);
+    axes_by_step.emplace(std::abs(coefficient), term->var());
   }
   double elements = 1;
   int64_t span = 1;
@@ -88,7 +88,7 @@ double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t c
         if (staging.level < level && !as_large && Contains(Reachable({staging.value}), load))
           bytes = 0;
       }
-      bytes_by_buffer[load->id] = std::max(bytes_by_buffer[load->id], bytes);
+      bytes_by_buffer[load->buffer()] = std::max(bytes_by_buffer[load->buffer()], bytes);
     }
     double excess = -static_cast<double>(capacity);
     for (const auto& [buffer, bytes] : bytes_by_buffer) excess += bytes;

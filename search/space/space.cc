@@ -26,8 +26,9 @@ std::vector<Expr> ReadsOf(const Program& program, const std::vector<int>& reader
   std::vector<Expr> roots;
   for (const int id : readers) Append(roots, program.stages[id].Roots());
   std::vector<Expr> reads = Reachable(roots);
-  std::erase_if(reads,
-                [&](Expr node) { return node->op != Op::kRead || !Contains(read, node->id); });
+  std::erase_if(reads, [&](Expr node) {
+    return node->op != Op::kRead || !Contains(read, node->temporary());
+  });
   return reads;
 }
 

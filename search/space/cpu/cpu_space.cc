@@ -227,9 +227,8 @@ class CpuNestScheduler : CpuTiler {
       const bool whole_pairs = !paired_.empty() && !in_lanes && operand->op == Op::kCast &&
                                Stride(operand, paired_) == 1 && Extent(paired_) % 2 == 0;
       const Expr read = whole_pairs ? operand->args[0] : operand;
-      const bool plain =
-          (read->op == Op::kLoad || read->op == Op::kRead) && read->mask()->IsConst(1);
-      if (plain && read->op == Op::kRead && shape_.tile_rows.contains(read->id) &&
+      const bool plain = read->IsAccess() && read->mask()->IsConst(1);
+      if (plain && read->op == Op::kRead && shape_.tile_rows.contains(read->temporary()) &&
           (!in_lanes || Stride(operand, vector_) == 1))
         continue;
       const Dim along = {shape_.InReadOrder(shape_.reduced).back()};

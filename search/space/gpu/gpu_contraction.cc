@@ -138,8 +138,9 @@ class ContractionScheduler : public GpuScheduler {
 
   bool ReadsThisLaunch(Expr operand) const {
     return std::ranges::any_of(ReadsIn({operand}), [&](Expr read) {
-      return std::ranges::any_of(
-          fusion_.nests, [&](const NestShape& shape) { return Contains(shape.stages, read->id); });
+      return std::ranges::any_of(fusion_.nests, [&](const NestShape& shape) {
+        return Contains(shape.stages, read->temporary());
+      });
     });
   }
 
@@ -153,8 +154,7 @@ class ContractionScheduler : public GpuScheduler {
                       StrideAlong(*shape.program, operand, side.dim);
     int source_bytes = kChunkBytes;
     for (const Expr node : Reachable({operand})) {
-      if (node->op == Op::kLoad || node->op == Op::kRead)
-        source_bytes = std::min(source_bytes, SizeOf(node->type));
+      if (node->IsAccess()) source_bytes = std::min(source_bytes, SizeOf(node->type));
     }
     const int bytes = SizeOf(tile.atom == nullptr ? operand->type : tile.atom->type);
     const int chunk = kChunkBytes / bytes;
@@ -193,8 +193,8 @@ class ContractionScheduler : public GpuScheduler {
   // Only then can a wide access serve it: masks and odd offsets leave each element on its own.
   static bool IsChunked(const Program& program, Expr operand, const Dim& dim) {
     return std::ranges::any_of(Reachable({operand}), [&](Expr node) {
-      return (node->op == Op::kLoad || node->op == Op::kRead) &&
-             program.Offset(node).Stride(dim.back()) == 1 && !node->mask()->Uses(dim.back());
+      return node->IsAccess() && program.Offset(node).Stride(dim.back()) == 1 &&
+             !node->mask()->Uses(dim.back());
     });
   }
 

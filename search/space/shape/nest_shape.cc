@@ -100,7 +100,7 @@ int64_t NestShape::StreamStep(const Dim& dim) const {
   int64_t step = 0;
   int64_t most = 0;
   for (const Expr node : Reachable(operands)) {
-    if (node->op != Op::kLoad && node->op != Op::kRead) continue;
+    if (!node->IsAccess()) continue;
     const int64_t stride = StrideAlong(*program, node, dim);
     const int64_t bytes = Extent(node->vars) * SizeOf(node->type);
     if (stride == 0 || stride > 4 || bytes <= most) continue;

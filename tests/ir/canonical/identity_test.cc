@@ -59,11 +59,12 @@ class ProgramInterpreter {
   double Value(Expr node) {
     if (node->IsConst())
       return IsFloat(node->type) ? node->real : static_cast<double>(node->integer);
-    if (node->op == Op::kVar) return static_cast<double>(point_[node->id]);
+    if (node->op == Op::kVar) return static_cast<double>(point_[node->var()]);
     if (node->op == Op::kAffine) return static_cast<double>(Sum(Linear::Of(node)));
-    if (node->op == Op::kLoad || node->op == Op::kRead) {
+    if (node->IsAccess()) {
       if (Value(node->mask()) == 0) return 0;
-      return (node->op == Op::kLoad ? before_[positions_[node->id]] : temporaries_[node->id])
+      return (node->op == Op::kLoad ? before_[positions_[node->buffer()]]
+                                    : temporaries_[node->temporary()])
           .at(Sum(program_.Offset(node)));
     }
     const double a = Value(node->args[0]);

@@ -34,7 +34,7 @@ Expr RandomIndex(ExprPool& pool, int depth) {
 
 int64_t ValueAt(Expr node, const std::vector<int64_t>& point) {
   if (node->IsConst()) return node->integer;
-  if (node->op == Op::kVar) return point[node->id];
+  if (node->op == Op::kVar) return point[node->var()];
   if (node->op == Op::kSelect)
     return ValueAt(node->args[ValueAt(node->args[0], point) != 0 ? 1 : 2], point);
   if (node->op != Op::kAffine)

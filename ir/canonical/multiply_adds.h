@@ -13,9 +13,9 @@ namespace ugtune {
 // Every read of a temporary must give the same bits, and writing a temporary out must not change
 // the key. So the choice is made for each *form*: an expression with its temporaries written out
 // and its indices forgotten. A form fuses wherever it is used, or nowhere.
-class Fusing {
+class MultiplyAdds {
  public:
-  explicit Fusing(const Kernel& kernel);
+  explicit MultiplyAdds(const Kernel& kernel);
 
   // Equal for any two expressions that could be one temporary's.
   uint64_t FormOf(Expr node) { return Describe(node).identity; }

@@ -1,4 +1,4 @@
-#include "ir/canonical/fusing.h"
+#include "ir/canonical/multiply_adds.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +8,7 @@
 namespace ugtune {
 namespace {
 
-bool IsPlainRead(Expr node) { return node->op == Op::kRead && node->integer == 0; }
+bool IsPlainRead(Expr node) { return node->op == Op::kRead && !node->padded(); }
 
 bool IsFloatSum(Expr node) {
   return IsFloat(node->type) && (node->op == Op::kAdd || node->op == Op::kSub);
@@ -16,7 +16,7 @@ bool IsFloatSum(Expr node) {
 
 }  // namespace
 
-Fusing::Fusing(const Kernel& kernel) : kernel_(kernel), forms_(kernel.pool->size()) {
+MultiplyAdds::MultiplyAdds(const Kernel& kernel) : kernel_(kernel), forms_(kernel.pool->size()) {
   const auto keep_rounded = [&](Expr node) {
     if (Describe(node).product) rounded_.insert(FormOf(node));
   };
@@ -33,7 +33,7 @@ Fusing::Fusing(const Kernel& kernel) : kernel_(kernel), forms_(kernel.pool->size
     seen[node->serial] = true;
     pending.insert(pending.end(), node->args.begin(), node->args.end());
     if (node->op == Op::kRead) {
-      pending.push_back(kernel.statements[node->id].value);
+      pending.push_back(kernel.statements[node->temporary()].value);
       if (!IsPlainRead(node)) keep_rounded(pending.back());
     }
     if (IsFloatSum(node)) {
@@ -52,25 +52,25 @@ Fusing::Fusing(const Kernel& kernel) : kernel_(kernel), forms_(kernel.pool->size
   }
 }
 
-bool Fusing::Fuses(Expr node) {
+bool MultiplyAdds::Fuses(Expr node) {
   const Summary& form = Describe(node);
   return form.product && form.from_data && !rounded_.contains(form.identity);
 }
 
-const Fusing::Summary& Fusing::Describe(Expr node) {
+const MultiplyAdds::Summary& MultiplyAdds::Describe(Expr node) {
   std::optional<Summary>& form = forms_[node->serial];
   if (!form) form = DescribeAnew(node);
   return *form;
 }
 
-Fusing::Summary Fusing::DescribeAnew(Expr node) {
-  if (IsPlainRead(node)) return Describe(kernel_.statements[node->id].value);
+MultiplyAdds::Summary MultiplyAdds::DescribeAnew(Expr node) {
+  if (IsPlainRead(node)) return Describe(kernel_.statements[node->temporary()].value);
   const uint64_t kind = Mix(static_cast<int>(node->op), static_cast<int>(node->type));
   if (node->op == Op::kLoad || node->op == Op::kScalar)
-    return {.identity = Mix(kind, node->id), .shape = kind, .from_data = node->integer == 0};
+    return {.identity = Mix(kind, node->buffer()), .shape = kind, .from_data = !node->padded()};
 
   std::vector<Expr> operands = node->args;
-  if (node->op == Op::kRead) operands = {kernel_.statements[node->id].value};
+  if (node->op == Op::kRead) operands = {kernel_.statements[node->temporary()].value};
   if (node->op == Op::kReduce) operands.resize(1);
   Summary form = {.product = node->op == Op::kMul && IsFloat(node->type)};
   int from_data = 0;
@@ -82,7 +82,7 @@ Fusing::Summary Fusing::DescribeAnew(Expr node) {
     from_data += part.from_data ? 1 : 0;
     operand = part.literal;
   }
-  if ((node->IsConst() || node->op >= Op::kCast) && !Contains(operands, nullptr)) {
+  if ((node->IsConst() || IsPointwise(node->op)) && !Contains(operands, nullptr)) {
     Node computed = *node;
     if (node->IsConst() && IsFloat(node->type)) computed.type = ComputeType(node->type);
     const Expr literal = literals_.Rebuild(&computed, operands);

@@ -1,0 +1,48 @@
+#include "ir/kernel/kernel_builder.h"
+
+#include <fmt/core.h>
+
+#include "base/util.h"
+
+namespace ugtune {
+
+Expr KernelBuilder::Apply(Op op, std::vector<Expr> args) const {
+  const DType type = IsComparison(op) ? DType::kBool : args.back()->type;
+  return Intern({.op = op, .type = type, .args = std::move(args)});
+}
+
+Expr KernelBuilder::AddTerm(Expr sum, Expr term, int64_t coefficient) const {
+  if (coefficient != 1) term = Apply(Op::kMul, term, coefficient);
+  return sum == nullptr ? term : Apply(Op::kAdd, {sum, term});
+}
+
+Expr KernelBuilder::Access(Node access, Expr fill, Expr definition) const {
+  if (fill != nullptr) access.args.push_back(fill);
+  access.integer = fill != nullptr ? 1 : 0;
+  access.type = definition != nullptr ? definition->type : kernel_.params[access.buffer()].type;
+  return kernel_.pool->Intern(std::move(access), definition);
+}
+
+Expr KernelBuilder::Load(int param, std::vector<Expr> indices, Expr fill) const {
+  return Access({.op = Op::kLoad, .id = param, .args = std::move(indices)}, fill, nullptr);
+}
+
+Expr KernelBuilder::Read(int temporary, std::vector<Expr> indices, Expr fill) const {
+  return Access({.op = Op::kRead, .id = temporary, .args = std::move(indices)}, fill,
+                kernel_.statements[temporary].value);
+}
+
+Expr KernelBuilder::ReadInPlace(int temporary) const {
+  std::vector<Expr> indices;
+  for (const int axis : kernel_.statements[temporary].axes)
+    indices.push_back(kernel_.AxisValue(axis));
+  return Read(temporary, std::move(indices));
+}
+
+int KernelBuilder::AddTemporary(std::vector<int> axes, Expr value) const {
+  const int id = Count(kernel_.statements);
+  kernel_.statements.push_back({fmt::format("t{}", id), std::move(axes), value});
+  return id;
+}
+
+}  // namespace ugtune
