@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <ranges>
 
 #include "base/error.h"
 #include "codegen/build/build_loops.h"
@@ -12,28 +13,35 @@
 namespace ugtune {
 namespace {
 
-using Pass = Block (*)(const Routine&, const Target&);
+using Pass = std::pair<std::string_view, Block (*)(Routine&, const Target&)>;
 
-constexpr std::array<std::pair<std::string_view, Pass>, 6> kPasses = {{
+constexpr auto kPasses = std::to_array<Pass>({
     {"build", nullptr},
+    {"copies", LowerCopies},
+    {"atoms", LowerAtoms},
+    {"pipeline", LowerPipelines},
+    {"cascade", LowerCascades},
+    {"barriers", PlaceBarriers},
+    {"allocate", Allocate},
     {"edges", SplitEdges},
     {"unroll", Unroll},
     {"vectorize", Vectorize},
     {"legalize", Legalize},
     {"number", NumberValues},
-}};
+});
 
-Lowered Lower(const Plan& plan, std::string_view last_pass) {
-  Lowered lowered = BuildLoops(plan);
-  std::vector<std::string_view> names;
+std::vector<Routine> Lower(const Plan& plan, std::string_view last_pass,
+                           const PassObserver& observe = nullptr) {
+  std::vector<Routine> routines = BuildLoops(plan);
   for (const auto& [name, pass] : kPasses) {
-    for (Routine& routine : lowered.routines) {
-      if (pass != nullptr) routine.body = pass(routine, plan.target);
+    for (int launch = 0; launch < Count(routines); ++launch) {
+      if (pass != nullptr) routines[launch].body = pass(routines[launch], plan.target);
+      if (observe) observe(name, launch, routines[launch]);
     }
-    if (name == last_pass) return lowered;
-    names.push_back(name);
+    if (name == last_pass) return routines;
   }
-  Refuse("there is no pass `{}`; they are {}", last_pass, fmt::join(names, ", "));
+  Refuse("there is no pass `{}`; they are {}", last_pass,
+         fmt::join(kPasses | std::views::keys, ", "));
 }
 
 void SetLength(v1::Dim3& dim, int64_t x) {
@@ -50,9 +58,9 @@ void AddSlice(v1::Launch& launch, int64_t offset, int64_t bytes) {
 
 }  // namespace
 
-v1::Artifact GenerateCode(const Plan& plan, bool exported) {
+v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& observe) {
   const bool gpu = plan.target.gpu;
-  const Lowered lowered = Lower(plan, kPasses.back().first);
+  const std::vector<Routine> routines = Lower(plan, kPasses.back().first, observe);
   const std::unique_ptr<Dialect> dialect = gpu ? MakeCudaDialect(plan.target.hip) : MakeCDialect();
   v1::Artifact artifact;
   artifact.set_backend(gpu ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
@@ -60,7 +68,7 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported) {
   artifact.set_alignment(plan.target.alignment);
   std::string functions;
   int64_t scratch_bytes = 0;
-  for (const Routine& routine : lowered.routines) {
+  for (const Routine& routine : routines) {
     const SpelledRoutine spelled =
         SpellRoutine(routine, fmt::format("ug_launch_{}", artifact.launches_size()), *dialect);
     functions += "\n" + dialect->Function(spelled, exported);
@@ -78,11 +86,11 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported) {
       SetLength(*launch.mutable_block(), routine.threads);
       launch.set_shared_bytes(routine.local_bytes);
     } else if (!spelled.locals.empty()) {
-      AddSlice(launch, lowered.workspace_bytes, routine.local_bytes * routine.threads);
+      AddSlice(launch, plan.workspace_bytes, routine.local_bytes * routine.threads);
       scratch_bytes = std::max(scratch_bytes, routine.local_bytes * routine.threads);
     }
   }
-  artifact.set_workspace_bytes(lowered.workspace_bytes + scratch_bytes);
+  artifact.set_workspace_bytes(plan.workspace_bytes + scratch_bytes);
   artifact.set_source(dialect->Prelude() + functions);
   return artifact;
 }
@@ -98,8 +106,7 @@ void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact) {
 
 std::string ShowLoops(const Plan& plan, std::string_view after_pass) {
   std::string text;
-  for (const Routine& routine :
-       Lower(plan, after_pass.empty() ? kPasses[0].first : after_pass).routines) {
+  for (const Routine& routine : Lower(plan, after_pass.empty() ? kPasses[0].first : after_pass)) {
     text += PrintLoops(routine);
   }
   return text;

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "codegen/loops/loops.h"
 #include "codegen/plan/plan.h"
 #include "ugtune/v1/artifact.pb.h"
 
@@ -11,9 +12,13 @@ namespace ugtune {
 // Part of every cache entry's stamp. Raise it when a schedule's code changes.
 constexpr int kGeneratorVersion = 3;
 
+// Sees each launch's routine after each pass.
+using PassObserver = std::function<void(std::string_view pass, int launch, const Routine& routine)>;
+
 // The source and its launches, with no binary yet. Arguments are numbered as the program's
 // parameters are. `exported` gives the entries internal linkage.
-v1::Artifact GenerateCode(const Plan& plan, bool exported = false);
+v1::Artifact GenerateCode(const Plan& plan, bool exported = false,
+                          const PassObserver& observe = nullptr);
 
 // Renumbers an artifact's arguments from the program's order to the caller's.
 void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact);

@@ -5,13 +5,9 @@
 
 namespace ugtune {
 
-struct Lowered {
-  std::vector<Routine> routines;
-  int64_t workspace_bytes = 0;
-};
-
-// The nests as the plan describes them, with staging, barriers and combines. Every access that
-// padding could take out of range has a guard in its mask, unless its range proves it needless.
-Lowered BuildLoops(const Plan& plan);
+// A routine for each launch: plain loops, with abstract copies, pipelines and matrix steps, and no
+// barriers yet. Every access that padding could take out of range has a guard in its mask, unless
+// its range proves it needless.
+std::vector<Routine> BuildLoops(const Plan& plan);
 
 }  // namespace ugtune

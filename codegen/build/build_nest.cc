@@ -33,14 +33,13 @@ class NestBuilder {
     for (const PlacedFactor& factor : nest.factors) {
       if (factor.IsSerial()) loops_.push_back(&factor);
     }
-    for (const StagedTile& tile : tiles_) copies_.push_back(tile.MakeCopy());
   }
 
   NestParts Build() {
     if (nest_.Carry() == nullptr) return {Level(0)};
     NestParts parts = {Enter(0), Loop(0)};
     if (!nest_.pivots) {
-      parts.after = Leave(0);
+      if (!folds_.empty()) parts.after = Finish();
       return parts;
     }
     Append(parts.loop.body, folds_.Combine());
@@ -50,104 +49,36 @@ class NestBuilder {
   }
 
  private:
-  // The copies of one loop that run ahead of it.
-  struct Pipeline : StagedTile::Copy {
-    int depth = 1;
-  };
-
-  Block Level(int level) {
-    Block block = Enter(level);
-    if (level < Count(loops_)) {
-      block.emplace_back(Loop(level));
-    } else {
-      Append(block, Step());
+  // What stands inside `level` loops.
+  Block Level(int level) const {
+    Pipeline pipeline = {.body = Enter(level)};
+    Append(pipeline.body, level < Count(loops_) ? Block{Loop(level)} : Step());
+    if (!folds_.empty() && level == nest_.register_level) Append(pipeline.body, Finish());
+    for (const StagedTile& tile : tiles_) {
+      if (tile.plan().level != level || tile.plan().depth == 1) continue;
+      pipeline.depth = tile.plan().depth;
+      pipeline.copies.emplace_back(tile.MakeCopy());
     }
-    Append(block, Leave(level));
-    return block;
+    return pipeline.copies.empty() ? std::move(pipeline.body) : Block{std::move(pipeline)};
   }
 
-  For Loop(int level) {
-    const PlacedFactor& factor = *loops_[level];
-    const auto [begin, end] = context_.StepsOf(factor);
-    For loop = {context_.Digit(factor), begin, end, factor.role == Role::kRepeat, Level(level + 1)};
-    if (level != nest_.cascade.level) return loop;
-    const int64_t period = nest_.cascade.period;
-    if (factor.role != Role::kLoop || period == 1) {
-      const Expr ends_block = b_.Equals(b_.Mod(loop.var, period), period - 1);
-      loop.body.emplace_back(If{ends_block, folds_.Flush(), {}});
-      return loop;
-    }
-    // A loop around it keeps that test out of a tight body.
-    const Expr block = launch_.routine.NewVar("sum", CeilDiv(factor.size, period));
-    const Expr steps = b_.Apply(Op::kMax, {b_.Sub(end, begin), b_.Int(1)});
-    loop.begin = b_.Add(begin, b_.Mul(block, period));
-    loop.end = b_.Apply(Op::kMin, {b_.Add(loop.begin, period), end});
-    Block body = {std::move(loop)};
-    Append(body, folds_.Flush());
-    return {block, b_.Int(0), b_.Div(b_.Add(steps, period - 1), period), false, std::move(body)};
-  }
-
-  Pipeline PipelineAt(int level) const {
-    Pipeline pipeline;
-    for (size_t i = 0; i < tiles_.size(); ++i) {
-      if (tiles_[i].plan().level != level || tiles_[i].plan().depth == 1) continue;
-      Append(pipeline.start, copies_[i].start);
-      Append(pipeline.finish, copies_[i].finish);
-      pipeline.asynchronous |= copies_[i].asynchronous;
-      pipeline.depth = tiles_[i].plan().depth;
-    }
-    return pipeline;
-  }
-
-  // `copy` for that step of the loop at `level`, if there is such a step.
-  Block ForStep(const Block& copy, int level, Expr step) const {
-    const Expr exists = b_.Apply(Op::kLt, {step, context_.StepsOf(*loops_[level]).second});
-    if (copy.empty() || exists->IsConst(0)) return {};
-    Rewriter at_step = Substitution(b_, {{context_.Digit(*loops_[level])->var(), step}});
-    Block block = RewriteValues(copy, at_step);
-    return exists->IsConst(1) ? block : Block{If{exists, block, {}}};
-  }
-
-  Block ForStepAhead(const Block& copy, int level, int depth) const {
-    return ForStep(copy, level, b_.Add(context_.Digit(*loops_[level]), depth - 1));
-  }
-
-  // What comes first inside `level` loops. One barrier says both that this step's tiles have
-  // arrived, and that all threads are done with those of the step before.
-  Block Enter(int level) {
+  Block Enter(int level) const {
     Block block;
-    Block copies;
-    for (size_t i = 0; i < tiles_.size(); ++i) {
-      if (tiles_[i].plan().level == level && tiles_[i].plan().depth == 1)
-        Append(copies, copies_[i].start);
+    for (const StagedTile& tile : tiles_) {
+      if (tile.plan().level == level && tile.plan().depth == 1) block.emplace_back(tile.MakeCopy());
     }
-    const Pipeline own = PipelineAt(level);
-    const Pipeline inner = PipelineAt(level + 1);
-    const bool shares = context_.gpu() && !copies.empty();
-    if (own.asynchronous) block.emplace_back(CopyFence{true, own.depth - 2});
-    if (level > 0 && (shares || own.depth > 1 || inner.depth > 1)) block.emplace_back(Barrier{});
-    if (own.depth > 1) Append(block, ForStepAhead(own.start, level - 1, own.depth));
-    if (own.asynchronous) block.emplace_back(CopyFence{});
-    for (int step = 0; step < inner.depth - 1; ++step) {
-      const Expr early = b_.Add(context_.StepsOf(*loops_[level]).first, step);
-      Append(block, ForStep(inner.start, level, early));
-      Append(block, ForStep(inner.finish, level, early));
-      if (inner.asynchronous) block.emplace_back(CopyFence{});
-    }
-    Append(block, copies);
-    if (shares) block.emplace_back(Barrier{});
-
     if (!folds_.empty() && level == nest_.register_level) Append(block, folds_.Start());
     if (level == 1) Append(block, folds_.Rescale());
     return block;
   }
 
-  Block Leave(int level) {
-    Block block;
-    if (!folds_.empty() && level == nest_.register_level) block = Finish();
-    if (const Pipeline own = PipelineAt(level); own.depth > 1)
-      Append(block, ForStepAhead(own.finish, level - 1, own.depth));
-    return block;
+  For Loop(int level) const {
+    const PlacedFactor& factor = *loops_[level];
+    const auto [begin, end] = context_.StepsOf(factor);
+    For loop = {context_.Digit(factor), begin, end, factor.role == Role::kRepeat, Level(level + 1)};
+    if (level == nest_.cascade.level)
+      loop.body.emplace_back(Every{nest_.cascade.period, folds_.Flush()});
+    return loop;
   }
 
   Block Step() const {
@@ -155,10 +86,6 @@ class NestBuilder {
     if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines)
       Append(std::get<Assign>(block[0]).writes, Prefetches());
     return block;
-  }
-
-  Expr GuardOf(const std::vector<int>& axes) const {
-    return context_.GuardOf(context_.point(), axes);
   }
 
   // For the launch's accesses that move with this nest's innermost factor. So a nest that only
@@ -177,7 +104,7 @@ class NestBuilder {
       }
     }
     std::vector<int> axes;
-    for (const PlacedDim& dim : nest_.dims) Append(axes, dim.axes);
+    for (const Domain& dim : nest_.domains) Append(axes, dim.axes);
     std::ranges::sort(axes);
     Rewriter values = context_.ValuesAt(context_.point(), staged_);
     std::vector<Write> writes;
@@ -216,11 +143,11 @@ class NestBuilder {
     if (temporary.place == Place::kRegisters) return write;
     // A tile has room for the padding of each dim that it holds whole.
     std::vector<int> guarded;
-    for (const PlacedDim& dim : nest_.dims) {
+    for (const Domain& dim : nest_.domains) {
       const bool roomy = std::ranges::count(temporary.pieces, dim.axes, &TilePiece::dim) > 0;
       if (!dim.reduced && !roomy) Append(guarded, dim.axes);
     }
-    write.mask = b_.And(GuardOf(guarded), context_.IsLeader(&PlacedFactor::reduced));
+    write.mask = b_.And(context_.GuardOf(guarded), context_.IsLeader(&PlacedFactor::reduced));
     return write;
   }
 
@@ -233,7 +160,7 @@ class NestBuilder {
       const Stage& stage = program_.stages[id];
       for (const Store& store : stage.stores) {
         const Expr mask =
-            b_.And(b_.And(GuardOf(stage.axes), context_.IsLeader(&PlacedFactor::reduced)),
+            b_.And(b_.And(context_.GuardOf(stage.axes), context_.IsLeader(&PlacedFactor::reduced)),
                    values(store.mask));
         writes.push_back({store.param, values(store.index), values(store.value), mask,
                           nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
@@ -256,7 +183,6 @@ class NestBuilder {
   Builder& b_;
   std::vector<const PlacedFactor*> loops_;
   std::vector<StagedTile> tiles_;
-  std::vector<StagedTile::Copy> copies_;  // For each tile.
   std::map<Expr, Expr> staged_;
   Folds folds_;
 };

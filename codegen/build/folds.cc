@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "codegen/build/matrix_step.h"
-
 namespace ugtune {
 namespace {
 
@@ -31,14 +29,12 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
       b_(context.builder()),
       tiles_(tiles),
       staged_(staged) {
-  LaunchContext& launch = context.launch();
   for (const int id : nest_.folds) {
     const Stage& stage = program_.stages[id];
     Fold& fold = folds_.emplace_back(Fold{id, stage.reduction});
     // An accumulator is never NaN, so the cheaper form still ignores a NaN term.
     if (IsFloat(stage.value->type) && fold.op == Op::kMax) fold.op = Op::kMaxOrSecond;
     if (IsFloat(stage.value->type) && fold.op == Op::kMin) fold.op = Op::kMinOrSecond;
-    if (nest_.parts > 1) fold.parts = launch.PartsOf(id);
     if (nest_.atom.instruction == nullptr) FindTerm(fold);
     // In a carry loop, that leaves fewer registers to hold and to rescale.
     folds_each_step_ |= context.gpu() && (fold.scale != nullptr || nest_.Carry() != nullptr);
@@ -80,6 +76,10 @@ Expr Folds::Identity(const Fold& fold) const {
 
 Expr Folds::Total(int stage) const { return folds_[IndexOf(nest_.folds, stage)].total; }
 
+int Folds::PartsOf(int stage) const {
+  return context_.launch().BufferFor(context_.launch().plan.temporaries[stage].parts);
+}
+
 Expr Folds::PartElement(int stage, Expr part) const {
   const std::vector<int>& axes = program_.stages[stage].axes;
   return b_.Add(b_.Mul(part, program_.Points(axes)),
@@ -89,16 +89,16 @@ Expr Folds::PartElement(int stage, Expr part) const {
 Expr Folds::PartialResult(int stage) const {
   std::vector<int> axes = program_.stages[stage].axes;
   axes.push_back(kPartsAxis);
-  return b_.Load(context_.launch().PartsOf(stage), program_.stages[stage].value->type,
+  return b_.Load(PartsOf(stage), program_.stages[stage].value->type,
                  PartElement(stage, context_.point().index.at({kPartsAxis})),
-                 context_.GuardOf(context_.point(), axes));
+                 context_.GuardOf(axes));
 }
 
 // Padding is skipped here, after the pointwise work, so it never enters a reduction.
 void Folds::FindTerm(Fold& fold) const {
   const Stage& stage = program_.stages[fold.stage];
   if (nest_.nest.combines) {
-    fold.counts = context_.GuardOf(context_.point(), {kPartsAxis});
+    fold.counts = context_.GuardOf({kPartsAxis});
     fold.term = PartialResult(fold.stage);
     if (const auto rescaled = nest_.rescaled.find(fold.stage); rescaled != nest_.rescaled.end()) {
       const Expr pivot = rescaled->second.pivot;
@@ -110,8 +110,7 @@ void Folds::FindTerm(Fold& fold) const {
   }
   const Term term = TermOf(stage);
   fold.term = ValueOf(term.value);
-  fold.counts =
-      nest_.pads_with_zeros ? b_.Bool(true) : context_.GuardOf(context_.point(), stage.reduced);
+  fold.counts = nest_.pads_with_zeros ? b_.Bool(true) : context_.GuardOf(stage.reduced);
   if (term.counts != nullptr) fold.counts = b_.And(fold.counts, ValueOf(term.counts));
   if (context_.gpu() && fold.op == Op::kAdd && IsFloat(fold.term->type)) MoveScaleOut(fold);
 }
@@ -182,10 +181,7 @@ Block Folds::Rescale() const {
 }
 
 Expr Folds::FoldOver(const Fold& fold, Expr value, Expr var) const {
-  return b_.Intern({.op = Op::kReduce,
-                    .type = value->type,
-                    .id = static_cast<int>(fold.op),
-                    .args = {value, var}});
+  return b_.Intern(Reduction(fold.op, value, {var}));
 }
 
 Expr Folds::FoldTile(const Fold& fold, Expr value) const {
@@ -215,27 +211,6 @@ Write Folds::Accumulate(const Fold& fold) const {
   return write;
 }
 
-Write Folds::AccumulatePairs(const Fold& fold) const {
-  const Term term = TermOf(program_.stages[fold.stage]);
-  Expr kept = b_.Int(0, DType::kU32);
-  for (int half = 0; half < 2 && term.counts != nullptr; ++half) {
-    Point at = context_.point();
-    at.index[nest_.atom.depth] = b_.Add(at.index[nest_.atom.depth], half);
-    kept = b_.Add(
-        kept, b_.Select(context_.ValuesAt(at, staged_)(term.counts),
-                        b_.Int(int64_t{0xffff} << 16 * half, DType::kU32), b_.Int(0, DType::kU32)));
-  }
-  std::vector<Expr> pairs;
-  for (const Expr factor : term.value->args) {
-    const Expr pair = staged_.contains(factor)
-                          ? staged_.at(factor)
-                          : context_.PairAt(factor, context_.point(), b_.Bool(true));
-    pairs.push_back(term.counts == nullptr ? pair : b_.And(pair, kept));
-  }
-  return Into(b_, fold.accumulator,
-              b_.Apply(Op::kDotPairs, {pairs[0], pairs[1], fold.accumulator}));
-}
-
 Block Folds::Step() const {
   Block block;
   std::vector<Write> writes;
@@ -245,7 +220,7 @@ Block Folds::Step() const {
     } else if (nest_.atom.TakesPairs()) {
       writes.push_back(AccumulatePairs(fold));
     } else {
-      block.push_back(MatrixStep(context_, tiles_, program_.stages[fold.stage], fold.accumulator));
+      block.emplace_back(MatrixStep(fold));
     }
   }
   return writes.empty() ? block : Block{context_.OverTile(writes, !folds_each_step_)};
@@ -287,38 +262,27 @@ Assign Folds::CombineTileAndLanes() const {
   return context_.OverTile(writes, false);
 }
 
-Block Folds::CombineWarps() const {
-  const auto reduced_warp = [](const PlacedFactor& f) {
-    return f.reduced && f.role == Role::kWarp;
-  };
-  const auto slot = [](const PlacedFactor& f) {
-    return !f.reduced && (f.IsThread() || f.InRegisters());
-  };
+Block Folds::Combine() const {
+  if (nest_.warp_totals.empty()) return {CombineTileAndLanes()};
   LaunchContext& launch = context_.launch();
-  const Expr source = launch.routine.NewVar("warp", nest_.Size(reduced_warp));
+  const Expr source = launch.routine.NewVar("warp", nest_.Size(&PlacedFactor::IsReducedWarp));
   const auto element = [&](Expr warp) {
-    return b_.Add(b_.Mul(warp, nest_.Size(slot)), context_.Number(slot));
+    return b_.Add(b_.Mul(warp, nest_.Size(NestPlan::NumbersWarpTotals)),
+                  context_.Number(NestPlan::NumbersWarpTotals));
   };
   const Expr leads =
       context_.IsLeader([](const PlacedFactor& f) { return f.reduced && f.role == Role::kLane; });
   std::vector<Write> shares;
   std::vector<Write> totals;
   for (const Fold& fold : folds_) {
-    const int buffer = launch.NewLocal("warps", fold.total->type, WarpCombineElements(nest_));
-    shares.push_back({buffer, element(context_.Number(reduced_warp)), fold.total, leads});
-    totals.push_back(Into(
-        b_, fold.total,
-        FoldOver(fold, b_.Load(buffer, fold.total->type, element(source), b_.Bool(true)), source)));
+    const int buffer = launch.BufferFor(nest_.warp_totals[shares.size()]);
+    shares.push_back(
+        {buffer, element(context_.Number(&PlacedFactor::IsReducedWarp)), fold.total, leads});
+    const Expr share = b_.Load(buffer, fold.total->type, element(source), b_.Bool(true));
+    totals.push_back(Into(b_, fold.total, FoldOver(fold, share, source)));
   }
-  Block block = {context_.OverTile(shares, false), Barrier{}, context_.OverTile(totals, false)};
-  if (nest_.register_level > 0 || nest_.pivots) block.emplace_back(Barrier{});
-  return block;
-}
-
-Block Folds::Combine() const {
-  Block block = {CombineTileAndLanes()};
-  if (WarpCombineElements(nest_) > 0) Append(block, CombineWarps());
-  return block;
+  return {CombineTileAndLanes(), context_.OverTile(shares, false),
+          context_.OverTile(totals, false)};
 }
 
 Block Folds::Suspended(Block results) const {
@@ -330,15 +294,15 @@ Block Folds::Suspended(Block results) const {
     first = b_.And(first, b_.Equals(b_.Sub(context_.Digit(factor), begin), 0));
     last = b_.And(last, b_.Equals(b_.Sub(end, context_.Digit(factor)), 1));
   }
-  const auto indexes = [&](const PlacedFactor& f) { return IndexesBlockedSums(nest_, f); };
+  const auto indexes = [&](const PlacedFactor& f) { return nest_.NumbersBlockedSums(f); };
   std::vector<Write> begins;
   std::vector<Write> adds;
   std::vector<Write> ends;
   for (const Fold& fold : folds_) {
-    const DType type = BlockedSumType(nest_, program_.stages[fold.stage]);
-    const Expr so_far = b_.Load(context_.launch().NewLocal("so_far", type, nest_.Size(indexes)),
-                                type, context_.Number(indexes), b_.Bool(true));
-    const Expr block = b_.Cast(type, fold.total);
+    const Memory& sums = nest_.blocked_sums[begins.size()];
+    const Expr so_far = b_.Load(context_.launch().BufferFor(sums), sums.type,
+                                context_.Number(indexes), b_.Bool(true));
+    const Expr block = b_.Cast(sums.type, fold.total);
     begins.push_back(Into(b_, so_far, block));
     adds.push_back(Into(b_, so_far, b_.Apply(fold.op, {block, so_far})));
     ends.push_back(Into(b_, fold.total, b_.Cast(fold.total->type, adds.back().value)));
@@ -355,8 +319,8 @@ Assign Folds::PartialResults() const {
       context_.Number([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
   std::vector<Write> writes;
   for (const Fold& fold : folds_) {
-    writes.push_back({fold.parts, PartElement(fold.stage, part), fold.total,
-                      b_.And(context_.GuardOf(context_.point(), program_.stages[fold.stage].axes),
+    writes.push_back({PartsOf(fold.stage), PartElement(fold.stage, part), fold.total,
+                      b_.And(context_.GuardOf(program_.stages[fold.stage].axes),
                              context_.IsLeader(&PlacedFactor::reduced))});
   }
   return context_.OverTile(writes, false);

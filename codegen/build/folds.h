@@ -42,12 +42,12 @@ class Folds {
     Expr above = nullptr;  // In a cascade, the sum of the blocks so far.
     Expr total = nullptr;
     Expr pivot = nullptr;  // The one that the accumulator's terms have used.
-    int parts = -1;        // The buffer of partial results.
   };
 
   Expr ValueOf(Expr value) const;
   Expr Registers(const std::string& name, DType type, const FactorTest& tile) const;
   Expr Identity(const Fold& fold) const;
+  int PartsOf(int stage) const;
   Expr PartElement(int stage, Expr part) const;
   Expr PartialResult(int stage) const;
   void FindTerm(Fold& fold) const;
@@ -58,8 +58,9 @@ class Folds {
   Expr FoldTile(const Fold& fold, Expr value) const;
   Write Accumulate(const Fold& fold) const;
   Write AccumulatePairs(const Fold& fold) const;
+  Mma::Factor FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const;
+  Mma MatrixStep(const Fold& fold) const;
   Assign CombineTileAndLanes() const;
-  Block CombineWarps() const;
 
   const NestContext& context_;
   const NestPlan& nest_;

@@ -3,24 +3,15 @@
 #include <algorithm>
 
 namespace ugtune {
-namespace {
 
-// For a temporary over `axes` that stays in registers.
-bool NumbersRegisters(const PlacedFactor& f, const std::vector<int>& axes) {
-  return !f.of_launch && !f.IsThread() && f.role != Role::kCarry && Contains(axes, f.dim[0]);
-}
-
-}  // namespace
-
-int LaunchContext::NewLocal(const std::string& name, DType type, int64_t elements) {
-  const int64_t offset = routine.local_bytes;
-  routine.local_bytes += RoundUp(elements * SizeOf(type), kLocalAlignment);
-  return routine.NewBuffer({name, type, Space::kLocal, elements, offset});
-}
-
-int LaunchContext::PartsOf(int stage) {
-  const auto [entry, fresh] = parts_of_stage.try_emplace(stage);
-  if (fresh) entry->second = routine.NewBuffer(workspace.parts.at(stage));
+int LaunchContext::BufferFor(const Memory& memory) {
+  const Space space = memory.place == Place::kWorkspace
+                          ? Space::kWorkspace
+                          : (memory.place == Place::kTile ? Space::kLocal : Space::kRegister);
+  const auto [entry, fresh] = buffers.try_emplace(&memory);
+  if (fresh)
+    entry->second =
+        routine.NewBuffer({memory.name, memory.type, space, memory.elements, memory.offset});
   return entry->second;
 }
 
@@ -49,77 +40,32 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
       if (factor.role == Role::kVector && !gpu()) routine.vector_vars.push_back(digits_.back());
     }
   }
-  for (const PlacedFactor& factor : nest.factors) {
-    if (factor.stride > 1) continue;
-    const Expr index = Offset(factor.dim, [](const PlacedFactor&) { return true; });
-    point_.index[factor.dim] = index;
-    point_.guard[factor.dim] =
-        factor.clipped ? b.Bool(true) : b.Less(index, nest.DimOf(factor.dim).extent);
+  for (const Domain& domain : nest.domains)
+    point_.index[domain.axes] = Offset(domain.axes, [](const PlacedFactor&) { return true; });
+  for (const Domain& domain : nest.domains) {
+    Expr& index = point_.index[domain.axes];
+    if (domain.early != nullptr) index = b.Sub(index, ValueAt(point_, domain.early));
   }
-  for (const PlacedDim& dim : nest.dims) {
-    if (!launch.launch.Shifts(dim.axes)) continue;
-    const std::map<Expr, Expr> none;
-    const Expr early =
-        b.Mod(ValuesAt(point_, none)(launch.launch.row_start), launch.launch.alignment);
-    const Expr index = point_.index[dim.axes] = b.Sub(point_.index[dim.axes], early);
-    point_.guard[dim.axes] = b.And(b.Apply(Op::kLe, {b.Int(0), index}), b.Less(index, dim.extent));
-  }
-}
-
-Expr NestContext::Extreme(Expr test, const FactorTest& varying, bool greatest) const {
-  if (test->op != Op::kLt || test->args[0]->type != DType::kI64 || !test->args[1]->IsConst())
-    return nullptr;
-  Builder& b = builder();
-  const Linear sum = Linear::Of(test->args[0]);
-  Expr extreme = b.Sub(b.Int(sum.constant), b.Int(test->args[1]->integer));
-  for (const auto& [term, coefficient] : sum.terms) {
-    const Dim dim = {term->var()};
-    const bool is_axis = term->op == Op::kVar && point_.index.contains(dim);
-    if ((!is_axis && !term->vars.empty()) || !term->range.Within({-kMostElements, kMostElements}))
-      return nullptr;
-    const std::map<Expr, Expr> none;
-    Expr value = is_axis ? Offset(dim, std::not_fn(varying)) : ValuesAt(point_, none)(term);
-    if (is_axis && (coefficient > 0) == greatest)
-      value = b.Add(value, Offset(dim, varying)->range.max);
-    extreme = b.Add(extreme, b.Mul(value, coefficient));
-  }
-  return extreme;
-}
-
-Expr NestContext::HoldsThroughout(Expr test, const FactorTest& varying) const {
-  Expr holds = builder().Bool(true);
-  for (const Expr part : Conjuncts(test)) {
-    const Expr greatest = Extreme(part, varying, true);
-    if (greatest == nullptr) return builder().Bool(false);
-    holds = builder().And(holds, builder().Less(greatest, 0));
-  }
-  return holds;
-}
-
-Expr NestContext::HoldsAnywhere(Expr test, const FactorTest& varying) const {
-  Expr holds = builder().Bool(true);
-  for (const Expr part : Conjuncts(test)) {
-    if (const Expr least = Extreme(part, varying, false))
-      holds = builder().And(holds, builder().Less(least, 0));
-  }
-  return holds;
 }
 
 std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
   Builder& b = builder();
   Expr begin = b.Int(0);
-  if (!loop.clipped) return {begin, b.Int(loop.size)};
+  if (!nest_.IsBounded(loop)) return {begin, b.Int(loop.size)};
+  const Domain& domain = nest_.DomainOf(loop.dim);
   const Expr start =
       Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
-  const Expr left = b.Sub(b.Int(nest_.DimOf(loop.dim).extent + loop.stride - 1), start);
+  const Expr left = b.Sub(b.Int(domain.extent + loop.stride - 1), start);
   Expr end = b.Apply(Op::kMin, {b.Div(left, loop.stride), b.Int(loop.size)});
-  if (loop.dim != Dim{nest_.live.axis}) return {begin, end};
-  const auto inside = [&](const PlacedFactor& f) { return f.IsInside(loop.level + 1); };
+  if (domain.tests.empty()) return {begin, end};
+  const Expr inside = Number([&](const PlacedFactor& f) { return f.IsInside(loop.level + 1); });
   const auto natural = [&](Expr value) { return b.Apply(Op::kMax, {value, b.Int(0)}); };
-  for (const Expr test : nest_.live.tests) {
+  for (const Expr test : domain.tests) {
+    const Expr least =
+        Extreme(b, ValueAt(point_, b.Sub(test->args[0], test->args[1])), inside->vars, false);
+    if (least == nullptr) continue;
     // Step s is live if first + s * change < 0.
-    const Expr least = Extreme(test, inside, false);
-    const int64_t change = *Linear::Of(test->args[0]).Stride(nest_.live.axis) * loop.stride;
+    const int64_t change = *Linear::Of(test->args[0]).Stride(loop.dim[0]) * loop.stride;
     const Expr first = b.Sub(least, b.Mul(Digit(loop), change));
     if (change > 0) {
       end = b.Apply(Op::kMin, {end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1)});
@@ -130,24 +76,26 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
   return {b.Apply(Op::kMin, {begin, natural(b.Add(end, -1))}), end};
 }
 
-Point NestContext::Moved(Point at, const Dim& dim, const FactorTest& replaced,
-                         Expr distance) const {
-  at.index[dim] = builder().Add(Offset(dim, std::not_fn(replaced)), distance);
-  at.guard[dim] = builder().Less(at.index[dim], nest_.DimOf(dim).extent);
-  return at;
+Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
+  Builder& b = builder();
+  Expr guard = b.Bool(true);
+  for (const auto& [dim, index] : at.index) {
+    const Domain& domain = nest_.DomainOf(dim);
+    const bool bounded = domain.bounded_stride == 1 && index == point_.index.at(dim);
+    if (bounded || std::ranges::find_first_of(dim, axes) == dim.end()) continue;
+    guard = b.And(guard, b.And(b.Apply(Op::kLe, {b.Int(0), index}), b.Less(index, domain.extent)));
+  }
+  return guard;
 }
 
-Expr NestContext::PairAt(Expr operand, const Point& at, Expr active) const {
+Expr NestContext::PairAt(Expr operand, const Point& at) const {
   Builder& b = builder();
-  const Dim& depth = nest_.atom.depth;
   std::array<Expr, 2> halves{};
   for (const int half : {0, 1}) {
     Point own = at;
-    own.index[depth] = b.Add(at.index.at(depth), half);
-    own.guard[depth] = b.And(b.Less(own.index[depth], nest_.DimOf(depth).extent), active);
-    const std::map<Expr, Expr> none;
+    own.index[nest_.atom.depth] = b.Add(at.index.at(nest_.atom.depth), half);
     halves[half] = b.Select(GuardOf(own, program().stages[nest_.folds[0]].reduced),
-                            ValuesAt(own, none)(operand), b.Number(0, operand->type));
+                            ValueAt(own, operand), b.Number(0, operand->type));
   }
   const auto is_load = [](Expr half) {
     return half->op == Op::kCast && half->args[0]->op == Op::kLoad &&
@@ -226,14 +174,6 @@ std::vector<Expr> NestContext::IndicesOf(const std::vector<int>& axes) const {
   return indices;
 }
 
-Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
-  Expr guard = builder().Bool(true);
-  for (const auto& [dim, test] : at.guard) {
-    if (std::ranges::find_first_of(dim, axes) != dim.end()) guard = builder().And(guard, test);
-  }
-  return guard;
-}
-
 Expr NestContext::DenseOffset(const std::vector<int>& axes,
                               const std::vector<Expr>& indices) const {
   Builder& b = builder();
@@ -254,7 +194,7 @@ Expr NestContext::FragmentRegister(const NestPlan& writer, const std::vector<int
   Rewriter in_first_thread = Substitution(b, zeros);
   Expr number = b.Int(0);
   for (const PlacedFactor& f : writer.factors) {
-    if (!NumbersRegisters(f, axes)) continue;
+    if (!f.NumbersRegisters(axes)) continue;
     const Expr digit = b.Mod(b.Div(in_first_thread(at.index.at(f.dim)), f.stride), f.size);
     number = b.Add(b.Mul(number, f.size), digit);
   }
@@ -269,7 +209,7 @@ Expr NestContext::ElementOf(int stage, const std::vector<Expr>& indices, const P
   const NestPlan& writer = launch_.launch.nests[temporary.nest];
   if (temporary.place == Place::kRegisters) {
     if (at.in_fragment) return FragmentRegister(writer, axes, at);
-    return Number([&](const PlacedFactor& f) { return NumbersRegisters(f, axes); });
+    return Number([&](const PlacedFactor& f) { return f.NumbersRegisters(axes); });
   }
   const bool carried = writer.SharesLoopWith(nest_);
   Expr element = b.Int(0);
@@ -282,23 +222,6 @@ Expr NestContext::ElementOf(int stage, const std::vector<Expr>& indices, const P
     element = b.Add(b.Mul(element, piece.room), b.Sub(index, start));
   }
   return element;
-}
-
-int NestContext::BufferOf(int stage) const {
-  const auto [entry, fresh] = launch_.buffer_of_stage.try_emplace(stage);
-  if (!fresh) return entry->second;
-  const TemporaryPlan& temporary = launch_.plan.temporaries[stage];
-  const Stage& source = program().stages[stage];
-  if (temporary.place == Place::kWorkspace) {
-    entry->second = launch_.routine.NewBuffer(launch_.workspace.temporaries.at(stage));
-  } else if (temporary.place == Place::kTile) {
-    entry->second = launch_.NewLocal(source.name, source.value->type, ElementsOf(temporary.pieces));
-  } else {
-    const int64_t elements = ElementOf(stage, {}, point_)->range.max + 1;
-    entry->second =
-        launch_.routine.NewBuffer({source.name, source.value->type, Space::kRegister, elements});
-  }
-  return entry->second;
 }
 
 Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) const {

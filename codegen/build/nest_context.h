@@ -9,33 +9,22 @@
 
 namespace ugtune {
 
-// Where the kernel's temporaries and partial results lie in the workspace, by stage.
-struct Workspace {
-  std::map<int, Buffer> temporaries;
-  std::map<int, Buffer> parts;
-  int64_t bytes = 0;
-};
-
 // What the nests of one launch share while it is being built.
 struct LaunchContext {
   const Plan& plan;
   const LaunchPlan& launch;
-  const Workspace& workspace;
   Routine routine;
-  std::map<int, int> buffer_of_stage;
-  std::map<int, int> parts_of_stage;
+  std::map<const Memory*, int> buffers;
   std::map<Dim, Expr> carry_vars;
 
-  int NewLocal(const std::string& name, DType type, int64_t elements);
-  // The buffer of a reduction's partial results.
-  int PartsOf(int stage);
+  // The routine's buffer for a part of the plan.
+  int BufferFor(const Memory& memory);
 };
 
 // A place in a nest's iteration space, in terms of loop variables.
 struct Point {
   std::map<Dim, Expr> index;
-  std::map<Dim, Expr> guard;  // False in the padding.
-  bool in_fragment = false;   // Of a factor of a matrix instruction.
+  bool in_fragment = false;  // Of a factor of a matrix instruction.
 };
 
 using FactorTest = std::function<bool(const PlacedFactor&)>;
@@ -57,17 +46,13 @@ class NestContext {
   Expr Number(const FactorTest& chosen) const;
   // What the chosen factors add to the index of `dim`.
   Expr Offset(const Dim& dim, const FactorTest& chosen) const;
-  // The first step of a serial loop and the one after its last. It leaves out those that lie in the
-  // padding or outside the live region, but always has one.
+  // The first step of a serial loop and the one after its last: see Domain.
   std::pair<Expr, Expr> StepsOf(const PlacedFactor& loop) const;
-  // For a test on the program's axes, as the `varying` factors take all their values. The first may
-  // be false, and the second true, in doubt.
-  Expr HoldsThroughout(Expr test, const FactorTest& varying) const;
-  Expr HoldsAnywhere(Expr test, const FactorTest& varying) const;
+  // False where `at` lies outside the domain of one of these axes.
+  Expr GuardOf(const Point& at, const std::vector<int>& axes) const;
+  Expr GuardOf(const std::vector<int>& axes) const { return GuardOf(point_, axes); }
   // The point at which the nest's innermost statements stand.
   const Point& point() const { return point_; }
-  // The same, but with `distance` in place of what the `replaced` factors add to `dim`.
-  Point Moved(Point at, const Dim& dim, const FactorTest& replaced, Expr distance) const;
   // True in the threads that have distinct work, and in which the chosen factors are 0.
   Expr IsLeader(const FactorTest& chosen) const;
   // `writes`, for the whole register tile, or for its parallel factors only.
@@ -75,19 +60,17 @@ class NestContext {
 
   // Evaluates program expressions at `at`. Nodes in `known` are replaced instead.
   Rewriter ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const;
+  Expr ValueAt(const Point& at, Expr value) const { return ValuesAt(at, {})(value); }
   // A factor of a dot atom at `at` and one step deeper, as two bf16 in a u32. Zeros in the padding.
-  Expr PairAt(Expr operand, const Point& at, Expr active) const;
+  Expr PairAt(Expr operand, const Point& at) const;
   Expr AxisAt(const Point& at, int axis) const;
   std::vector<Expr> IndicesOf(const std::vector<int>& axes) const;  // At the nest's point.
-  Expr GuardOf(const Point& at, const std::vector<int>& axes) const;
   // The element of a temporary's buffer, given an index for each of its axes.
   Expr ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const;
   Expr DenseOffset(const std::vector<int>& axes, const std::vector<Expr>& indices) const;
-  int BufferOf(int stage) const;
+  int BufferOf(int stage) const { return launch_.BufferFor(launch_.plan.temporaries[stage]); }
 
  private:
-  // The least or greatest value of `left - right`, for a test `left < right`. Null if unknown.
-  Expr Extreme(Expr test, const FactorTest& varying, bool greatest) const;
   Expr FragmentRegister(const NestPlan& writer, const std::vector<int>& axes,
                         const Point& at) const;
   Expr ReadTemporary(Expr read, const Point& at, Rewriter& values) const;

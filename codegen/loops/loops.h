@@ -2,12 +2,13 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/util.h"
-#include "ir/expr/builder.h"
+#include "codegen/target/atom.h"
 
 // The loop nest: what the passes of the lowering read and write.
 namespace ugtune {
@@ -27,6 +28,8 @@ struct Buffer {
   int64_t elements = 0;
   int64_t offset = 0;  // In bytes, within the workspace or the local memory.
   int lanes = 1;       // Of each register.
+
+  bool IsGlobal() const { return space == Space::kParam || space == Space::kWorkspace; }
 };
 
 struct Write {
@@ -44,6 +47,9 @@ struct Write {
 
   // A copy whose load folded away is a plain store.
   bool IsAsynchronous() const { return kind == Kind::kCopy && value->op == Op::kLoad; }
+  Write Rewritten(Rewriter& rewriter) const {
+    return {buffer, rewriter(index), rewriter(value), rewriter(mask), kind};
+  }
 };
 
 struct Stmt;
@@ -56,6 +62,7 @@ struct Assign {
   std::vector<Expr> unrolled;
   Expr lane = nullptr;
   bool splits_edges = false;
+  bool runs_ahead = false;  // It fills a slot of a pipeline that no thread reads in this step.
 };
 
 struct For {
@@ -85,8 +92,59 @@ struct Let {
   Expr value = nullptr;
 };
 
-struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let> {
+// The next four say what is to be done, and leave how to the pass of their name.
+
+// `copies`. Fills a tile: the write, for all values of the digits.
+struct Copy {
+  enum class Run { kNeither, kInTile, kInSource };
+  struct Digit {
+    Expr var = nullptr;
+    Run run = Run::kNeither;  // Where it is contiguous, if it is a whole number of widths.
+  };
+  Write write;
+  std::vector<Digit> digits;  // In the order of the source.
+  int width = 1;              // Elements to move at once.
+  bool in_pipeline = false;
+};
+
+// `atoms`. A warp adds a * b, over all of `depth`, to the sums at each `a.side` and `b.side`.
+struct Mma {
+  struct Factor {
+    Expr value = nullptr;       // Of the atom's type.
+    Expr side = nullptr;        // The variable of its rows, or of its columns.
+    Expr contiguous = nullptr;  // If it is a load of whole aligned rows, their variable.
+    Expr next = nullptr;        // The one in `unrolled` that steps to the next atom on its side.
+  };
+  const Atom* atom = nullptr;
+  Factor a;
+  Factor b;
+  Expr depth = nullptr;
+  Expr counts = nullptr;       // False where a term is void. It leaves out one of the sides.
+  Expr sums = nullptr;         // A load from a lane's registers,
+  std::vector<Expr> slots;     // whose digits within one atom are these.
+  std::vector<Expr> unrolled;  // The atoms of the tile.
+};
+
+// `pipeline`. Stands right inside a loop. Each step's copies run `depth` - 1 steps before its body.
+struct Pipeline {
+  int depth = 1;
+  Block copies;
+  Block body;
+};
+
+// `cascade`. Stands right inside a loop, and runs at least once in each `period` steps, but need
+// not after the last.
+struct Every {
+  int64_t period = 1;
+  Block body;
+};
+
+struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let, Copy, Mma, Pipeline, Every> {
   using variant::variant;
+
+  // The blocks right inside it.
+  std::vector<Block*> Blocks();
+  std::vector<const Block*> Blocks() const;
 
   template <typename Kind>
   const Kind* As() const {
@@ -118,12 +176,23 @@ struct Routine {
 };
 
 // Replaces each statement, innermost first, by what `rewrite` makes of it.
-Block RewriteBottomUp(const Block& block, const std::function<Block(Stmt)>& rewrite);
+Block RewriteBottomUp(Block block, const std::function<Block(Stmt)>& rewrite);
 // Applies `rewriter` to every expression, and drops the writes and branches that become dead.
 Block RewriteValues(const Block& block, Rewriter& rewriter);
 // Calls `visit` on every statement, outermost first.
 void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit);
 std::vector<Expr> ValuesOf(const Assign& assign);
+// The buffers that the Assigns of a block load from, and store to.
+std::set<int> ReadBy(const Block& block);
+std::set<int> WrittenBy(const Block& block);
+
+// `value`, with `test` in the mask of each load from memory that depends on one of `vars`.
+Expr MaskLoads(const Routine& routine, Expr value, Expr test, const std::vector<int>& vars);
+
+// The builder keeps every test on indices as `terms < constant`.
+bool IsIndexTest(Expr test);
+// The least or greatest that `index` comes to as `vars` take all their values. Null if it may wrap.
+Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool greatest);
 
 // `value`, folded over `count` lanes of a warp that are `stride` apart. Each of them gets the
 // result.

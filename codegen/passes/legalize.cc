@@ -164,7 +164,7 @@ class Legalizer {
 
 }  // namespace
 
-Block Legalize(const Routine& routine, const Target& target) {
+Block Legalize(Routine& routine, const Target& target) {
   Legalizer legalizer(*routine.builder, target.gpu);
   Rewriter rewriter(*routine.builder, [&](Expr node, Rewriter& self) {
     return IsPointwise(node->op) ? legalizer.Expand(node, self(node->args)) : nullptr;

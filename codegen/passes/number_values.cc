@@ -22,13 +22,7 @@ class Numberer {
     scopes_.emplace_back();
     if (loop != nullptr) {
       scopes_.back().loop = loop;
-      ForEach(block, [&](const Stmt& stmt) {
-        if (const Assign* assign = stmt.As<Assign>()) {
-          for (const Write& write : assign->writes) {
-            if (write.kind != Write::Kind::kPrefetch) scopes_.back().written.insert(write.buffer);
-          }
-        }
-      });
+      scopes_.back().written = WrittenBy(block);
       for (const int buffer : scopes_.back().written) Forget(buffer);
     }
     for (const Stmt& stmt : block) {
@@ -97,9 +91,7 @@ class Numberer {
   // A write goes out as soon as its value is there, which frees the register, unless a later value
   // of the same statement must still see the buffer as it was.
   void Add(const Assign& assign) {
-    std::set<int> read;
-    for (const Expr value : ValuesOf(assign))
-      read.insert(value->buffers.begin(), value->buffers.end());
+    const std::set<int> read = ReadBy({assign});
     Assign held;
     for (const Write& write : assign.writes) {
       NameIndex(write.index);
@@ -123,7 +115,7 @@ class Numberer {
 
 }  // namespace
 
-Block NumberValues(const Routine& routine, const Target& /*target*/) {
+Block NumberValues(Routine& routine, const Target& /*target*/) {
   return Numberer(routine).Scoped(routine.body, nullptr);
 }
 

@@ -3,28 +3,52 @@
 #include "codegen/loops/loops.h"
 #include "codegen/target/target.h"
 
-// The passes of the lowering, in order. Each takes a routine and gives its new body.
+// The passes of the lowering, in order. Each gives a routine's new body, and may add to its
+// variables and buffers. docs/lowering.md follows a kernel through them.
 namespace ugtune {
+
+// Shares each Copy out among a GPU's threads, or among a CPU's loops and lanes. One in a pipeline
+// becomes a single Assign, which is asynchronous if the target has such a copy.
+Block LowerCopies(Routine& routine, const Target& target);
+
+// Turns each Mma into loads of fragments and the instruction. Tiles with void terms get a path of
+// their own.
+Block LowerAtoms(Routine& routine, const Target& target);
+
+// Starts each Pipeline's first copies before its loop, and the others ahead of their step. Runs
+// after LowerCopies, which decides what can be asynchronous.
+Block LowerPipelines(Routine& routine, const Target& target);
+
+// Turns each Every into a loop around its own, or else into a test. Runs after LowerPipelines,
+// which needs loops whole.
+Block LowerCascades(Routine& routine, const Target& target);
+
+// On a GPU, puts a barrier wherever a thread may read what another wrote, or overwrite what another
+// reads. Runs once all accesses are Assigns, and before any test depends on the thread's tile.
+Block PlaceBarriers(Routine& routine, const Target& target);
+
+// Gives each local buffer its offset, and the routine their sum.
+Block Allocate(Routine& routine, const Target& target);
 
 // Gives each guarded statement a clean twin for the tiles in which all of its guards hold, and
 // moves the choice out of the loops around it. Runs while a statement is still a whole tile.
-Block SplitEdges(const Routine& routine, const Target& target);
+Block SplitEdges(Routine& routine, const Target& target);
 
 // Writes out `repeat` loops and register tiles. Registers then have constant indices and no masks.
-Block Unroll(const Routine& routine, const Target& target);
+Block Unroll(Routine& routine, const Target& target);
 
 // On a CPU, turns the lanes of each statement into vector values. Runs after Unroll, so that it
 // sees neighbouring accesses.
-Block Vectorize(const Routine& routine, const Target& target);
+Block Vectorize(Routine& routine, const Target& target);
 // What Vectorize does on a GPU: joins neighbours into wide accesses where their alignment is
 // proven.
 Block WidenAccesses(const Routine& routine, const Target& target);
 
 // Expands what the target has no operator for, or where C's differs from the notation's.
-Block Legalize(const Routine& routine, const Target& target);
+Block Legalize(Routine& routine, const Target& target);
 
 // Names each value once, in the outermost scope where it can stand. Comes last: no expression may
 // be rebuilt after it.
-Block NumberValues(const Routine& routine, const Target& target);
+Block NumberValues(Routine& routine, const Target& target);
 
 }  // namespace ugtune

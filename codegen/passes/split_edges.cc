@@ -6,12 +6,6 @@
 namespace ugtune {
 namespace {
 
-// The builder keeps every test on indices as `terms < constant`.
-bool IsIndexTest(Expr test) {
-  return test->op == Op::kLt && test->args[0]->type == DType::kI64 && test->args[1]->IsConst() &&
-         !test->reads_memory;
-}
-
 // A statement and the `repeat` loops right around it: what becomes straight-line code.
 struct Tile {
   const Assign* assign = nullptr;
@@ -163,7 +157,7 @@ class EdgeSplitter {
 
 }  // namespace
 
-Block SplitEdges(const Routine& routine, const Target& target) {
+Block SplitEdges(Routine& routine, const Target& target) {
   return EdgeSplitter(routine, target.gpu).Split(routine.body);
 }
 

@@ -51,7 +51,7 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
     }
     Rewriter at = Substitution(b, digits);
     for (const Write& write : assign.writes) {
-      Write one = {write.buffer, at(write.index), at(write.value), at(write.mask), write.kind};
+      Write one = write.Rewritten(at);
       if (one.mask->IsConst(0)) continue;
       if (one.kind == Write::Kind::kPrefetch) {
         const auto [base, offset] = SplitOffset(b, one.index);
@@ -72,7 +72,7 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
 
 }  // namespace
 
-Block Unroll(const Routine& routine, const Target& /*target*/) {
+Block Unroll(Routine& routine, const Target& /*target*/) {
   Builder& b = *routine.builder;
   Rewriter folds = FoldExpander(routine);
   return RewriteBottomUp(RewriteValues(routine.body, folds), [&](Stmt stmt) -> Block {

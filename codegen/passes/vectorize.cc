@@ -234,7 +234,7 @@ class LaneVectorizer {
 
 }  // namespace
 
-Block Vectorize(const Routine& routine, const Target& target) {
+Block Vectorize(Routine& routine, const Target& target) {
   if (target.gpu) return WidenAccesses(routine, target);
   Builder& b = *routine.builder;
   Rewriter folds(b, [&](Expr node, Rewriter&) {

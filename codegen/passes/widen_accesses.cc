@@ -70,7 +70,7 @@ class Widener {
       for (const bool any_mask : {false, true}) {
         Neighbours<Access> neighbours;
         for (const Access& access : accesses) {
-          if (any_mask && (!ragged_ || routine_.buffers[access.buffer].space > Space::kWorkspace ||
+          if (any_mask && (!ragged_ || !routine_.buffers[access.buffer].IsGlobal() ||
                            access.mask->reads_memory))
             continue;
           neighbours.Add(b_, access.buffer, access.index, any_mask ? b_.Bool(true) : access.mask,
@@ -170,15 +170,8 @@ Block Widened(const Routine& routine, const Target& target, const Block& block) 
       continue;
     }
     flush();
-    result.push_back(stmt.Visit(
-        [&](const For& loop) -> Stmt {
-          return For{loop.var, loop.begin, loop.end, false, Widened(routine, target, loop.body)};
-        },
-        [&](const If& branch) -> Stmt {
-          return If{branch.test, Widened(routine, target, branch.then),
-                    Widened(routine, target, branch.otherwise)};
-        },
-        [](const auto& other) -> Stmt { return other; }));
+    for (Block* inner : result.emplace_back(stmt).Blocks())
+      *inner = Widened(routine, target, *inner);
   }
   flush();
   return result;

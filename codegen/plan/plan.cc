@@ -52,7 +52,7 @@ class Planner {
         plan_{.program = WithInlined(program, inlined_),
               .target = target,
               .temporaries = std::vector<TemporaryPlan>(program.stages.size())},
-        regions_(FindLiveRegions(plan_.program, inlined_, [&](int stage, int axis) {
+        live_(FindLiveTests(plan_.program, inlined_, [&](int stage, int axis) {
           return HasOwnLoop(schedule, stage, axis);
         })) {}
 
@@ -61,11 +61,11 @@ class Planner {
     Require(unfinished_.empty(),
             "a reduction split over the grid needs a `combine` launch after it");
     PlaceTemporaries(plan_);
+    PlanMemory(plan_);
     const int64_t allowed = gpu() ? plan_.target.most_shared_bytes : kMostScratchBytes;
-    for (int launch = 0; launch < Count(plan_.launches); ++launch) {
-      const int64_t bytes = LocalBytes(plan_, launch);
-      Require(bytes <= allowed, "it needs {} bytes of {} memory, and {} allows {}", bytes,
-              gpu() ? "shared" : "scratch", plan_.target.name, allowed);
+    for (const LaunchPlan& launch : plan_.launches) {
+      Require(launch.local_bytes <= allowed, "it needs {} bytes of {} memory, and {} allows {}",
+              launch.local_bytes, gpu() ? "shared" : "scratch", plan_.target.name, allowed);
     }
     return std::move(plan_);
   }
@@ -96,9 +96,7 @@ class Planner {
   LaunchPlan PlanLaunch(const Launch& launch) {
     LaunchPlan result = {.blocks = SizeOfRole(launch.loops, Role::kGrid),
                          .threads = launch.threads,
-                         .resident = launch.resident,
-                         .alignment = launch.alignment,
-                         .aligned_axis = launch.aligned_axis};
+                         .resident = launch.resident};
     Require(result.blocks <= INT32_MAX, "a grid of {} blocks is too large", result.blocks);
     Require(launch.threads >= 1 && launch.threads <= (gpu() ? 1 : plan_.target.cores),
             "it asks for {} CPU threads, and {} are allowed", launch.threads,
@@ -129,7 +127,7 @@ class Planner {
     CheckSharing(launch, result);
     PlanCarryLoops(plan_, result);
     for (NestPlan& nest : result.nests) PlanStaging(plan_, nest);
-    if (launch.alignment != 1) PlanAlignment(plan_.program, result);
+    BoundDomains(plan_.program, launch, live_, result);
     return result;
   }
 
@@ -182,10 +180,9 @@ class Planner {
           result.Size([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
     }
     NumberThreads(result, shape);
-    NumberLoops(result, shape);
+    NumberLoops(result);
     CheckRegisterTile(result);
     result.cascade = CascadeOf(result);
-    if (!nest.combines) result.live = LiveRegionOf(result, shape);
     return result;
   }
 
@@ -225,11 +222,11 @@ class Planner {
     Require(!(nest.nest.combines && placed.reduced && factor.role == Role::kGrid),
             "`combine` cannot split again");
 
-    auto dim = std::ranges::find(nest.dims, factor.dim, &PlacedDim::axes);
-    if (dim == nest.dims.end()) {
+    auto dim = std::ranges::find(nest.domains, factor.dim, &Domain::axes);
+    if (dim == nest.domains.end()) {
       const int64_t extent =
           factor.dim[0] == kPartsAxis ? nest.parts : plan_.program.Points(factor.dim);
-      dim = nest.dims.insert(dim, {factor.dim, extent, 1, placed.reduced});
+      dim = nest.domains.insert(dim, {factor.dim, extent, 1, placed.reduced});
     }
     dim->padded = Product({dim->padded, factor.size});
     Require(dim->padded / kMostWrittenOut / plan_.target.most_block_threads <= dim->extent,
@@ -263,7 +260,7 @@ class Planner {
   void CheckCoverage(const NestPlan& nest) const {
     const Stage& first = StageAt(nest.nest.stages[0]);
     std::vector<int> covered;
-    for (const PlacedDim& dim : nest.dims) {
+    for (const Domain& dim : nest.domains) {
       Require(dim.padded >= dim.extent, "the factors of `{}` cover {} of its {}", NameOf(dim.axes),
               dim.padded, dim.extent);
       Append(covered, dim.axes);
@@ -292,7 +289,7 @@ class Planner {
     number(Role::kWarp, true, warp * shape.nest_warps);
   }
 
-  void NumberLoops(NestPlan& nest, const LaunchPlan& shape) const {
+  void NumberLoops(NestPlan& nest) const {
     int level = 0;
     bool inside_reduced = false;
     for (PlacedFactor& factor : nest.factors) {
@@ -304,18 +301,6 @@ class Planner {
       nest.blocked = inside_reduced;
     }
     Require(!gpu() || !nest.blocked, "on a GPU, parallel loops must be outside reduced ones");
-    // A loop can be clipped while the digits before it are the same for a whole block, and are
-    // themselves inside the extent: it then runs at least once.
-    for (const PlacedDim& dim : nest.dims) {
-      bool in_range = !shape.Shifts(dim.axes);
-      for (PlacedFactor& factor : nest.factors) {
-        if (factor.dim != dim.axes) continue;
-        factor.clipped = in_range && (factor.role == Role::kLoop || factor.role == Role::kCarry);
-        const bool tight =
-            factor.size * factor.stride == dim.padded && dim.padded - factor.stride < dim.extent;
-        in_range = factor.clipped || (in_range && tight && factor.role == Role::kGrid);
-      }
-    }
   }
 
   void CheckRegisterTile(const NestPlan& nest) const {
@@ -354,23 +339,10 @@ class Planner {
             nest.Size(in_chain) / inner / loop->size * CeilDiv(loop->size, period)};
   }
 
-  // The region that holds those of all the stages in its loop over the limited axis.
-  LiveRegion LiveRegionOf(const NestPlan& nest, const LaunchPlan& shape) const {
-    LiveRegion region = regions_[nest.nest.stages[0]];
-    const bool reduced = Contains(StageAt(nest.nest.stages[0]).reduced, region.axis);
-    for (const int id : reduced ? nest.folds : nest.nest.stages) region.Include(regions_[id]);
-    const auto plain = [&](int axis) {
-      return std::ranges::count(nest.dims, Dim{axis}, &PlacedDim::axes) > 0 &&
-             !shape.Shifts({axis});
-    };
-    std::erase_if(region.tests, [&](Expr test) { return !std::ranges::all_of(test->vars, plain); });
-    return region;
-  }
-
   const Schedule& schedule_;
   std::vector<int> inlined_;
   Plan plan_;
-  std::vector<LiveRegion> regions_;
+  LiveTests live_;
   std::vector<int> unfinished_;  // The nests of the last launch that left partial results.
 };
 
@@ -382,8 +354,8 @@ int64_t ElementsOf(const std::vector<TilePiece>& pieces) {
   return elements;
 }
 
-const PlacedDim& NestPlan::DimOf(const Dim& dim) const {
-  return *std::ranges::find(dims, dim, &PlacedDim::axes);
+const Domain& NestPlan::DomainOf(const Dim& dim) const {
+  return *std::ranges::find(domains, dim, &Domain::axes);
 }
 
 int64_t NestPlan::Size(const std::function<bool(const PlacedFactor&)>& counts) const {
@@ -392,6 +364,12 @@ int64_t NestPlan::Size(const std::function<bool(const PlacedFactor&)>& counts) c
     if (counts(factor) && __builtin_mul_overflow(size, factor.size, &size)) return INT64_MAX;
   }
   return size;
+}
+
+bool NestPlan::NumbersBlockedSums(const PlacedFactor& factor) const {
+  const auto outermost =
+      std::ranges::find_if(factors, [&](const PlacedFactor& f) { return IsBlockLoop(f); });
+  return !factor.reduced && factor.IsInside(outermost->level);
 }
 
 const PlacedFactor* NestPlan::Carry() const {
@@ -435,50 +413,8 @@ DType SumType(const Stage& stage, int64_t blocks) {
   return Cascades(stage) && blocks > kLongestChain ? DType::kF64 : stage.value->type;
 }
 
-DType BlockedSumType(const NestPlan& nest, const Stage& stage) {
-  return SumType(stage, nest.Size([&](const PlacedFactor& f) { return nest.IsBlockLoop(f); }));
-}
-
 Plan MakePlan(const Program& program, const Schedule& schedule, const Target& target) {
   return Planner(program, schedule, target).Run();
-}
-
-int64_t WarpCombineElements(const NestPlan& nest) {
-  if (nest.Size([](const PlacedFactor& f) { return f.reduced && f.role == Role::kWarp; }) == 1)
-    return 0;
-  return nest.Size([](const PlacedFactor& f) {
-    return f.reduced ? f.role == Role::kWarp : f.IsThread() || f.InRegisters();
-  });
-}
-
-bool IndexesBlockedSums(const NestPlan& nest, const PlacedFactor& factor) {
-  const auto outermost = std::ranges::find_if(
-      nest.factors, [](const PlacedFactor& f) { return f.reduced && f.IsSerial(); });
-  return nest.blocked && !factor.reduced && factor.IsInside(outermost->level);
-}
-
-int64_t LocalBytes(const Plan& plan, int launch) {
-  int64_t bytes = 0;
-  const auto add = [&](int64_t elements, DType type) {
-    bytes += RoundUp(std::min(elements, kMostElements) * SizeOf(type), kLocalAlignment);
-  };
-  for (int id = 0; id < Count(plan.temporaries); ++id) {
-    const TemporaryPlan& temporary = plan.temporaries[id];
-    if (temporary.launch == launch && temporary.place == Place::kTile)
-      add(ElementsOf(temporary.pieces), plan.program.stages[id].value->type);
-  }
-  for (const NestPlan& nest : plan.launches[launch].nests) {
-    for (const StagingPlan& staging : nest.staged)
-      add(Product({staging.Elements(), staging.depth}), staging.type);
-    for (const int id : nest.folds) {
-      const Stage& stage = plan.program.stages[id];
-      add(WarpCombineElements(nest), stage.value->type);
-      if (nest.blocked)
-        add(nest.Size([&](const PlacedFactor& f) { return IndexesBlockedSums(nest, f); }),
-            BlockedSumType(nest, stage));
-    }
-  }
-  return bytes;
 }
 
 }  // namespace ugtune

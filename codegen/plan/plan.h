@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "base/util.h"
 #include "codegen/plan/atom_choice.h"
 #include "codegen/plan/carry.h"
 #include "codegen/plan/void_terms.h"
@@ -35,22 +36,6 @@ int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
 Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
                         int alignment);
 
-// Where all of `tests` hold. Each is `sum of axes < constant`, and limits `axis` from above or
-// below, so loops over that axis can start late and end early.
-struct LiveRegion {
-  std::vector<Expr> tests;
-  int axis = 0;
-
-  // Becomes a region that holds `other` too.
-  void Include(const LiveRegion& other);
-};
-
-// For each stage, the region outside which its terms change nothing, or its elements are not used.
-// Reads of a temporary that is zero outside it get its tests as their mask, if its nest `skips`
-// there.
-std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
-                                        const std::function<bool(int stage, int axis)>& skips);
-
 struct PlacedFactor : Factor {
   int64_t stride = 1;         // Its step along its dim.
   int64_t thread_stride = 0;  // For a warp or lane factor, its step in the thread's number.
@@ -59,22 +44,48 @@ struct PlacedFactor : Factor {
   bool of_atom =
       false;       // A parallel atom factor becomes the lanes and registers that hold its sums.
   int level = -1;  // For a serial loop, how many enclose it.
-  // A loop that stops at the dim's extent, not at its own size.
-  bool clipped = false;
 
   bool IsThread() const { return role == Role::kWarp || role == Role::kLane; }
+  bool IsReducedWarp() const { return reduced && role == Role::kWarp; }
   bool InRegisters() const { return role == Role::kUnroll || role == Role::kVector; }
+  // For a temporary over `axes` that stays in a GPU's registers.
+  bool NumbersRegisters(const std::vector<int>& axes) const {
+    return !of_launch && !IsThread() && role != Role::kCarry && Contains(axes, dim[0]);
+  }
   // True if it varies while a copy at this staging level stays the same.
   bool IsInside(int copy_level) const {
     return role != Role::kGrid && (!IsSerial() || level >= copy_level);
   }
 };
 
-struct PlacedDim {
+// The indices of a dim that a nest must visit: from 0 to before `extent`, where `tests` hold. Its
+// factors cover more than that. The coarser loops begin and end at these bounds, and always have a
+// step. Whatever is finer gets a guard.
+struct Domain {
   Dim axes;
   int64_t extent = 1;
-  int64_t padded = 1;
+  int64_t padded = 1;  // What its factors cover.
   bool reduced = false;
+  Expr early = nullptr;  // If set, they begin so far before 0, where a row is aligned.
+  // Each is `sum of axes < constant`. Where one fails, the nest's work changes nothing.
+  std::vector<Expr> tests;
+  int64_t bounded_stride = INT64_MAX;  // Of the finest loop that keeps to the bounds.
+};
+
+enum class Place {
+  kNowhere,    // Inlined, or read only in its own nest.
+  kRegisters,  // Read in its launch, by the same GPU threads that computed it.
+  kTile,       // Read in its launch: a GPU's shared memory, or a CPU thread's scratch.
+  kWorkspace,  // Read in a later launch.
+};
+
+// A buffer of the kernel's own.
+struct Memory {
+  Place place = Place::kNowhere;
+  std::string name;
+  DType type = DType::kF32;
+  int64_t elements = 0;
+  int64_t offset = 0;  // In bytes, if it lies in the workspace.
 };
 
 // Part of a dim as a dimension of a buffer: (local index / step) % size, with room for `room`.
@@ -90,6 +101,7 @@ struct StagingPlan : Staging {
   Expr value = nullptr;
   DType type = DType::kF32;       // In the tile.
   std::vector<TilePiece> pieces;  // Outermost first.
+  Memory memory;
 
   // Of each of the `depth` tiles.
   int64_t Elements() const;
@@ -118,7 +130,7 @@ DType SumType(const Stage& stage, int64_t blocks);
 
 struct NestPlan {
   Nest nest;
-  std::vector<PlacedDim> dims;
+  std::vector<Domain> domains;
   std::vector<PlacedFactor> factors;  // The launch's, then its own.
   std::vector<int> folds;             // The reductions among its stages.
   std::vector<StagingPlan> staged;
@@ -128,7 +140,9 @@ struct NestPlan {
   int register_level = 0;
   bool blocked = false;
   Cascade cascade;
-  LiveRegion live;
+  // For each fold: where warps leave their totals, and where the sums of a blocked nest wait.
+  std::vector<Memory> warp_totals;
+  std::vector<Memory> blocked_sums;
   AtomPlan atom;
   // Both factors of every term are 0 in the padding of reduced dims, so the term needs no guard.
   bool pads_with_zeros = false;
@@ -147,7 +161,17 @@ struct NestPlan {
   bool IsBlockLoop(const PlacedFactor& f) const {
     return f.reduced && f.IsSerial() && f.level < register_level;
   }
-  const PlacedDim& DimOf(const Dim& dim) const;
+  // A digit of a total's place among those of a warp, or among the blocked sums.
+  static bool NumbersWarpTotals(const PlacedFactor& f) {
+    return !f.reduced && (f.IsThread() || f.InRegisters());
+  }
+  bool NumbersBlockedSums(const PlacedFactor& factor) const;
+  // A loop that begins and ends where its domain does, and not at its own size.
+  bool IsBounded(const PlacedFactor& f) const {
+    return (f.role == Role::kLoop || f.role == Role::kCarry) &&
+           f.stride >= DomainOf(f.dim).bounded_stride;
+  }
+  const Domain& DomainOf(const Dim& dim) const;
   int64_t Size(const std::function<bool(const PlacedFactor&)>& counts) const;
   // The expressions that this nest evaluates.
   std::vector<Expr> Roots(const Program& program) const;
@@ -164,30 +188,19 @@ struct LaunchPlan {
   int64_t nest_warps = 1;
   int64_t nest_lanes = 1;
   int resident = 1;
-  // The tiles of `aligned_axis` start early, by `row_start` modulo `alignment`.
-  int alignment = 1;
-  int aligned_axis = 0;
-  Expr row_start = nullptr;
+  int64_t local_bytes = 0;  // Of shared memory, or of each CPU thread's scratch.
 
   // The position after the nests that share the loop of the one at `first`.
   int EndOfLoop(int first) const;
-  bool Shifts(const Dim& dim) const { return alignment > 1 && dim == Dim{aligned_axis}; }
 };
 
-enum class Place {
-  kNowhere,    // Inlined, or read only in its own nest.
-  kRegisters,  // Read in its launch, by the same GPU threads that computed it.
-  kTile,       // Read in its launch.
-  kWorkspace,  // Read in a later launch.
-};
-
-struct TemporaryPlan {
-  Place place = Place::kNowhere;
+struct TemporaryPlan : Memory {
   int launch = -1;
   int nest = -1;
   // For kTile: the dims of the launch and of its carry loop count from the tile's start, and other
   // axes are whole.
   std::vector<TilePiece> pieces;
+  Memory parts;  // Its partial results, if the grid splits it.
 };
 
 // A Schedule with everything worked out that arithmetic can: the estimate and the lowering read it.
@@ -196,18 +209,10 @@ struct Plan {
   Target target;
   std::vector<LaunchPlan> launches;
   std::vector<TemporaryPlan> temporaries;  // By stage.
+  int64_t workspace_bytes = 0;
 };
 
 // Refuses an illegal schedule, with the reason.
 Plan MakePlan(const Program& program, const Schedule& schedule, const Target& target);
-
-// The shared memory or per-thread scratch that a launch needs, with each buffer aligned.
-constexpr int64_t kLocalAlignment = 64;
-int64_t LocalBytes(const Plan& plan, int launch);
-
-// Elements for each reduction: in shared memory, to combine warps, and in scratch, when blocked.
-int64_t WarpCombineElements(const NestPlan& nest);
-bool IndexesBlockedSums(const NestPlan& nest, const PlacedFactor& factor);
-DType BlockedSumType(const NestPlan& nest, const Stage& stage);
 
 }  // namespace ugtune

@@ -41,8 +41,6 @@ class CarryLoopPlanner {
 
   void Run() {
     std::map<int, Rescaling> rescaled = Check();
-    LiveRegion live = nests_[0].live;
-    for (const NestPlan& nest : nests_) live.Include(nest.live);
     std::map<Expr, Expr> in_terms;
     for (auto& [id, rescaling] : rescaled) {
       const Expr pivot = rescaling.pivot;
@@ -69,8 +67,7 @@ class CarryLoopPlanner {
       }
       return in_terms.contains(node) ? in_terms.at(node) : nullptr;
     });
-    for (NestPlan& nest : nests_) {
-      nest.live = live;
+    for (const NestPlan& nest : nests_) {
       for (const int id : nest.Carry()->reduced ? nest.folds : nest.nest.stages)
         program_.stages[id].value = finite(program_.stages[id].value);
     }
@@ -86,7 +83,7 @@ class CarryLoopPlanner {
       const int64_t parts = nest.Size(
           [&](const PlacedFactor& f) { return f.dim == own.dim && f.role == Role::kGrid; });
       Require(own.size == loop.size && own.stride == loop.stride &&
-                  parts * own.size * own.stride == nest.DimOf(own.dim).padded,
+                  parts * own.size * own.stride == nest.DomainOf(own.dim).padded,
               "the nests of a carry loop must have one tile of `{}`, and all of it", axis);
       Require(!own.reduced || (nest.register_level == 0 && nest.parts == parts),
               "a carried reduction must stay in registers, with no parallel loop");

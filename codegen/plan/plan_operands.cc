@@ -21,7 +21,7 @@ StagingPlan PlanTile(const Plan& plan, const NestPlan& nest, const Staging& stag
           "{} is not a copy width", staging.width);
   std::vector<TilePiece> reduced;
   std::vector<TilePiece> innermost;
-  for (const PlacedDim& dim : nest.dims) {
+  for (const Domain& dim : nest.domains) {
     if (!DependsOn(value, dim.axes)) continue;
     int64_t local = 1;
     int64_t in_registers = 1;
@@ -141,7 +141,7 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
   const auto gets_zeros = [&](Expr factor) {
     if (std::ranges::count(nest.staged, factor, &StagingPlan::value) == 0)
       return nest.atom.instruction != nullptr;
-    return std::ranges::all_of(nest.dims, [&](const PlacedDim& dim) {
+    return std::ranges::all_of(nest.domains, [&](const Domain& dim) {
       return !dim.reduced || DependsOn(factor, dim.axes);
     });
   };

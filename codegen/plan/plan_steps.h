@@ -23,9 +23,23 @@ void PlanCarryLoops(Plan& plan, LaunchPlan& launch);
 // Gives a combining nest what planning added to the nest that left its parts.
 void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPlan& source,
                       NestPlan& nest);
-// Finds `row_start`, for a launch with an `align` line.
-void PlanAlignment(const Program& program, LaunchPlan& launch);
-// Decides where each temporary lives, once all launches are planned.
+
+// For each stage, the tests on `axis` outside which its terms change nothing, or its elements are
+// not used.
+struct LiveTests {
+  int axis = 0;
+  std::vector<std::vector<Expr>> of_stage;
+};
+// Reads of a temporary that is zero outside its tests get them as their mask, if its nest `skips`
+// there.
+LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
+                        const std::function<bool(int stage, int axis)>& skips);
+// Gives each domain of a launch its bounds.
+void BoundDomains(const Program& program, const Launch& schedule, const LiveTests& live,
+                  LaunchPlan& launch);
+
+// Once all launches are planned: where each temporary lives, and then every buffer's size.
 void PlaceTemporaries(Plan& plan);
+void PlanMemory(Plan& plan);
 
 }  // namespace ugtune

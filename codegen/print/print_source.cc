@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "codegen/print/dialect.h"
 
 namespace ugtune {
@@ -266,7 +267,10 @@ class BodyPrinter {
             std::ranges::for_each(assign.writes, [&](const Write& write) { Print(write); });
           },
           [&](const Barrier&) { Line("__syncthreads();"); },
-          [&](const auto& other) { Print(other); });
+          [&](const auto& other) {
+            if constexpr (requires { Print(other); }) return Print(other);
+            Broken("a statement was not lowered");
+          });
     }
     scopes_.pop_back();
   }

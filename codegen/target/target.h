@@ -12,6 +12,9 @@ namespace ugtune {
 constexpr int kChunkBytes = 16;
 constexpr int kBankRowBytes = 128;
 
+// The room that a buffer takes in shared memory or scratch.
+constexpr int64_t LocalRoom(int64_t bytes) { return (bytes + 63) / 64 * 64; }
+
 // What code generation needs to know about a device.
 struct Target {
   std::string name;  // One of kCpuTargets, "sm_NN" or "gfxNNN".

@@ -58,7 +58,7 @@ std::vector<SsaFactor> ExactFactors(const NestPlan& nest) {
   std::vector<SsaFactor> factors;
   for (const PlacedFactor& f : nest.factors)
     factors.push_back({f.dim, LevelOf(f), f.reduced, f.size});
-  for (const PlacedDim& dim : nest.dims) {
+  for (const Domain& dim : nest.domains) {
     // The launch's tile comes first, since all its nests must agree on that.
     int64_t tile = 1;
     for (const PlacedFactor& f : nest.factors)
@@ -209,7 +209,7 @@ class SsaPrinter {
         if (!stage.IsTemporary()) continue;
         Kept kept = {.buffer = -1, .per_thread = nest.reduces_over_threads, .nest = &nest};
         int64_t size = kept.per_thread ? team_ : 1;
-        for (const PlacedDim& dim : nest.plan->dims)
+        for (const Domain& dim : nest.plan->domains)
           size *= dim.reduced ? 1 : TileOf(nest, dim.axes);
         if (std::ranges::any_of(nests_, reads_it))
           kept.buffer = out_->DefineLocal(size, stage.value->type);
@@ -248,7 +248,7 @@ class SsaPrinter {
   Point PointAt(SsaNest& nest, int64_t in_registers, bool with_reduced) {
     Spread(nest, SsaLevel::kRegisters, b_.Int(in_registers));
     Point point;
-    for (const PlacedDim& dim : nest.plan->dims) {
+    for (const Domain& dim : nest.plan->domains) {
       if (dim.reduced && !with_reduced) continue;
       Expr rest = b_.Int(0);
       for (const SsaFactor& f : nest.factors) {
@@ -265,7 +265,7 @@ class SsaPrinter {
   Expr ElementOf(int stage, const Point& point, Expr teammate) {
     const Kept& kept = kept_.at(stage);
     Expr element = b_.Int(0);
-    for (const PlacedDim& dim : kept.nest->plan->dims) {
+    for (const Domain& dim : kept.nest->plan->domains) {
       if (dim.reduced) continue;
       Expr along = b_.Int(0);
       for (const int axis : dim.axes)

@@ -67,17 +67,17 @@ double RefillMicroseconds(const Plan& plan, const NestPlan& nest, const v1::Ceil
 // The share of a nest's tiles that it cannot skip, by sampling.
 double LiveShare(const NestPlan& nest) {
   constexpr int kSamples = 512;
-  int level = -1;
+  const PlacedFactor* loop = nullptr;
   for (const PlacedFactor& factor : nest.factors) {
-    if (factor.clipped && factor.dim == Dim{nest.live.axis}) level = factor.level;
+    if (nest.IsBounded(factor) && !nest.DomainOf(factor.dim).tests.empty()) loop = &factor;
   }
-  if (level < 0) return 1;
+  if (loop == nullptr) return 1;
   std::vector<bool> live(kSamples, true);
-  for (const Expr test : nest.live.tests) {
+  for (const Expr test : nest.DomainOf(loop->dim).tests) {
     std::vector<int64_t> sums(kSamples);
     for (const auto& [axis, coefficient] : Linear::Of(test->args[0]).terms) {
       const int64_t tile = nest.Size([&, id = axis->var()](const PlacedFactor& f) {
-        return f.dim == Dim{id} && f.IsInside(level + 1);
+        return f.dim == Dim{id} && f.IsInside(loop->level + 1);
       });
       for (int i = 0; i < kSamples; ++i) {
         const int64_t start =
@@ -200,7 +200,7 @@ class NestCounter {
     const double each =
         reduced([](const PlacedFactor& f) { return f.InRegisters(); }) - 1 +
         std::log2(reduced([](const PlacedFactor& f) { return f.role == Role::kLane; })) +
-        reduced([](const PlacedFactor& f) { return f.role == Role::kWarp; }) - 1;
+        reduced(std::mem_fn(&PlacedFactor::IsReducedWarp)) - 1;
     return each * Points([&](const PlacedFactor& f) {
              return !f.reduced || f.IsThread() || f.role == Role::kGrid ||
                     (f.role == Role::kCarry && nest_.pivots);
@@ -225,17 +225,17 @@ class NestCounter {
     }
   }
 
-  // A clipped loop skips the padding, so on average it runs less than its size.
+  // A bounded loop skips the padding, so on average it runs less than its size.
   double Points(const std::function<bool(const PlacedFactor&)>& counts) const {
     double points = 1;
-    for (const PlacedDim& dim : nest_.dims) {
+    for (const Domain& dim : nest_.domains) {
       int64_t run = dim.padded;
       bool whole = true;
       for (const PlacedFactor& factor : nest_.factors) {
         if (factor.dim != dim.axes) continue;
         if (counts(factor)) points *= static_cast<double>(factor.size);
-        if (factor.clipped) run = RoundUp(dim.extent, factor.stride);
-        whole &= counts(factor) || !(factor.clipped || factor.role == Role::kGrid);
+        if (nest_.IsBounded(factor)) run = RoundUp(dim.extent, factor.stride);
+        whole &= counts(factor) || !(nest_.IsBounded(factor) || factor.role == Role::kGrid);
       }
       if (whole) points *= static_cast<double>(run) / static_cast<double>(dim.padded);
     }
@@ -293,8 +293,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
   const double slots_per_us = ceilings.gflops() * 1e3 / flops_per_slot;
   Estimate estimate;
   double launches_us = 0;
-  for (int i = 0; i < Count(plan.launches); ++i) {
-    const LaunchPlan& launch = plan.launches[i];
+  for (const LaunchPlan& launch : plan.launches) {
     double slots = 0;
     double refill_us = 0;
     Computed computed;
@@ -316,7 +315,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
     launches_us += std::max(refill_us, Ratio(slots * static_cast<double>(busiest * target.cores) /
                                                  static_cast<double>(launch.blocks),
                                              slots_per_us));
-    estimate.local_bytes = std::max(estimate.local_bytes, static_cast<double>(LocalBytes(plan, i)));
+    estimate.local_bytes = std::max(estimate.local_bytes, static_cast<double>(launch.local_bytes));
   }
   const Work work = WorkOf(plan.program);
   // On a GPU, a small workspace never leaves L2.

@@ -17,7 +17,7 @@ struct Segment {
 
 Segment SegmentAt(const Program& program, const NestPlan& nest, int level) {
   Segment segment;
-  for (const PlacedDim& dim : nest.dims) {
+  for (const Domain& dim : nest.domains) {
     int64_t size = 1;
     int64_t span = 1;
     for (const PlacedFactor& factor : nest.factors) {
@@ -68,7 +68,8 @@ double LeastElements(const Linear& offset, const Segment& segment, const Program
 }  // namespace
 
 double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t capacity) {
-  if (!nest.live.tests.empty() || nest.nest.combines) return 0;
+  const auto skips = [](const Domain& domain) { return !domain.tests.empty(); };
+  if (std::ranges::any_of(nest.domains, skips) || nest.nest.combines) return 0;
   std::vector<Expr> loads = Reachable(nest.Roots(program));
   std::erase_if(loads,
                 [](Expr node) { return node->op != Op::kLoad || !node->mask()->IsConst(1); });

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/util.h"
-#include "codegen/plan/plan.h"
+#include "codegen/plan/plan_steps.h"
 
 namespace ugtune {
 namespace {
@@ -50,7 +50,7 @@ class RegionFinder {
         opposite_(Opposite(b_, test)),
         axis_(axis) {}
 
-  void Mark(std::vector<LiveRegion>& regions, const std::function<bool(int, int)>& skips) {
+  void Mark(LiveTests& live, const std::function<bool(int, int)>& skips) {
     // Forward: reductions whose masked terms change nothing, and temporaries that are zero there.
     std::vector<int> zero;
     for (int id = 0; id < Count(program_.stages); ++id) {
@@ -59,7 +59,7 @@ class RegionFinder {
       const Expr outside = Outside(zero, true)(stage.value);
       if (stage.IsInlinable() && outside->IsConst(0) && Spans(stage)) zero.push_back(id);
       if (Contains(stage.reduced, axis_) && outside == b_.Identity(stage.reduction, outside->type))
-        AddUnique(regions[id].tests, test_);
+        AddUnique(live.of_stage[id], test_);
     }
     // Backward: temporaries that nothing looks at there. Those are then never computed there, so
     // the readers of one that is zero get their zero from a mask.
@@ -68,7 +68,7 @@ class RegionFinder {
       const Stage& stage = program_.stages[id];
       if (Contains(inlined_, id)) continue;
       const bool skipped = stage.IsTemporary() && Spans(stage) && !needed[id];
-      if (skipped) AddUnique(regions[id].tests, test_);
+      if (skipped) AddUnique(live.of_stage[id], test_);
       for (const Expr node : Reachable(stage.Roots())) {
         if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->temporary()] = true;
       }
@@ -109,8 +109,8 @@ class RegionFinder {
 
 }  // namespace
 
-std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>& inlined,
-                                        const std::function<bool(int stage, int axis)>& skips) {
+LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
+                        const std::function<bool(int stage, int axis)>& skips) {
   std::vector<Expr> roots;
   std::vector<int> reduced;
   for (const Stage& stage : program.stages) {
@@ -128,17 +128,13 @@ std::vector<LiveRegion> FindLiveRegions(Program& program, const std::vector<int>
                            [&](int axis) { return Contains(reduced, axis); });
     }
   }
-  if (axes.empty()) return std::vector<LiveRegion>(program.stages.size());
-  const int axis = std::ranges::max(axes, {}, [&](int id) { return program.axes[id].extent; });
-  std::vector<LiveRegion> regions(program.stages.size(), {.axis = axis});
+  LiveTests live = {.of_stage = std::vector<std::vector<Expr>>(program.stages.size())};
+  if (axes.empty()) return live;
+  live.axis = std::ranges::max(axes, {}, [&](int id) { return program.axes[id].extent; });
   for (const Expr test : tests) {
-    if (test->Uses(axis)) RegionFinder(program, inlined, test, axis).Mark(regions, skips);
+    if (test->Uses(live.axis)) RegionFinder(program, inlined, test, live.axis).Mark(live, skips);
   }
-  return regions;
-}
-
-void LiveRegion::Include(const LiveRegion& other) {
-  std::erase_if(tests, [&](Expr test) { return !Contains(other.tests, test); });
+  return live;
 }
 
 }  // namespace ugtune

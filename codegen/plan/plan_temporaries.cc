@@ -1,6 +1,5 @@
-// What the nests of a launch share: the alignment of rows, and temporaries.
+// Where a temporary lives, which follows from who reads it.
 #include <algorithm>
-#include <bit>
 #include <set>
 
 #include "base/util.h"
@@ -34,13 +33,13 @@ bool FillsFragments(Expr read, const NestPlan& writer, const NestPlan& reader) {
       if (digit.of_lane) wanted.emplace(*dim, stride, digit.size, digit.stride);
     }
   }
-  const auto alike = [&](const PlacedDim& dim) {
+  const auto alike = [&](const Domain& dim) {
     return !DependsOn(read, dim.axes) ||
-           std::ranges::any_of(writer.dims, [&](const PlacedDim& own) {
+           std::ranges::any_of(writer.domains, [&](const Domain& own) {
              return own.axes == dim.axes && own.padded == dim.padded;
            });
   };
-  return wanted == ThreadDigits(writer, read, true) && std::ranges::all_of(reader.dims, alike) &&
+  return wanted == ThreadDigits(writer, read, true) && std::ranges::all_of(reader.domains, alike) &&
          reader.SharesLoopWith(writer) && !DependsOn(read, atom.columns) &&
          std::ranges::none_of(reader.factors, [&](const PlacedFactor& f) {
            return f.role == Role::kLoop && DependsOn(read, f.dim);
@@ -93,19 +92,19 @@ void PlaceWhatIsRead(Plan& plan, int launch, int nest) {
       const NestPlan& writer = plan.launches[launch].nests[temporary.nest];
       place = StaysInRegisters(plan, read, writer, reader) ? Place::kRegisters : Place::kTile;
     }
-    temporary.place = std::max(temporary.place, place);
+    // Launches are visited in order, so a reader in the workspace comes last.
+    if (place != Place::kRegisters || temporary.place == Place::kNowhere) temporary.place = place;
   }
 }
 
 // The dim whose factors come last in the writer's loops is the contiguous one.
 void LayOutTile(Plan& plan, int stage) {
   TemporaryPlan& temporary = plan.temporaries[stage];
-  const LaunchPlan& launch = plan.launches[temporary.launch];
-  const NestPlan& writer = launch.nests[temporary.nest];
+  const NestPlan& writer = plan.launches[temporary.launch].nests[temporary.nest];
   for (const PlacedFactor& factor : writer.factors) {
     if (factor.reduced || factor.stride > 1) continue;
-    Require(!launch.Shifts(factor.dim), "`{}` cannot lie in a tile along an aligned axis",
-            plan.program.stages[stage].name);
+    Require(writer.DomainOf(factor.dim).early == nullptr,
+            "`{}` cannot lie in a tile along an aligned axis", plan.program.stages[stage].name);
     const bool shared =
         writer.Size([&](const PlacedFactor& f) { return f.dim == factor.dim && f.of_launch; }) > 1;
     if (shared || factor.dim.size() == 1) {
@@ -128,34 +127,6 @@ void LayOutTile(Plan& plan, int stage) {
 }
 
 }  // namespace
-
-void PlanAlignment(const Program& program, LaunchPlan& launch) {
-  const std::string name = DimName(program, {launch.aligned_axis});
-  Require(std::has_single_bit(static_cast<unsigned>(launch.alignment)) &&
-              launch.alignment <= kBankRowBytes,
-          "an alignment is a power of two, up to {}", kBankRowBytes);
-  for (const NestPlan& nest : launch.nests) {
-    if (launch.row_start == nullptr)
-      launch.row_start =
-          MisalignedRowStart(program, nest.Roots(program), launch.aligned_axis, launch.alignment);
-  }
-  Require(launch.row_start != nullptr, "no rows along `{}` are misaligned", name);
-  for (const NestPlan& nest : launch.nests) {
-    std::vector<int> axes;
-    for (const PlacedDim& dim : nest.dims) Append(axes, dim.axes);
-    if (!Contains(axes, launch.aligned_axis)) continue;
-    const auto dim = std::ranges::find(nest.dims, Dim{launch.aligned_axis}, &PlacedDim::axes);
-    Require(dim != nest.dims.end() && dim->padded >= dim->extent + launch.alignment - 1,
-            "the aligned axis `{}` must be unmerged, with factors that cover {} more", name,
-            launch.alignment - 1);
-    Require(nest.staged.empty() && nest.atom.instruction == nullptr &&
-                std::ranges::all_of(launch.row_start->vars,
-                                    [&](int axis) { return Contains(axes, axis); }),
-            "a nest along the aligned axis `{}` needs the axes that pick its row, and no staging "
-            "or atom",
-            name);
-  }
-}
 
 void PlaceTemporaries(Plan& plan) {
   for (int launch = 0; launch < Count(plan.launches); ++launch) {

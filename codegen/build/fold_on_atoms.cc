@@ -1,0 +1,74 @@
+// A step of a sum of products, on a CPU's dot instruction or on a GPU's matrix instruction.
+#include <algorithm>
+
+#include "codegen/build/folds.h"
+
+namespace ugtune {
+
+Write Folds::AccumulatePairs(const Fold& fold) const {
+  const Term term = TermOf(program_.stages[fold.stage]);
+  Expr kept = b_.Int(0, DType::kU32);
+  for (int half = 0; half < 2 && term.counts != nullptr; ++half) {
+    Point at = context_.point();
+    at.index[nest_.atom.depth] = b_.Add(at.index[nest_.atom.depth], half);
+    kept = b_.Add(
+        kept, b_.Select(context_.ValuesAt(at, staged_)(term.counts),
+                        b_.Int(int64_t{0xffff} << 16 * half, DType::kU32), b_.Int(0, DType::kU32)));
+  }
+  std::vector<Expr> pairs;
+  for (const Expr factor : term.value->args) {
+    const Expr pair =
+        staged_.contains(factor) ? staged_.at(factor) : context_.PairAt(factor, context_.point());
+    pairs.push_back(term.counts == nullptr ? pair : b_.And(pair, kept));
+  }
+  return {fold.accumulator->buffer(), fold.accumulator->index(),
+          b_.Apply(Op::kDotPairs, {pairs[0], pairs[1], fold.accumulator}), b_.Bool(true)};
+}
+
+Mma::Factor Folds::FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const {
+  const AtomPlan& atom = nest_.atom;
+  const Fragment& fragment = side == atom.rows ? atom.instruction->a : atom.instruction->b;
+  Mma::Factor factor = {.side = context_.launch().routine.NewVar(
+                            side == atom.rows ? "row" : "column", ExtentOf(fragment.outer))};
+  at.index[side] = b_.Add(at.index[side], factor.side);
+  for (const PlacedFactor& f : nest_.factors) {
+    if (f.dim == side && !f.of_atom) factor.next = f.InRegisters() ? context_.Digit(f) : nullptr;
+  }
+  const auto tile = std::ranges::find(nest_.staged, operand, &StagingPlan::value);
+  if (tile == nest_.staged.end()) {
+    const Expr counts = context_.GuardOf(at, program_.stages[nest_.folds[0]].reduced);
+    factor.value = b_.Cast(atom.instruction->type, b_.Select(counts, context_.ValueAt(at, operand),
+                                                             b_.Number(0, operand->type)));
+    return factor;
+  }
+  factor.value = b_.Cast(tile->type, tiles_[tile - nest_.staged.begin()].Read(at));
+  const bool has_rows = DependsOn(operand, side) && tile->pieces.back().dim == tile->rows &&
+                        tile->pieces.back().room * SizeOf(tile->type) % kChunkBytes == 0;
+  if (has_rows && (tile->rows == side || tile->rows == atom.depth))
+    factor.contiguous = tile->rows == side ? factor.side : depth;
+  return factor;
+}
+
+Mma Folds::MatrixStep(const Fold& fold) const {
+  const AtomPlan& atom = nest_.atom;
+  Mma mma = {.atom = atom.instruction, .sums = fold.accumulator};
+  for (const PlacedFactor& f : nest_.factors) {
+    if (f.InRegisters()) (f.of_atom ? mma.slots : mma.unrolled).push_back(context_.Digit(f));
+    if (f.role == Role::kAtom) mma.depth = context_.Digit(f);
+  }
+  // The atom's first row and column.
+  Point at = {context_.point().index, true};
+  for (const Dim& side : {atom.rows, atom.columns})
+    at.index[side] = context_.Offset(side, [](const PlacedFactor& f) { return !f.of_atom; });
+  const Stage& sum = program_.stages[fold.stage];
+  const auto [product, counts] = TermOf(sum);
+  const int of_rows = *RowFactorOf(sum, atom.rows, atom.columns);
+  mma.a = FactorOf(product->args[of_rows], atom.rows, at, mma.depth);
+  mma.b = FactorOf(product->args[1 - of_rows], atom.columns, at, mma.depth);
+  at.index[atom.rows] = b_.Add(at.index[atom.rows], mma.a.side);
+  at.index[atom.columns] = b_.Add(at.index[atom.columns], mma.b.side);
+  mma.counts = counts == nullptr ? b_.Bool(true) : context_.ValueAt(at, counts);
+  return mma;
+}
+
+}  // namespace ugtune

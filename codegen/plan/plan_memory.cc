@@ -1,0 +1,67 @@
+// The size of each of the kernel's own buffers, and the places of those in the workspace.
+#include <algorithm>
+
+#include "codegen/plan/plan_steps.h"
+
+namespace ugtune {
+namespace {
+
+constexpr int64_t kWorkspaceAlignment = 256;
+
+Memory InWorkspace(Plan& plan, const std::string& name, const Stage& stage, int64_t copies) {
+  Memory memory = {Place::kWorkspace, name, stage.value->type,
+                   copies * plan.program.Points(stage.axes), plan.workspace_bytes};
+  plan.workspace_bytes += RoundUp(memory.elements * SizeOf(memory.type), kWorkspaceAlignment);
+  return memory;
+}
+
+Memory InLaunch(LaunchPlan& launch, const std::string& name, DType type, int64_t elements) {
+  launch.local_bytes += LocalRoom(std::min(elements, kMostElements) * SizeOf(type));
+  return {Place::kTile, name, type, elements};
+}
+
+void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
+  for (StagingPlan& tile : nest.staged)
+    tile.memory = InLaunch(launch, "tile", tile.type, Product({tile.Elements(), tile.depth}));
+  const int64_t warps = nest.Size(&PlacedFactor::IsReducedWarp);
+  for (const int id : nest.folds) {
+    const Stage& stage = plan.program.stages[id];
+    if (nest.WritesParts())
+      plan.temporaries[id].parts = InWorkspace(plan, stage.name + "_parts", stage, nest.parts);
+    if (warps > 1) {
+      nest.warp_totals.push_back(InLaunch(launch, "warps", stage.value->type,
+                                          warps * nest.Size(NestPlan::NumbersWarpTotals)));
+    }
+    if (!nest.blocked) continue;
+    const int64_t blocks = nest.Size([&](const PlacedFactor& f) { return nest.IsBlockLoop(f); });
+    const int64_t sums =
+        nest.Size([&](const PlacedFactor& f) { return nest.NumbersBlockedSums(f); });
+    nest.blocked_sums.push_back(InLaunch(launch, "so_far", SumType(stage, blocks), sums));
+  }
+}
+
+}  // namespace
+
+void PlanMemory(Plan& plan) {
+  for (int id = 0; id < Count(plan.temporaries); ++id) {
+    TemporaryPlan& temporary = plan.temporaries[id];
+    if (temporary.place == Place::kNowhere) continue;
+    const Stage& stage = plan.program.stages[id];
+    LaunchPlan& launch = plan.launches[temporary.launch];
+    Memory& memory = temporary;
+    if (temporary.place == Place::kWorkspace) {
+      memory = InWorkspace(plan, stage.name, stage, 1);
+    } else if (temporary.place == Place::kTile) {
+      memory = InLaunch(launch, stage.name, stage.value->type, ElementsOf(temporary.pieces));
+    } else {
+      const auto numbers = [&](const PlacedFactor& f) { return f.NumbersRegisters(stage.axes); };
+      memory = {Place::kRegisters, stage.name, stage.value->type,
+                launch.nests[temporary.nest].Size(numbers)};
+    }
+  }
+  for (LaunchPlan& launch : plan.launches) {
+    for (NestPlan& nest : launch.nests) PlanNestMemory(plan, launch, nest);
+  }
+}
+
+}  // namespace ugtune
