@@ -18,7 +18,7 @@ constexpr double kMostRoundingsInAProduct = 8192;
 // A common factor of a sum's terms passes through these.
 constexpr std::array kScalable = {Op::kRead, Op::kCast, Op::kMul, Op::kDiv, Op::kNeg, Op::kSelect};
 
-bool IsFloatSum(Expr node) {
+bool SumsFloats(Expr node) {
   return node->op == Op::kReduce && node->reduction() == Op::kAdd && IsFloat(node->type);
 }
 
@@ -96,7 +96,7 @@ SumRules::SumRules(const Kernel& kernel) : kernel_(kernel) {
   for (const Expr node : kernel.Nodes()) {
     if (node->op == Op::kSelect && IsFloat(node->type) && IsIndexMask(node))
       index_masks_.insert(node);
-    if (!IsFloatSum(node)) continue;
+    if (!SumsFloats(node)) continue;
     const Sum sum = Describe(node);
     sums_[node] = sum;
     FindEarlyRoundings(node->args[0]);
@@ -176,7 +176,7 @@ SumRules::Sum SumRules::Describe(Expr sum) const {
         return part->type == DType::kBool && !part->reads_memory;
       });
     }
-    if (!IsFloatSum(node)) continue;
+    if (!SumsFloats(node)) continue;
     const Sum inner = Of(node);
     result.masked |= inner.masked;
     result.depth.each = std::max(result.depth.each, TermsOf(node) * inner.depth.each);
