@@ -184,13 +184,18 @@ class StageLifter {
     return b_.Intern({.op = Op::kDiv, .type = a->type, .id = id, .args = {a, b}});
   }
 
+  // Schedule files in the source's own axes rely on the order of stages that this gives them.
+  bool Fuses(Expr term) {
+    return form_ == Form::kCanonical ? multiply_adds_.Fuses(term) : term->op == Op::kMul;
+  }
+
   // Multiply-adds and reciprocals are decided from the source alone, and the compilers' own are
   // turned off: so each use of an inlined temporary gives the same bits.
   Expr Operation(Expr node, const Binding& binding) {
     const std::vector<Expr> operands = Ordered(node);
     const Op op = node->op;
     for (int i = 0; i < 2 && IsFloat(node->type) && (op == Op::kAdd || op == Op::kSub); ++i) {
-      if (!multiply_adds_.Fuses(operands[i])) continue;
+      if (!Fuses(operands[i])) continue;
       std::vector<Expr> args = Factors(operands[i], binding);
       args.push_back(Convert(operands[1 - i], binding));
       if (op == Op::kSub && i == 0) args[2] = b_.Apply(Op::kNeg, {args[2]});
