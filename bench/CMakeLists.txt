@@ -1,5 +1,8 @@
+add_library(ug_recorded_space recorded_space.cc)
+ug_expose(ug_recorded_space .)
+target_link_libraries(ug_recorded_space PUBLIC ug_search PRIVATE absl::strings)
 add_executable(ug-replay replay_main.cc)
-target_link_libraries(ug-replay PRIVATE ug_search CLI11::CLI11)
+target_link_libraries(ug-replay PRIVATE ug_recorded_space CLI11::CLI11)
 
 if(UG_TUNE_TESTS)
   add_executable(ug-fingerprint fingerprint.cc)

@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/files.h"
-#include "search/strategy/recorded_space.h"
+#include "bench/recorded_space.h"
 
 int main(int argc, char** argv) try {
   CLI::App app("Prints the data rows that the search tries on a recorded space, counted from 0.",

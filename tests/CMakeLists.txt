@@ -17,7 +17,7 @@ foreach(folder support ir codegen search device db server client)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 target_link_libraries(ug-tests PRIVATE
-  ug_server ug_device ug_cli ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck)
+  ug_server ug_device ug_cli ug_recorded_space ug_grpc ug_library GTest::gmock GTest::gtest_main rapidcheck)
 target_compile_definitions(ug-tests PRIVATE UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # The tests spend their time in compilers, so building them quickly matters more.
 target_compile_options(ug-tests PRIVATE -O0)

@@ -7,6 +7,7 @@
 #include "device/compile/compiler.h"
 #include "search/space/space.h"
 #include "tests/support/support.h"
+#include "tests/support/verify.h"
 
 namespace ugtune::test {
 namespace {
@@ -27,17 +28,18 @@ std::vector<Target> EveryRunnableTarget() {
   return targets;
 }
 
-// Sixteen lanes for any host: built for another target, each helper falls back on its portable
-// body.
+// Sixteen lanes and the bf16 dot, for any host: built for another target, each helper falls back on
+// its portable body.
 Target SixteenLanes() {
   Target target = RunnableCpuTargets()[0];
   target.vector_bytes = 64;
   target.vector_registers = 32;
+  target.dots_bf16 = true;
   return target;
 }
 
 void ExpectNvrtcTakes(const Program& program, const Schedule& schedule, const std::string& target) {
-  v1::Artifact artifact = GenerateCode(MakePlan(program, schedule, Target::Named(target)));
+  v1::Artifact artifact = GenerateVerified(MakePlan(program, schedule, Target::Named(target)));
   Compile(artifact);
   EXPECT_TRUE(artifact.binary().starts_with("\177ELF"));
   EXPECT_GT(artifact.registers(), 0);
@@ -129,16 +131,50 @@ TEST(FieldCasesTest, MatchTheReferenceOnBothTargets) {
   }
 }
 
-TEST(FieldCasesTest, HugeKernelsGetOneLongGridAndWideOffsets) {
+Plan FieldCaseOnGpu(const std::string& name) {
   const Target target = Target::Named("sm_90");
-  const auto code = [&](const std::string& name) {
-    const Program program = Canonicalize(
-        ParseNotation(ReadFile(SourcePath("bench/field-cases.ug")), {.only = name})[0]);
-    return GenerateCode(MakePlan(program, DefaultCandidate(program, target).schedule, target));
-  };
-  EXPECT_EQ(code("long_grid").launches(0).grid().y(), 1);
-  EXPECT_THAT(code("past_int32").source(), HasSubstr("(long long)"));
-  EXPECT_THAT(code("unaligned_rows").source(), Not(HasSubstr("ug_load<4>(a_")));
+  const Program program =
+      Canonicalize(ParseNotation(ReadFile(SourcePath("bench/field-cases.ug")), {.only = name})[0]);
+  return MakePlan(program, DefaultCandidate(program, target).schedule, target);
+}
+
+TEST(FieldCasesTest, HugeKernelsGetALongGridWithinCudasLimitsAndWideOffsets) {
+  const Kernel rows = Parse(R"(kernel k(x: f32[3000000, 4096]) -> (y: f32[3000000]) {
+    axis r: 3000000, c: 4096
+    y[r] = sum[c](x[r, c])
+  })");
+  const Program program = Canonicalize(rows);
+  const Schedule schedule =
+      ParseSchedule(program, "launch r:grid:3000000\nnest y_sum y\nloops c:loop:128 c:lane:32");
+  const v1::Dim3 grid =
+      GenerateCode(MakePlan(program, schedule, Target::Named("sm_90"))).launches(0).grid();
+  EXPECT_EQ(grid.x() * grid.y() * grid.z(), 3000000);
+  EXPECT_LE(std::max(grid.y(), grid.z()), 65535);
+  EXPECT_THAT(GenerateCode(FieldCaseOnGpu("past_int32")).source(), HasSubstr("(long long)"));
+  EXPECT_THAT(GenerateCode(FieldCaseOnGpu("unaligned_rows")).source(),
+              Not(HasSubstr("(long long)")));
+}
+
+TEST(FieldCasesTest, RowsOf126FloatsAreLoadedTwoAtATimeAtMost) {
+  int widest = 0;
+  GenerateCode(
+      FieldCaseOnGpu("unaligned_rows"), false, [&](std::string_view, int, const Routine& routine) {
+        ForEach(routine.body, [&](const Stmt& stmt) {
+          if (stmt.As<Assign>() == nullptr) return;
+          for (const Expr node : Reachable(ValuesOf(*stmt.As<Assign>()))) {
+            if (node->op == Op::kLoad && routine.buffers[node->buffer()].space == Space::kParam)
+              widest = std::max(widest, node->lanes);
+          }
+        });
+      });
+  EXPECT_EQ(widest, 2);
+}
+
+TEST(LoweringTest, TheBf16DotIsRightOnAnyHost) {
+  for (const char* name : {"matmul_bf16", "attention_bf16"}) {
+    EXPECT_THAT(ScheduleText(SmallWorkload(name), SixteenLanes()), HasSubstr(":atom:2"));
+    ExpectSchedulesRight(SmallWorkload(name), SixteenLanes(), 6);
+  }
 }
 
 TEST(LoweringTest, TakesSchedulesThatNoGeneratorWrites) {

@@ -1,5 +1,5 @@
 # Without UG_TUNE_FUZZ, the program runs the files that it is given, and so replays seeds and finds.
-add_executable(ug-fuzz targets.cc ${PROJECT_SOURCE_DIR}/client/cli/npy.cc)
+add_executable(ug-fuzz targets.cc ../support/verify.cc ${PROJECT_SOURCE_DIR}/client/cli/npy.cc)
 target_include_directories(ug-fuzz PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(ug-fuzz PRIVATE ug_search ug_ir)
 if(UG_TUNE_FUZZ)

@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "client/cli/npy.h"
-#include "codegen/lower.h"
 #include "ir/front_end.h"
 #include "ir/notation/notation.h"
+#include "tests/support/verify.h"
 
 namespace ugtune {
 namespace {
@@ -49,7 +49,7 @@ void FuzzSchedule(const std::string& input) {
   const std::string text = PrintSchedule(program, schedule);
   if (PrintSchedule(program, ParseSchedule(program, text)) != text)
     Broken("a schedule did not print back");
-  ShowLoops(MakePlan(program, schedule, target));
+  test::GenerateVerified(MakePlan(program, schedule, target));
 }
 
 void FuzzSsa(const std::string& input) {

@@ -9,6 +9,7 @@
 #include "device/check/harness.h"
 #include "device/compile/compiler.h"
 #include "search/space/space.h"
+#include "tests/support/verify.h"
 
 namespace ugtune::test {
 namespace {
@@ -80,7 +81,7 @@ std::vector<Target> RunnableCpuTargets() {
 }
 
 v1::Artifact Build(const Program& program, const Schedule& schedule, const Target& target) {
-  v1::Artifact artifact = GenerateCode(MakePlan(program, schedule, target));
+  v1::Artifact artifact = GenerateVerified(MakePlan(program, schedule, target));
   if (target.gpu) artifact.set_backend(v1::BACKEND_EMULATOR);
   Compile(artifact);
   ToCallerOrder(program.positions, artifact);

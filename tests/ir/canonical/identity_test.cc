@@ -245,5 +245,14 @@ TEST(CorpusTest, EveryKernelPrintsBackToItsKeyAndASampleIsRight) {
   }
 }
 
+// A key that changes needs a migration: see docs/cache.md.
+TEST(KeyTest, StaysWhatCachesHold) {
+  std::istringstream lines(ReadFile(SourcePath("tests/data/keys-4.txt")));
+  int kernels = 0;
+  for (std::string name, key; lines >> name >> key; ++kernels)
+    EXPECT_EQ(Canonicalize(Parse(ReadFile(SourcePath("bench/" + name)))).key, key) << name;
+  EXPECT_EQ(kernels, 40);
+}
+
 }  // namespace
 }  // namespace ugtune::test

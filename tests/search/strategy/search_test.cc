@@ -4,10 +4,10 @@
 
 #include "base/files.h"
 #include "base/util.h"
+#include "bench/recorded_space.h"
 #include "client/cli/shared_budget.h"
 #include "device/check/samples.h"
 #include "search/model/estimate.h"
-#include "search/strategy/recorded_space.h"
 #include "search/strategy/tuner.h"
 #include "server/ceilings.h"
 #include "tests/support/support.h"
@@ -199,6 +199,36 @@ TEST_F(SearchTest, FailsIfNothingIsRight) {
   };
   EXPECT_THAT(ErrorOf([&] { Tune(); }, ErrorCode::kInternal),
               HasSubstr("the first failure was: planted"));
+}
+
+TEST_F(SearchTest, TheEstimateRulesOutWhatWastesLanesCoresOrLoadsAndNothingThatIsClose) {
+  const auto bound = [&](const std::string& text) {
+    return EstimateCost(MakePlan(program_, ParseSchedule(program_, text), target_), Ceilings())
+        .lower_bound_us;
+  };
+  const auto tiled = [](int threads, const std::string& loops) {
+    return fmt::format(
+        "launch j:grid:16\nthreads {}\nnest c_sum c\nloops {}\nstage 1 level 1 packed width 8",
+        threads, loops);
+  };
+  const std::string full =
+      "k:loop:4 i:loop:256 j:loop:4 k:loop:256 i:unroll:4 j:unroll:2 j:vector:8";
+  const double best = bound(tiled(2, full));
+  // A core that reaches 80% of its ceiling.
+  const auto pruned = [&](const std::string& text) {
+    return CannotWin(bound(text), best / 0.8, best);
+  };
+  EXPECT_FALSE(
+      pruned(tiled(2, "k:loop:4 i:loop:171 j:loop:4 k:loop:256 i:unroll:6 j:unroll:2 j:vector:8")));
+  EXPECT_TRUE(pruned(tiled(1, full)));
+  EXPECT_TRUE(pruned(tiled(2, "k:loop:4 i:loop:256 j:loop:32 k:loop:256 i:unroll:4 j:unroll:2")));
+  EXPECT_TRUE(pruned(tiled(2, "k:loop:4 i:loop:1024 j:loop:8 k:loop:256 j:vector:8")));
+}
+
+TEST_F(SearchTest, PrunesNothingWhileTheBestIsFarFromItsBound) {
+  options_.ceilings = Ceilings();
+  measurer_.script = [](const v1::Artifact&) { return Measurement{.timing = TimingOf(1e9)}; };
+  EXPECT_FALSE(Tune().counts.pruned_by().contains("estimate"));
 }
 
 TEST_F(SearchTest, PrunesByTheEstimateBeforeCompiling) {

@@ -1,4 +1,4 @@
-#include "search/strategy/recorded_space.h"
+#include "bench/recorded_space.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
