@@ -1,10 +1,8 @@
 // The choices that are the same for every target: what to inline, and what shares a launch.
+// Its limits are guesses, with their reasons. The search corrects those that set a default.
 #include "search/space/space.h"
 
-#include <algorithm>
-
 #include "base/error.h"
-#include "base/util.h"
 #include "search/space/shape/nest_shape.h"
 
 namespace ugtune {
@@ -12,6 +10,8 @@ namespace {
 
 // Below this many points, another launch costs more than running on one core or block.
 constexpr int64_t kTinyPoints = 4096;
+// Up to here, the search may still try a launch of one core or block.
+constexpr int64_t kMostUnsharedPoints = 16 * kTinyPoints;
 // A kept row should stay in the first two cache levels, or in a GPU block's registers.
 constexpr int64_t kLongestKeptRow = 16384;
 // For each multiprocessor. With fewer, separate launches fill a GPU better than a wide chain.
@@ -20,17 +20,6 @@ constexpr int64_t kRowsForAChain = 16;
 constexpr int kLongestChainOfNests = 12;
 // An axis this long gives a tile all the reuse that it needs.
 constexpr int64_t kRowsForATile = 32;
-
-std::vector<Expr> ReadsOf(const Program& program, const std::vector<int>& readers,
-                          const std::vector<int>& read) {
-  std::vector<Expr> roots;
-  for (const int id : readers) Append(roots, program.stages[id].Roots());
-  std::vector<Expr> reads = Reachable(roots);
-  std::erase_if(reads, [&](Expr node) {
-    return node->op != Op::kRead || !Contains(read, node->temporary());
-  });
-  return reads;
-}
 
 Dim Common(const Dim& a, const Dim& b) { return Without(a, Without(a, b)); }
 
@@ -42,12 +31,12 @@ std::vector<int> ChooseInlined(const Program& program, Knobs& knobs) {
     Dim rows = stage.axes;
     bool recomputed_often = false;
     for (int reader = id + 1; reader < Count(program.stages); ++reader) {
-      if (ReadsOf(program, {reader}, {id}).empty()) continue;
       const Stage& user = program.stages[reader];
+      if (ReadsOf(user.Roots(), {id}).empty()) continue;
       rows = Common(rows, user.axes);
       recomputed_often |= user.axes.size() + user.reduced.size() > stage.axes.size();
     }
-    knobs.Enter(std::to_string(id));
+    knobs.Enter(id);
     const bool fits = program.Points(Without(stage.axes, rows)) <= kLongestKeptRow;
     if (!knobs.Flag("keep", fits || recomputed_often)) inlined.push_back(id);
   }
@@ -58,12 +47,13 @@ bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) 
   const Stage& first = program.stages[nest[0]];
   const Stage& stage = program.stages[id];
   if (stage.axes != first.axes || stage.snapshot || first.snapshot) return false;
-  const std::vector<Expr> reads = ReadsOf(program, {id}, nest);
+  const std::vector<Expr> reads = ReadsOf(stage.Roots(), nest);
   if (!stage.reduced.empty()) return stage.reduced == first.reduced && reads.empty();
   return std::ranges::all_of(reads, [&](Expr read) { return program.ReadsInPlace(read); });
 }
 
-std::vector<NestShape> FormNests(const Program& program, const std::vector<int>& inlined) {
+std::vector<NestShape> FormNests(const Program& program, const Target& target,
+                                 const std::vector<int>& inlined) {
   std::vector<std::vector<int>> groups;
   for (int id = 0; id < Count(program.stages); ++id) {
     if (Contains(inlined, id)) continue;
@@ -71,21 +61,13 @@ std::vector<NestShape> FormNests(const Program& program, const std::vector<int>&
     groups.back().push_back(id);
   }
   std::vector<NestShape> nests;
-  nests.reserve(groups.size());
-  for (const std::vector<int>& group : groups) nests.emplace_back(program, group);
+  for (const std::vector<int>& group : groups) nests.emplace_back(program, target, group);
   return nests;
-}
-
-int64_t MostPoints(const Fusion& fusion) {
-  int64_t points = 0;
-  for (const NestShape& nest : fusion.nests)
-    points = std::max(points, nest.Extent(nest.parallel) * nest.Extent(nest.reduced));
-  return points;
 }
 
 // The last shared axis is the one that is tiled, so it should be one along which a contraction
 // reuses an operand, whatever the layout: the tokens of attention, and not its heads.
-void PutTheReusedAxisLast(Fusion& fusion) {
+Dim WithReusedAxisLast(const Fusion& fusion, Dim axes) {
   const auto reuse = [&](int axis) -> int64_t {
     for (const NestShape& nest : fusion.nests) {
       const auto shared = [&](Expr operand) {
@@ -96,23 +78,22 @@ void PutTheReusedAxisLast(Fusion& fusion) {
     }
     return 0;
   };
-  Dim& axes = fusion.shared;
   const auto best = std::ranges::max_element(axes.rbegin(), axes.rend(), {}, reuse);
   if (best != axes.rend()) std::rotate(best.base() - 1, best.base(), axes.end());
+  return axes;
 }
 
 // `fusion` with `nest` added, if they can share a launch.
 std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   const Program& program = *nest.program;
-  std::vector<int> earlier;
-  for (const NestShape& member : fusion.nests) Append(earlier, member.stages);
-  if (program.stages[earlier[0]].snapshot) return std::nullopt;
-  fusion.nests.push_back(nest);
-  fusion.shared = Common(fusion.shared, nest.parallel);
-  for (const Expr read : ReadsOf(program, nest.stages, earlier)) {
-    std::erase_if(fusion.shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
+  if (program.stages[fusion.nests[0].stages[0]].snapshot) return std::nullopt;
+  Dim shared = Common(fusion.shared, nest.parallel);
+  for (const int id : nest.stages) {
+    for (const Expr read : fusion.TemporariesRead(program.stages[id].Roots()))
+      std::erase_if(shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
   }
-  PutTheReusedAxisLast(fusion);
+  fusion.nests.push_back(nest);
+  fusion.shared = WithReusedAxisLast(fusion, shared);
   return fusion;
 }
 
@@ -147,13 +128,15 @@ Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target
   Fusion fusion = {{nests[first]}, nests[first].parallel};
   for (int next = first + 1; next < Count(nests); ++next) {
     const std::optional<Fusion> joined = Joined(fusion, nests[next]);
-    if (!joined || (joined->shared.empty() && MostPoints(*joined) > 16 * kTinyPoints)) break;
-    const bool tiny = MostPoints(*joined) <= kTinyPoints;
+    if (!joined) break;
+    const int64_t points = std::ranges::max(joined->nests, {}, &NestShape::Points).Points();
+    if (joined->shared.empty() && points > kMostUnsharedPoints) break;
     const bool fills_device =
         !joined->shared.empty() && nests[next].Extent(joined->shared) >= target.cores;
-    const bool contracts = std::ranges::any_of(joined->nests, &NestShape::IsContraction);
     EnterNest(knobs, nests[next]);
-    if (!knobs.Flag("fuse", (tiny || fills_device) && !(target.gpu && contracts))) break;
+    if (!knobs.Flag("fuse", (points <= kTinyPoints || fills_device) &&
+                                !(target.gpu && joined->Contracts())))
+      break;
     fusion = *joined;
   }
   return fusion;
@@ -173,12 +156,11 @@ bool IsLegal(const Program& program, const Target& target, const Candidate& cand
 Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   const std::vector<int> inlined = ChooseInlined(program, knobs);
   const Program expanded = WithInlined(program, inlined);
-  const std::vector<NestShape> nests = FormNests(expanded, inlined);
+  const std::vector<NestShape> nests = FormNests(expanded, target, inlined);
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
     const Fusion fusion = Fuse(nests, first, target, knobs);
-    Append(schedule.launches,
-           (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, target, knobs));
+    Append(schedule.launches, (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, knobs));
     first += Count(fusion.nests);
   }
   return {knobs.given(), knobs.asked(), std::move(schedule)};
@@ -186,14 +168,13 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
 
 Candidate DefaultCandidate(const Program& program, const Target& target) {
   // Only local memory can run out, so each step gives some of it up.
-  const KnobValues apart = {{"fuse", 0}, {"on_chip", 0}};
+  KnobValues apart = {{"fuse", 0}, {"on_chip", 0}};
   for (const KnobValues& given : {KnobValues{}, {{"pipeline", 1}}, {{"keep", 0}}, apart}) {
     Candidate candidate = Generate(program, target, Knobs(given));
     if (IsLegal(program, target, candidate)) return candidate;
   }
-  KnobValues plain = {{"tiled", 0}};
-  plain.insert(apart.begin(), apart.end());
-  return Generate(program, target, Knobs(plain));
+  apart["tiled"] = 0;
+  return Generate(program, target, Knobs(apart));
 }
 
 Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed) {

@@ -27,6 +27,10 @@ int64_t Knobs::Pick(const std::string& name, std::vector<int64_t> options, int64
   return value;
 }
 
+int64_t Knobs::Share(const std::string& name, int64_t count, int64_t most, int64_t usual) {
+  return Pick(name, PowersOfTwo(std::min(most, NextPowerOfTwo(count))), usual);
+}
+
 std::vector<int64_t> PowersOfTwo(int64_t most) {
   std::vector<int64_t> powers = {1};
   while (powers.back() <= most / 2) powers.push_back(powers.back() * 2);

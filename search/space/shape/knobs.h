@@ -26,12 +26,14 @@ class Knobs {
   explicit Knobs(KnobValues given, std::optional<uint64_t> seed = std::nullopt)
       : given_(std::move(given)), seed_(seed) {}
 
-  // Names from here on start with `scope` and a dot. A given name with no scope applies in all.
-  void Enter(const std::string& scope) { scope_ = scope + "."; }
+  // Names from here on start with this number and a dot. A given name with none applies in all.
+  void Enter(int stage) { scope_ = std::to_string(stage) + "."; }
 
   // The option nearest to what was given for `name`, else nearest to `usual`.
   int64_t Pick(const std::string& name, std::vector<int64_t> options, int64_t usual);
   bool Flag(const std::string& name, bool usual) { return Pick(name, {0, 1}, usual ? 1 : 0) != 0; }
+  // A power of two, at most `most`, and no more than `count` needs.
+  int64_t Share(const std::string& name, int64_t count, int64_t most, int64_t usual);
 
   const KnobValues& given() const { return given_; }
   const std::vector<Knob>& asked() const { return asked_; }

@@ -1,9 +1,5 @@
 #include "search/space/shape/nest_shape.h"
 
-#include <algorithm>
-
-#include "base/util.h"
-
 namespace ugtune {
 namespace {
 
@@ -23,8 +19,9 @@ std::vector<Expr> InnerWork(const Stage& stage) {
 
 }  // namespace
 
-NestShape::NestShape(const Program& source, std::vector<int> ids)
+NestShape::NestShape(const Program& source, const Target& device, std::vector<int> ids)
     : program(&source),
+      target(&device),
       stages(std::move(ids)),
       parallel(source.stages[stages[0]].axes),
       reduced(source.stages[stages[0]].reduced),
@@ -58,8 +55,7 @@ NestShape::NestShape(const Program& source, std::vector<int> ids)
 
 int64_t NestShape::ReadStride(const Dim& dim) const {
   int64_t smallest = 0;
-  for (const Expr operand : operands)
-    KeepSmaller(smallest, StrideAlong(*program, operand, dim, tile_rows));
+  for (const Expr operand : operands) KeepSmaller(smallest, Stride(operand, dim));
   return smallest;
 }
 
@@ -74,8 +70,6 @@ int64_t NestShape::WriteStride(const Dim& dim) const {
   }
   return smallest != 0 ? smallest : Extent({parallel.begin() + position + 1, parallel.end()});
 }
-
-Dim NestShape::ReusedAlong(Expr operand) const { return Without(parallel, operand->vars); }
 
 bool NestShape::IsContraction() const {
   for (const Expr a : operands) {
@@ -103,11 +97,35 @@ int64_t NestShape::StreamStep(const Dim& dim) const {
     if (!node->IsAccess()) continue;
     const int64_t stride = StrideAlong(*program, node, dim);
     const int64_t bytes = Extent(node->vars) * SizeOf(node->type);
-    if (stride == 0 || stride > 4 || bytes <= most) continue;
+    if (stride == 0 || stride > kNearStride || bytes <= most) continue;
     most = bytes;
     step = stride * SizeOf(node->type);
   }
   return step == 0 ? narrowest : step;
+}
+
+Factors NestShape::EachAxis(const Dim& axes, Role role, int64_t tile) const {
+  Factors factors;
+  for (const int axis : axes)
+    factors += Split({axis}, role, Tiles({axis}, axis == axes.back() ? tile : 1));
+  return factors;
+}
+
+std::vector<Expr> Fusion::TemporariesRead(const std::vector<Expr>& roots) const {
+  std::vector<Expr> reads;
+  for (const NestShape& nest : nests) Append(reads, ReadsOf(roots, nest.stages));
+  return reads;
+}
+
+int64_t Fusion::Parts(const Launch& launch) const {
+  int64_t parts = 1;
+  for (const Factor& factor : launch.loops) {
+    const auto reduces = [&](const NestShape& nest) {
+      return Contains(nest.reduced, factor.dim[0]);
+    };
+    if (std::ranges::any_of(nests, reduces)) parts *= factor.size;
+  }
+  return parts;
 }
 
 Carried FindCarried(const Fusion& fusion) {
@@ -117,7 +135,7 @@ Carried FindCarried(const Fusion& fusion) {
     bool fits = reduced.size() == 1;
     for (int i = 0; i < count; ++i) {
       const NestShape& shape = fusion.nests[i];
-      fits &= shape.reduced == reduced || Without(shape.parallel, fusion.shared) == reduced;
+      fits &= shape.reduced == reduced || fusion.Own(shape) == reduced;
       stages.push_back(shape.stages);
     }
     if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0])) return {reduced[0], count};
@@ -126,7 +144,7 @@ Carried FindCarried(const Fusion& fusion) {
 }
 
 bool IsNarrowChain(const Fusion& fusion) {
-  constexpr int64_t kWidestHead = 256;
+  constexpr int64_t kWidestHead = 256;  // As in FlashAttention-2.
   const Carried carried = FindCarried(fusion);
   const NestShape& first = fusion.nests[0];
   if (carried.nests == 0 || first.folds == 0 || first.reduced == Dim{carried.axis}) return false;
@@ -134,27 +152,15 @@ bool IsNarrowChain(const Fusion& fusion) {
   for (int i = 1; i < carried.nests; ++i) {
     const NestShape& shape = fusion.nests[i];
     if (shape.reduced == Dim{carried.axis})
-      columns = std::max(columns, shape.Extent(Without(shape.parallel, fusion.shared)));
+      columns = std::max(columns, shape.Extent(fusion.Own(shape)));
   }
   return columns > 1 && std::max(columns, first.Extent(first.reduced)) <= kWidestHead;
 }
 
-void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size) {
-  if (size > 1) factors.push_back({dim, role, size});
-}
-
-int SerialLoops(const Nest& nest) {
-  return static_cast<int>(
-      std::ranges::count_if(nest.loops, [](const Factor& factor) { return factor.IsSerial(); }));
-}
-
-Dim Without(Dim axes, const Dim& dropped) {
-  std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
-  return axes;
-}
-
-void EnterNest(Knobs& knobs, const NestShape& shape) {
-  knobs.Enter(std::to_string(shape.stages[0]));
+std::vector<Expr> ReadsOf(const std::vector<Expr>& roots, const std::vector<int>& stages) {
+  std::vector<Expr> reads = ReadsIn(roots);
+  std::erase_if(reads, [&](Expr read) { return !Contains(stages, read->temporary()); });
+  return reads;
 }
 
 }  // namespace ugtune

@@ -1,31 +1,42 @@
 #pragma once
 
-#include <vector>
-
 #include "codegen/plan/plan.h"
+#include "search/space/shape/factors.h"
 #include "search/space/shape/knobs.h"
 
 // What the schedule generators for the CPU and the GPU share.
 namespace ugtune {
 
-// A nest's access pattern: all that a generator knows of it.
+// Elements this far apart are still worth loading whole vectors for. A guess.
+constexpr int64_t kNearStride = 4;
+
+// A nest's access pattern on a target: all that a generator knows of it.
 struct NestShape {
-  NestShape(const Program& source, std::vector<int> ids);
+  NestShape(const Program& source, const Target& device, std::vector<int> ids);
 
   int64_t Extent(const Dim& dim) const { return program->Points(dim); }
+  int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
+  int64_t Points() const { return Extent(parallel) * Extent(reduced); }
+  int64_t Stride(Expr operand, const Dim& dim) const {
+    return StrideAlong(*program, operand, dim, tile_rows);
+  }
   // The smallest step along `dim` that an operand takes, or that a result does; 0 if none does.
   int64_t ReadStride(const Dim& dim) const;
   int64_t WriteStride(const Dim& dim) const;
   // The parallel axes that `operand` does not depend on: it is reused along them.
-  Dim ReusedAlong(Expr operand) const;
+  Dim ReusedAlong(Expr operand) const { return Without(parallel, operand->vars); }
   // True if it reduces two operands that are each reused along axes of the other.
   bool IsContraction() const;
   // The bytes between neighbours along `dim`, in the operand that is read the most.
   int64_t StreamStep(const Dim& dim) const;
   // `axes`, with the one that operands step through fastest last.
   Dim InReadOrder(Dim axes) const;
+  Dim ReducedInOrder() const { return InReadOrder(reduced); }
+  // A factor that covers each of `axes`; the last in steps of `tile`.
+  Factors EachAxis(const Dim& axes, Role role, int64_t tile = 1) const;
 
   const Program* program;
+  const Target* target;
   std::vector<int> stages;
   Dim parallel;
   Dim reduced;
@@ -44,6 +55,14 @@ struct NestShape {
 struct Fusion {
   std::vector<NestShape> nests;
   Dim shared;
+
+  // The parallel axes that `nest` does not share.
+  Dim Own(const NestShape& nest) const { return Without(nest.parallel, shared); }
+  bool Contracts() const { return std::ranges::any_of(nests, &NestShape::IsContraction); }
+  // The reads under `roots` of what these nests compute.
+  std::vector<Expr> TemporariesRead(const std::vector<Expr>& roots) const;
+  // Into how many partial results the grid of `launch` splits a reduction.
+  int64_t Parts(const Launch& launch) const;
 };
 
 // The first nests of a fusion, where they can share a loop over one axis.
@@ -56,16 +75,14 @@ Carried FindCarried(const Fusion& fusion);
 // attention's do, so that a thread can hold a row of either.
 bool IsNarrowChain(const Fusion& fusion);
 
-// Adds a factor, unless its size is 1.
-void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size);
-int SerialLoops(const Nest& nest);
-Dim Without(Dim axes, const Dim& dropped);
+// The reads under `roots` of the temporaries of `stages`.
+std::vector<Expr> ReadsOf(const std::vector<Expr>& roots, const std::vector<int>& stages);
 
 // Each gives one launch, or two where it splits a reduction over the grid.
-std::vector<Launch> ScheduleForCpu(const Fusion& fusion, const Target& target, Knobs& knobs);
-std::vector<Launch> ScheduleForGpu(const Fusion& fusion, const Target& target, Knobs& knobs);
+std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs);
+std::vector<Launch> ScheduleForGpu(const Fusion& fusion, Knobs& knobs);
 
 // Knob names start with the number of the nest's first stage.
-void EnterNest(Knobs& knobs, const NestShape& shape);
+inline void EnterNest(Knobs& knobs, const NestShape& shape) { knobs.Enter(shape.stages[0]); }
 
 }  // namespace ugtune

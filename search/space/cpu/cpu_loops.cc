@@ -1,0 +1,248 @@
+// The loops around a CPU nest's register tile: blocks for threads and caches, and staged operands.
+#include <numeric>
+
+#include "search/space/cpu/cpu_nest.h"
+
+namespace ugtune {
+namespace {
+
+constexpr int64_t kLineBytes = 64;
+
+// How the register tiles of the parallel dims are grouped.
+struct Blocks {
+  Factors grid;
+  int64_t rows = 1;  // Tiles in a block, along each dim.
+  int64_t vectors = 1;
+};
+
+int64_t RowTiles(const CpuNest& nest, const RegisterTile& tile) {
+  return nest.Tiles(tile.rows, tile.row_count);
+}
+int64_t VectorTiles(const CpuNest& nest, const RegisterTile& tile) {
+  return tile.parallel ? nest.Tiles(tile.vector, tile.width()) : 1;
+}
+
+// What the number of further blocks must be a multiple of, for threads to get equal shares. With
+// eight blocks each, shares differ by an eighth at most.
+int64_t Balance(const CpuNest& nest, const Factors& grid) {
+  if (nest.fused || Volume(grid) >= 8 * int64_t{nest.threads}) return 1;
+  return nest.threads / std::gcd<int64_t>(nest.threads, Volume(grid));
+}
+
+// Cuts `tiles` into equal blocks of about `wanted`, and a `multiple` of them if it can.
+Cut CutEvenly(const CpuNest& nest, const Dim& dim, int64_t tiles, int64_t wanted,
+              int64_t multiple) {
+  int64_t size = CeilDiv(tiles, RoundUp(CeilDiv(tiles, wanted), multiple));
+  while (nest.IsExact(dim) && tiles % size != 0) ++size;
+  return {CeilDiv(tiles, size), size};
+}
+
+// A loop for each reduced axis, outermost first, even if it has one step.
+Factors ReducedSteps(const CpuNest& nest, const RegisterTile& tile) {
+  Factors steps;
+  for (const int axis : Without(nest.shape.ReducedInOrder(), tile.vector))
+    steps.push_back({{axis}, Role::kLoop, nest.Tiles({axis}, tile.paired == Dim{axis} ? 2 : 1)});
+  if (!tile.parallel && !tile.vector.empty())
+    steps.push_back({tile.vector, Role::kLoop, nest.Tiles(tile.vector, tile.width())});
+  return steps;
+}
+
+// Threads take `parts` of a reduction where they have under two tiles each, or one row of them.
+Cut ChooseParts(const CpuNest& nest, const RegisterTile& tile, const Factor& steps, int64_t parts,
+                Knobs& knobs) {
+  const bool usual = RowTiles(nest, tile) * VectorTiles(nest, tile) < 2 * parts ||
+                     (tile.parallel && !tile.reuses && RowTiles(nest, tile) == 1);
+  const bool splits = parts > 1 && steps.size >= 2 * parts && knobs.Flag("split_reduction", usual);
+  return CutEvenly(nest, steps.dim, steps.size, steps.size, splits ? parts : 1);
+}
+
+// Each block of the depth reads and writes the sums again, so it is as deep as the caches allow:
+// scattered rows within half of L1, and a panel within a quarter of L2.
+int64_t PanelDepth(const CpuNest& nest, const RegisterTile& tile) {
+  constexpr int64_t kDeepestPanel = 1024;
+  const NestShape& shape = nest.shape;
+  const Dim along = {shape.ReducedInOrder().back()};
+  const bool takes_a_line_each_step = std::ranges::any_of(shape.operands, [&](Expr operand) {
+    return !DependsOn(operand, tile.vector) &&
+           nest.Stride(operand, along) * shape.widest > kLineBytes;
+  });
+  return std::min(takes_a_line_each_step ? shape.target->l1_bytes / 2 / kLineBytes : kDeepestPanel,
+                  shape.target->l2_bytes / 4 / (tile.width() * shape.widest));
+}
+
+// Cuts the outermost of `steps` into blocks for the caches.
+Cut ChooseDepth(const CpuNest& nest, const RegisterTile& tile, const Factors& steps, bool tiled,
+                Knobs& knobs) {
+  constexpr int64_t kLongestUncut = 32;
+  constexpr int64_t kStreamsAtOnce = 8;  // Few enough for the hardware to prefetch each.
+  const int64_t length = steps[0].size;
+  if (!tile.parallel || Volume(steps) <= kLongestUncut ||
+      RowTiles(nest, tile) * VectorTiles(nest, tile) == 1)
+    return {1, length};
+  const int64_t usual = tiled ? PanelDepth(nest, tile) / (Volume(steps) / length)
+                              : (tile.reuses ? length : kStreamsAtOnce);
+  const int64_t count = CeilDiv(length, knobs.Share("depth", length, INT64_MAX, usual));
+  const int64_t size = CeilDiv(length, count);
+  // Copies move whole vectors, and past four of them rounding up adds under a quarter.
+  return {count, count > 1 && size > 4 * int64_t{tile.lanes} ? RoundUp(size, tile.lanes) : size};
+}
+
+// Blocks of both dims. A product's panels fill half of L2; a transposition's rows are four lines.
+Blocks ChoosePanels(const CpuNest& nest, const RegisterTile& tile, Factors grid, int64_t depth,
+                    Knobs& knobs) {
+  const int64_t usual_row_tiles = tile.transposes ? 16 : 256;
+  const int64_t bytes = tile.transposes ? 4 * kLineBytes : nest.shape.target->l2_bytes / 2 / depth;
+  const int64_t across = VectorTiles(nest, tile);
+  const int64_t wide =
+      knobs.Share("vector_block", across, INT64_MAX, bytes / (tile.width() * nest.shape.widest));
+  // The rows balance the threads, unless each can have four tiles across.
+  const int64_t balance = Balance(nest, grid);
+  const Cut vectors =
+      CutEvenly(nest, tile.vector, across, wide, across >= 4 * balance ? balance : 1);
+  grid += GridOf(tile.vector, vectors.count);
+  const int64_t tall = knobs.Share("row_block", RowTiles(nest, tile), INT64_MAX, usual_row_tiles);
+  const Cut rows = CutEvenly(nest, tile.rows, RowTiles(nest, tile), tall, Balance(nest, grid));
+  return {grid + GridOf(tile.rows, rows.count), rows.size, vectors.size};
+}
+
+// Blocks of one row of tiles. Sums that wait between blocks of the depth stay within half of L1.
+Blocks ChooseStrips(const CpuNest& nest, const RegisterTile& tile, Factors grid, bool sums_wait) {
+  const NestShape& shape = nest.shape;
+  const int64_t across = VectorTiles(nest, tile);
+  grid += GridOf(tile.rows, RowTiles(nest, tile));
+  if (!tile.parallel) return {grid};
+  // Where each lane has cache lines of its own, the other axes must use them up first.
+  const int64_t step = shape.ReadStride(tile.vector);
+  if (!nest.fused && step >= tile.lanes && step != kScattered &&
+      shape.WriteStride(tile.vector) >= tile.lanes)
+    return {GridOf(tile.vector, across) + grid};
+  const int64_t fitting = shape.target->l1_bytes / 2 / shape.widest / tile.width() / tile.row_count;
+  const int64_t wide = sums_wait ? std::max<int64_t>(fitting, 1) : across;
+  const Cut vectors = CutEvenly(nest, tile.vector, across, wide, Balance(nest, grid));
+  return {grid + GridOf(tile.vector, vectors.count), 1, vectors.size};
+}
+
+// True if the tile reads `operand` well enough where it lies.
+bool LiesWell(const CpuNest& nest, const RegisterTile& tile, Expr operand, int64_t row_tiles) {
+  constexpr int64_t kTilesWorthPacking = 4;
+  constexpr int64_t kLineElements = kLineBytes / sizeof(float);
+  const int64_t down = nest.Stride(operand, {nest.shape.ReducedInOrder().back()});
+  if (DependsOn(operand, tile.vector))
+    return nest.Stride(operand, tile.vector) == 1 &&
+           (row_tiles <= kTilesWorthPacking || down <= tile.width());
+  // Rows a multiple of 4 KiB apart share one set of L1, which has as few as 8 ways.
+  const int64_t apart = nest.Stride(operand, tile.rows);
+  const bool collide =
+      apart * nest.shape.widest % 4096 == 0 && tile.rows.size() == 1 && tile.row_count > 6;
+  return !collide && std::min(down, apart) <= kLineElements;
+}
+
+// Copies the operands of an outer product that lie badly, or that cost more than a load.
+std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile, int64_t row_tiles,
+                                  int vector_level, int row_level, Knobs& knobs) {
+  const Dim along = {nest.shape.ReducedInOrder().back()};
+  std::vector<Staging> staged;
+  for (int i = 0; i < Count(nest.shape.operands); ++i) {
+    const Expr operand = nest.shape.operands[i];
+    const bool in_lanes = DependsOn(operand, tile.vector);
+    if (in_lanes == DependsOn(operand, tile.rows) || !DependsOn(operand, nest.shape.reduced))
+      continue;
+    // Pairs that lie side by side need no conversion.
+    const bool whole_pairs = !in_lanes && operand->op == Op::kCast &&
+                             nest.Stride(operand, tile.paired) == 1 &&
+                             nest.Extent(tile.paired) % 2 == 0;
+    const Expr read = whole_pairs ? operand->args[0] : operand;
+    const bool plain = read->IsAccess() && read->mask()->IsConst(1);
+    const bool in_tile =
+        plain && read->op == Op::kRead && nest.shape.tile_rows.contains(read->temporary());
+    if (in_tile && (!in_lanes || nest.Stride(operand, tile.vector) == 1)) continue;
+    if (!knobs.Flag("stage" + std::to_string(i),
+                    !plain || !LiesWell(nest, tile, operand, row_tiles)))
+      continue;
+    Staging staging = {
+        .operand = i, .level = in_lanes ? vector_level : row_level, .width = tile.lanes};
+    if (!in_lanes) {
+      const bool deep = nest.Stride(operand, along) == 1 && nest.Extent(along) >= tile.lanes;
+      staging.rows = deep ? along : tile.rows;
+      // A line of padding spreads long rows over the sets of L1.
+      staging.pad = deep && nest.Extent(along) >= 256 ? 16 : 0;
+    }
+    staged.push_back(staging);
+  }
+  return staged;
+}
+
+// Short loops are written out whole, from the innermost; a long innermost one in equal pieces.
+Factors ChooseRepeats(const CpuNest& nest, const RegisterTile& tile, const Factors& steps,
+                      Knobs& knobs) {
+  constexpr int64_t kMostInstructions = 512;
+  constexpr int64_t kShortBody = 32;
+  constexpr int64_t kWidestWindow = 7;  // Of a convolution. 9 and 27 are its 3 x 3 and 3 x 3 x 3.
+  if (steps.empty()) return {};
+  const int64_t body =
+      tile.row_count * tile.column_count * tile.vector_count * (VectorCost(nest, tile) + 1);
+  const int64_t usual = tile.reuses ? (body < kShortBody ? 4 : 2) : 1;
+  const int64_t most = knobs.Pick("repeat", UpTo({1, 2, 4, 9, 27}, kMostInstructions / body),
+                                  steps.back().size <= kWidestWindow ? 9 : usual);
+  Factors loops;
+  for (auto step = steps.begin(); step != steps.end(); ++step) {
+    const int64_t even =
+        std::gcd(std::gcd(step->size, nest.Extent(step->dim)), PowersOfTwo(most).back());
+    const bool whole = Volume({step, steps.end()}) <= most;
+    loops +=
+        Repeated(step->dim, step->size, whole ? step->size : (step + 1 == steps.end() ? even : 1));
+  }
+  return loops;
+}
+
+Factors Registers(const RegisterTile& tile) {
+  if (tile.vector.empty()) return {};
+  return Split(tile.paired, Role::kAtom, tile.paired.empty() ? 1 : 2) +
+         Split(tile.rows, Role::kUnroll, tile.row_count) +
+         Split(tile.columns, Role::kUnroll, tile.column_count) +
+         Split(tile.vector, Role::kUnroll, tile.vector_count) +
+         Split(tile.vector, Role::kVector, tile.lanes);
+}
+
+}  // namespace
+
+Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) {
+  const bool tiled = (tile.transposes || tile.IsOuterProduct()) && knobs.Flag("tiled", true);
+  Factors grid;
+  for (const int axis : Without(Without(Without(nest.free, tile.vector), tile.rows), tile.columns))
+    grid += GridOf({axis}, nest.Extent({axis}));
+  Factors steps = ReducedSteps(nest, tile);
+  Factors outer;
+  if (!steps.empty()) {
+    const Cut parts = ChooseParts(nest, tile, steps[0], Balance(nest, grid), knobs);
+    grid += GridOf(steps[0].dim, parts.count);
+    steps[0].size = parts.size;
+    const Cut depth = ChooseDepth(nest, tile, steps, tiled, knobs);
+    outer = LoopOf(steps[0].dim, depth.count);
+    steps[0].size = depth.size;
+  }
+  Blocks blocks = tiled ? ChoosePanels(nest, tile, grid, Volume(steps), knobs)
+                        : ChooseStrips(nest, tile, grid, !outer.empty());
+  if (nest.fused) {  // The launch has its grid already.
+    for (Factor& factor : blocks.grid) factor.role = Role::kLoop;
+    outer = std::exchange(blocks.grid, {}) + outer;
+  }
+
+  const Factors rows = LoopOf(tile.rows, blocks.rows);
+  const Factors vectors = LoopOf(tile.vector, blocks.vectors);
+  const bool rows_outside =
+      rows.empty() || vectors.empty() || knobs.Flag("rows_outside", !tile.transposes);
+  Nest result = {.stages = nest.shape.stages, .splits_edges = true};
+  // The operand of the inner loop is copied for the whole block, the other for each outer step.
+  if (tiled && !tile.transposes) {
+    result.staged =
+        ChooseCopies(nest, tile, blocks.rows, Count(rows_outside ? outer : outer + vectors),
+                     Count(rows_outside ? outer + rows : outer), knobs);
+  }
+  result.loops = outer + (rows_outside ? rows + vectors : vectors + rows) +
+                 LoopOf(tile.columns, nest.Tiles(tile.columns, tile.column_count)) +
+                 ChooseRepeats(nest, tile, steps, knobs) + Registers(tile);
+  return {.loops = blocks.grid, .nests = {result}};
+}
+
+}  // namespace ugtune

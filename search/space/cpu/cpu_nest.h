@@ -1,0 +1,67 @@
+#pragma once
+
+#include "search/space/shape/nest_shape.h"
+
+// The steps from a nest to its CPU schedule. A number in this folder that no comment derives is a
+// guess: no measurement of it is on record, and the search corrects the defaults that it sets.
+namespace ugtune {
+
+constexpr int kFewestLanes = 4;  // Of f32, in SSE and NEON.
+inline int LanesFor(const NestShape& shape) {
+  return std::max(shape.target->vector_bytes / shape.widest, kFewestLanes);
+}
+
+// A nest, and the part of it that its launch leaves it to cover.
+struct CpuNest {
+  NestShape shape;
+  Dim free;  // The parallel axes that it must cover.
+  int threads = 1;
+  bool fused = false;  // If not, it has the launch to itself, and chooses the grid.
+  Dim shared;          // What a fused launch spreads over its grid,
+  int64_t tile = 1;    // and its tile of the last of those axes.
+
+  // The nests of a fused launch must cover their tile exactly.
+  bool IsExact(const Dim& dim) const { return !dim.empty() && Contains(shared, dim[0]); }
+  int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile : shape.Extent(dim); }
+  int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
+  // The share of such tiles that is not padding.
+  double Filled(const Dim& dim, int64_t size) const {
+    return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
+  }
+  // The free axes, beside those of `taken`, along which `operand` is reused.
+  Dim ReusedBeside(Expr operand, const Dim& taken) const {
+    return Without(Without(free, taken), operand->vars);
+  }
+  // Merged axes have one stride only if their rows lie end to end.
+  int64_t Stride(Expr operand, const Dim& dim) const;
+  // The parallel axis along which `operand` is contiguous, if squares of it can be transposed.
+  Dim TransposableAlong(Expr operand, int lanes) const;
+};
+
+// What the innermost body holds: the axes of its lanes, rows and columns, and their sizes.
+struct RegisterTile {
+  Dim vector;
+  int lanes = 1;
+  bool parallel = false;    // The lanes are not on a reduced axis.
+  bool reuses = false;      // Each vector that is loaded serves all the rows.
+  bool transposes = false;  // An operand is contiguous along the rows.
+  Dim rows;
+  Dim columns;
+  Dim paired;  // The depth of a dot atom.
+  int64_t vector_count = 1;
+  int64_t row_count = 1;
+  int64_t column_count = 1;
+
+  int64_t width() const { return vector_count * lanes; }
+  bool IsOuterProduct() const { return reuses && parallel; }
+};
+
+// A tile of one vector.
+RegisterTile ChooseLanes(const CpuNest& nest, Knobs& knobs);
+RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs);
+// Instructions for each vector of `tile`.
+int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile);
+// The nest around `tile`, in a launch with the grid that it adds.
+Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs);
+
+}  // namespace ugtune

@@ -1,0 +1,164 @@
+// The rows and columns of a CPU nest's register tile, and how many of each.
+#include "search/space/cpu/cpu_nest.h"
+
+namespace ugtune {
+namespace {
+
+Dim LongestOf(const CpuNest& nest, const Dim& axes) {
+  return {std::ranges::max(axes, {}, [&](int axis) { return nest.Extent({axis}); })};
+}
+
+// The rows are those along which an operand's vectors are transposed or reused, if any are.
+RegisterTile WithRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  for (const Expr operand : nest.shape.operands) {
+    const int64_t stride = nest.Stride(operand, tile.vector);
+    const Dim across = Without(nest.TransposableAlong(operand, tile.lanes), tile.vector);
+    const Dim reused = nest.ReusedBeside(operand, tile.vector);
+    tile.transposes = stride > kNearStride && !across.empty();
+    tile.reuses = stride != 0 && !reused.empty() && DependsOn(operand, nest.shape.reduced);
+    if (tile.transposes) tile.rows = across;
+    if (tile.reuses) {
+      const bool merges =
+          reused.size() > 1 && !nest.IsExact(reused) && knobs.Flag("merge_rows", true);
+      tile.rows = merges ? reused : LongestOf(nest, reused);
+    }
+    if (!tile.rows.empty()) return tile;
+  }
+  if (const Dim others = Without(nest.free, tile.vector); !others.empty())
+    tile.rows = {others.back()};
+  return tile;
+}
+
+// With the lanes on a reduced axis, a second parallel axis lets the other operand be shared too.
+RegisterTile WithColumns(const CpuNest& nest, RegisterTile tile) {
+  for (const Expr operand : nest.shape.operands) {
+    const Dim reused = nest.ReusedBeside(operand, tile.rows);
+    if (!reused.empty() && DependsOn(operand, tile.vector) && DependsOn(operand, tile.rows))
+      tile.columns = LongestOf(nest, reused);
+  }
+  // The columns' loop is inside, so theirs is the operand that is read again.
+  if (nest.Extent(tile.columns) > nest.Extent(tile.rows)) std::swap(tile.rows, tile.columns);
+  return tile;
+}
+
+Dim ChoosePairs(const NestShape& shape, Knobs& knobs) {
+  const auto is_deep = [&](Expr operand) { return Without(shape.reduced, operand->vars).empty(); };
+  const bool dots = AtomFor(*shape.program, shape.stages, *shape.target) != nullptr &&
+                    std::ranges::all_of(shape.operands, is_deep) && knobs.Flag("atom", true);
+  return dots ? Dim{shape.ReducedInOrder().back()} : Dim{};
+}
+
+// Those of `counts`, up to `most`, for which so many `unit`s suit `dim`.
+std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
+                             std::vector<int64_t> counts, int64_t most) {
+  if (nest.IsExact(dim))
+    std::erase_if(counts, [&](int64_t n) { return nest.tile % (n * unit) != 0; });
+  return UpTo(counts, std::min(most, nest.Tiles(dim, unit)));
+}
+
+// Past a few hundred instructions, a longer body gains nothing and compiles slowly.
+int64_t MostVectors(const CpuNest& nest, const RegisterTile& tile) {
+  return std::max<int64_t>(192 / VectorCost(nest, tile), 1);
+}
+
+// One register holds a broadcast, and two more what a longer term works out.
+int64_t SpareRegisters(const NestShape& shape) {
+  return shape.target->vector_registers - (shape.cost > 1 ? 3 : 1);
+}
+
+// Useful results for each cycle, on a core that starts two operations and two loads in each.
+double Throughput(const CpuNest& nest, const RegisterTile& tile, int64_t rows, int64_t vectors) {
+  constexpr double kAddLatency = 4.5;  // A multiply-add takes 4 or 5 cycles on x86 cores.
+  constexpr double kLoopCycles = 0.3;
+  const NestShape& shape = nest.shape;
+  const auto sums = static_cast<double>(rows * vectors);
+  const auto loads = static_cast<double>((tile.IsOuterProduct() ? rows : rows * vectors) + vectors);
+  const double busy =
+      std::max({sums * shape.cost / 2, loads / 2, shape.folds > 0 ? kAddLatency : 0});
+  // Of two tiles that are as busy, the one that loads less wins, from L2 above all.
+  const double traffic = (loads + (tile.reuses ? 0.9 * static_cast<double>(vectors) : 0)) / 16;
+  // With no register to spare, compilers spill.
+  const double room = rows * vectors + vectors + 2 > shape.target->vector_registers ? 0.9 : 1;
+  return room * sums * nest.Filled(tile.rows, rows) *
+         nest.Filled(tile.vector, vectors * tile.lanes) / (busy + kLoopCycles + traffic);
+}
+
+// An outer product keeps its sums and one row of vectors. Other tiles leave about half for loads.
+std::vector<int64_t> RowCounts(const CpuNest& nest, const RegisterTile& tile, int64_t vectors) {
+  if (tile.rows.empty() || (nest.shape.folds == 0 && !nest.IsExact(tile.rows))) return {1};
+  const int64_t spare = SpareRegisters(nest.shape);
+  const int64_t room = tile.IsOuterProduct() ? spare - vectors : spare / 2 + 2;
+  const int64_t sums = std::min(room / std::max(nest.shape.folds, 1), MostVectors(nest, tile));
+  return Fitting(nest, tile.rows, 1, {1, 2, 3, 4, 5, 6, 7, 8, 12, 14}, sums / vectors);
+}
+
+// Rows of several vectors each. By default, no side passes 4 unless its lanes are separate sums.
+RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  const auto best_rows = [&](int64_t vectors) {
+    const int64_t most = !tile.reuses ? 1 : (tile.parallel ? SpareRegisters(nest.shape) : 4);
+    return std::ranges::max(UpTo(RowCounts(nest, tile, vectors), most), {},
+                            [&](int64_t rows) { return Throughput(nest, tile, rows, vectors); });
+  };
+  // Where nothing is reused, a near tie goes to a power of two.
+  const auto merit = [&](int64_t vectors) {
+    return Throughput(nest, tile, best_rows(vectors), vectors) *
+           (vectors == 3 && !tile.reuses ? 0.97 : 1);
+  };
+  const std::vector<int64_t> counts =
+      Fitting(nest, tile.vector, tile.lanes, {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(nest, tile));
+  const int64_t most = nest.shape.folds > 0 && tile.parallel ? 8 : 4;
+  const int64_t vectors =
+      knobs.Pick("vectors", counts, std::ranges::max(UpTo(counts, most), {}, merit));
+  tile.row_count = knobs.Pick("rows", RowCounts(nest, tile, vectors), best_rows(vectors));
+  tile.vector_count = vectors;
+  return tile;
+}
+
+// One vector deep. The columns' vectors stay in registers while each row's passes over them, so a
+// column takes five registers with four rows.
+RegisterTile WithRowsAndColumns(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  const auto pick = [&](const std::string& name, const Dim& dim, int64_t most) {
+    const std::vector<int64_t> counts = Fitting(nest, dim, 1, {1, 2, 3, 4, 5, 6, 8}, most);
+    const auto merit = [&](int64_t n) {
+      return nest.Filled(dim, n) / (1 + 1 / static_cast<double>(n));
+    };
+    return knobs.Pick(name, counts, std::ranges::max(counts, {}, merit));
+  };
+  const int64_t spare = SpareRegisters(nest.shape);
+  const int64_t most = MostVectors(nest, tile);
+  tile.column_count = pick("columns", tile.columns, std::min(spare / nest.shape.folds / 5, most));
+  const int64_t sums = std::min((spare - tile.column_count) / nest.shape.folds, most);
+  tile.row_count = pick("rows", tile.rows, sums / tile.column_count);
+  return tile;
+}
+
+// Whole squares, by default 16 elements wide: a cache line of f32.
+RegisterTile WithSquares(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  tile.row_count = tile.lanes;
+  tile.vector_count =
+      knobs.Pick("vectors", Fitting(nest, tile.vector, tile.lanes, {1, 2}, 2), 16 / tile.lanes);
+  return tile;
+}
+
+}  // namespace
+
+int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
+  int64_t cost = nest.shape.cost;
+  for (const Expr operand : nest.shape.operands) {
+    // A gather computes its index lane by lane, at about an instruction for four nodes.
+    if (!tile.reuses && nest.Stride(operand, tile.vector) > kNearStride)
+      cost += tile.lanes * Count(Reachable({operand})) / 4;
+  }
+  return cost;
+}
+
+RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
+  RegisterTile tile = WithRows(nest, ChooseLanes(nest, knobs), knobs);
+  if (tile.vector.empty()) return tile;
+  if (tile.transposes) return WithSquares(nest, tile, knobs);
+  if (tile.IsOuterProduct()) tile.paired = ChoosePairs(nest.shape, knobs);
+  if (tile.reuses && !tile.parallel) tile = WithColumns(nest, tile);
+  return (tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns)(nest, tile, knobs);
+}
+
+}  // namespace ugtune

@@ -1,0 +1,110 @@
+// How the operands of a block's tile lie in shared memory, and how far ahead they are copied.
+#include "search/space/gpu/block_tile.h"
+
+#include <numeric>
+
+namespace ugtune {
+namespace {
+
+constexpr int kDeepestPipeline = 4;
+
+// True if `operand` is in an earlier nest's tile already.
+bool IsOnChip(const Fusion& fusion, Expr operand) {
+  while (operand->op == Op::kCast) operand = operand->args[0];
+  return operand->op == Op::kRead && !fusion.TemporariesRead({operand}).empty();
+}
+
+// Only then can a wide access serve it: masks and odd offsets leave each element on its own.
+bool IsChunked(const Program& program, Expr operand, const Dim& dim) {
+  return std::ranges::any_of(Reachable({operand}), [&](Expr node) {
+    return node->IsAccess() && program.Offset(node).Stride(dim.back()) == 1 &&
+           !node->mask()->Uses(dim.back());
+  });
+}
+
+// Lays an operand's tile out so that its copy is wide, and no access to it has a bank conflict.
+Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs& knobs) {
+  const Expr operand = shape.operands[number];
+  const bool of_rows = DependsOn(operand, tile.rows.dim);
+  const Side& side = of_rows ? tile.rows : tile.columns;
+  const bool deep = shape.Stride(operand, tile.depth.dim) < shape.Stride(operand, side.dim);
+  const int64_t length = deep ? tile.depth.step : side.size();
+  int source_bytes = kChunkBytes;
+  for (const Expr node : Reachable({operand})) {
+    if (node->IsAccess()) source_bytes = std::min(source_bytes, SizeOf(node->type));
+  }
+  const int bytes = tile.Bytes(SizeOf(operand->type));
+  const int chunk = kChunkBytes / bytes;
+  Staging staging = {.operand = number, .rows = deep ? tile.depth.dim : side.dim};
+  if (IsChunked(*shape.program, operand, staging.rows)) {
+    const int64_t widest = WidestVector(shape, staging.rows, std::max(source_bytes, bytes / 2));
+    staging.width = static_cast<int>(std::gcd(widest, length));
+  }
+
+  // Plain multiply-adds want a thread's elements side by side: along the side, or along the depth.
+  const bool usual = !tile.prefers_depth || staging.width < chunk;
+  if (deep && tile.atom == nullptr &&
+      (length % chunk != 0 || knobs.Flag("transpose" + std::to_string(number), usual))) {
+    staging.rows = side.dim;
+    staging.pad = chunk;
+    // Single elements are copied asynchronously, where wider ones would pass through registers.
+    // `cp.async` moves no fewer than 4 bytes.
+    if (shape.target->CopiesAsynchronously() && source_bytes >= 4 && operand->op == Op::kLoad)
+      staging.width = 1;
+  } else if (tile.atom != nullptr && !deep && bytes == 4) {
+    staging.pad = 2 * chunk;  // A fragment reads 8 elements from each of 4 rows.
+  } else if (tile.atom != nullptr || (deep && !of_rows)) {
+    const int64_t together =
+        tile.atom != nullptr || side.layout != nullptr ? 1 : side.mapping.vector;
+    const int64_t period = kBankRowBytes / std::gcd<int64_t>(kBankRowBytes, length * bytes);
+    staging.swizzle = static_cast<int>(std::lcm(together, period));
+  }
+  return staging;
+}
+
+}  // namespace
+
+Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
+              const Factors& outer, int64_t most_repeats, Knobs& knobs) {
+  const bool atom = tile.atom != nullptr;
+  const int64_t atom_depth = atom ? tile.atom->depth() : 1;
+  const int64_t steps = tile.depth.step / atom_depth;
+  const int64_t repeats = steps <= most_repeats ? steps : std::gcd(steps, most_repeats);
+  Nest nest = {.stages = shape.stages, .splits_edges = true};
+  nest.loops = outer + Repeated(tile.depth.dim, steps, repeats) + tile.rows.Over(atom) +
+               tile.columns.Over(atom) + Split(tile.depth.dim, Role::kAtom, atom_depth);
+  for (int i = 0; i < Count(shape.operands); ++i) {
+    const Expr operand = shape.operands[i];
+    if (DependsOn(operand, tile.rows.dim) == DependsOn(operand, tile.columns.dim) ||
+        !DependsOn(operand, tile.depth.dim) || IsOnChip(fusion, operand))
+      continue;
+    Staging& staging = nest.staged.emplace_back(LayOut(shape, i, tile, knobs));
+    if (outer.empty()) continue;
+    // One that the innermost of those loops leaves alone is copied before it.
+    const bool varies = DependsOn(operand, outer.back().dim);
+    staging.level = Count(outer) - (varies ? 0 : 1);
+    if (varies && fusion.TemporariesRead({operand}).empty()) staging.depth = kDeepestPipeline;
+  }
+  return nest;
+}
+
+std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, int64_t step_bytes,
+                                 int64_t steps, int64_t usual, Knobs& knobs) {
+  std::vector<Staging*> ahead;
+  for (Nest& nest : nests) {
+    for (Staging& staging : nest.staged) {
+      if (staging.depth > 1) ahead.push_back(&staging);
+    }
+  }
+  if (ahead.empty()) return nests;
+  // A copy through registers can be only one step ahead.
+  const int64_t deepest =
+      std::min<int64_t>(target.CopiesAsynchronously() ? kDeepestPipeline : 2, steps);
+  const int64_t fitting = std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2);
+  const int64_t depth =
+      knobs.Pick("pipeline", UpTo({1, 2, 3, 4}, deepest), std::min(usual, fitting));
+  for (Staging* staging : ahead) staging->depth = static_cast<int>(depth);
+  return nests;
+}
+
+}  // namespace ugtune

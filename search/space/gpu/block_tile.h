@@ -1,0 +1,53 @@
+#pragma once
+
+#include "search/space/gpu/mapping.h"
+
+// The tile of a contraction that one block computes.
+namespace ugtune {
+
+// Its rows or its columns. With an atom, the layout stands for lanes and vector.
+struct Side {
+  Dim dim;
+  Mapping mapping;
+  const Layout* layout = nullptr;
+
+  int64_t size() const { return mapping.size() * (layout == nullptr ? 1 : ExtentOf(*layout)); }
+  // For an atom to take, or for plain work on the elements where an atom holds them.
+  Factors Over(bool as_atom) const {
+    if (layout == nullptr) return mapping.Over(dim);
+    return mapping.Over(dim) +
+           (as_atom ? Split(dim, Role::kAtom, ExtentOf(*layout)) : FactorsOf(*layout, dim));
+  }
+};
+
+// Its reduced dim, and how much of that is staged at once.
+struct Depth {
+  Dim dim;
+  int64_t step = 1;
+};
+
+struct BlockTile {
+  Side rows;
+  Side columns;
+  const Atom* atom = nullptr;
+  Depth depth;
+  bool prefers_depth = false;  // A thread's elements should lie side by side along the depth.
+
+  // The size of a staged element, which is `plain` without an atom.
+  int Bytes(int plain) const { return atom == nullptr ? plain : SizeOf(atom->type); }
+  // An atom's depth, or a chunk of f32.
+  int64_t LeastStep() const { return atom == nullptr ? 4 : atom->depth(); }
+};
+
+const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& columns, Knobs& knobs);
+// A contraction of a chain, over the `row_count` rows of its block.
+Nest ContractRows(const Fusion& fusion, const NestShape& shape, int64_t row_count, Knobs& knobs);
+// The nest that stages and multiplies one step of `tile` inside the serial loops `outer`. The
+// copies that can run ahead are as deep as any may be, until ChoosePipeline.
+Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
+              const Factors& outer, int64_t most_repeats, Knobs& knobs);
+// `nests`, with copies no deeper than leaves room for two blocks on a multiprocessor.
+std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, int64_t step_bytes,
+                                 int64_t steps, int64_t usual, Knobs& knobs);
+
+}  // namespace ugtune

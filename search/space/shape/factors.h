@@ -1,0 +1,45 @@
+#pragma once
+
+#include "base/util.h"
+#include "codegen/schedule/schedule.h"
+
+// Loops as values: `a + b` is the factors of `a` around those of `b`.
+namespace ugtune {
+
+using Factors = std::vector<Factor>;
+
+inline void operator+=(Factors& outer, const Factors& inner) { Append(outer, inner); }
+inline Factors operator+(Factors outer, const Factors& inner) {
+  outer += inner;
+  return outer;
+}
+
+// One factor, or none if its size is 1.
+inline Factors Split(const Dim& dim, Role role, int64_t size) {
+  return size > 1 ? Factors{{dim, role, size}} : Factors{};
+}
+inline Factors GridOf(const Dim& dim, int64_t size) { return Split(dim, Role::kGrid, size); }
+inline Factors LoopOf(const Dim& dim, int64_t size) { return Split(dim, Role::kLoop, size); }
+// A loop of `steps`, of which `repeats` at a time are written out.
+inline Factors Repeated(const Dim& dim, int64_t steps, int64_t repeats) {
+  return LoopOf(dim, steps / repeats) + Split(dim, Role::kRepeat, repeats);
+}
+
+inline int64_t Volume(const Factors& factors) {
+  int64_t volume = 1;
+  for (const Factor& factor : factors) volume *= factor.size;
+  return volume;
+}
+
+// A range as `count` pieces of `size`.
+struct Cut {
+  int64_t count = 1;
+  int64_t size = 1;
+};
+
+inline Dim Without(Dim axes, const Dim& dropped) {
+  std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
+  return axes;
+}
+
+}  // namespace ugtune
