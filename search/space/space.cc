@@ -70,10 +70,8 @@ std::vector<NestShape> FormNests(const Program& program, const Target& target,
 Dim WithReusedAxisLast(const Fusion& fusion, Dim axes) {
   const auto reuse = [&](int axis) -> int64_t {
     for (const NestShape& nest : fusion.nests) {
-      const auto shared = [&](Expr operand) {
-        return DependsOn(operand, nest.reduced) && Contains(nest.ReusedAlong(operand), axis);
-      };
-      if (nest.IsContraction() && std::ranges::any_of(nest.operands, shared))
+      const auto reused = [&](Expr operand) { return Contains(nest.ReusedAlong(operand), axis); };
+      if (nest.IsContraction() && std::ranges::any_of(nest.operands, reused))
         return std::min(nest.Extent({axis}), kRowsForATile);
     }
     return 0;
@@ -121,9 +119,8 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int firs
 Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target, Knobs& knobs) {
   if (const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, first) : std::nullopt) {
     EnterNest(knobs, nests[first]);
-    if (knobs.Flag("on_chip", IsNarrowChain(*chain) || nests[first].Extent(chain->shared) >=
-                                                           kRowsForAChain * target.cores))
-      return *chain;
+    const bool fills_device = nests[first].Extent(chain->shared) >= kRowsForAChain * target.cores;
+    if (knobs.Flag("on_chip", IsNarrowChain(*chain) || fills_device)) return *chain;
   }
   Fusion fusion = {{nests[first]}, nests[first].parallel};
   for (int next = first + 1; next < Count(nests); ++next) {
@@ -131,12 +128,10 @@ Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target
     if (!joined) break;
     const int64_t points = std::ranges::max(joined->nests, {}, &NestShape::Points).Points();
     if (joined->shared.empty() && points > kMostUnsharedPoints) break;
-    const bool fills_device =
-        !joined->shared.empty() && nests[next].Extent(joined->shared) >= target.cores;
+    const int64_t rows = joined->shared.empty() ? 0 : nests[next].Extent(joined->shared);
+    const bool pays = points <= kTinyPoints || rows >= target.cores;
     EnterNest(knobs, nests[next]);
-    if (!knobs.Flag("fuse", (points <= kTinyPoints || fills_device) &&
-                                !(target.gpu && joined->Contracts())))
-      break;
+    if (!knobs.Flag("fuse", pays && !(target.gpu && joined->Contracts()))) break;
     fusion = *joined;
   }
   return fusion;

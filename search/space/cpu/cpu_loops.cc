@@ -61,13 +61,13 @@ Cut ChooseParts(const CpuNest& nest, const RegisterTile& tile, const Factor& ste
 int64_t PanelDepth(const CpuNest& nest, const RegisterTile& tile) {
   constexpr int64_t kDeepestPanel = 1024;
   const NestShape& shape = nest.shape;
-  const Dim along = {shape.ReducedInOrder().back()};
+  const Dim along = Last(shape.ReducedInOrder());
   const bool takes_a_line_each_step = std::ranges::any_of(shape.operands, [&](Expr operand) {
     return !DependsOn(operand, tile.vector) &&
            nest.Stride(operand, along) * shape.widest > kLineBytes;
   });
   return std::min(takes_a_line_each_step ? shape.target->l1_bytes / 2 / kLineBytes : kDeepestPanel,
-                  shape.target->l2_bytes / 4 / (tile.width() * shape.widest));
+                  shape.target->l2_bytes / 4 / shape.widest / tile.width());
 }
 
 // Cuts the outermost of `steps` into blocks for the caches.
@@ -92,13 +92,12 @@ Blocks ChoosePanels(const CpuNest& nest, const RegisterTile& tile, Factors grid,
                     Knobs& knobs) {
   const int64_t usual_row_tiles = tile.transposes ? 16 : 256;
   const int64_t bytes = tile.transposes ? 4 * kLineBytes : nest.shape.target->l2_bytes / 2 / depth;
+  const int64_t fitting = bytes / nest.shape.widest / tile.width();
   const int64_t across = VectorTiles(nest, tile);
-  const int64_t wide =
-      knobs.Share("vector_block", across, INT64_MAX, bytes / (tile.width() * nest.shape.widest));
+  const int64_t wide = knobs.Share("vector_block", across, INT64_MAX, fitting);
   // The rows balance the threads, unless each can have four tiles across.
-  const int64_t balance = Balance(nest, grid);
-  const Cut vectors =
-      CutEvenly(nest, tile.vector, across, wide, across >= 4 * balance ? balance : 1);
+  const int64_t multiple = across >= 4 * Balance(nest, grid) ? Balance(nest, grid) : 1;
+  const Cut vectors = CutEvenly(nest, tile.vector, across, wide, multiple);
   grid += GridOf(tile.vector, vectors.count);
   const int64_t tall = knobs.Share("row_block", RowTiles(nest, tile), INT64_MAX, usual_row_tiles);
   const Cut rows = CutEvenly(nest, tile.rows, RowTiles(nest, tile), tall, Balance(nest, grid));
@@ -126,7 +125,7 @@ Blocks ChooseStrips(const CpuNest& nest, const RegisterTile& tile, Factors grid,
 bool LiesWell(const CpuNest& nest, const RegisterTile& tile, Expr operand, int64_t row_tiles) {
   constexpr int64_t kTilesWorthPacking = 4;
   constexpr int64_t kLineElements = kLineBytes / sizeof(float);
-  const int64_t down = nest.Stride(operand, {nest.shape.ReducedInOrder().back()});
+  const int64_t down = nest.Stride(operand, Last(nest.shape.ReducedInOrder()));
   if (DependsOn(operand, tile.vector))
     return nest.Stride(operand, tile.vector) == 1 &&
            (row_tiles <= kTilesWorthPacking || down <= tile.width());
@@ -140,7 +139,7 @@ bool LiesWell(const CpuNest& nest, const RegisterTile& tile, Expr operand, int64
 // Copies the operands of an outer product that lie badly, or that cost more than a load.
 std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile, int64_t row_tiles,
                                   int vector_level, int row_level, Knobs& knobs) {
-  const Dim along = {nest.shape.ReducedInOrder().back()};
+  const Dim along = Last(nest.shape.ReducedInOrder());
   std::vector<Staging> staged;
   for (int i = 0; i < Count(nest.shape.operands); ++i) {
     const Expr operand = nest.shape.operands[i];
@@ -156,18 +155,15 @@ std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile,
     const bool in_tile =
         plain && read->op == Op::kRead && nest.shape.tile_rows.contains(read->temporary());
     if (in_tile && (!in_lanes || nest.Stride(operand, tile.vector) == 1)) continue;
-    if (!knobs.Flag("stage" + std::to_string(i),
-                    !plain || !LiesWell(nest, tile, operand, row_tiles)))
-      continue;
-    Staging staging = {
-        .operand = i, .level = in_lanes ? vector_level : row_level, .width = tile.lanes};
-    if (!in_lanes) {
-      const bool deep = nest.Stride(operand, along) == 1 && nest.Extent(along) >= tile.lanes;
-      staging.rows = deep ? along : tile.rows;
-      // A line of padding spreads long rows over the sets of L1.
-      staging.pad = deep && nest.Extent(along) >= 256 ? 16 : 0;
-    }
-    staged.push_back(staging);
+    const bool usual = !plain || !LiesWell(nest, tile, operand, row_tiles);
+    if (!knobs.Flag("stage" + std::to_string(i), usual)) continue;
+    staged.push_back(
+        {.operand = i, .level = in_lanes ? vector_level : row_level, .width = tile.lanes});
+    if (in_lanes) continue;
+    const bool deep = nest.Stride(operand, along) == 1 && nest.Extent(along) >= tile.lanes;
+    staged.back().rows = deep ? along : tile.rows;
+    // A line of padding spreads long rows over the sets of L1.
+    staged.back().pad = deep && nest.Extent(along) >= 256 ? 16 : 0;
   }
   return staged;
 }
@@ -179,26 +175,22 @@ Factors ChooseRepeats(const CpuNest& nest, const RegisterTile& tile, const Facto
   constexpr int64_t kShortBody = 32;
   constexpr int64_t kWidestWindow = 7;  // Of a convolution. 9 and 27 are its 3 x 3 and 3 x 3 x 3.
   if (steps.empty()) return {};
-  const int64_t body =
-      tile.row_count * tile.column_count * tile.vector_count * (VectorCost(nest, tile) + 1);
+  const int64_t body = tile.row_count * tile.column_count * tile.vector_count * (tile.cost + 1);
   const int64_t usual = tile.reuses ? (body < kShortBody ? 4 : 2) : 1;
   const int64_t most = knobs.Pick("repeat", UpTo({1, 2, 4, 9, 27}, kMostInstructions / body),
                                   steps.back().size <= kWidestWindow ? 9 : usual);
   Factors loops;
   for (auto step = steps.begin(); step != steps.end(); ++step) {
-    const int64_t even =
-        std::gcd(std::gcd(step->size, nest.Extent(step->dim)), PowersOfTwo(most).back());
-    const bool whole = Volume({step, steps.end()}) <= most;
-    loops +=
-        Repeated(step->dim, step->size, whole ? step->size : (step + 1 == steps.end() ? even : 1));
+    int64_t repeats = Volume({step, steps.end()}) <= most ? step->size : 1;
+    if (repeats == 1 && step + 1 == steps.end())
+      repeats = std::gcd(std::gcd(step->size, nest.Extent(step->dim)), PowersOfTwo(most).back());
+    loops += Repeated(step->dim, step->size, repeats);
   }
   return loops;
 }
 
 Factors Registers(const RegisterTile& tile) {
-  if (tile.vector.empty()) return {};
-  return Split(tile.paired, Role::kAtom, tile.paired.empty() ? 1 : 2) +
-         Split(tile.rows, Role::kUnroll, tile.row_count) +
+  return Split(tile.paired, Role::kAtom, 2) + Split(tile.rows, Role::kUnroll, tile.row_count) +
          Split(tile.columns, Role::kUnroll, tile.column_count) +
          Split(tile.vector, Role::kUnroll, tile.vector_count) +
          Split(tile.vector, Role::kVector, tile.lanes);
@@ -232,16 +224,15 @@ Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) 
   const Factors vectors = LoopOf(tile.vector, blocks.vectors);
   const bool rows_outside =
       rows.empty() || vectors.empty() || knobs.Flag("rows_outside", !tile.transposes);
-  Nest result = {.stages = nest.shape.stages, .splits_edges = true};
+  const Factors first = outer + (rows_outside ? rows : vectors);
   // The operand of the inner loop is copied for the whole block, the other for each outer step.
-  if (tiled && !tile.transposes) {
-    result.staged =
-        ChooseCopies(nest, tile, blocks.rows, Count(rows_outside ? outer : outer + vectors),
-                     Count(rows_outside ? outer + rows : outer), knobs);
-  }
-  result.loops = outer + (rows_outside ? rows + vectors : vectors + rows) +
-                 LoopOf(tile.columns, nest.Tiles(tile.columns, tile.column_count)) +
-                 ChooseRepeats(nest, tile, steps, knobs) + Registers(tile);
+  const int vector_level = Count(rows_outside ? outer : first);
+  const int row_level = Count(rows_outside ? first : outer);
+  Nest result = nest.shape.In(first + (rows_outside ? vectors : rows), /*splits_edges=*/true);
+  if (tiled && !tile.transposes)
+    result.staged = ChooseCopies(nest, tile, blocks.rows, vector_level, row_level, knobs);
+  result.loops += LoopOf(tile.columns, nest.Tiles(tile.columns, tile.column_count)) +
+                  ChooseRepeats(nest, tile, steps, knobs) + Registers(tile);
   return {.loops = blocks.grid, .nests = {result}};
 }
 

@@ -22,7 +22,9 @@ struct CpuNest {
 
   // The nests of a fused launch must cover their tile exactly.
   bool IsExact(const Dim& dim) const { return !dim.empty() && Contains(shared, dim[0]); }
-  int64_t Extent(const Dim& dim) const { return IsExact(dim) ? tile : shape.Extent(dim); }
+  int64_t Extent(const Dim& dim) const {
+    return shape.Extent(Without(dim, shared)) * (IsExact(dim) ? tile : 1);
+  }
   int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
   // The share of such tiles that is not padding.
   double Filled(const Dim& dim, int64_t size) const {
@@ -33,9 +35,23 @@ struct CpuNest {
     return Without(Without(free, taken), operand->vars);
   }
   // Merged axes have one stride only if their rows lie end to end.
-  int64_t Stride(Expr operand, const Dim& dim) const;
+  int64_t Stride(Expr operand, const Dim& dim) const {
+    for (size_t i = 1; i < dim.size(); ++i) {
+      const int64_t step = shape.Stride(operand, {dim[i]});
+      if (step == kScattered ||
+          shape.Stride(operand, {dim[i - 1]}) != step * shape.Extent({dim[i]}))
+        return kScattered;
+    }
+    return shape.Stride(operand, Last(dim));
+  }
   // The parallel axis along which `operand` is contiguous, if squares of it can be transposed.
-  Dim TransposableAlong(Expr operand, int lanes) const;
+  Dim TransposableAlong(Expr operand, int lanes) const {
+    for (const int axis : free) {
+      const bool whole = IsExact({axis}) ? tile % lanes == 0 : Extent({axis}) >= lanes;
+      if (whole && shape.folds == 0 && Stride(operand, {axis}) == 1) return {axis};
+    }
+    return {};
+  }
 };
 
 // What the innermost body holds: the axes of its lanes, rows and columns, and their sizes.
@@ -51,6 +67,7 @@ struct RegisterTile {
   int64_t vector_count = 1;
   int64_t row_count = 1;
   int64_t column_count = 1;
+  int64_t cost = 1;  // Instructions for each vector.
 
   int64_t width() const { return vector_count * lanes; }
   bool IsOuterProduct() const { return reuses && parallel; }
@@ -59,8 +76,6 @@ struct RegisterTile {
 // A tile of one vector.
 RegisterTile ChooseLanes(const CpuNest& nest, Knobs& knobs);
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs);
-// Instructions for each vector of `tile`.
-int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile);
 // The nest around `tile`, in a launch with the grid that it adds.
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs);
 

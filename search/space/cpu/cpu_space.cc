@@ -50,7 +50,7 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
   if (first.Extent(first.reduced) < lanes && first.folds > 0) usual = 2 * lanes;
   if (fusion.Contracts()) usual = kRowsOfProducts;
   const std::vector<int64_t> sizes = {1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256};
-  return knobs.Pick("tile", UpTo(sizes, NextPowerOfTwo(first.Extent({axis}))), usual);
+  return knobs.Pick("tile", UpTo(sizes, Covering(first.Extent({axis}))), usual);
 }
 
 bool ChooseStreaming(const NestShape& shape, const RegisterTile& tile, Knobs& knobs) {
@@ -112,10 +112,10 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
 }
 
 Launch CombineParts(const NestShape& shape, int64_t parts) {
-  Factors loops =
-      shape.EachAxis(shape.parallel, Role::kLoop, LanesFor(shape)) + LoopOf({kPartsAxis}, parts);
-  if (!shape.parallel.empty())
-    loops += Split({shape.parallel.back()}, Role::kVector, LanesFor(shape));
+  const int lanes = LanesFor(shape);
+  const Factors loops = shape.EachAxis(shape.parallel, Role::kLoop, lanes) +
+                        LoopOf({kPartsAxis}, parts) +
+                        Split(Last(shape.parallel), Role::kVector, lanes);
   return {
       .nests = {{.stages = shape.stages, .combines = true, .loops = loops, .splits_edges = true}}};
 }
@@ -129,8 +129,9 @@ std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs) {
   Launch launch = fusion.nests.size() == 1 ? ScheduleAlone(first, threads, knobs)
                                            : ScheduleFused(fusion, knobs);
   launch.threads = static_cast<int>(std::min<int64_t>(threads, Volume(launch.loops)));
-  if (fusion.Parts(launch) == 1) return {launch};
-  return {launch, CombineParts(first, fusion.Parts(launch))};
+  const int64_t parts = PartsOf(fusion, launch.loops);
+  if (parts == 1) return {launch};
+  return {launch, CombineParts(first, parts)};
 }
 
 }  // namespace ugtune

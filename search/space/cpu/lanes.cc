@@ -16,18 +16,17 @@ double CostOfGathering(Expr operand, const Dim& dim, int lanes) {
   return each * lanes;
 }
 
-// Of one vector of `operand`. If it may be `packed`, a copy can transpose it.
+// Of one vector of `operand`: a load and half a shuffle for each vector that it spans, or its share
+// of a transposed square. That costs twice as much in a copy, which it gets if it may be `packed`.
 double CostOfLoading(const CpuNest& nest, Expr operand, const Dim& dim, bool packed) {
-  constexpr double kLoadAndShuffle = 1.5;
   constexpr double kTransposed = 3;
-  constexpr double kCopiedInSquares = 6;
   const int lanes = LanesFor(nest.shape);
   const int64_t stride = nest.Stride(operand, dim);
-  if (stride <= kNearStride) return stride <= 1 ? 1 : kLoadAndShuffle * static_cast<double>(stride);
+  if (stride <= kNearStride) return stride <= 1 ? 1 : 1.5 * static_cast<double>(stride);
   const auto has_squares = [&](int axis) {
     return nest.Stride(operand, {axis}) == 1 && nest.Extent({axis}) >= lanes;
   };
-  if (packed && std::ranges::any_of(nest.shape.reduced, has_squares)) return kCopiedInSquares;
+  if (packed && std::ranges::any_of(nest.shape.reduced, has_squares)) return 2 * kTransposed;
   if (!nest.TransposableAlong(operand, lanes).empty()) return kTransposed;
   return CostOfGathering(operand, dim, lanes);
 }
@@ -35,16 +34,13 @@ double CostOfLoading(const CpuNest& nest, Expr operand, const Dim& dim, bool pac
 // Of what follows a vector's last term: adding up its lanes, or storing it, whole or lane by lane.
 double CostOfFinishing(const CpuNest& nest, const Dim& dim) {
   constexpr double kToAddALane = 8;
-  constexpr double kInnerProductPenalty = 0.5;  // It reuses less than an outer product.
   const NestShape& shape = nest.shape;
   const auto terms = static_cast<double>(shape.Extent(shape.reduced));
-  if (Contains(shape.reduced, dim[0]))
-    return kToAddALane * LanesFor(shape) / terms +
-           (shape.IsContraction() ? kInnerProductPenalty : 0);
+  if (Contains(shape.reduced, dim[0]))  // An inner product also reuses less than an outer one.
+    return kToAddALane * LanesFor(shape) / terms + (shape.IsContraction() ? 0.5 : 0);
   // A tile lies however its nest writes it.
-  const bool fills_tile = nest.fused && std::ranges::all_of(shape.stages, [&](int id) {
-                            return shape.program->stages[id].IsTemporary();
-                          });
+  const auto is_temporary = [&](int id) { return shape.program->stages[id].IsTemporary(); };
+  const bool fills_tile = nest.fused && std::ranges::all_of(shape.stages, is_temporary);
   const bool whole = shape.WriteStride(dim) <= 2 &&
                      (dim.size() == 1 || shape.WriteStride({dim[0]}) == nest.Extent({dim[1]}));
   return (fills_tile || whole ? 1 : 2.0 * LanesFor(shape)) / terms;
@@ -56,26 +52,23 @@ double CostOfVectorizing(const CpuNest& nest, const Dim& dim) {
   constexpr int64_t kRowsOfAPanel = 512;
   const NestShape& shape = nest.shape;
   const auto vectors = static_cast<double>(nest.Tiles(dim, LanesFor(shape)));
+  // A scalar of a product that serves just one vector keeps the load ports busy.
+  const double scalar = vectors == 1 && shape.IsContraction() ? 0.7 : 0.2;
   const bool reduces = Contains(shape.reduced, dim[0]);
   double cost = shape.cost;
   Dim rows;  // Lanes on a parallel axis can share vectors along one set of rows only.
   for (const Expr operand : shape.operands) {
     const int64_t stride = nest.Stride(operand, dim);
     if (stride == 0) {
-      // A scalar that serves just one vector keeps the load ports busy.
-      cost +=
-          vectors == 1 && shape.IsContraction() && DependsOn(operand, shape.reduced) ? 0.7 : 0.2;
+      cost += DependsOn(operand, shape.reduced) ? scalar : 0.2;
       continue;
     }
     const Dim reused = nest.ReusedBeside(operand, dim);
-    const bool fits_rows = rows.empty() || rows == reused;
-    int64_t reuse = 1;
-    for (const int axis : shape.folds > 0 && fits_rows ? reused : Dim{})
-      reuse *= nest.Extent({axis});
+    const bool shared = !reused.empty() && (rows.empty() || rows == reused);
     // With the lanes on a reduced axis nothing is packed, so a gather serves one register tile.
-    reuse = std::min(reuse, reduces && stride > kNearStride ? kRowsOfATile : kRowsOfAPanel);
-    cost += CostOfLoading(nest, operand, dim, fits_rows && !reused.empty()) /
-            static_cast<double>(reuse);
+    const int64_t most = reduces && stride > kNearStride ? kRowsOfATile : kRowsOfAPanel;
+    const int64_t reuse = shared && shape.folds > 0 ? std::min(nest.Extent(reused), most) : 1;
+    cost += CostOfLoading(nest, operand, dim, shared) / static_cast<double>(reuse);
     if (reuse > 1 && !reduces) rows = reused;
   }
   return (cost + CostOfFinishing(nest, dim)) * vectors / static_cast<double>(nest.Extent(dim));
@@ -115,23 +108,6 @@ Dim ChooseVectorDim(const CpuNest& nest, Knobs& knobs) {
 }
 
 }  // namespace
-
-int64_t CpuNest::Stride(Expr operand, const Dim& dim) const {
-  const auto along = [&](size_t i) { return shape.Stride(operand, {dim[i]}); };
-  for (size_t i = 1; i < dim.size(); ++i) {
-    if (along(i) == kScattered || along(i - 1) != along(i) * shape.Extent({dim[i]}))
-      return kScattered;
-  }
-  return shape.Stride(operand, dim.empty() ? dim : Dim{dim.back()});
-}
-
-Dim CpuNest::TransposableAlong(Expr operand, int lanes) const {
-  for (const int axis : free) {
-    const bool whole = IsExact({axis}) ? tile % lanes == 0 : Extent({axis}) >= lanes;
-    if (whole && shape.folds == 0 && Stride(operand, {axis}) == 1) return {axis};
-  }
-  return {};
-}
 
 RegisterTile ChooseLanes(const CpuNest& nest, Knobs& knobs) {
   const Dim dim = ChooseVectorDim(nest, knobs);

@@ -18,14 +18,12 @@ RegisterTile WithRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
     tile.reuses = stride != 0 && !reused.empty() && DependsOn(operand, nest.shape.reduced);
     if (tile.transposes) tile.rows = across;
     if (tile.reuses) {
-      const bool merges =
-          reused.size() > 1 && !nest.IsExact(reused) && knobs.Flag("merge_rows", true);
-      tile.rows = merges ? reused : LongestOf(nest, reused);
+      const bool mergeable = reused.size() > 1 && !nest.IsExact(reused);
+      tile.rows = mergeable && knobs.Flag("merge_rows", true) ? reused : LongestOf(nest, reused);
     }
     if (!tile.rows.empty()) return tile;
   }
-  if (const Dim others = Without(nest.free, tile.vector); !others.empty())
-    tile.rows = {others.back()};
+  tile.rows = Last(Without(nest.free, tile.vector));
   return tile;
 }
 
@@ -45,7 +43,7 @@ Dim ChoosePairs(const NestShape& shape, Knobs& knobs) {
   const auto is_deep = [&](Expr operand) { return Without(shape.reduced, operand->vars).empty(); };
   const bool dots = AtomFor(*shape.program, shape.stages, *shape.target) != nullptr &&
                     std::ranges::all_of(shape.operands, is_deep) && knobs.Flag("atom", true);
-  return dots ? Dim{shape.ReducedInOrder().back()} : Dim{};
+  return dots ? Last(shape.ReducedInOrder()) : Dim{};
 }
 
 // Those of `counts`, up to `most`, for which so many `unit`s suit `dim`.
@@ -57,9 +55,7 @@ std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
 }
 
 // Past a few hundred instructions, a longer body gains nothing and compiles slowly.
-int64_t MostVectors(const CpuNest& nest, const RegisterTile& tile) {
-  return std::max<int64_t>(192 / VectorCost(nest, tile), 1);
-}
+int64_t MostVectors(const RegisterTile& tile) { return std::max<int64_t>(192 / tile.cost, 1); }
 
 // One register holds a broadcast, and two more what a longer term works out.
 int64_t SpareRegisters(const NestShape& shape) {
@@ -68,13 +64,12 @@ int64_t SpareRegisters(const NestShape& shape) {
 
 // Useful results for each cycle, on a core that starts two operations and two loads in each.
 double Throughput(const CpuNest& nest, const RegisterTile& tile, int64_t rows, int64_t vectors) {
-  constexpr double kAddLatency = 4.5;  // A multiply-add takes 4 or 5 cycles on x86 cores.
   constexpr double kLoopCycles = 0.3;
   const NestShape& shape = nest.shape;
+  const double latency = shape.folds > 0 ? 4.5 : 0;  // A multiply-add takes 4 or 5 cycles on x86.
   const auto sums = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>((tile.IsOuterProduct() ? rows : rows * vectors) + vectors);
-  const double busy =
-      std::max({sums * shape.cost / 2, loads / 2, shape.folds > 0 ? kAddLatency : 0});
+  const double busy = std::max({sums * shape.cost / 2, loads / 2, latency});
   // Of two tiles that are as busy, the one that loads less wins, from L2 above all.
   const double traffic = (loads + (tile.reuses ? 0.9 * static_cast<double>(vectors) : 0)) / 16;
   // With no register to spare, compilers spill.
@@ -88,7 +83,7 @@ std::vector<int64_t> RowCounts(const CpuNest& nest, const RegisterTile& tile, in
   if (tile.rows.empty() || (nest.shape.folds == 0 && !nest.IsExact(tile.rows))) return {1};
   const int64_t spare = SpareRegisters(nest.shape);
   const int64_t room = tile.IsOuterProduct() ? spare - vectors : spare / 2 + 2;
-  const int64_t sums = std::min(room / std::max(nest.shape.folds, 1), MostVectors(nest, tile));
+  const int64_t sums = std::min(room / std::max(nest.shape.folds, 1), MostVectors(tile));
   return Fitting(nest, tile.rows, 1, {1, 2, 3, 4, 5, 6, 7, 8, 12, 14}, sums / vectors);
 }
 
@@ -105,12 +100,11 @@ RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& k
            (vectors == 3 && !tile.reuses ? 0.97 : 1);
   };
   const std::vector<int64_t> counts =
-      Fitting(nest, tile.vector, tile.lanes, {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(nest, tile));
-  const int64_t most = nest.shape.folds > 0 && tile.parallel ? 8 : 4;
-  const int64_t vectors =
-      knobs.Pick("vectors", counts, std::ranges::max(UpTo(counts, most), {}, merit));
-  tile.row_count = knobs.Pick("rows", RowCounts(nest, tile, vectors), best_rows(vectors));
+      Fitting(nest, tile.vector, tile.lanes, {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(tile));
+  const std::vector<int64_t> usual = UpTo(counts, nest.shape.folds > 0 && tile.parallel ? 8 : 4);
+  const int64_t vectors = knobs.Pick("vectors", counts, std::ranges::max(usual, {}, merit));
   tile.vector_count = vectors;
+  tile.row_count = knobs.Pick("rows", RowCounts(nest, tile, vectors), best_rows(vectors));
   return tile;
 }
 
@@ -119,13 +113,12 @@ RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& k
 RegisterTile WithRowsAndColumns(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   const auto pick = [&](const std::string& name, const Dim& dim, int64_t most) {
     const std::vector<int64_t> counts = Fitting(nest, dim, 1, {1, 2, 3, 4, 5, 6, 8}, most);
-    const auto merit = [&](int64_t n) {
-      return nest.Filled(dim, n) / (1 + 1 / static_cast<double>(n));
-    };
-    return knobs.Pick(name, counts, std::ranges::max(counts, {}, merit));
+    return knobs.Pick(name, counts, std::ranges::max(counts, {}, [&](int64_t count) {
+                        return nest.Filled(dim, count) / (1 + 1 / static_cast<double>(count));
+                      }));
   };
   const int64_t spare = SpareRegisters(nest.shape);
-  const int64_t most = MostVectors(nest, tile);
+  const int64_t most = MostVectors(tile);
   tile.column_count = pick("columns", tile.columns, std::min(spare / nest.shape.folds / 5, most));
   const int64_t sums = std::min((spare - tile.column_count) / nest.shape.folds, most);
   tile.row_count = pick("rows", tile.rows, sums / tile.column_count);
@@ -140,8 +133,6 @@ RegisterTile WithSquares(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   return tile;
 }
 
-}  // namespace
-
 int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
   int64_t cost = nest.shape.cost;
   for (const Expr operand : nest.shape.operands) {
@@ -152,8 +143,11 @@ int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
   return cost;
 }
 
+}  // namespace
+
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
   RegisterTile tile = WithRows(nest, ChooseLanes(nest, knobs), knobs);
+  tile.cost = VectorCost(nest, tile);
   if (tile.vector.empty()) return tile;
   if (tile.transposes) return WithSquares(nest, tile, knobs);
   if (tile.IsOuterProduct()) tile.paired = ChoosePairs(nest.shape, knobs);

@@ -27,15 +27,15 @@ Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs&
   const Expr operand = shape.operands[number];
   const bool of_rows = DependsOn(operand, tile.rows.dim);
   const Side& side = of_rows ? tile.rows : tile.columns;
-  const bool deep = shape.Stride(operand, tile.depth.dim) < shape.Stride(operand, side.dim);
-  const int64_t length = deep ? tile.depth.step : side.size();
+  const bool deep = shape.Stride(operand, tile.depth) < shape.Stride(operand, side.dim);
+  const int64_t length = deep ? tile.step : side.size();
   int source_bytes = kChunkBytes;
   for (const Expr node : Reachable({operand})) {
     if (node->IsAccess()) source_bytes = std::min(source_bytes, SizeOf(node->type));
   }
   const int bytes = tile.Bytes(SizeOf(operand->type));
   const int chunk = kChunkBytes / bytes;
-  Staging staging = {.operand = number, .rows = deep ? tile.depth.dim : side.dim};
+  Staging staging = {.operand = number, .rows = deep ? tile.depth : side.dim};
   if (IsChunked(*shape.program, operand, staging.rows)) {
     const int64_t widest = WidestVector(shape, staging.rows, std::max(source_bytes, bytes / 2));
     staging.width = static_cast<int>(std::gcd(widest, length));
@@ -68,15 +68,15 @@ Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& til
               const Factors& outer, int64_t most_repeats, Knobs& knobs) {
   const bool atom = tile.atom != nullptr;
   const int64_t atom_depth = atom ? tile.atom->depth() : 1;
-  const int64_t steps = tile.depth.step / atom_depth;
+  const int64_t steps = tile.step / atom_depth;
   const int64_t repeats = steps <= most_repeats ? steps : std::gcd(steps, most_repeats);
-  Nest nest = {.stages = shape.stages, .splits_edges = true};
-  nest.loops = outer + Repeated(tile.depth.dim, steps, repeats) + tile.rows.Over(atom) +
-               tile.columns.Over(atom) + Split(tile.depth.dim, Role::kAtom, atom_depth);
+  const Factors inner =
+      tile.rows.Over(atom) + tile.columns.Over(atom) + Split(tile.depth, Role::kAtom, atom_depth);
+  Nest nest = shape.In(outer + Repeated(tile.depth, steps, repeats) + inner, /*splits_edges=*/true);
   for (int i = 0; i < Count(shape.operands); ++i) {
     const Expr operand = shape.operands[i];
     if (DependsOn(operand, tile.rows.dim) == DependsOn(operand, tile.columns.dim) ||
-        !DependsOn(operand, tile.depth.dim) || IsOnChip(fusion, operand))
+        !DependsOn(operand, tile.depth) || IsOnChip(fusion, operand))
       continue;
     Staging& staging = nest.staged.emplace_back(LayOut(shape, i, tile, knobs));
     if (outer.empty()) continue;
@@ -98,11 +98,10 @@ std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, 
   }
   if (ahead.empty()) return nests;
   // A copy through registers can be only one step ahead.
-  const int64_t deepest =
-      std::min<int64_t>(target.CopiesAsynchronously() ? kDeepestPipeline : 2, steps);
+  const int64_t deepest = target.CopiesAsynchronously() ? kDeepestPipeline : 2;
   const int64_t fitting = std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2);
-  const int64_t depth =
-      knobs.Pick("pipeline", UpTo({1, 2, 3, 4}, deepest), std::min(usual, fitting));
+  const int64_t depth = knobs.Pick("pipeline", UpTo({1, 2, 3, 4}, std::min(deepest, steps)),
+                                   std::min(usual, fitting));
   for (Staging* staging : ahead) staging->depth = static_cast<int>(depth);
   return nests;
 }

@@ -20,17 +20,12 @@ struct Side {
   }
 };
 
-// Its reduced dim, and how much of that is staged at once.
-struct Depth {
-  Dim dim;
-  int64_t step = 1;
-};
-
 struct BlockTile {
   Side rows;
   Side columns;
   const Atom* atom = nullptr;
-  Depth depth;
+  Dim depth;
+  int64_t step = 1;            // How much of the depth is staged at once.
   bool prefers_depth = false;  // A thread's elements should lie side by side along the depth.
 
   // The size of a staged element, which is `plain` without an atom.

@@ -1,64 +1,48 @@
 // GPU schedules for chained contractions, with what lies between them kept on the chip.
+#include <span>
+
 #include "search/space/gpu/block_tile.h"
 
 namespace ugtune {
 namespace {
 
-// What the nests that share a loop agree on.
-struct Chain {
-  Dim axis;
-  std::vector<const Atom*> atoms;  // By nest.
-  const Atom* atom = nullptr;      // The one that lays out the rows.
-  int64_t widest = 1;              // The most sums that a row carries.
-
-  // As in FlashAttention-2, whose tile is 128 x 64 in 4 warps for heads of up to 128.
-  bool IsFlash() const {
-    return atoms.back() != nullptr && SizeOf(atom->type) == 2 && widest <= 128;
-  }
-};
-
-Chain ChooseAtoms(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
-  Chain chain = {.axis = {carried.axis}};
-  for (int i = 0; i < carried.nests; ++i) {
-    const NestShape& shape = fusion.nests[i];
+// The atom of each nest that shares the loop, or null.
+std::vector<const Atom*> ChooseAtoms(const Fusion& fusion, int count, Knobs& knobs) {
+  std::vector<const Atom*> atoms;
+  for (const NestShape& shape : std::span(fusion.nests).first(count)) {
     EnterNest(knobs, shape);
-    chain.atoms.push_back(ChooseAtom(shape, {fusion.shared.back()}, fusion.Own(shape), knobs));
-    if (chain.atoms[i] != nullptr) chain.atom = chain.atoms[i];
-    if (shape.reduced == chain.axis)
-      chain.widest = std::max(chain.widest, shape.Extent(fusion.Own(shape)));
+    atoms.push_back(ChooseAtom(shape, Last(fusion.shared), fusion.Own(shape), knobs));
   }
   EnterNest(knobs, fusion.nests[0]);
-  return chain;
+  return atoms;
 }
 
 // Two atoms of rows halve the reads of shared memory, and more warps those of L2, so a block takes
 // them where each multiprocessor has rows enough. Plain lanes are 4 x 8, with up to 64 sums each.
-Side ChooseRows(const Fusion& fusion, const Chain& chain, Knobs& knobs) {
+Side ChooseRows(const Fusion& fusion, const Atom* atom, int64_t widest, bool flash, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
-  const bool plain = chain.atom == nullptr;
-  Side rows = {
-      {fusion.shared.back()}, {.lanes = plain ? 4 : 1}, plain ? nullptr : &chain.atom->c.outer};
+  Side rows = {Last(fusion.shared), {.lanes = 4}};
+  if (atom != nullptr) rows = {rows.dim, {}, &atom->c.outer};
   const int64_t tiles = first.Extent(fusion.shared) / rows.size() / first.target->cores;
-  const int64_t each = plain ? std::min<int64_t>(8 * 64 / chain.widest, 4)
-                             : (chain.IsFlash() && tiles >= 16 ? 2 : 1);
-  rows.mapping.unroll =
-      knobs.Share("row_each", first.Tiles(rows.dim, rows.size()), plain ? 8 : 2, each);
-  rows.mapping.warps = knobs.Share("row_warps", first.Tiles(rows.dim, rows.size()), 8,
-                                   tiles / rows.mapping.unroll >= 4 ? 4 : 2);
+  const int64_t count = first.Tiles(rows.dim, rows.size());
+  const int64_t each =
+      atom != nullptr ? knobs.Share("row_each", count, 2, flash && tiles >= 16 ? 2 : 1)
+                      : knobs.Share("row_each", count, 8, std::min<int64_t>(8 * 64 / widest, 4));
+  rows.mapping.unroll = each;
+  rows.mapping.warps = knobs.Share("row_warps", CeilDiv(count, each), 8, tiles / each >= 4 ? 4 : 2);
   return rows;
 }
 
 // Columns within one warp. Beside an atom's rows, 4 lanes are left for them.
-Side WarpColumns(const Chain& chain, const Dim& dim, int64_t extent, const Atom* atom) {
+Side WarpColumns(const Side& rows, const Dim& dim, int64_t extent, const Atom* atom) {
   Side side = {.dim = dim, .layout = atom == nullptr ? nullptr : &atom->c.inner};
-  if (atom == nullptr) side.mapping = {.lanes = chain.atom == nullptr ? 8 : 4, .vector = 4};
+  if (atom == nullptr) side.mapping = {.lanes = rows.layout == nullptr ? 8 : 4, .vector = 4};
   side.mapping.unroll = CeilDiv(extent, side.size());
   return side;
 }
 
 // The nests that `launch` lacks, each of which takes the block's rows whole.
 Launch WithWholeRows(Launch launch, const Fusion& fusion, int64_t row_count, Knobs& knobs) {
-  const Dim rows = {fusion.shared.back()};
   for (int i = Count(launch.nests); i < Count(fusion.nests); ++i) {
     const NestShape& shape = fusion.nests[i];
     EnterNest(knobs, shape);
@@ -67,60 +51,63 @@ Launch WithWholeRows(Launch launch, const Fusion& fusion, int64_t row_count, Kno
       continue;
     }
     const int64_t warps = knobs.Share("warps", row_count, 8, 4);
-    const Dim row = RowOf(fusion, shape);
-    const int lanes = row.empty() ? 1 : shape.target->warp;
-    const Factors loops = LoopOf(rows, row_count / warps) + Split(rows, Role::kWarp, warps) +
-                          AroundRow(fusion, shape, row) + LoopOf(row, shape.Tiles(row, lanes)) +
-                          Split(row, Role::kLane, lanes);
-    launch.nests.push_back({.stages = shape.stages, .loops = loops});
+    const Dim row = shape.folds > 0 ? shape.reduced : fusion.Own(shape);
+    const Dim others = Without(fusion.Own(shape), row);
+    launch.nests.push_back(
+        shape.In(Mapping{.warps = warps}.Across(Last(fusion.shared), row_count) +
+                 LoopOf(others, shape.Extent(others)) +
+                 Mapping{.lanes = shape.target->warp}.Across(row, shape.Extent(row))));
   }
   return launch;
 }
 
 // A row's tile lies within one warp, so the passes between the contractions need only registers
 // and shuffles.
-Launch CarryLoop(const Fusion& fusion, const Chain& chain, Knobs& knobs) {
+Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
-  const Dim& axis = chain.axis;
-  const Side rows = ChooseRows(fusion, chain, knobs);
+  const auto& [axis, count, widest] = carried;
+  const std::vector<const Atom*> atoms = ChooseAtoms(fusion, count, knobs);
+  const Atom* last = nullptr;
+  for (const Atom* atom : atoms) last = atom != nullptr ? atom : last;
+  // As in FlashAttention-2, whose tile is 128 x 64 in 4 warps for heads of up to 128.
+  const bool flash = atoms.back() != nullptr && SizeOf(last->type) == 2 && widest <= 128;
+  const Side rows = ChooseRows(fusion, last, widest, flash, knobs);
   // The more registers the sums take, the fewer are left for a long step, or for an operand.
-  const int64_t sums = rows.mapping.unroll * chain.widest;
-  const int64_t step = knobs.Pick("step", UpTo({32, 64, 128}, NextPowerOfTwo(first.Extent(axis))),
-                                  chain.widest <= 64 || (chain.IsFlash() && sums <= 192) ? 64 : 32);
+  const int64_t sums = rows.mapping.unroll * widest;
+  const int64_t step = knobs.Pick("step", UpTo({32, 64, 128}, Covering(first.Extent(axis))),
+                                  widest <= 64 || (flash && sums <= 192) ? 64 : 32);
   const Factors grid = first.EachAxis(fusion.shared, Role::kGrid, rows.size());
-  const Cut parts =
-      SplitReduction(*first.target, grid, first.Tiles(axis, step), /*blocks_each=*/2, knobs);
+  const Cut parts = SplitReduction(*first.target, grid, first.Tiles(axis, step), knobs);
   const Factors carry = Split(axis, Role::kCarry, parts.size);
 
   std::vector<Nest> nests;
   int64_t step_bytes = 0;
-  for (int i = 0; i < Count(chain.atoms); ++i) {
+  for (int i = 0; i < count; ++i) {
     const NestShape& shape = fusion.nests[i];
     EnterNest(knobs, shape);
-    BlockTile tile = {
-        rows, WarpColumns(chain, axis, step, chain.atoms[0]), chain.atoms[i], {axis, step}};
+    BlockTile tile = {rows, WarpColumns(rows, axis, step, atoms[0]), atoms[i], axis, step};
     if (const Dim own = fusion.Own(shape); shape.reduced == axis && !own.empty()) {
-      tile.columns = WarpColumns(chain, own, shape.Extent(own), tile.atom);
+      tile.columns = WarpColumns(rows, own, shape.Extent(own), tile.atom);
       nests.push_back(Multiply(fusion, shape, tile, carry, /*most_repeats=*/8, knobs));
       step_bytes += step * tile.columns.size() * tile.Bytes(4);
     } else if (shape.IsContraction()) {
-      tile.depth = {shape.ReducedInOrder(), RoundUp(shape.Extent(shape.reduced), tile.LeastStep())};
+      tile.depth = shape.ReducedInOrder();
+      tile.step = RoundUp(shape.Extent(shape.reduced), tile.LeastStep());
       tile.prefers_depth = true;
       // Written out whole, it keeps the rows' operand in registers from step to step.
       const int64_t repeats =
           knobs.Pick("repeat", {1, 2, 4, 8}, tile.atom == nullptr || sums <= 128 ? 8 : 4);
       nests.push_back(Multiply(fusion, shape, tile, carry, repeats, knobs));
-      step_bytes += step * tile.depth.step * tile.Bytes(4);
+      step_bytes += step * tile.step * tile.Bytes(4);
     } else {
-      const Factors loops = carry + (shape.reduced == axis ? Factors{} : SerialReduction(shape)) +
-                            rows.Over(false) + tile.columns.Over(false);
-      nests.push_back({.stages = shape.stages, .loops = loops, .splits_edges = true});
+      const Factors inner =
+          SerialReduction(shape, axis) + rows.Over(false) + tile.columns.Over(false);
+      nests.push_back(shape.In(carry + inner, /*splits_edges=*/true));
     }
   }
   EnterNest(knobs, first);
-  const Launch launch = {
-      .loops = grid + GridOf(axis, parts.count),
-      .nests = ChoosePipeline(nests, *first.target, step_bytes, parts.size, 2, knobs)};
+  nests = ChoosePipeline(nests, *first.target, step_bytes, parts.size, /*usual=*/2, knobs);
+  const Launch launch = {.loops = grid + GridOf(axis, parts.count), .nests = nests};
   return parts.count > 1 ? launch : WithWholeRows(launch, fusion, rows.size(), knobs);
 }
 
@@ -130,11 +117,11 @@ Launch ScheduleChain(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   const Carried carried = FindCarried(fusion);
   if (carried.nests > 0 && first.IsContraction() && knobs.Flag("carry", true))
-    return CarryLoop(fusion, ChooseAtoms(fusion, carried, knobs), knobs);
-  const int64_t most = NextPowerOfTwo(first.Extent({fusion.shared.back()}));
+    return CarryLoop(fusion, carried, knobs);
+  const int64_t most = Covering(first.Extent(Last(fusion.shared)));
   const int64_t rows = knobs.Pick("tile", UpTo({4, 8, 16, 32, 64}, most), 16);  // An atom's rows.
-  return WithWholeRows({.loops = first.EachAxis(fusion.shared, Role::kGrid, rows)}, fusion, rows,
-                       knobs);
+  const Launch launch = {.loops = first.EachAxis(fusion.shared, Role::kGrid, rows)};
+  return WithWholeRows(launch, fusion, rows, knobs);
 }
 
 }  // namespace ugtune

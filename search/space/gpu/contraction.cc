@@ -1,5 +1,4 @@
 // The sizes of a GPU contraction's tile, and the grid of a lone one.
-#include <numeric>
 
 #include "search/space/gpu/block_tile.h"
 
@@ -8,18 +7,16 @@ namespace {
 
 enum class Scale { k64x64, k64x128, k128x128 };
 
-// Columns are the axes that go with the output's fastest; rows are those that they are reused
-// along.
+// Columns are the axes that go with the output's fastest, which are reused along the rows.
 std::pair<Dim, Dim> SidesOf(const NestShape& shape, const Dim& shared) {
   Dim rows;
   Dim columns;
   for (const Expr operand : shape.operands) {
     const Dim reused = Without(shape.ReusedAlong(operand), shared);
-    if (reused.empty() || !DependsOn(operand, shape.reduced)) continue;
     if (columns.empty()) columns = reused;
     if (rows.empty() && Without(reused, columns) == reused) rows = reused;
   }
-  if (!shared.empty()) return {{shared.back()}, columns};
+  if (!shared.empty()) return {Last(shared), columns};
   if (!rows.empty() && shape.WriteStride(rows) < shape.WriteStride(columns))
     std::swap(rows, columns);
   return {rows, columns};
@@ -66,7 +63,7 @@ BlockTile ChooseSides(const NestShape& shape, const Dim& rows, int64_t height, c
 
 // In a convolution, the reduced axes are channels and a window. A step over whole windows, or
 // over channels alone, keeps each thread's place in the window the same throughout the step.
-Depth ChooseStep(const NestShape& shape, const BlockTile& tile, Knobs& knobs) {
+BlockTile WithDepth(const NestShape& shape, BlockTile tile, Knobs& knobs) {
   constexpr int64_t kLargestWindow = 7 * 7;
   constexpr int64_t kLargestWindowInAStep = 4 * 4;
   // An atom's step fills a row of banks where shared memory is as large as an A100's, else half.
@@ -83,7 +80,9 @@ Depth ChooseStep(const NestShape& shape, const BlockTile& tile, Knobs& knobs) {
   } else if (window > 1 && window <= kLargestWindowInAStep && tile.atom == nullptr) {
     steps = {window, 2 * window, 4 * window};
   }
-  return {dim, knobs.Pick("depth", UpTo(steps, NextPowerOfTwo(shape.Extent(dim))), usual)};
+  tile.depth = dim;
+  tile.step = knobs.Pick("depth", UpTo(steps, Covering(shape.Extent(dim))), usual);
+  return tile;
 }
 
 // `steps` of the reduction of `tile`, inside the loops `outer`.
@@ -91,11 +90,11 @@ Nest Reduce(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
             const Factors& outer, int64_t steps, Knobs& knobs) {
   constexpr int64_t kMostRepeats = 18;  // Two windows of 3 x 3.
   const Nest nest =
-      Multiply(fusion, shape, tile, outer + LoopOf(tile.depth.dim, steps), kMostRepeats, knobs);
-  const int64_t elements = (tile.rows.size() + shape.folds * tile.columns.size()) * tile.depth.step;
+      Multiply(fusion, shape, tile, outer + LoopOf(tile.depth, steps), kMostRepeats, knobs);
+  const int64_t bytes =
+      (tile.rows.size() + shape.folds * tile.columns.size()) * tile.Bytes(shape.widest);
   const int64_t usual = tile.atom == nullptr ? 3 : 4;  // Atoms use a step up sooner.
-  return ChoosePipeline({nest}, *shape.target, elements * tile.Bytes(shape.widest), steps, usual,
-                        knobs)[0];
+  return ChoosePipeline({nest}, *shape.target, bytes * tile.step, steps, usual, knobs)[0];
 }
 
 // Blocks that run together cover a square, not a strip, so that L2 holds their operands.
@@ -128,11 +127,11 @@ const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& colum
 Nest ContractRows(const Fusion& fusion, const NestShape& shape, int64_t row_count, Knobs& knobs) {
   const auto [rows, columns] = SidesOf(shape, fusion.shared);
   BlockTile tile = ChooseSides(shape, rows, row_count, columns, Scale::k64x64, knobs);
-  tile.depth = ChooseStep(shape, tile, knobs);
+  tile = WithDepth(shape, tile, knobs);
   const Factors outer = shape.EachAxis(Without(fusion.Own(shape), columns), Role::kLoop) +
                         LoopOf(rows, CeilDiv(row_count, tile.rows.size())) +
                         LoopOf(columns, shape.Tiles(columns, tile.columns.size()));
-  return Reduce(fusion, shape, tile, outer, shape.Tiles(tile.depth.dim, tile.depth.step), knobs);
+  return Reduce(fusion, shape, tile, outer, shape.Tiles(tile.depth, tile.step), knobs);
 }
 
 Launch ScheduleContraction(const Fusion& fusion, Knobs& knobs) {
@@ -143,10 +142,9 @@ Launch ScheduleContraction(const Fusion& fusion, Knobs& knobs) {
   const Scale scale = small >= 4 ? Scale::k128x128 : (small >= 2 ? Scale::k64x128 : Scale::k64x64);
   BlockTile tile = ChooseSides(shape, rows, shape.Extent(rows), columns, scale, knobs);
   const Factors grid = ChooseGrid(shape, tile.rows, tile.columns, knobs);
-  tile.depth = ChooseStep(shape, tile, knobs);
-  const int64_t steps = shape.Tiles(tile.depth.dim, tile.depth.step);
-  const Cut parts = SplitReduction(*shape.target, grid, steps, /*blocks_each=*/2, knobs);
-  Launch launch = {.loops = grid + GridOf(tile.depth.dim, parts.count),
+  tile = WithDepth(shape, tile, knobs);
+  const Cut parts = SplitReduction(*shape.target, grid, shape.Tiles(tile.depth, tile.step), knobs);
+  Launch launch = {.loops = grid + GridOf(tile.depth, parts.count),
                    .nests = {Reduce(fusion, shape, tile, {}, parts.size, knobs)}};
   // A full tile of plain multiply-adds just fits 128 registers, which lets a second block in.
   if (tile.atom == nullptr && tile.rows.mapping.warps * tile.columns.mapping.warps == 8)

@@ -23,9 +23,9 @@ Mapping StreamedLanes(const NestShape& shape, const Dim& axis, const Dim& dim,
     return DependsOn(operand, axis) && shape.Stride(operand, dim) == 1;
   });
   const int64_t vector = contiguous ? WidestVector(shape, dim, shape.StreamStep(dim)) : 1;
-  return {.lanes = knobs.Share(knob, shape.Tiles(dim, vector), shape.target->warp,
-                               contiguous ? usual : 1),
-          .vector = vector};
+  const int64_t lanes =
+      knobs.Share(knob, shape.Tiles(dim, vector), shape.target->warp, contiguous ? usual : 1);
+  return {.lanes = lanes, .vector = vector};
 }
 
 Factors Scores(const NestShape& shape, const Slice& slice, const Mapping& depth) {
@@ -43,8 +43,7 @@ Factors Between(const NestShape& shape, const Slice& slice) {
   const int64_t warps = Covering(shape.Extent(slice.rows), slice.warps);
   const Mapping rows = {.warps = warps, .unroll = shape.Tiles(slice.rows, warps)};
   const Mapping keys = {.unroll = slice.keys / shape.target->warp, .lanes = shape.target->warp};
-  return (shape.reduced == slice.axis ? Factors{} : SerialReduction(shape)) +
-         rows.Over(slice.rows) + keys.Over(slice.axis);
+  return SerialReduction(shape, slice.axis) + rows.Over(slice.rows) + keys.Over(slice.axis);
 }
 
 Factors WeightedSum(const NestShape& shape, const Slice& slice, const Dim& own, Knobs& knobs) {
@@ -64,30 +63,27 @@ Launch ScheduleFewRows(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   const Carried carried = FindCarried(fusion);
   const int64_t warp = first.target->warp;
-  const Dim axis = {carried.axis};
-  const Dim rows =
-      first.IsContraction() && !fusion.shared.empty() ? Dim{fusion.shared.back()} : Dim{};
+  const Dim& axis = carried.axis;
+  const Dim rows = first.IsContraction() ? Last(fusion.shared) : Dim{};
   const int64_t warps = knobs.Pick("warps", {2, 4, 8}, 4);
   // With more rows, more lanes share the depth, so that each holds less of every row.
   const Mapping depth = StreamedLanes(first, axis, first.ReducedInOrder(), "depth_lanes",
                                       first.Extent(rows) > 4 ? 16 : 8, knobs);
-  const int64_t keys =
-      std::max({knobs.Pick("step", {32, 64, 128}, 64), warps * warp / depth.lanes, warp});
-  const Slice slice = {axis, rows, warps, keys};
+  const int64_t step = knobs.Pick("step", {32, 64, 128}, 64);
+  const Slice slice = {axis, rows, warps, std::max({step, warps * warp / depth.lanes, warp})};
   const Factors grid = first.EachAxis(Without(fusion.shared, rows), Role::kGrid);
-  const Cut parts = SplitReduction(*first.target, grid, first.Tiles(axis, keys),
-                                   kBlocksForEachMultiprocessor, knobs, /*eagerly=*/true);
+  const Cut parts = SplitReduction(*first.target, grid, first.Tiles(axis, slice.keys), knobs,
+                                   kBlocksForEachMultiprocessor, /*eagerly=*/true);
+  const Factors carry = Split(axis, Role::kCarry, parts.size);
   Launch launch = {.loops = grid + GridOf(axis, parts.count)};
   for (int i = 0; i < carried.nests; ++i) {
     const NestShape& shape = fusion.nests[i];
     EnterNest(knobs, shape);
     const bool sums = shape.reduced == axis && !fusion.Own(shape).empty();
-    const Factors step = i == 0 ? Scores(shape, slice, depth)
-                         : sums ? WeightedSum(shape, slice, fusion.Own(shape), knobs)
-                                : Between(shape, slice);
-    launch.nests.push_back({.stages = shape.stages,
-                            .loops = Split(axis, Role::kCarry, parts.size) + step,
-                            .splits_edges = true});
+    const Factors inner = i == 0 ? Scores(shape, slice, depth)
+                          : sums ? WeightedSum(shape, slice, fusion.Own(shape), knobs)
+                                 : Between(shape, slice);
+    launch.nests.push_back(shape.In(carry + inner, /*splits_edges=*/true));
   }
   return launch;
 }

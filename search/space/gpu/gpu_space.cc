@@ -15,23 +15,21 @@ Launch ScheduleByPattern(const Fusion& fusion, Knobs& knobs) {
     const std::optional<Launch> transposition = ScheduleTransposition(first, knobs);
     return transposition ? *transposition : ScheduleFlat(fusion, knobs);
   }
-  const bool has_rows = !fusion.shared.empty();
-  const bool many =
-      has_rows && first.IsContraction() && first.Extent({fusion.shared.back()}) > kFewRows;
+  const bool many = first.IsContraction() && first.Extent(Last(fusion.shared)) > kFewRows;
   if (IsNarrowChain(fusion) && !many && knobs.Flag("few_rows", true))
     return ScheduleFewRows(fusion, knobs);
-  return (has_rows && fusion.Contracts() ? ScheduleChain : ScheduleRows)(fusion, knobs);
+  return (!fusion.shared.empty() && fusion.Contracts() ? ScheduleChain : ScheduleRows)(fusion,
+                                                                                       knobs);
 }
 
 // The lanes that results leave idle take parts, and so do warps, at four parts to a thread.
 Launch CombineLone(const NestShape& shape, int64_t parts) {
   constexpr int64_t kMostWarps = 8;
   const int64_t rows = shape.Extent(shape.parallel);
-  const int64_t lanes = Covering(rows, shape.target->warp);
-  Mapping along = {.lanes = Covering(parts, shape.target->warp / lanes)};
+  Mapping across = {.lanes = Covering(rows, shape.target->warp)};
+  Mapping along = {.lanes = Covering(parts, shape.target->warp / across.lanes)};
   along.warps = Covering(CeilDiv(parts, 4 * along.lanes), kMostWarps);
-  const Mapping across = {.warps = std::min(kMostWarps / along.warps, CeilDiv(rows, lanes)),
-                          .lanes = lanes};
+  across.warps = std::min(kMostWarps / along.warps, CeilDiv(rows, across.lanes));
   const Factors loops = LoopOf({kPartsAxis}, CeilDiv(parts, along.size())) +
                         across.Over(shape.parallel) + along.Over({kPartsAxis});
   return {.loops = GridOf(shape.parallel, CeilDiv(rows, across.size())),
@@ -41,7 +39,7 @@ Launch CombineLone(const NestShape& shape, int64_t parts) {
 // A block for each row. It combines the parts of the first `done` nests, and runs the others.
 Launch FinishRows(const Fusion& fusion, int done, int64_t parts) {
   constexpr int64_t kMostWarps = 4;
-  const Dim axis = {FindCarried(fusion).axis};
+  const Dim axis = FindCarried(fusion).axis;
   Launch launch = {.loops = fusion.nests[0].EachAxis(fusion.shared, Role::kGrid)};
   for (int i = 0; i < Count(fusion.nests); ++i) {
     const NestShape& shape = fusion.nests[i];
@@ -50,9 +48,7 @@ Launch FinishRows(const Fusion& fusion, int done, int64_t parts) {
     Mapping across = {.lanes = Covering(shape.Extent(own), shape.target->warp)};
     across.warps = std::min(shape.Tiles(own, across.lanes), kMostWarps);
     const Mapping along = {.lanes = Covering(parts, shape.target->warp / across.lanes)};
-    const Factors sum =
-        i < done ? LoopOf({kPartsAxis}, CeilDiv(parts, along.size())) + along.Over({kPartsAxis})
-                 : SerialReduction(shape);
+    const Factors sum = i < done ? along.Across({kPartsAxis}, parts) : SerialReduction(shape);
     const Factors loops = LoopOf(own, shape.Tiles(own, across.size())) + sum + across.Over(own);
     launch.nests.push_back({.stages = shape.stages, .combines = i < done, .loops = loops});
   }
@@ -64,7 +60,7 @@ Launch FinishRows(const Fusion& fusion, int done, int64_t parts) {
 std::vector<Launch> ScheduleForGpu(const Fusion& fusion, Knobs& knobs) {
   EnterNest(knobs, fusion.nests[0]);
   const Launch launch = ScheduleByPattern(fusion, knobs);
-  const int64_t parts = fusion.Parts(launch);
+  const int64_t parts = PartsOf(fusion, launch.loops);
   if (parts == 1 && launch.nests.size() == fusion.nests.size()) return {launch};
   if (fusion.nests.size() == 1) return {launch, CombineLone(fusion.nests[0], parts)};
   return {launch, FinishRows(fusion, Count(launch.nests), parts)};

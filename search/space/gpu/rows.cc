@@ -27,15 +27,14 @@ struct Along {
 };
 
 int64_t ChooseVector(const NestShape& shape, const Dim& dim, Knobs& knobs) {
-  if (dim.empty()) return 1;
   return knobs.Pick("vector", PowersOfTwo(WidestVector(shape, dim, shape.narrowest)),
                     WidestVector(shape, dim, shape.StreamStep(dim)));
 }
 
 // Rows of an odd length get wide accesses too, if each one's tiles start where it is aligned.
 int ChooseAlignment(const Fusion& fusion, const NestShape& shape, const Dim& row, Knobs& knobs) {
-  const int alignment =
-      std::min(kChunkBytes, shape.target->alignment) / static_cast<int>(shape.StreamStep(row));
+  const int64_t step = shape.StreamStep(row);
+  const auto alignment = static_cast<int>(std::min(kChunkBytes, shape.target->alignment) / step);
   if (row.size() > 1 || alignment < 2 || shape.ReadStride(row) != 1 ||
       shape.Extent(row) < 2 * alignment)
     return 1;
@@ -62,16 +61,10 @@ Along AlongRow(const Fusion& fusion, const NestShape& shape, const Dim& row, con
     along.threads.vector = along.alignment > 1 ? along.alignment : ChooseVector(shape, row, knobs);
   }
   const int warp = shape.target->warp;
-  along.threads.lanes =
-      knobs.Share("row_lanes", along.Steps(shape, row), warp, contiguous ? warp : 1);
-  along.threads.warps =
-      knobs.Share("row_warps", along.Steps(shape, row), kMostBlockWarps, usual_warps);
+  Mapping& threads = along.threads;
+  threads.lanes = knobs.Share("row_lanes", along.Steps(shape, row), warp, contiguous ? warp : 1);
+  threads.warps = knobs.Share("row_warps", along.Steps(shape, row), kMostBlockWarps, usual_warps);
   return along;
-}
-
-// The warps that cover `row`, if a thread takes `each` elements.
-int64_t WarpsFor(const NestShape& shape, const Dim& row, int64_t each) {
-  return NextPowerOfTwo(shape.Tiles(row, shape.target->warp * each));
 }
 
 // The rest of a block takes other rows. It is half as large where threads share a row.
@@ -85,8 +78,8 @@ Mapping AcrossRows(const Target& target, int64_t rows, const Mapping& along, Kno
 // One thread takes fewer terms than a warp has lanes, or a small window of each of many results.
 bool ChooseSerial(const NestShape& shape, Knobs& knobs) {
   const int64_t terms = shape.Extent(shape.reduced);
-  const bool windows =
-      shape.reduced.size() > 1 && terms < 128 && shape.Extent(shape.parallel) > 65536;
+  const int64_t results = shape.Extent(shape.parallel);
+  const bool windows = shape.reduced.size() > 1 && terms < 128 && results > 65536;
   return shape.reduced.empty() || knobs.Flag("serial_reduction", terms < 32 || windows);
 }
 
@@ -94,21 +87,25 @@ bool ChooseSerial(const NestShape& shape, Knobs& knobs) {
 // those of an operand that the rows have in common.
 int64_t ChooseRowsEach(const NestShape& shape, int64_t block_rows, bool serial, Knobs& knobs) {
   constexpr int64_t kPlentyOfBlocks = 16;  // For each multiprocessor.
-  constexpr int kCostliestCopied = 100;    // Instructions.
+  constexpr int kCostliest = 100;          // Instructions of a body that is worth copying.
   const bool shares = !serial && std::ranges::any_of(shape.operands, [&](Expr operand) {
     return DependsOn(operand, shape.reduced) && !DependsOn(operand, shape.parallel);
   });
-  const bool plenty =
-      shape.Extent(shape.parallel) / block_rows >= kPlentyOfBlocks * shape.target->cores;
-  const int64_t usual = shape.reduced.empty() ? 2 : (shares ? 4 : 1);
-  return knobs.Share("unroll", shape.Tiles(shape.parallel, block_rows),
-                     shape.cost > kCostliestCopied ? 1 : 8, plenty ? usual : 1);
+  const int64_t rows = shape.Extent(shape.parallel);
+  const bool plenty = rows / block_rows >= kPlentyOfBlocks * shape.target->cores;
+  const int64_t usual = !plenty ? 1 : (shape.reduced.empty() ? 2 : (shares ? 4 : 1));
+  return knobs.Share("unroll", CeilDiv(rows, block_rows), shape.cost > kCostliest ? 1 : 8, usual);
 }
 
 // True if it reduces many short blocks of each row.
 bool HasBlocks(const Fusion& fusion, const NestShape& shape) {
   return shape.folds > 0 && shape.Extent(shape.reduced) <= kMostTermsInAThread &&
          shape.Extent(fusion.Own(shape)) >= shape.target->warp;
+}
+
+// The axes of a fused nest that the threads along a row take.
+Dim RowOf(const Fusion& fusion, const NestShape& shape) {
+  return shape.folds == 0 || HasBlocks(fusion, shape) ? fusion.Own(shape) : shape.reduced;
 }
 
 }  // namespace
@@ -122,27 +119,25 @@ Launch ScheduleFlat(const Fusion& fusion, Knobs& knobs) {
   const Dim row = serial ? Dim{} : shape.ReducedInOrder();
   const Dim parallel = serial ? shape.parallel : shape.InReadOrder(shape.parallel);
   const bool by_columns = !parallel.empty() && shape.ReadStride(row) > shape.ReadStride(parallel);
-  const int64_t warps =
-      by_columns ? shape.Extent(row) / kTermsEach : WarpsFor(shape, row, kTermsEach);
+  const int64_t warps = by_columns ? shape.Extent(row) / kTermsEach
+                                   : Covering(shape.Tiles(row, shape.target->warp * kTermsEach));
   Along along = AlongRow(fusion, shape, row, parallel, std::min(warps, kUsualBlockWarps), knobs);
+  Mapping& threads = along.threads;
   const int64_t vector =
-      along.threads.vector * along.threads.lanes == 1 ? ChooseVector(shape, parallel, knobs) : 1;
+      threads.vector * threads.lanes == 1 ? ChooseVector(shape, parallel, knobs) : 1;
   Mapping across = AcrossRows(*shape.target, shape.Tiles(parallel, vector), along.threads, knobs);
   across.vector = vector;
   across.unroll = ChooseRowsEach(shape, across.size(), serial, knobs);
   const Factors grid = GridOf(parallel, shape.Tiles(parallel, across.size()));
 
-  const int64_t sums =
-      std::min<int64_t>(kTermsEach / along.threads.vector / vector / across.unroll, 4);
-  along.threads.unroll = knobs.Share("accumulators", along.Steps(shape, row), 8, sums);
+  const int64_t sums = std::min<int64_t>(kTermsEach / threads.vector / vector / across.unroll, 4);
+  threads.unroll = knobs.Share("accumulators", along.Steps(shape, row), 8, sums);
   const Cut parts =
-      SplitReduction(*shape.target, grid, along.Steps(shape, row), kBlocksEach, knobs);
-  const Nest nest = {.stages = shape.stages,
-                     .loops = (serial ? SerialReduction(shape) : LoopOf(row, parts.size)) +
-                              across.Over(parallel) + along.threads.Over(row),
-                     .splits_edges = knobs.Flag("split_edges", !serial)};
+      SplitReduction(*shape.target, grid, along.Steps(shape, row), knobs, kBlocksEach);
+  const Factors loops = serial ? SerialReduction(shape) : LoopOf(row, parts.size);
+  const bool splits_edges = knobs.Flag("split_edges", !serial);
   return {.loops = grid + GridOf(row, parts.count),
-          .nests = {nest},
+          .nests = {shape.In(loops + across.Over(parallel) + threads.Over(row), splits_edges)},
           .alignment = along.alignment,
           .aligned_axis = along.axis};
 }
@@ -150,19 +145,16 @@ Launch ScheduleFlat(const Fusion& fusion, Knobs& knobs) {
 // Several passes over each row, alike in their threads, so that the row can stay in registers.
 // Where it cannot, the passes may still share one loop.
 Launch ScheduleRows(const Fusion& fusion, Knobs& knobs) {
-  constexpr int64_t kElementsEach =
-      16;  // That a thread loads at once. Of short blocks, it takes 4.
-  const auto row_of = [&](const NestShape& shape) {
-    return HasBlocks(fusion, shape) ? fusion.Own(shape) : RowOf(fusion, shape);
-  };
-  const NestShape& longest = *std::ranges::max_element(
-      fusion.nests, {}, [&](const NestShape& shape) { return shape.Extent(row_of(shape)); });
-  const Dim row = row_of(longest);
+  constexpr int64_t kElementsEach = 16;  // That a thread loads at once.
+  const auto length = [&](const NestShape& shape) { return shape.Extent(RowOf(fusion, shape)); };
+  const NestShape& longest = *std::ranges::max_element(fusion.nests, {}, length);
+  const Dim row = RowOf(fusion, longest);
   const Dim shared = longest.InReadOrder(fusion.shared);
   const int carried = FindCarried(fusion).nests;
   // A larger block than usual is worth having only where it keeps the row, or rows are few. Its
   // threads then take twice as much. Keeping matters less where one loop can do instead.
-  const int64_t wanted = WarpsFor(longest, row, HasBlocks(fusion, longest) ? 4 : kElementsEach);
+  const int64_t each = HasBlocks(fusion, longest) ? kElementsEach / 4 : kElementsEach;
+  const int64_t wanted = Covering(longest.Tiles(row, longest.target->warp * each));
   const bool keeps = wanted <= kMostBlockWarps * (carried > 0 ? 1 : 2);
   const bool large = keeps || longest.Extent(shared) < int64_t{4} * longest.target->cores;
   const int64_t warps = std::max(std::min(wanted, kUsualBlockWarps), large ? wanted / 2 : 1);
@@ -181,17 +173,16 @@ Launch ScheduleRows(const Fusion& fusion, Knobs& knobs) {
   const int online = !kept && carried > 0 && knobs.Flag("online", true) ? carried : 0;
   for (const NestShape& shape : fusion.nests) {
     const bool carries = Count(launch.nests) < online;
-    const Dim own = row_of(shape);
-    Nest& nest = launch.nests.emplace_back(Nest{.stages = shape.stages});
-    if (own.empty()) continue;
     const Role role = carries ? Role::kCarry : (kept ? Role::kRepeat : Role::kLoop);
+    const Dim own = RowOf(fusion, shape);
+    const Dim others = Without(fusion.Own(shape), own);
     Mapping threads = along.threads;
     threads.unroll = carries ? 1 : unroll;
-    nest.loops = AroundRow(fusion, shape, own) + Split(own, role, along.Steps(shape, own, unroll)) +
-                 Split(own, Role::kRepeat, carries ? unroll : 1) + threads.Over(own);
-    if (HasBlocks(fusion, shape))
-      nest.loops += shape.EachAxis(shape.ReducedInOrder(), Role::kRepeat);
-    nest.splits_edges = role == Role::kLoop;
+    Factors loops = LoopOf(others, shape.Extent(others)) +
+                    Split(own, role, along.Steps(shape, own, unroll)) +
+                    Split(own, Role::kRepeat, carries ? unroll : 1) + threads.Over(own);
+    if (HasBlocks(fusion, shape)) loops += shape.EachAxis(shape.ReducedInOrder(), Role::kRepeat);
+    launch.nests.push_back(shape.In(loops, !own.empty() && role == Role::kLoop));
   }
   return launch;
 }

@@ -39,7 +39,7 @@ std::optional<Launch> ScheduleTransposition(const NestShape& shape, Knobs& knobs
     rows.unroll = knobs.Pick("rows", {16, 32, 64}, 32) / rows.warps;
     staging.pad = 1;  // A column then lies in every bank.
   }
-  Nest nest = {.stages = shape.stages, .loops = rows.Over(read) + columns.Over(written)};
+  Nest nest = shape.In(rows.Over(read) + columns.Over(written));
   for (const int operand : operands) nest.staged.emplace_back(staging).operand = operand;
   return Launch{
       .loops = shape.EachAxis(Without(Without(shape.parallel, read), written), Role::kGrid) +

@@ -8,15 +8,15 @@ namespace ugtune {
 
 using Factors = std::vector<Factor>;
 
-inline void operator+=(Factors& outer, const Factors& inner) { Append(outer, inner); }
-inline Factors operator+(Factors outer, const Factors& inner) {
-  outer += inner;
+inline Factors& operator+=(Factors& outer, const Factors& inner) {
+  Append(outer, inner);
   return outer;
 }
+inline Factors operator+(Factors outer, const Factors& inner) { return outer += inner; }
 
-// One factor, or none if its size is 1.
+// One factor, or none if there is nothing to split.
 inline Factors Split(const Dim& dim, Role role, int64_t size) {
-  return size > 1 ? Factors{{dim, role, size}} : Factors{};
+  return size > 1 && !dim.empty() ? Factors{{dim, role, size}} : Factors{};
 }
 inline Factors GridOf(const Dim& dim, int64_t size) { return Split(dim, Role::kGrid, size); }
 inline Factors LoopOf(const Dim& dim, int64_t size) { return Split(dim, Role::kLoop, size); }
@@ -37,6 +37,7 @@ struct Cut {
   int64_t size = 1;
 };
 
+inline Dim Last(const Dim& axes) { return axes.empty() ? axes : Dim{axes.back()}; }
 inline Dim Without(Dim axes, const Dim& dropped) {
   std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
   return axes;

@@ -1,7 +1,6 @@
 #include "search/space/shape/knobs.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/util.h"
@@ -27,10 +26,6 @@ int64_t Knobs::Pick(const std::string& name, std::vector<int64_t> options, int64
   return value;
 }
 
-int64_t Knobs::Share(const std::string& name, int64_t count, int64_t most, int64_t usual) {
-  return Pick(name, PowersOfTwo(std::min(most, NextPowerOfTwo(count))), usual);
-}
-
 std::vector<int64_t> PowersOfTwo(int64_t most) {
   std::vector<int64_t> powers = {1};
   while (powers.back() <= most / 2) powers.push_back(powers.back() * 2);
@@ -41,10 +36,6 @@ std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most) {
   const int64_t limit = std::max(most, options[0]);
   std::erase_if(options, [&](int64_t option) { return option > limit; });
   return options;
-}
-
-int64_t NextPowerOfTwo(int64_t n) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
 
 }  // namespace ugtune

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -7,6 +9,15 @@
 #include <vector>
 
 namespace ugtune {
+
+// 1, 2, 4, ... up to `most`.
+std::vector<int64_t> PowersOfTwo(int64_t most);
+// Those of `options` that are at most `most`; the first if none is.
+std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most);
+// The least power of two that covers `count`, or `most` if that is less.
+inline int64_t Covering(int64_t count, int64_t most = INT64_MAX) {
+  return std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)), most);
+}
 
 // The choices that were made on purpose. Every other knob follows its default, which may depend on
 // these, so changing one knob moves the ones that go with it.
@@ -33,7 +44,9 @@ class Knobs {
   int64_t Pick(const std::string& name, std::vector<int64_t> options, int64_t usual);
   bool Flag(const std::string& name, bool usual) { return Pick(name, {0, 1}, usual ? 1 : 0) != 0; }
   // A power of two, at most `most`, and no more than `count` needs.
-  int64_t Share(const std::string& name, int64_t count, int64_t most, int64_t usual);
+  int64_t Share(const std::string& name, int64_t count, int64_t most, int64_t usual) {
+    return Pick(name, PowersOfTwo(Covering(count, most)), usual);
+  }
 
   const KnobValues& given() const { return given_; }
   const std::vector<Knob>& asked() const { return asked_; }
@@ -44,11 +57,5 @@ class Knobs {
   std::string scope_;
   std::vector<Knob> asked_;
 };
-
-// 1, 2, 4, ... up to `most`.
-std::vector<int64_t> PowersOfTwo(int64_t most);
-// Those of `options` that are at most `most`; the first if none is.
-std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most);
-int64_t NextPowerOfTwo(int64_t n);
 
 }  // namespace ugtune

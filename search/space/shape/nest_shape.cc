@@ -74,9 +74,7 @@ int64_t NestShape::WriteStride(const Dim& dim) const {
 bool NestShape::IsContraction() const {
   for (const Expr a : operands) {
     for (const Expr b : operands) {
-      if (DependsOn(a, reduced) && DependsOn(b, reduced) && DependsOn(a, ReusedAlong(b)) &&
-          DependsOn(b, ReusedAlong(a)))
-        return true;
+      if (DependsOn(a, ReusedAlong(b)) && DependsOn(b, ReusedAlong(a))) return true;
     }
   }
   return false;
@@ -117,15 +115,9 @@ std::vector<Expr> Fusion::TemporariesRead(const std::vector<Expr>& roots) const 
   return reads;
 }
 
-int64_t Fusion::Parts(const Launch& launch) const {
-  int64_t parts = 1;
-  for (const Factor& factor : launch.loops) {
-    const auto reduces = [&](const NestShape& nest) {
-      return Contains(nest.reduced, factor.dim[0]);
-    };
-    if (std::ranges::any_of(nests, reduces)) parts *= factor.size;
-  }
-  return parts;
+int64_t PartsOf(const Fusion& fusion, Factors grid) {
+  std::erase_if(grid, [&](const Factor& factor) { return Contains(fusion.shared, factor.dim[0]); });
+  return Volume(grid);
 }
 
 Carried FindCarried(const Fusion& fusion) {
@@ -133,12 +125,15 @@ Carried FindCarried(const Fusion& fusion) {
     const Dim& reduced = fusion.nests[count - 1].reduced;
     std::vector<std::vector<int>> stages;
     bool fits = reduced.size() == 1;
+    int64_t widest = 1;
     for (int i = 0; i < count; ++i) {
       const NestShape& shape = fusion.nests[i];
       fits &= shape.reduced == reduced || fusion.Own(shape) == reduced;
       stages.push_back(shape.stages);
+      if (shape.reduced == reduced) widest = std::max(widest, shape.Extent(fusion.Own(shape)));
     }
-    if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0])) return {reduced[0], count};
+    if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0]))
+      return {reduced, count, widest};
   }
   return {};
 }
@@ -147,14 +142,8 @@ bool IsNarrowChain(const Fusion& fusion) {
   constexpr int64_t kWidestHead = 256;  // As in FlashAttention-2.
   const Carried carried = FindCarried(fusion);
   const NestShape& first = fusion.nests[0];
-  if (carried.nests == 0 || first.folds == 0 || first.reduced == Dim{carried.axis}) return false;
-  int64_t columns = 1;
-  for (int i = 1; i < carried.nests; ++i) {
-    const NestShape& shape = fusion.nests[i];
-    if (shape.reduced == Dim{carried.axis})
-      columns = std::max(columns, shape.Extent(fusion.Own(shape)));
-  }
-  return columns > 1 && std::max(columns, first.Extent(first.reduced)) <= kWidestHead;
+  return carried.widest > 1 && first.folds > 0 && first.reduced != carried.axis &&
+         std::max(carried.widest, first.Extent(first.reduced)) <= kWidestHead;
 }
 
 std::vector<Expr> ReadsOf(const std::vector<Expr>& roots, const std::vector<int>& stages) {

@@ -23,8 +23,10 @@ struct NestShape {
   // The smallest step along `dim` that an operand takes, or that a result does; 0 if none does.
   int64_t ReadStride(const Dim& dim) const;
   int64_t WriteStride(const Dim& dim) const;
-  // The parallel axes that `operand` does not depend on: it is reused along them.
-  Dim ReusedAlong(Expr operand) const { return Without(parallel, operand->vars); }
+  // The parallel axes along which a reduction reuses `operand`.
+  Dim ReusedAlong(Expr operand) const {
+    return DependsOn(operand, reduced) ? Without(parallel, operand->vars) : Dim{};
+  }
   // True if it reduces two operands that are each reused along axes of the other.
   bool IsContraction() const;
   // The bytes between neighbours along `dim`, in the operand that is read the most.
@@ -34,6 +36,9 @@ struct NestShape {
   Dim ReducedInOrder() const { return InReadOrder(reduced); }
   // A factor that covers each of `axes`; the last in steps of `tile`.
   Factors EachAxis(const Dim& axes, Role role, int64_t tile = 1) const;
+  Nest In(Factors loops, bool splits_edges = false) const {
+    return {.stages = stages, .loops = std::move(loops), .splits_edges = splits_edges};
+  }
 
   const Program* program;
   const Target* target;
@@ -61,14 +66,13 @@ struct Fusion {
   bool Contracts() const { return std::ranges::any_of(nests, &NestShape::IsContraction); }
   // The reads under `roots` of what these nests compute.
   std::vector<Expr> TemporariesRead(const std::vector<Expr>& roots) const;
-  // Into how many partial results the grid of `launch` splits a reduction.
-  int64_t Parts(const Launch& launch) const;
 };
 
 // The first nests of a fusion, where they can share a loop over one axis.
 struct Carried {
-  int axis = 0;
-  int nests = 0;  // 0 if they cannot.
+  Dim axis;
+  int nests = 0;       // 0 if they cannot.
+  int64_t widest = 1;  // The most sums that a row carries through it.
 };
 Carried FindCarried(const Fusion& fusion);
 // True if the nests of that loop go from sums over a short depth to sums with a few columns, as
@@ -77,6 +81,9 @@ bool IsNarrowChain(const Fusion& fusion);
 
 // The reads under `roots` of the temporaries of `stages`.
 std::vector<Expr> ReadsOf(const std::vector<Expr>& roots, const std::vector<int>& stages);
+
+// Into how many partial results a launch's `grid` splits a reduction.
+int64_t PartsOf(const Fusion& fusion, Factors grid);
 
 // Each gives one launch, or two where it splits a reduction over the grid.
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs);
