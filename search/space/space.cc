@@ -8,10 +8,9 @@
 namespace ugtune {
 namespace {
 
-// Below this many points, another launch costs more than running on one core or block.
+// Below this many points, another launch costs more than running on one core or block. The search
+// may try the latter on up to 16 times as many.
 constexpr int64_t kTinyPoints = 4096;
-// Up to here, the search may still try a launch of one core or block.
-constexpr int64_t kMostUnsharedPoints = 16 * kTinyPoints;
 // A kept row should stay in the first two cache levels, or in a GPU block's registers.
 constexpr int64_t kLongestKeptRow = 16384;
 // For each multiprocessor. With fewer, separate launches fill a GPU better than a wide chain.
@@ -32,7 +31,7 @@ std::vector<int> ChooseInlined(const Program& program, Knobs& knobs) {
     bool recomputed_often = false;
     for (int reader = id + 1; reader < Count(program.stages); ++reader) {
       const Stage& user = program.stages[reader];
-      if (ReadsOf(user.Roots(), {id}).empty()) continue;
+      if (std::ranges::count(ReadsIn(user.Roots()), id, &Node::temporary) == 0) continue;
       rows = Common(rows, user.axes);
       recomputed_often |= user.axes.size() + user.reduced.size() > stage.axes.size();
     }
@@ -47,22 +46,19 @@ bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) 
   const Stage& first = program.stages[nest[0]];
   const Stage& stage = program.stages[id];
   if (stage.axes != first.axes || stage.snapshot || first.snapshot) return false;
-  const std::vector<Expr> reads = ReadsOf(stage.Roots(), nest);
+  const std::vector<Expr> reads = ReadsSince(nest[0], stage.Roots());
   if (!stage.reduced.empty()) return stage.reduced == first.reduced && reads.empty();
   return std::ranges::all_of(reads, [&](Expr read) { return program.ReadsInPlace(read); });
 }
 
-std::vector<NestShape> FormNests(const Program& program, const Target& target,
-                                 const std::vector<int>& inlined) {
+std::vector<std::vector<int>> FormNests(const Program& program, const std::vector<int>& inlined) {
   std::vector<std::vector<int>> groups;
   for (int id = 0; id < Count(program.stages); ++id) {
     if (Contains(inlined, id)) continue;
     if (groups.empty() || !CanShareNest(program, groups.back(), id)) groups.emplace_back();
     groups.back().push_back(id);
   }
-  std::vector<NestShape> nests;
-  for (const std::vector<int>& group : groups) nests.emplace_back(program, target, group);
-  return nests;
+  return groups;
 }
 
 // The last shared axis is the one that is tiled, so it should be one along which a contraction
@@ -84,10 +80,10 @@ Dim WithReusedAxisLast(const Fusion& fusion, Dim axes) {
 // `fusion` with `nest` added, if they can share a launch.
 std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   const Program& program = *nest.program;
-  if (program.stages[fusion.nests[0].stages[0]].snapshot) return std::nullopt;
+  if (program.stages[fusion.nests[0].id()].snapshot) return std::nullopt;
   Dim shared = Common(fusion.shared, nest.parallel);
   for (const int id : nest.stages) {
-    for (const Expr read : fusion.TemporariesRead(program.stages[id].Roots()))
+    for (const Expr read : ReadsSince(fusion.nests[0].id(), program.stages[id].Roots()))
       std::erase_if(shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
   }
   fusion.nests.push_back(nest);
@@ -118,7 +114,7 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int firs
 // The nests from `first` on that share a launch.
 Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target, Knobs& knobs) {
   if (const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, first) : std::nullopt) {
-    EnterNest(knobs, nests[first]);
+    knobs.Enter(nests[first].id());
     const bool fills_device = nests[first].Extent(chain->shared) >= kRowsForAChain * target.cores;
     if (knobs.Flag("on_chip", IsNarrowChain(*chain) || fills_device)) return *chain;
   }
@@ -127,10 +123,10 @@ Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target
     const std::optional<Fusion> joined = Joined(fusion, nests[next]);
     if (!joined) break;
     const int64_t points = std::ranges::max(joined->nests, {}, &NestShape::Points).Points();
-    if (joined->shared.empty() && points > kMostUnsharedPoints) break;
+    if (joined->shared.empty() && points > 16 * kTinyPoints) break;
     const int64_t rows = joined->shared.empty() ? 0 : nests[next].Extent(joined->shared);
     const bool pays = points <= kTinyPoints || rows >= target.cores;
-    EnterNest(knobs, nests[next]);
+    knobs.Enter(nests[next].id());
     if (!knobs.Flag("fuse", pays && !(target.gpu && joined->Contracts()))) break;
     fusion = *joined;
   }
@@ -151,7 +147,9 @@ bool IsLegal(const Program& program, const Target& target, const Candidate& cand
 Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   const std::vector<int> inlined = ChooseInlined(program, knobs);
   const Program expanded = WithInlined(program, inlined);
-  const std::vector<NestShape> nests = FormNests(expanded, target, inlined);
+  std::vector<NestShape> nests;
+  for (const auto& stages : FormNests(expanded, inlined))
+    nests.emplace_back(expanded, target, stages);
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
     const Fusion fusion = Fuse(nests, first, target, knobs);

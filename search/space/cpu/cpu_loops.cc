@@ -7,6 +7,7 @@ namespace ugtune {
 namespace {
 
 constexpr int64_t kLineBytes = 64;
+constexpr int kLineElements = kLineBytes / sizeof(float);
 
 // How the register tiles of the parallel dims are grouped.
 struct Blocks {
@@ -14,13 +15,6 @@ struct Blocks {
   int64_t rows = 1;  // Tiles in a block, along each dim.
   int64_t vectors = 1;
 };
-
-int64_t RowTiles(const CpuNest& nest, const RegisterTile& tile) {
-  return nest.Tiles(tile.rows, tile.row_count);
-}
-int64_t VectorTiles(const CpuNest& nest, const RegisterTile& tile) {
-  return tile.parallel ? nest.Tiles(tile.vector, tile.width()) : 1;
-}
 
 // What the number of further blocks must be a multiple of, for threads to get equal shares. With
 // eight blocks each, shares differ by an eighth at most.
@@ -50,8 +44,8 @@ Factors ReducedSteps(const CpuNest& nest, const RegisterTile& tile) {
 // Threads take `parts` of a reduction where they have under two tiles each, or one row of them.
 Cut ChooseParts(const CpuNest& nest, const RegisterTile& tile, const Factor& steps, int64_t parts,
                 Knobs& knobs) {
-  const bool usual = RowTiles(nest, tile) * VectorTiles(nest, tile) < 2 * parts ||
-                     (tile.parallel && !tile.reuses && RowTiles(nest, tile) == 1);
+  const bool usual =
+      tile.down * tile.across < 2 * parts || (tile.parallel && !tile.reuses && tile.down == 1);
   const bool splits = parts > 1 && steps.size >= 2 * parts && knobs.Flag("split_reduction", usual);
   return CutEvenly(nest, steps.dim, steps.size, steps.size, splits ? parts : 1);
 }
@@ -62,11 +56,11 @@ int64_t PanelDepth(const CpuNest& nest, const RegisterTile& tile) {
   constexpr int64_t kDeepestPanel = 1024;
   const NestShape& shape = nest.shape;
   const Dim along = Last(shape.ReducedInOrder());
-  const bool takes_a_line_each_step = std::ranges::any_of(shape.operands, [&](Expr operand) {
+  const bool scattered = std::ranges::any_of(shape.operands, [&](Expr operand) {
     return !DependsOn(operand, tile.vector) &&
            nest.Stride(operand, along) * shape.widest > kLineBytes;
   });
-  return std::min(takes_a_line_each_step ? shape.target->l1_bytes / 2 / kLineBytes : kDeepestPanel,
+  return std::min(scattered ? shape.target->l1_bytes / 2 / kLineBytes : kDeepestPanel,
                   shape.target->l2_bytes / 4 / shape.widest / tile.width());
 }
 
@@ -76,94 +70,84 @@ Cut ChooseDepth(const CpuNest& nest, const RegisterTile& tile, const Factors& st
   constexpr int64_t kLongestUncut = 32;
   constexpr int64_t kStreamsAtOnce = 8;  // Few enough for the hardware to prefetch each.
   const int64_t length = steps[0].size;
-  if (!tile.parallel || Volume(steps) <= kLongestUncut ||
-      RowTiles(nest, tile) * VectorTiles(nest, tile) == 1)
+  if (!tile.parallel || Volume(steps) <= kLongestUncut || tile.down * tile.across == 1)
     return {1, length};
-  const int64_t usual = tiled ? PanelDepth(nest, tile) / (Volume(steps) / length)
-                              : (tile.reuses ? length : kStreamsAtOnce);
+  const int64_t untiled = tile.reuses ? length : kStreamsAtOnce;
+  const int64_t usual = tiled ? PanelDepth(nest, tile) / (Volume(steps) / length) : untiled;
   const int64_t count = CeilDiv(length, knobs.Share("depth", length, INT64_MAX, usual));
   const int64_t size = CeilDiv(length, count);
   // Copies move whole vectors, and past four of them rounding up adds under a quarter.
   return {count, count > 1 && size > 4 * int64_t{tile.lanes} ? RoundUp(size, tile.lanes) : size};
 }
 
-// Blocks of both dims. A product's panels fill half of L2; a transposition's rows are four lines.
+// A product's panels fill half of L2. A transposition's are four lines wide.
 Blocks ChoosePanels(const CpuNest& nest, const RegisterTile& tile, Factors grid, int64_t depth,
                     Knobs& knobs) {
-  const int64_t usual_row_tiles = tile.transposes ? 16 : 256;
   const int64_t bytes = tile.transposes ? 4 * kLineBytes : nest.shape.target->l2_bytes / 2 / depth;
   const int64_t fitting = bytes / nest.shape.widest / tile.width();
-  const int64_t across = VectorTiles(nest, tile);
-  const int64_t wide = knobs.Share("vector_block", across, INT64_MAX, fitting);
+  const int64_t wide = knobs.Share("vector_block", tile.across, INT64_MAX, fitting);
   // The rows balance the threads, unless each can have four tiles across.
-  const int64_t multiple = across >= 4 * Balance(nest, grid) ? Balance(nest, grid) : 1;
-  const Cut vectors = CutEvenly(nest, tile.vector, across, wide, multiple);
+  const int64_t multiple = tile.across >= 4 * Balance(nest, grid) ? Balance(nest, grid) : 1;
+  const Cut vectors = CutEvenly(nest, tile.vector, tile.across, wide, multiple);
   grid += GridOf(tile.vector, vectors.count);
-  const int64_t tall = knobs.Share("row_block", RowTiles(nest, tile), INT64_MAX, usual_row_tiles);
-  const Cut rows = CutEvenly(nest, tile.rows, RowTiles(nest, tile), tall, Balance(nest, grid));
+  const int64_t tall = knobs.Share("row_block", tile.down, INT64_MAX, tile.transposes ? 16 : 256);
+  const Cut rows = CutEvenly(nest, tile.rows, tile.down, tall, Balance(nest, grid));
   return {grid + GridOf(tile.rows, rows.count), rows.size, vectors.size};
 }
 
 // Blocks of one row of tiles. Sums that wait between blocks of the depth stay within half of L1.
 Blocks ChooseStrips(const CpuNest& nest, const RegisterTile& tile, Factors grid, bool sums_wait) {
   const NestShape& shape = nest.shape;
-  const int64_t across = VectorTiles(nest, tile);
-  grid += GridOf(tile.rows, RowTiles(nest, tile));
+  grid += GridOf(tile.rows, tile.down);
   if (!tile.parallel) return {grid};
   // Where each lane has cache lines of its own, the other axes must use them up first.
   const int64_t step = shape.ReadStride(tile.vector);
   if (!nest.fused && step >= tile.lanes && step != kScattered &&
       shape.WriteStride(tile.vector) >= tile.lanes)
-    return {GridOf(tile.vector, across) + grid};
+    return {GridOf(tile.vector, tile.across) + grid};
   const int64_t fitting = shape.target->l1_bytes / 2 / shape.widest / tile.width() / tile.row_count;
-  const int64_t wide = sums_wait ? std::max<int64_t>(fitting, 1) : across;
-  const Cut vectors = CutEvenly(nest, tile.vector, across, wide, Balance(nest, grid));
+  const int64_t wide = sums_wait ? std::max<int64_t>(fitting, 1) : tile.across;
+  const Cut vectors = CutEvenly(nest, tile.vector, tile.across, wide, Balance(nest, grid));
   return {grid + GridOf(tile.vector, vectors.count), 1, vectors.size};
 }
 
 // True if the tile reads `operand` well enough where it lies.
 bool LiesWell(const CpuNest& nest, const RegisterTile& tile, Expr operand, int64_t row_tiles) {
   constexpr int64_t kTilesWorthPacking = 4;
-  constexpr int64_t kLineElements = kLineBytes / sizeof(float);
   const int64_t down = nest.Stride(operand, Last(nest.shape.ReducedInOrder()));
   if (DependsOn(operand, tile.vector))
     return nest.Stride(operand, tile.vector) == 1 &&
            (row_tiles <= kTilesWorthPacking || down <= tile.width());
   // Rows a multiple of 4 KiB apart share one set of L1, which has as few as 8 ways.
   const int64_t apart = nest.Stride(operand, tile.rows);
-  const bool collide =
-      apart * nest.shape.widest % 4096 == 0 && tile.rows.size() == 1 && tile.row_count > 6;
-  return !collide && std::min(down, apart) <= kLineElements;
+  const bool one_set = tile.rows.size() == 1 && apart * nest.shape.widest % 4096 == 0;
+  return !(one_set && tile.row_count > 6) && std::min(down, apart) <= kLineElements;
 }
 
 // Copies the operands of an outer product that lie badly, or that cost more than a load.
 std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile, int64_t row_tiles,
                                   int vector_level, int row_level, Knobs& knobs) {
-  const Dim along = Last(nest.shape.ReducedInOrder());
+  const NestShape& shape = nest.shape;
+  const Dim along = Last(shape.ReducedInOrder());
   std::vector<Staging> staged;
-  for (int i = 0; i < Count(nest.shape.operands); ++i) {
-    const Expr operand = nest.shape.operands[i];
+  for (int i = 0; i < Count(shape.operands); ++i) {
+    const Expr operand = shape.operands[i];
     const bool in_lanes = DependsOn(operand, tile.vector);
-    if (in_lanes == DependsOn(operand, tile.rows) || !DependsOn(operand, nest.shape.reduced))
-      continue;
+    if (in_lanes == DependsOn(operand, tile.rows) || !DependsOn(operand, shape.reduced)) continue;
     // Pairs that lie side by side need no conversion.
-    const bool whole_pairs = !in_lanes && operand->op == Op::kCast &&
-                             nest.Stride(operand, tile.paired) == 1 &&
-                             nest.Extent(tile.paired) % 2 == 0;
-    const Expr read = whole_pairs ? operand->args[0] : operand;
+    const bool pairs = nest.Stride(operand, tile.paired) == 1 && nest.Extent(tile.paired) % 2 == 0;
+    const Expr read = pairs && !in_lanes && operand->op == Op::kCast ? operand->args[0] : operand;
     const bool plain = read->IsAccess() && read->mask()->IsConst(1);
-    const bool in_tile =
-        plain && read->op == Op::kRead && nest.shape.tile_rows.contains(read->temporary());
-    if (in_tile && (!in_lanes || nest.Stride(operand, tile.vector) == 1)) continue;
+    const bool in_tile = read->op == Op::kRead && shape.tile_rows.contains(read->temporary());
+    if (plain && in_tile && (!in_lanes || nest.Stride(operand, tile.vector) == 1)) continue;
     const bool usual = !plain || !LiesWell(nest, tile, operand, row_tiles);
     if (!knobs.Flag("stage" + std::to_string(i), usual)) continue;
-    staged.push_back(
-        {.operand = i, .level = in_lanes ? vector_level : row_level, .width = tile.lanes});
-    if (in_lanes) continue;
+    Staging& copy = staged.emplace_back(Staging{.operand = i, .width = tile.lanes});
+    copy.level = in_lanes ? vector_level : row_level;
     const bool deep = nest.Stride(operand, along) == 1 && nest.Extent(along) >= tile.lanes;
-    staged.back().rows = deep ? along : tile.rows;
+    if (!in_lanes) copy.rows = deep ? along : tile.rows;
     // A line of padding spreads long rows over the sets of L1.
-    staged.back().pad = deep && nest.Extent(along) >= 256 ? 16 : 0;
+    if (!in_lanes && deep && nest.Extent(along) >= 256) copy.pad = kLineElements;
   }
   return staged;
 }
@@ -201,7 +185,7 @@ Factors Registers(const RegisterTile& tile) {
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) {
   const bool tiled = (tile.transposes || tile.IsOuterProduct()) && knobs.Flag("tiled", true);
   Factors grid;
-  for (const int axis : Without(Without(Without(nest.free, tile.vector), tile.rows), tile.columns))
+  for (const int axis : Without(Without(nest.free, tile.vector), tile.rows, tile.columns))
     grid += GridOf({axis}, nest.Extent({axis}));
   Factors steps = ReducedSteps(nest, tile);
   Factors outer;
@@ -222,8 +206,8 @@ Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) 
 
   const Factors rows = LoopOf(tile.rows, blocks.rows);
   const Factors vectors = LoopOf(tile.vector, blocks.vectors);
-  const bool rows_outside =
-      rows.empty() || vectors.empty() || knobs.Flag("rows_outside", !tile.transposes);
+  const bool has_both = !rows.empty() && !vectors.empty();
+  const bool rows_outside = !has_both || knobs.Flag("rows_outside", !tile.transposes);
   const Factors first = outer + (rows_outside ? rows : vectors);
   // The operand of the inner loop is copied for the whole block, the other for each outer step.
   const int vector_level = Count(rows_outside ? outer : first);

@@ -14,11 +14,11 @@ inline int LanesFor(const NestShape& shape) {
 // A nest, and the part of it that its launch leaves it to cover.
 struct CpuNest {
   NestShape shape;
-  Dim free;  // The parallel axes that it must cover.
-  int threads = 1;
+  Dim free;            // The parallel axes that it must cover.
   bool fused = false;  // If not, it has the launch to itself, and chooses the grid.
   Dim shared;          // What a fused launch spreads over its grid,
   int64_t tile = 1;    // and its tile of the last of those axes.
+  int threads = 1;
 
   // The nests of a fused launch must cover their tile exactly.
   bool IsExact(const Dim& dim) const { return !dim.empty() && Contains(shared, dim[0]); }
@@ -31,16 +31,13 @@ struct CpuNest {
     return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
   }
   // The free axes, beside those of `taken`, along which `operand` is reused.
-  Dim ReusedBeside(Expr operand, const Dim& taken) const {
-    return Without(Without(free, taken), operand->vars);
-  }
+  Dim Reusing(Expr operand, const Dim& taken) const { return Without(free, taken, operand->vars); }
   // Merged axes have one stride only if their rows lie end to end.
   int64_t Stride(Expr operand, const Dim& dim) const {
     for (size_t i = 1; i < dim.size(); ++i) {
-      const int64_t step = shape.Stride(operand, {dim[i]});
-      if (step == kScattered ||
-          shape.Stride(operand, {dim[i - 1]}) != step * shape.Extent({dim[i]}))
-        return kScattered;
+      const int64_t inner = shape.Stride(operand, {dim[i]});
+      const int64_t outer = shape.Stride(operand, {dim[i - 1]});
+      if (inner == kScattered || outer != inner * shape.Extent({dim[i]})) return kScattered;
     }
     return shape.Stride(operand, Last(dim));
   }
@@ -67,7 +64,9 @@ struct RegisterTile {
   int64_t vector_count = 1;
   int64_t row_count = 1;
   int64_t column_count = 1;
-  int64_t cost = 1;  // Instructions for each vector.
+  int64_t cost = 1;    // Instructions for each vector.
+  int64_t down = 1;    // How many such tiles cover the rows,
+  int64_t across = 1;  // and a parallel vector dim.
 
   int64_t width() const { return vector_count * lanes; }
   bool IsOuterProduct() const { return reuses && parallel; }

@@ -54,10 +54,10 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
 }
 
 bool ChooseStreaming(const NestShape& shape, const RegisterTile& tile, Knobs& knobs) {
-  const bool usual =
-      shape.output_bytes >= kStreamedBytes / (tile.transposes ? 4 : 1) && !tile.reuses;
+  const int64_t least = kStreamedBytes / (tile.transposes ? 4 : 1);
   return tile.parallel && shape.output_bytes > shape.target->l2_bytes &&
-         shape.WriteStride(tile.vector) <= 2 && knobs.Flag("stream", usual);
+         shape.WriteStride(tile.vector) <= 2 &&
+         knobs.Flag("stream", shape.output_bytes >= least && !tile.reuses);
 }
 
 Launch ScheduleAlone(const NestShape& shape, int threads, Knobs& knobs) {
@@ -77,13 +77,13 @@ Launch ScheduleAlone(const NestShape& shape, int threads, Knobs& knobs) {
 // After the first pass over a tile, memory is idle, so the costliest later pass fetches the next.
 // Gives its position, or -1 for none.
 int64_t ChoosePrefetcher(const Fusion& fusion, Knobs& knobs) {
-  if (fusion.shared.empty() || !IsLarge(fusion.nests[0]) || fusion.Contracts()) return -1;
+  const std::vector<NestShape>& nests = fusion.nests;
+  if (fusion.shared.empty() || !IsLarge(nests[0]) || fusion.Contracts()) return -1;
   const auto work = [](const NestShape& shape) { return shape.cost * shape.Points(); };
-  const auto busiest =
-      std::ranges::max_element(fusion.nests.begin() + 1, fusion.nests.end(), {}, work);
-  std::vector<int64_t> nests(fusion.nests.size() + 1);
-  std::iota(nests.begin(), nests.end(), 0);
-  return knobs.Pick("prefetch_in", nests, busiest - fusion.nests.begin() + 1) - 1;
+  const auto busiest = std::ranges::max_element(nests.begin() + 1, nests.end(), {}, work);
+  std::vector<int64_t> numbers(nests.size() + 1);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return knobs.Pick("prefetch_in", numbers, busiest - nests.begin() + 1) - 1;
 }
 
 Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
@@ -93,9 +93,8 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
   Launch launch = {.loops = first.EachAxis(shared, Role::kGrid, size)};
   std::map<int, int> tile_rows;
   for (const NestShape& shape : fusion.nests) {
-    EnterNest(knobs, shape);
-    CpuNest part = {
-        .shape = shape, .free = fusion.Own(shape), .fused = true, .shared = shared, .tile = size};
+    knobs.Enter(shape.id());
+    CpuNest part = {shape, fusion.Own(shape), /*fused=*/true, shared, size};
     part.shape.tile_rows = tile_rows;
     if (size > 1) part.free.insert(part.free.begin(), shared.back());
     const RegisterTile tile = ChooseRegisterTile(part, knobs);
@@ -112,19 +111,18 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
 }
 
 Launch CombineParts(const NestShape& shape, int64_t parts) {
-  const int lanes = LanesFor(shape);
-  const Factors loops = shape.EachAxis(shape.parallel, Role::kLoop, lanes) +
-                        LoopOf({kPartsAxis}, parts) +
-                        Split(Last(shape.parallel), Role::kVector, lanes);
-  return {
-      .nests = {{.stages = shape.stages, .combines = true, .loops = loops, .splits_edges = true}}};
+  Nest nest = {.stages = shape.stages, .combines = true, .splits_edges = true};
+  nest.loops = shape.EachAxis(shape.parallel, Role::kLoop, LanesFor(shape)) +
+               LoopOf({kPartsAxis}, parts) +
+               Split(Last(shape.parallel), Role::kVector, LanesFor(shape));
+  return {.nests = {nest}};
 }
 
 }  // namespace
 
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
-  EnterNest(knobs, first);
+  knobs.Enter(first.id());
   const int threads = ChooseThreads(fusion, knobs);
   Launch launch = fusion.nests.size() == 1 ? ScheduleAlone(first, threads, knobs)
                                            : ScheduleFused(fusion, knobs);

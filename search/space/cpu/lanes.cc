@@ -63,7 +63,7 @@ double CostOfVectorizing(const CpuNest& nest, const Dim& dim) {
       cost += DependsOn(operand, shape.reduced) ? scalar : 0.2;
       continue;
     }
-    const Dim reused = nest.ReusedBeside(operand, dim);
+    const Dim reused = nest.Reusing(operand, dim);
     const bool shared = !reused.empty() && (rows.empty() || rows == reused);
     // With the lanes on a reduced axis nothing is packed, so a gather serves one register tile.
     const int64_t most = reduces && stride > kNearStride ? kRowsOfATile : kRowsOfAPanel;

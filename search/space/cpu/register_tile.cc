@@ -13,7 +13,7 @@ RegisterTile WithRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   for (const Expr operand : nest.shape.operands) {
     const int64_t stride = nest.Stride(operand, tile.vector);
     const Dim across = Without(nest.TransposableAlong(operand, tile.lanes), tile.vector);
-    const Dim reused = nest.ReusedBeside(operand, tile.vector);
+    const Dim reused = nest.Reusing(operand, tile.vector);
     tile.transposes = stride > kNearStride && !across.empty();
     tile.reuses = stride != 0 && !reused.empty() && DependsOn(operand, nest.shape.reduced);
     if (tile.transposes) tile.rows = across;
@@ -30,7 +30,7 @@ RegisterTile WithRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
 // With the lanes on a reduced axis, a second parallel axis lets the other operand be shared too.
 RegisterTile WithColumns(const CpuNest& nest, RegisterTile tile) {
   for (const Expr operand : nest.shape.operands) {
-    const Dim reused = nest.ReusedBeside(operand, tile.rows);
+    const Dim reused = nest.Reusing(operand, tile.rows);
     if (!reused.empty() && DependsOn(operand, tile.vector) && DependsOn(operand, tile.rows))
       tile.columns = LongestOf(nest, reused);
   }
@@ -127,9 +127,9 @@ RegisterTile WithRowsAndColumns(const CpuNest& nest, RegisterTile tile, Knobs& k
 
 // Whole squares, by default 16 elements wide: a cache line of f32.
 RegisterTile WithSquares(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  const std::vector<int64_t> counts = Fitting(nest, tile.vector, tile.lanes, {1, 2}, 2);
+  tile.vector_count = knobs.Pick("vectors", counts, 16 / tile.lanes);
   tile.row_count = tile.lanes;
-  tile.vector_count =
-      knobs.Pick("vectors", Fitting(nest, tile.vector, tile.lanes, {1, 2}, 2), 16 / tile.lanes);
   return tile;
 }
 
@@ -149,10 +149,13 @@ RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
   RegisterTile tile = WithRows(nest, ChooseLanes(nest, knobs), knobs);
   tile.cost = VectorCost(nest, tile);
   if (tile.vector.empty()) return tile;
-  if (tile.transposes) return WithSquares(nest, tile, knobs);
   if (tile.IsOuterProduct()) tile.paired = ChoosePairs(nest.shape, knobs);
   if (tile.reuses && !tile.parallel) tile = WithColumns(nest, tile);
-  return (tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns)(nest, tile, knobs);
+  const auto with_counts = tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns;
+  tile = (tile.transposes ? WithSquares : with_counts)(nest, tile, knobs);
+  tile.down = nest.Tiles(tile.rows, tile.row_count);
+  if (tile.parallel) tile.across = nest.Tiles(tile.vector, tile.width());
+  return tile;
 }
 
 }  // namespace ugtune

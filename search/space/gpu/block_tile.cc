@@ -6,12 +6,12 @@
 namespace ugtune {
 namespace {
 
-constexpr int kDeepestPipeline = 4;
+constexpr int kDeepest = 4;  // Of a pipeline of copies.
 
 // True if `operand` is in an earlier nest's tile already.
 bool IsOnChip(const Fusion& fusion, Expr operand) {
   while (operand->op == Op::kCast) operand = operand->args[0];
-  return operand->op == Op::kRead && !fusion.TemporariesRead({operand}).empty();
+  return operand->op == Op::kRead && operand->temporary() >= fusion.nests[0].id();
 }
 
 // Only then can a wide access serve it: masks and odd offsets leave each element on its own.
@@ -54,10 +54,9 @@ Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs&
   } else if (tile.atom != nullptr && !deep && bytes == 4) {
     staging.pad = 2 * chunk;  // A fragment reads 8 elements from each of 4 rows.
   } else if (tile.atom != nullptr || (deep && !of_rows)) {
-    const int64_t together =
-        tile.atom != nullptr || side.layout != nullptr ? 1 : side.mapping.vector;
+    const bool plain = tile.atom == nullptr && side.layout == nullptr;
     const int64_t period = kBankRowBytes / std::gcd<int64_t>(kBankRowBytes, length * bytes);
-    staging.swizzle = static_cast<int>(std::lcm(together, period));
+    staging.swizzle = static_cast<int>(std::lcm(plain ? side.mapping.vector : 1, period));
   }
   return staging;
 }
@@ -83,26 +82,24 @@ Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& til
     // One that the innermost of those loops leaves alone is copied before it.
     const bool varies = DependsOn(operand, outer.back().dim);
     staging.level = Count(outer) - (varies ? 0 : 1);
-    if (varies && fusion.TemporariesRead({operand}).empty()) staging.depth = kDeepestPipeline;
+    if (varies && ReadsSince(fusion.nests[0].id(), {operand}).empty()) staging.depth = kDeepest;
   }
   return nest;
 }
 
 std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, int64_t step_bytes,
                                  int64_t steps, int64_t usual, Knobs& knobs) {
-  std::vector<Staging*> ahead;
+  // A copy through registers can be only one step ahead.
+  const int64_t deepest = std::min<int64_t>(target.CopiesAsynchronously() ? kDeepest : 2, steps);
+  usual = std::min(usual, std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2));
+  int64_t depth = 0;  // Asked only if it matters.
   for (Nest& nest : nests) {
     for (Staging& staging : nest.staged) {
-      if (staging.depth > 1) ahead.push_back(&staging);
+      if (staging.depth == 1) continue;
+      if (depth == 0) depth = knobs.Pick("pipeline", UpTo({1, 2, 3, 4}, deepest), usual);
+      staging.depth = static_cast<int>(depth);
     }
   }
-  if (ahead.empty()) return nests;
-  // A copy through registers can be only one step ahead.
-  const int64_t deepest = target.CopiesAsynchronously() ? kDeepestPipeline : 2;
-  const int64_t fitting = std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2);
-  const int64_t depth = knobs.Pick("pipeline", UpTo({1, 2, 3, 4}, std::min(deepest, steps)),
-                                   std::min(usual, fitting));
-  for (Staging* staging : ahead) staging->depth = static_cast<int>(depth);
   return nests;
 }
 

@@ -1,5 +1,4 @@
 // GPU schedules for chained contractions, with what lies between them kept on the chip.
-#include <span>
 
 #include "search/space/gpu/block_tile.h"
 
@@ -9,11 +8,12 @@ namespace {
 // The atom of each nest that shares the loop, or null.
 std::vector<const Atom*> ChooseAtoms(const Fusion& fusion, int count, Knobs& knobs) {
   std::vector<const Atom*> atoms;
-  for (const NestShape& shape : std::span(fusion.nests).first(count)) {
-    EnterNest(knobs, shape);
+  for (int i = 0; i < count; ++i) {
+    const NestShape& shape = fusion.nests[i];
+    knobs.Enter(shape.id());
     atoms.push_back(ChooseAtom(shape, Last(fusion.shared), fusion.Own(shape), knobs));
   }
-  EnterNest(knobs, fusion.nests[0]);
+  knobs.Enter(fusion.nests[0].id());
   return atoms;
 }
 
@@ -45,18 +45,16 @@ Side WarpColumns(const Side& rows, const Dim& dim, int64_t extent, const Atom* a
 Launch WithWholeRows(Launch launch, const Fusion& fusion, int64_t row_count, Knobs& knobs) {
   for (int i = Count(launch.nests); i < Count(fusion.nests); ++i) {
     const NestShape& shape = fusion.nests[i];
-    EnterNest(knobs, shape);
+    knobs.Enter(shape.id());
     if (shape.IsContraction()) {
       launch.nests.push_back(ContractRows(fusion, shape, row_count, knobs));
       continue;
     }
-    const int64_t warps = knobs.Share("warps", row_count, 8, 4);
+    const Mapping warps = {.warps = knobs.Share("warps", row_count, 8, 4)};
+    const Mapping lanes = {.lanes = shape.target->warp};
     const Dim row = shape.folds > 0 ? shape.reduced : fusion.Own(shape);
-    const Dim others = Without(fusion.Own(shape), row);
-    launch.nests.push_back(
-        shape.In(Mapping{.warps = warps}.Across(Last(fusion.shared), row_count) +
-                 LoopOf(others, shape.Extent(others)) +
-                 Mapping{.lanes = shape.target->warp}.Across(row, shape.Extent(row))));
+    const Factors inner = AroundRow(fusion, shape, row) + lanes.Across(row, shape.Extent(row));
+    launch.nests.push_back(shape.In(warps.Across(Last(fusion.shared), row_count) + inner));
   }
   return launch;
 }
@@ -84,7 +82,7 @@ Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
   int64_t step_bytes = 0;
   for (int i = 0; i < count; ++i) {
     const NestShape& shape = fusion.nests[i];
-    EnterNest(knobs, shape);
+    knobs.Enter(shape.id());
     BlockTile tile = {rows, WarpColumns(rows, axis, step, atoms[0]), atoms[i], axis, step};
     if (const Dim own = fusion.Own(shape); shape.reduced == axis && !own.empty()) {
       tile.columns = WarpColumns(rows, own, shape.Extent(own), tile.atom);
@@ -105,7 +103,7 @@ Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
       nests.push_back(shape.In(carry + inner, /*splits_edges=*/true));
     }
   }
-  EnterNest(knobs, first);
+  knobs.Enter(first.id());
   nests = ChoosePipeline(nests, *first.target, step_bytes, parts.size, /*usual=*/2, knobs);
   const Launch launch = {.loops = grid + GridOf(axis, parts.count), .nests = nests};
   return parts.count > 1 ? launch : WithWholeRows(launch, fusion, rows.size(), knobs);

@@ -106,7 +106,7 @@ Factors ChooseGrid(const NestShape& shape, const Side& rows, const Side& columns
   std::erase_if(groups,
                 [&](int64_t n) { return n > 1 && (down % n != 0 || across < kSquareSide); });
   const int64_t group = knobs.Pick("group", groups, kSquareSide);
-  return shape.EachAxis(Without(Without(shape.parallel, rows.dim), columns.dim), Role::kGrid) +
+  return shape.EachAxis(Without(shape.parallel, rows.dim, columns.dim), Role::kGrid) +
          GridOf(rows.dim, down / group) + GridOf(columns.dim, across) + GridOf(rows.dim, group);
 }
 

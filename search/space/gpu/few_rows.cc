@@ -78,7 +78,7 @@ Launch ScheduleFewRows(const Fusion& fusion, Knobs& knobs) {
   Launch launch = {.loops = grid + GridOf(axis, parts.count)};
   for (int i = 0; i < carried.nests; ++i) {
     const NestShape& shape = fusion.nests[i];
-    EnterNest(knobs, shape);
+    knobs.Enter(shape.id());
     const bool sums = shape.reduced == axis && !fusion.Own(shape).empty();
     const Factors inner = i == 0 ? Scores(shape, slice, depth)
                           : sums ? WeightedSum(shape, slice, fusion.Own(shape), knobs)

@@ -26,10 +26,12 @@ struct Mapping {
   }
 };
 
+inline int WidestAccess(const NestShape& shape) {
+  return std::min(kChunkBytes, shape.target->alignment);
+}
 // The widest access, in steps of `step_bytes`, that the rows of `dim` keep aligned.
 inline int64_t WidestVector(const NestShape& shape, const Dim& dim, int64_t step_bytes) {
-  const int64_t wanted =
-      PowersOfTwo(std::min(kChunkBytes, shape.target->alignment) / step_bytes).back();
+  const int64_t wanted = PowersOfTwo(WidestAccess(shape) / step_bytes).back();
   if (shape.parallel.size() + shape.reduced.size() == 1) return Covering(shape.Extent(dim), wanted);
   return std::gcd(wanted, shape.Extent(Last(dim)));
 }
@@ -57,6 +59,12 @@ inline Factors SerialReduction(const NestShape& shape, const Dim& carried = {}) 
     copies /= shape.Extent({axis});
   }
   return loops;
+}
+
+// A serial loop over the axes of a fused nest that are neither shared nor along its `row`.
+inline Factors AroundRow(const Fusion& fusion, const NestShape& shape, const Dim& row) {
+  const Dim others = Without(fusion.Own(shape), row);
+  return LoopOf(others, shape.Extent(others));
 }
 
 // The generators. Each may leave partial results, and the nests after those, to a second launch.

@@ -19,10 +19,12 @@ struct Along {
   int alignment = 1;  // As in Launch.
   int axis = 0;
 
-  // The steps in which they cover `row`, if each takes `unroll` vectors.
-  int64_t Steps(const NestShape& shape, const Dim& row, int64_t unroll = 1) const {
-    return CeilDiv(shape.Extent(row) + (row == Dim{axis} ? alignment - 1 : 0),
-                   threads.size() * unroll);
+  // The steps in which they cover `row`.
+  int64_t Steps(const NestShape& shape, const Dim& row) const {
+    return CeilDiv(shape.Extent(row) + (row == Dim{axis} ? alignment - 1 : 0), threads.size());
+  }
+  Launch On(const Factors& grid, const std::vector<Nest>& nests) const {
+    return {.loops = grid, .nests = nests, .alignment = alignment, .aligned_axis = axis};
   }
 };
 
@@ -33,11 +35,9 @@ int64_t ChooseVector(const NestShape& shape, const Dim& dim, Knobs& knobs) {
 
 // Rows of an odd length get wide accesses too, if each one's tiles start where it is aligned.
 int ChooseAlignment(const Fusion& fusion, const NestShape& shape, const Dim& row, Knobs& knobs) {
-  const int64_t step = shape.StreamStep(row);
-  const auto alignment = static_cast<int>(std::min(kChunkBytes, shape.target->alignment) / step);
-  if (row.size() > 1 || alignment < 2 || shape.ReadStride(row) != 1 ||
-      shape.Extent(row) < 2 * alignment)
-    return 1;
+  if (row.size() > 1 || shape.ReadStride(row) != 1) return 1;
+  const auto alignment = static_cast<int>(WidestAccess(shape) / shape.StreamStep(row));
+  if (alignment < 2 || shape.Extent(row) < 2 * alignment) return 1;
   std::vector<Expr> roots;
   for (const NestShape& nest : fusion.nests) Append(roots, nest.operands);
   const Expr start = MisalignedRowStart(*shape.program, roots, row[0], alignment);
@@ -108,12 +108,22 @@ Dim RowOf(const Fusion& fusion, const NestShape& shape) {
   return shape.folds == 0 || HasBlocks(fusion, shape) ? fusion.Own(shape) : shape.reduced;
 }
 
+// Its steps have that `role`. In a shared loop, a thread takes its vectors one after another.
+Nest PassOverRow(const Fusion& fusion, const NestShape& shape, Along along, Role role) {
+  const Dim row = RowOf(fusion, shape);
+  Factors loops = AroundRow(fusion, shape, row) + Split(row, role, along.Steps(shape, row));
+  if (role == Role::kCarry)
+    loops += Split(row, Role::kRepeat, std::exchange(along.threads.unroll, 1));
+  loops += along.threads.Over(row);
+  if (HasBlocks(fusion, shape)) loops += shape.EachAxis(shape.ReducedInOrder(), Role::kRepeat);
+  return shape.In(loops, /*splits_edges=*/!row.empty() && role == Role::kLoop);
+}
+
 }  // namespace
 
 // Pointwise work and plain reductions: each kind of axis is merged into one range.
 Launch ScheduleFlat(const Fusion& fusion, Knobs& knobs) {
   constexpr int64_t kTermsEach = 32;  // Of a thread, and the most sums that it usually keeps.
-  constexpr int64_t kBlocksEach = 4;  // Of a multiprocessor.
   const NestShape& shape = fusion.nests[0];
   const bool serial = ChooseSerial(shape, knobs);
   const Dim row = serial ? Dim{} : shape.ReducedInOrder();
@@ -133,13 +143,11 @@ Launch ScheduleFlat(const Fusion& fusion, Knobs& knobs) {
   const int64_t sums = std::min<int64_t>(kTermsEach / threads.vector / vector / across.unroll, 4);
   threads.unroll = knobs.Share("accumulators", along.Steps(shape, row), 8, sums);
   const Cut parts =
-      SplitReduction(*shape.target, grid, along.Steps(shape, row), knobs, kBlocksEach);
-  const Factors loops = serial ? SerialReduction(shape) : LoopOf(row, parts.size);
-  const bool splits_edges = knobs.Flag("split_edges", !serial);
-  return {.loops = grid + GridOf(row, parts.count),
-          .nests = {shape.In(loops + across.Over(parallel) + threads.Over(row), splits_edges)},
-          .alignment = along.alignment,
-          .aligned_axis = along.axis};
+      SplitReduction(*shape.target, grid, along.Steps(shape, row), knobs, /*blocks_each=*/4);
+  const Factors steps = serial ? SerialReduction(shape) : LoopOf(row, parts.size);
+  Nest nest = shape.In(steps + across.Over(parallel) + threads.Over(row));
+  nest.splits_edges = knobs.Flag("split_edges", !serial);
+  return along.On(grid + GridOf(row, parts.count), {nest});
 }
 
 // Several passes over each row, alike in their threads, so that the row can stay in registers.
@@ -158,33 +166,21 @@ Launch ScheduleRows(const Fusion& fusion, Knobs& knobs) {
   const bool keeps = wanted <= kMostBlockWarps * (carried > 0 ? 1 : 2);
   const bool large = keeps || longest.Extent(shared) < int64_t{4} * longest.target->cores;
   const int64_t warps = std::max(std::min(wanted, kUsualBlockWarps), large ? wanted / 2 : 1);
-  const Along along = AlongRow(fusion, longest, row, shared, warps, knobs);
+  Along along = AlongRow(fusion, longest, row, shared, warps, knobs);
   const Mapping across = AcrossRows(*longest.target, longest.Extent(shared), along.threads, knobs);
-  Launch launch = {
-      .loops = GridOf(shared, longest.Tiles(shared, across.size())) + across.Over(shared),
-      .alignment = along.alignment,
-      .aligned_axis = along.axis};
+  const Factors grid = GridOf(shared, longest.Tiles(shared, across.size())) + across.Over(shared);
 
-  const int64_t most_steps = along.Steps(longest, row);
-  const bool kept = most_steps * along.threads.vector <= kMostKeptElements &&
-                    knobs.Flag("row_in_registers", keeps);
-  const int64_t unroll =
-      kept ? 1 : knobs.Share("unroll", most_steps, 8, kElementsEach / along.threads.vector);
+  const int64_t steps = along.Steps(longest, row);
+  const int64_t vector = along.threads.vector;
+  const bool kept = steps * vector <= kMostKeptElements && knobs.Flag("row_in_registers", keeps);
+  if (!kept) along.threads.unroll = knobs.Share("unroll", steps, 8, kElementsEach / vector);
   const int online = !kept && carried > 0 && knobs.Flag("online", true) ? carried : 0;
+  std::vector<Nest> nests;
   for (const NestShape& shape : fusion.nests) {
-    const bool carries = Count(launch.nests) < online;
-    const Role role = carries ? Role::kCarry : (kept ? Role::kRepeat : Role::kLoop);
-    const Dim own = RowOf(fusion, shape);
-    const Dim others = Without(fusion.Own(shape), own);
-    Mapping threads = along.threads;
-    threads.unroll = carries ? 1 : unroll;
-    Factors loops = LoopOf(others, shape.Extent(others)) +
-                    Split(own, role, along.Steps(shape, own, unroll)) +
-                    Split(own, Role::kRepeat, carries ? unroll : 1) + threads.Over(own);
-    if (HasBlocks(fusion, shape)) loops += shape.EachAxis(shape.ReducedInOrder(), Role::kRepeat);
-    launch.nests.push_back(shape.In(loops, !own.empty() && role == Role::kLoop));
+    const Role role = Count(nests) < online ? Role::kCarry : (kept ? Role::kRepeat : Role::kLoop);
+    nests.push_back(PassOverRow(fusion, shape, along, role));
   }
-  return launch;
+  return along.On(grid, nests);
 }
 
 }  // namespace ugtune

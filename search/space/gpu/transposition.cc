@@ -41,11 +41,10 @@ std::optional<Launch> ScheduleTransposition(const NestShape& shape, Knobs& knobs
   }
   Nest nest = shape.In(rows.Over(read) + columns.Over(written));
   for (const int operand : operands) nest.staged.emplace_back(staging).operand = operand;
-  return Launch{
-      .loops = shape.EachAxis(Without(Without(shape.parallel, read), written), Role::kGrid) +
-               shape.EachAxis(read, Role::kGrid, rows.size()) +
-               shape.EachAxis(written, Role::kGrid, columns.size()),
-      .nests = {nest}};
+  return Launch{.loops = shape.EachAxis(Without(shape.parallel, read, written), Role::kGrid) +
+                         shape.EachAxis(read, Role::kGrid, rows.size()) +
+                         shape.EachAxis(written, Role::kGrid, columns.size()),
+                .nests = {nest}};
 }
 
 }  // namespace ugtune

@@ -8,11 +8,11 @@ namespace ugtune {
 
 using Factors = std::vector<Factor>;
 
-inline Factors& operator+=(Factors& outer, const Factors& inner) {
-  Append(outer, inner);
+inline void operator+=(Factors& outer, const Factors& inner) { Append(outer, inner); }
+inline Factors operator+(Factors outer, const Factors& inner) {
+  outer += inner;
   return outer;
 }
-inline Factors operator+(Factors outer, const Factors& inner) { return outer += inner; }
 
 // One factor, or none if there is nothing to split.
 inline Factors Split(const Dim& dim, Role role, int64_t size) {
@@ -38,8 +38,8 @@ struct Cut {
 };
 
 inline Dim Last(const Dim& axes) { return axes.empty() ? axes : Dim{axes.back()}; }
-inline Dim Without(Dim axes, const Dim& dropped) {
-  std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
+inline Dim Without(Dim axes, const Dim& some, const Dim& more = {}) {
+  std::erase_if(axes, [&](int axis) { return Contains(some, axis) || Contains(more, axis); });
   return axes;
 }
 

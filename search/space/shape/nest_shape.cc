@@ -11,10 +11,9 @@ void KeepSmaller(int64_t& smallest, int64_t stride) {
 std::vector<Expr> InnerWork(const Stage& stage) {
   if (stage.reduced.empty()) return stage.Roots();
   const Term term = TermOf(stage);
-  const bool bounds =
-      term.counts == nullptr ||
-      std::ranges::all_of(Conjuncts(term.counts), [](Expr test) { return test->op == Op::kLt; });
-  return {bounds ? term.value : stage.value};
+  const auto is_bound = [](Expr test) { return test->op == Op::kLt; };
+  const bool only = term.counts == nullptr || std::ranges::all_of(Conjuncts(term.counts), is_bound);
+  return {only ? term.value : stage.value};
 }
 
 }  // namespace
@@ -64,9 +63,8 @@ int64_t NestShape::WriteStride(const Dim& dim) const {
   if (position < 0) return 0;
   int64_t smallest = 0;
   for (const int id : stages) {
-    for (const Store& store : program->stages[id].stores) {
+    for (const Store& store : program->stages[id].stores)
       KeepSmaller(smallest, std::abs(Linear::Of(store.index).Stride(dim.back()).value_or(0)));
-    }
   }
   return smallest != 0 ? smallest : Extent({parallel.begin() + position + 1, parallel.end()});
 }
@@ -109,12 +107,6 @@ Factors NestShape::EachAxis(const Dim& axes, Role role, int64_t tile) const {
   return factors;
 }
 
-std::vector<Expr> Fusion::TemporariesRead(const std::vector<Expr>& roots) const {
-  std::vector<Expr> reads;
-  for (const NestShape& nest : nests) Append(reads, ReadsOf(roots, nest.stages));
-  return reads;
-}
-
 int64_t PartsOf(const Fusion& fusion, Factors grid) {
   std::erase_if(grid, [&](const Factor& factor) { return Contains(fusion.shared, factor.dim[0]); });
   return Volume(grid);
@@ -146,9 +138,9 @@ bool IsNarrowChain(const Fusion& fusion) {
          std::max(carried.widest, first.Extent(first.reduced)) <= kWidestHead;
 }
 
-std::vector<Expr> ReadsOf(const std::vector<Expr>& roots, const std::vector<int>& stages) {
+std::vector<Expr> ReadsSince(int first, const std::vector<Expr>& roots) {
   std::vector<Expr> reads = ReadsIn(roots);
-  std::erase_if(reads, [&](Expr read) { return !Contains(stages, read->temporary()); });
+  std::erase_if(reads, [&](Expr read) { return read->temporary() < first; });
   return reads;
 }
 

@@ -14,6 +14,7 @@ constexpr int64_t kNearStride = 4;
 struct NestShape {
   NestShape(const Program& source, const Target& device, std::vector<int> ids);
 
+  int id() const { return stages[0]; }  // Its knobs' names start with this.
   int64_t Extent(const Dim& dim) const { return program->Points(dim); }
   int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
   int64_t Points() const { return Extent(parallel) * Extent(reduced); }
@@ -64,8 +65,6 @@ struct Fusion {
   // The parallel axes that `nest` does not share.
   Dim Own(const NestShape& nest) const { return Without(nest.parallel, shared); }
   bool Contracts() const { return std::ranges::any_of(nests, &NestShape::IsContraction); }
-  // The reads under `roots` of what these nests compute.
-  std::vector<Expr> TemporariesRead(const std::vector<Expr>& roots) const;
 };
 
 // The first nests of a fusion, where they can share a loop over one axis.
@@ -79,8 +78,9 @@ Carried FindCarried(const Fusion& fusion);
 // attention's do, so that a thread can hold a row of either.
 bool IsNarrowChain(const Fusion& fusion);
 
-// The reads under `roots` of the temporaries of `stages`.
-std::vector<Expr> ReadsOf(const std::vector<Expr>& roots, const std::vector<int>& stages);
+// The reads under `roots` of stage `first` or later. Nests and launches take stages in order, so
+// those are the reads of what the one that begins there computes.
+std::vector<Expr> ReadsSince(int first, const std::vector<Expr>& roots);
 
 // Into how many partial results a launch's `grid` splits a reduction.
 int64_t PartsOf(const Fusion& fusion, Factors grid);
@@ -88,8 +88,5 @@ int64_t PartsOf(const Fusion& fusion, Factors grid);
 // Each gives one launch, or two where it splits a reduction over the grid.
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs);
 std::vector<Launch> ScheduleForGpu(const Fusion& fusion, Knobs& knobs);
-
-// Knob names start with the number of the nest's first stage.
-inline void EnterNest(Knobs& knobs, const NestShape& shape) { knobs.Enter(shape.stages[0]); }
 
 }  // namespace ugtune
