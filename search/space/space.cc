@@ -102,8 +102,7 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int firs
     const int carried = FindCarried(*fusion).nests;
     const bool ends_with_epilogue = carried + 1 == Count(fusion->nests) && nests[next].folds == 0;
     const bool contracts = !fusion->shared.empty() && nests[first].IsContraction() &&
-                           std::any_of(fusion->nests.begin() + 1, fusion->nests.end(),
-                                       std::mem_fn(&NestShape::IsContraction));
+                           std::ranges::count_if(fusion->nests, &NestShape::IsContraction) > 1;
     if ((carried == Count(fusion->nests) || ends_with_epilogue) && carried > 1 &&
         (contracts || IsNarrowChain(*fusion)))
       longest = fusion;

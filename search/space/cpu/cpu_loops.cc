@@ -44,8 +44,8 @@ Factors ReducedSteps(const CpuNest& nest, const RegisterTile& tile) {
 // Threads take `parts` of a reduction where they have under two tiles each, or one row of them.
 Cut ChooseParts(const CpuNest& nest, const RegisterTile& tile, const Factor& steps, int64_t parts,
                 Knobs& knobs) {
-  const bool usual =
-      tile.down * tile.across < 2 * parts || (tile.parallel && !tile.reuses && tile.down == 1);
+  const bool few = tile.down * tile.across < 2 * parts;
+  const bool usual = few || (tile.parallel && !tile.reuses && tile.down == 1);
   const bool splits = parts > 1 && steps.size >= 2 * parts && knobs.Flag("split_reduction", usual);
   return CutEvenly(nest, steps.dim, steps.size, steps.size, splits ? parts : 1);
 }
@@ -80,7 +80,7 @@ Cut ChooseDepth(const CpuNest& nest, const RegisterTile& tile, const Factors& st
   return {count, count > 1 && size > 4 * int64_t{tile.lanes} ? RoundUp(size, tile.lanes) : size};
 }
 
-// A product's panels fill half of L2. A transposition's are four lines wide.
+// A product's panels fill half of L2; a transposition's are four lines wide. Heights are guesses.
 Blocks ChoosePanels(const CpuNest& nest, const RegisterTile& tile, Factors grid, int64_t depth,
                     Knobs& knobs) {
   const int64_t bytes = tile.transposes ? 4 * kLineBytes : nest.shape.target->l2_bytes / 2 / depth;

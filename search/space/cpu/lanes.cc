@@ -16,8 +16,8 @@ double CostOfGathering(Expr operand, const Dim& dim, int lanes) {
   return each * lanes;
 }
 
-// Of one vector of `operand`: a load and half a shuffle for each vector that it spans, or its share
-// of a transposed square. That costs twice as much in a copy, which it gets if it may be `packed`.
+// Of one vector of `operand`: a load and a half for each vector that it spans, or its share of a
+// transposed square. That costs twice as much in a copy, which it gets if it may be `packed`.
 double CostOfLoading(const CpuNest& nest, Expr operand, const Dim& dim, bool packed) {
   constexpr double kTransposed = 3;
   const int lanes = LanesFor(nest.shape);

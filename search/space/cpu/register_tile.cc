@@ -39,11 +39,10 @@ RegisterTile WithColumns(const CpuNest& nest, RegisterTile tile) {
   return tile;
 }
 
-Dim ChoosePairs(const NestShape& shape, Knobs& knobs) {
+bool ChooseDots(const NestShape& shape, Knobs& knobs) {
   const auto is_deep = [&](Expr operand) { return Without(shape.reduced, operand->vars).empty(); };
-  const bool dots = AtomFor(*shape.program, shape.stages, *shape.target) != nullptr &&
-                    std::ranges::all_of(shape.operands, is_deep) && knobs.Flag("atom", true);
-  return dots ? Last(shape.ReducedInOrder()) : Dim{};
+  return AtomFor(*shape.program, shape.stages, *shape.target) != nullptr &&
+         std::ranges::all_of(shape.operands, is_deep) && knobs.Flag("atom", true);
 }
 
 // Those of `counts`, up to `most`, for which so many `unit`s suit `dim`.
@@ -99,7 +98,7 @@ RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& k
     return Throughput(nest, tile, best_rows(vectors), vectors) *
            (vectors == 3 && !tile.reuses ? 0.97 : 1);
   };
-  const std::vector<int64_t> counts =
+  const auto counts =
       Fitting(nest, tile.vector, tile.lanes, {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(tile));
   const std::vector<int64_t> usual = UpTo(counts, nest.shape.folds > 0 && tile.parallel ? 8 : 4);
   const int64_t vectors = knobs.Pick("vectors", counts, std::ranges::max(usual, {}, merit));
@@ -148,11 +147,11 @@ int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
   RegisterTile tile = WithRows(nest, ChooseLanes(nest, knobs), knobs);
   tile.cost = VectorCost(nest, tile);
-  if (tile.vector.empty()) return tile;
-  if (tile.IsOuterProduct()) tile.paired = ChoosePairs(nest.shape, knobs);
+  if (tile.IsOuterProduct() && ChooseDots(nest.shape, knobs))
+    tile.paired = Last(nest.shape.ReducedInOrder());
   if (tile.reuses && !tile.parallel) tile = WithColumns(nest, tile);
   const auto with_counts = tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns;
-  tile = (tile.transposes ? WithSquares : with_counts)(nest, tile, knobs);
+  if (!tile.vector.empty()) tile = (tile.transposes ? WithSquares : with_counts)(nest, tile, knobs);
   tile.down = nest.Tiles(tile.rows, tile.row_count);
   if (tile.parallel) tile.across = nest.Tiles(tile.vector, tile.width());
   return tile;

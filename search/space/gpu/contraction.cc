@@ -27,14 +27,12 @@ std::pair<Dim, Dim> SidesOf(const NestShape& shape, const Dim& shared) {
 Side Grown(Side side, const std::string& name, int64_t extent, int64_t each, int64_t warps,
            int bytes, Knobs& knobs) {
   const int64_t unit = side.size();
-  if (side.layout != nullptr) {
-    side.mapping.unroll =
-        knobs.Share(name + "_atoms", CeilDiv(extent, unit), 64 / unit, each / unit);
-  } else {
-    each = knobs.Share(name + "_each", CeilDiv(extent, unit), 8, each);
-    side.mapping.vector = std::min<int64_t>(each, kChunkBytes / bytes);
-    side.mapping.unroll = each / side.mapping.vector;
-  }
+  const bool atoms = side.layout != nullptr;
+  const int64_t count =
+      atoms ? knobs.Share(name + "_atoms", CeilDiv(extent, unit), 64 / unit, each / unit)
+            : knobs.Share(name + "_each", CeilDiv(extent, unit), 8, each);
+  side.mapping.vector = atoms ? 1 : std::min<int64_t>(count, kChunkBytes / bytes);
+  side.mapping.unroll = count / side.mapping.vector;
   side.mapping.warps = knobs.Share(name + "_warps", CeilDiv(extent, side.size()), 4, warps);
   return side;
 }
@@ -50,15 +48,15 @@ BlockTile ChooseSides(const NestShape& shape, const Dim& rows, int64_t height, c
     const Side down = Grown({rows, {}, &atom->c.outer}, "row", height, each, 2, bytes, knobs);
     const int64_t warps = 4 / down.mapping.warps;
     const int64_t wide = (scale == Scale::k64x64 ? 64 : 128) / warps;
-    return {down, Grown({columns, {}, &atom->c.inner}, "column", width, wide, warps, bytes, knobs),
-            atom};
+    const Side across = {columns, {}, &atom->c.inner};
+    return {down, Grown(across, "column", width, wide, warps, bytes, knobs), atom};
   }
   const int64_t each = scale != Scale::k64x64 && shape.folds == 1 && bytes == 4 ? 8 : 4;
-  const int64_t warps = scale == Scale::k64x128 ? 2 : 4;
-  const Side down =
-      Grown({rows, {.lanes = Covering(height, 4)}}, "row", height, each, warps, bytes, knobs);
-  const int64_t lanes = Covering(width, shape.target->warp / down.mapping.lanes);
-  return {down, Grown({columns, {.lanes = lanes}}, "column", width, each, 2, bytes, knobs)};
+  Side down = {rows, {.lanes = Covering(height, 4)}};
+  down = Grown(down, "row", height, each, scale == Scale::k64x128 ? 2 : 4, bytes, knobs);
+  const Side across = {columns,
+                       {.lanes = Covering(width, shape.target->warp / down.mapping.lanes)}};
+  return {down, Grown(across, "column", width, each, 2, bytes, knobs)};
 }
 
 // In a convolution, the reduced axes are channels and a window. A step over whole windows, or
@@ -89,12 +87,12 @@ BlockTile WithDepth(const NestShape& shape, BlockTile tile, Knobs& knobs) {
 Nest Reduce(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
             const Factors& outer, int64_t steps, Knobs& knobs) {
   constexpr int64_t kMostRepeats = 18;  // Two windows of 3 x 3.
-  const Nest nest =
-      Multiply(fusion, shape, tile, outer + LoopOf(tile.depth, steps), kMostRepeats, knobs);
-  const int64_t bytes =
-      (tile.rows.size() + shape.folds * tile.columns.size()) * tile.Bytes(shape.widest);
+  const Factors loops = outer + LoopOf(tile.depth, steps);
+  const Nest nest = Multiply(fusion, shape, tile, loops, kMostRepeats, knobs);
+  const int64_t elements = (tile.rows.size() + shape.folds * tile.columns.size()) * tile.step;
   const int64_t usual = tile.atom == nullptr ? 3 : 4;  // Atoms use a step up sooner.
-  return ChoosePipeline({nest}, *shape.target, bytes * tile.step, steps, usual, knobs)[0];
+  const int64_t bytes = elements * tile.Bytes(shape.widest);
+  return ChoosePipeline({nest}, *shape.target, bytes, steps, usual, knobs)[0];
 }
 
 // Blocks that run together cover a square, not a strip, so that L2 holds their operands.
@@ -147,9 +145,9 @@ Launch ScheduleContraction(const Fusion& fusion, Knobs& knobs) {
   Launch launch = {.loops = grid + GridOf(tile.depth, parts.count),
                    .nests = {Reduce(fusion, shape, tile, {}, parts.size, knobs)}};
   // A full tile of plain multiply-adds just fits 128 registers, which lets a second block in.
+  const int usual = shape.folds == 1 && shape.widest == 4 ? 2 : 1;
   if (tile.atom == nullptr && tile.rows.mapping.warps * tile.columns.mapping.warps == 8)
-    launch.resident = static_cast<int>(
-        knobs.Pick("resident", {1, 2}, shape.folds == 1 && shape.widest == 4 ? 2 : 1));
+    launch.resident = static_cast<int>(knobs.Pick("resident", {1, 2}, usual));
   return launch;
 }
 

@@ -37,13 +37,12 @@ NestShape::NestShape(const Program& source, const Target& device, std::vector<in
         output_bytes += Extent(parallel) * SizeOf(store.value->type);
     }
   }
-  int instructions = 0;
   for (const Expr node : Reachable(inner, [&](Expr node) { return !Contains(operands, node); })) {
-    if (!node->vars.empty() && !Contains(operands, node)) instructions += TraitsOf(node->op).cost;
+    if (!node->vars.empty() && !Contains(operands, node)) cost += TraitsOf(node->op).cost;
     // A sum takes its term's last product for free.
-    if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++instructions;
+    if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++cost;
   }
-  cost = std::max(instructions, 1);
+  cost = std::max(cost, 1);
   for (const Expr node : Reachable(all)) {
     if (!node->reads_memory || node->type == DType::kBool) continue;
     narrowest = std::min(narrowest, SizeOf(node->type));

@@ -48,7 +48,7 @@ struct NestShape {
   Dim reduced;
   std::vector<Expr> operands;
   int folds = 0;
-  int cost = 1;       // Instructions for each point, beside loads and what operands cost.
+  int cost = 0;       // Instructions for each point, beside loads and what operands cost.
   int narrowest = 4;  // The sizes of the elements that it touches.
   int widest = 4;
   int64_t output_bytes = 0;  // Of buffers that it writes and does not read.
