@@ -64,13 +64,13 @@ std::vector<std::vector<int>> FormNests(const Program& program, const std::vecto
 // The last shared axis is the one that is tiled, so it should be one along which a contraction
 // reuses an operand, whatever the layout: the tokens of attention, and not its heads.
 Dim WithReusedAxisLast(const Fusion& fusion, Dim axes) {
-  const auto reuse = [&](int axis) -> int64_t {
-    for (const NestShape& nest : fusion.nests) {
-      const auto reused = [&](Expr operand) { return Contains(nest.ReusedAlong(operand), axis); };
-      if (nest.IsContraction() && std::ranges::any_of(nest.operands, reused))
-        return std::min(nest.Extent({axis}), kRowsForATile);
-    }
-    return 0;
+  Dim reused;
+  for (const NestShape& nest : fusion.nests) {
+    if (!nest.IsContraction()) continue;
+    for (const Expr operand : nest.operands) Append(reused, nest.ReusedAlong(operand));
+  }
+  const auto reuse = [&](int axis) {
+    return Contains(reused, axis) ? std::min(fusion.nests[0].Extent({axis}), kRowsForATile) : 0;
   };
   const auto best = std::ranges::max_element(axes.rbegin(), axes.rend(), {}, reuse);
   if (best != axes.rend()) std::rotate(best.base() - 1, best.base(), axes.end());
@@ -152,6 +152,7 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
     const Fusion fusion = Fuse(nests, first, target, knobs);
+    knobs.Enter(nests[first].id());
     Append(schedule.launches, (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, knobs));
     first += Count(fusion.nests);
   }

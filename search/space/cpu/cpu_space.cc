@@ -75,15 +75,18 @@ Launch ScheduleAlone(const NestShape& shape, int threads, Knobs& knobs) {
 }
 
 // After the first pass over a tile, memory is idle, so the costliest later pass fetches the next.
-// Gives its position, or -1 for none.
-int64_t ChoosePrefetcher(const Fusion& fusion, Knobs& knobs) {
+Launch WithPrefetch(Launch launch, const Fusion& fusion, int axis, int64_t tile, Knobs& knobs) {
   const std::vector<NestShape>& nests = fusion.nests;
-  if (fusion.shared.empty() || !IsLarge(nests[0]) || fusion.Contracts()) return -1;
+  if (!IsLarge(nests[0]) || fusion.Contracts()) return launch;
   const auto work = [](const NestShape& shape) { return shape.cost * shape.Points(); };
   const auto busiest = std::ranges::max_element(nests.begin() + 1, nests.end(), {}, work);
   std::vector<int64_t> numbers(nests.size() + 1);
   std::iota(numbers.begin(), numbers.end(), 0);
-  return knobs.Pick("prefetch_in", numbers, busiest - nests.begin() + 1) - 1;
+  if (const int64_t n = knobs.Pick("prefetch_in", numbers, busiest - nests.begin() + 1); n > 0) {
+    launch.nests[n - 1].prefetch_axis = axis;
+    launch.nests[n - 1].prefetch_distance = static_cast<int>(tile);
+  }
+  return launch;
 }
 
 Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
@@ -103,11 +106,7 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
     if (!tile.parallel) continue;
     for (const int id : shape.stages) tile_rows[id] = tile.vector.back();
   }
-  if (const int64_t position = ChoosePrefetcher(fusion, knobs); position >= 0) {
-    launch.nests[position].prefetch_axis = shared.back();
-    launch.nests[position].prefetch_distance = static_cast<int>(size);
-  }
-  return launch;
+  return shared.empty() ? launch : WithPrefetch(launch, fusion, shared.back(), size, knobs);
 }
 
 Launch CombineParts(const NestShape& shape, int64_t parts) {
@@ -122,7 +121,6 @@ Launch CombineParts(const NestShape& shape, int64_t parts) {
 
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
-  knobs.Enter(first.id());
   const int threads = ChooseThreads(fusion, knobs);
   Launch launch = fusion.nests.size() == 1 ? ScheduleAlone(first, threads, knobs)
                                            : ScheduleFused(fusion, knobs);

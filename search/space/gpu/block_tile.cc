@@ -1,8 +1,6 @@
 // How the operands of a block's tile lie in shared memory, and how far ahead they are copied.
 #include "search/space/gpu/block_tile.h"
 
-#include <numeric>
-
 namespace ugtune {
 namespace {
 

@@ -25,9 +25,9 @@ Side ChooseRows(const Fusion& fusion, const Atom* atom, int64_t widest, bool fla
   if (atom != nullptr) rows = {rows.dim, {}, &atom->c.outer};
   const int64_t tiles = first.Extent(fusion.shared) / rows.size() / first.target->cores;
   const int64_t count = first.Tiles(rows.dim, rows.size());
-  const int64_t each =
-      atom != nullptr ? knobs.Share("row_each", count, 2, flash && tiles >= 16 ? 2 : 1)
-                      : knobs.Share("row_each", count, 8, std::min<int64_t>(8 * 64 / widest, 4));
+  const int64_t plain = std::min<int64_t>(8 * 64 / widest, 4);
+  const int64_t usual = atom == nullptr ? plain : (flash && tiles >= 16 ? 2 : 1);
+  const int64_t each = knobs.Share("row_each", count, atom == nullptr ? 8 : 2, usual);
   rows.mapping.unroll = each;
   rows.mapping.warps = knobs.Share("row_warps", CeilDiv(count, each), 8, tiles / each >= 4 ? 4 : 2);
   return rows;

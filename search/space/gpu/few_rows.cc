@@ -5,9 +5,6 @@
 namespace ugtune {
 namespace {
 
-// Enough that the last of them to run leave few multiprocessors idle.
-constexpr int64_t kBlocksForEachMultiprocessor = 16;
-
 // What a block takes in one step of the shared loop.
 struct Slice {
   Dim axis;
@@ -72,8 +69,9 @@ Launch ScheduleFewRows(const Fusion& fusion, Knobs& knobs) {
   const int64_t step = knobs.Pick("step", {32, 64, 128}, 64);
   const Slice slice = {axis, rows, warps, std::max({step, warps * warp / depth.lanes, warp})};
   const Factors grid = first.EachAxis(Without(fusion.shared, rows), Role::kGrid);
+  // So many blocks that the last of them to run leave few multiprocessors idle.
   const Cut parts = SplitReduction(*first.target, grid, first.Tiles(axis, slice.keys), knobs,
-                                   kBlocksForEachMultiprocessor, /*eagerly=*/true);
+                                   /*blocks_each=*/16, /*eagerly=*/true);
   const Factors carry = Split(axis, Role::kCarry, parts.size);
   Launch launch = {.loops = grid + GridOf(axis, parts.count)};
   for (int i = 0; i < carried.nests; ++i) {

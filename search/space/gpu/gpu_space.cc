@@ -58,7 +58,6 @@ Launch FinishRows(const Fusion& fusion, int done, int64_t parts) {
 }  // namespace
 
 std::vector<Launch> ScheduleForGpu(const Fusion& fusion, Knobs& knobs) {
-  knobs.Enter(fusion.nests[0].id());
   const Launch launch = ScheduleByPattern(fusion, knobs);
   const int64_t parts = PartsOf(fusion, launch.loops);
   if (parts == 1 && launch.nests.size() == fusion.nests.size()) return {launch};

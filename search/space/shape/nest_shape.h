@@ -85,7 +85,7 @@ std::vector<Expr> ReadsSince(int first, const std::vector<Expr>& roots);
 // Into how many partial results a launch's `grid` splits a reduction.
 int64_t PartsOf(const Fusion& fusion, Factors grid);
 
-// Each gives one launch, or two where it splits a reduction over the grid.
+// Each gives one launch, or two where it splits a reduction. `knobs` has entered the first nest.
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs);
 std::vector<Launch> ScheduleForGpu(const Fusion& fusion, Knobs& knobs);
 
