@@ -1,7 +1,5 @@
 #include "search/space/shape/knobs.h"
 
-#include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/util.h"
@@ -14,9 +12,8 @@ int64_t Knobs::Pick(const std::string& name, std::vector<int64_t> options, int64
   if (options.size() == 1) return options[0];
 
   const std::string full_name = scope_ + name;
-  if (seed_ && !given_.contains(full_name)) {
+  if (seed_ && !given_.contains(full_name))
     given_[full_name] = options[Mix(*seed_, asked_.size()) % options.size()];
-  }
   auto given = given_.find(full_name);
   if (given == given_.end()) given = given_.find(name);
   const auto wanted = static_cast<double>(given == given_.end() ? usual : given->second);
@@ -37,10 +34,6 @@ std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most) {
   const int64_t limit = std::max(most, options[0]);
   std::erase_if(options, [&](int64_t option) { return option > limit; });
   return options;
-}
-
-int64_t NextPowerOfTwo(int64_t n) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
 
 }  // namespace ugtune

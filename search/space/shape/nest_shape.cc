@@ -1,9 +1,5 @@
 #include "search/space/shape/nest_shape.h"
 
-#include <algorithm>
-
-#include "base/util.h"
-
 namespace ugtune {
 namespace {
 
@@ -15,16 +11,16 @@ void KeepSmaller(int64_t& smallest, int64_t stride) {
 std::vector<Expr> InnerWork(const Stage& stage) {
   if (stage.reduced.empty()) return stage.Roots();
   const Term term = TermOf(stage);
-  const bool bounds =
-      term.counts == nullptr ||
-      std::ranges::all_of(Conjuncts(term.counts), [](Expr test) { return test->op == Op::kLt; });
-  return {bounds ? term.value : stage.value};
+  const auto is_bound = [](Expr test) { return test->op == Op::kLt; };
+  const bool only = term.counts == nullptr || std::ranges::all_of(Conjuncts(term.counts), is_bound);
+  return {only ? term.value : stage.value};
 }
 
 }  // namespace
 
-NestShape::NestShape(const Program& source, std::vector<int> ids)
+NestShape::NestShape(const Program& source, const Target& device, std::vector<int> ids)
     : program(&source),
+      target(&device),
       stages(std::move(ids)),
       parallel(source.stages[stages[0]].axes),
       reduced(source.stages[stages[0]].reduced),
@@ -41,13 +37,12 @@ NestShape::NestShape(const Program& source, std::vector<int> ids)
         output_bytes += Extent(parallel) * SizeOf(store.value->type);
     }
   }
-  int instructions = 0;
   for (const Expr node : Reachable(inner, [&](Expr node) { return !Contains(operands, node); })) {
-    if (!node->vars.empty() && !Contains(operands, node)) instructions += TraitsOf(node->op).cost;
+    if (!node->vars.empty() && !Contains(operands, node)) cost += TraitsOf(node->op).cost;
     // A sum takes its term's last product for free.
-    if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++instructions;
+    if (folds > 0 && Contains(inner, node) && node->op != Op::kMul) ++cost;
   }
-  cost = std::max(instructions, 1);
+  cost = std::max(cost, 1);
   for (const Expr node : Reachable(all)) {
     if (!node->reads_memory || node->type == DType::kBool) continue;
     narrowest = std::min(narrowest, SizeOf(node->type));
@@ -58,8 +53,7 @@ NestShape::NestShape(const Program& source, std::vector<int> ids)
 
 int64_t NestShape::ReadStride(const Dim& dim) const {
   int64_t smallest = 0;
-  for (const Expr operand : operands)
-    KeepSmaller(smallest, StrideAlong(*program, operand, dim, tile_rows));
+  for (const Expr operand : operands) KeepSmaller(smallest, Stride(operand, dim));
   return smallest;
 }
 
@@ -68,21 +62,16 @@ int64_t NestShape::WriteStride(const Dim& dim) const {
   if (position < 0) return 0;
   int64_t smallest = 0;
   for (const int id : stages) {
-    for (const Store& store : program->stages[id].stores) {
+    for (const Store& store : program->stages[id].stores)
       KeepSmaller(smallest, std::abs(Linear::Of(store.index).Stride(dim.back()).value_or(0)));
-    }
   }
   return smallest != 0 ? smallest : Extent({parallel.begin() + position + 1, parallel.end()});
 }
 
-Dim NestShape::ReusedAlong(Expr operand) const { return Without(parallel, operand->vars); }
-
 bool NestShape::IsContraction() const {
   for (const Expr a : operands) {
     for (const Expr b : operands) {
-      if (DependsOn(a, reduced) && DependsOn(b, reduced) && DependsOn(a, ReusedAlong(b)) &&
-          DependsOn(b, ReusedAlong(a)))
-        return true;
+      if (DependsOn(a, ReusedAlong(b)) && DependsOn(b, ReusedAlong(a))) return true;
     }
   }
   return false;
@@ -103,11 +92,23 @@ int64_t NestShape::StreamStep(const Dim& dim) const {
     if (!node->IsAccess()) continue;
     const int64_t stride = StrideAlong(*program, node, dim);
     const int64_t bytes = Extent(node->vars) * SizeOf(node->type);
-    if (stride == 0 || stride > 4 || bytes <= most) continue;
+    if (stride == 0 || stride > kNearStride || bytes <= most) continue;
     most = bytes;
     step = stride * SizeOf(node->type);
   }
   return step == 0 ? narrowest : step;
+}
+
+Factors NestShape::EachAxis(const Dim& axes, Role role, int64_t tile) const {
+  Factors factors;
+  for (const int axis : axes)
+    factors += Split({axis}, role, Tiles({axis}, axis == axes.back() ? tile : 1));
+  return factors;
+}
+
+int64_t PartsOf(const Fusion& fusion, Factors grid) {
+  std::erase_if(grid, [&](const Factor& factor) { return Contains(fusion.shared, factor.dim[0]); });
+  return Volume(grid);
 }
 
 Carried FindCarried(const Fusion& fusion) {
@@ -115,46 +116,31 @@ Carried FindCarried(const Fusion& fusion) {
     const Dim& reduced = fusion.nests[count - 1].reduced;
     std::vector<std::vector<int>> stages;
     bool fits = reduced.size() == 1;
+    int64_t widest = 1;
     for (int i = 0; i < count; ++i) {
       const NestShape& shape = fusion.nests[i];
-      fits &= shape.reduced == reduced || Without(shape.parallel, fusion.shared) == reduced;
+      fits &= shape.reduced == reduced || fusion.Own(shape) == reduced;
       stages.push_back(shape.stages);
+      if (shape.reduced == reduced) widest = std::max(widest, shape.Extent(fusion.Own(shape)));
     }
-    if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0])) return {reduced[0], count};
+    if (fits && PlanCarry(*fusion.nests[0].program, stages, reduced[0]))
+      return {reduced, count, widest};
   }
   return {};
 }
 
 bool IsNarrowChain(const Fusion& fusion) {
-  constexpr int64_t kWidestHead = 256;
+  constexpr int64_t kWidestHead = 256;  // As in FlashAttention-2.
   const Carried carried = FindCarried(fusion);
   const NestShape& first = fusion.nests[0];
-  if (carried.nests == 0 || first.folds == 0 || first.reduced == Dim{carried.axis}) return false;
-  int64_t columns = 1;
-  for (int i = 1; i < carried.nests; ++i) {
-    const NestShape& shape = fusion.nests[i];
-    if (shape.reduced == Dim{carried.axis})
-      columns = std::max(columns, shape.Extent(Without(shape.parallel, fusion.shared)));
-  }
-  return columns > 1 && std::max(columns, first.Extent(first.reduced)) <= kWidestHead;
+  return carried.widest > 1 && first.folds > 0 && first.reduced != carried.axis &&
+         std::max(carried.widest, first.Extent(first.reduced)) <= kWidestHead;
 }
 
-void AddFactor(std::vector<Factor>& factors, const Dim& dim, Role role, int64_t size) {
-  if (size > 1) factors.push_back({dim, role, size});
-}
-
-int SerialLoops(const Nest& nest) {
-  return static_cast<int>(
-      std::ranges::count_if(nest.loops, [](const Factor& factor) { return factor.IsSerial(); }));
-}
-
-Dim Without(Dim axes, const Dim& dropped) {
-  std::erase_if(axes, [&](int axis) { return Contains(dropped, axis); });
-  return axes;
-}
-
-void EnterNest(Knobs& knobs, const NestShape& shape) {
-  knobs.Enter(std::to_string(shape.stages[0]));
+std::vector<Expr> ReadsSince(int first, const std::vector<Expr>& roots) {
+  std::vector<Expr> reads = ReadsIn(roots);
+  std::erase_if(reads, [&](Expr read) { return read->temporary() < first; });
+  return reads;
 }
 
 }  // namespace ugtune

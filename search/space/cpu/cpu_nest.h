@@ -1,0 +1,81 @@
+#pragma once
+
+#include "search/space/shape/nest_shape.h"
+
+// The steps from a nest to its CPU schedule. A number in this folder that no comment derives is a
+// guess: no measurement of it is on record, and the search corrects the defaults that it sets.
+namespace ugtune {
+
+constexpr int kFewestLanes = 4;  // Of f32, in SSE and NEON.
+inline int LanesFor(const NestShape& shape) {
+  return std::max(shape.target->vector_bytes / shape.widest, kFewestLanes);
+}
+
+// A nest, and the part of it that its launch leaves it to cover.
+struct CpuNest {
+  NestShape shape;
+  Dim free;            // The parallel axes that it must cover.
+  bool fused = false;  // If not, it has the launch to itself, and chooses the grid.
+  Dim shared;          // What a fused launch spreads over its grid,
+  int64_t tile = 1;    // and its tile of the last of those axes.
+  int threads = 1;
+
+  // The nests of a fused launch must cover their tile exactly.
+  bool IsExact(const Dim& dim) const { return !dim.empty() && Contains(shared, dim[0]); }
+  int64_t Extent(const Dim& dim) const {
+    return shape.Extent(Without(dim, shared)) * (IsExact(dim) ? tile : 1);
+  }
+  int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
+  // The share of such tiles that is not padding.
+  double Filled(const Dim& dim, int64_t size) const {
+    return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
+  }
+  // The free axes, beside those of `taken`, along which `operand` is reused.
+  Dim Reusing(Expr operand, const Dim& taken) const { return Without(free, taken, operand->vars); }
+  // Merged axes have one stride only if their rows lie end to end.
+  int64_t Stride(Expr operand, const Dim& dim) const {
+    for (size_t i = 1; i < dim.size(); ++i) {
+      const int64_t inner = shape.Stride(operand, {dim[i]});
+      const int64_t outer = shape.Stride(operand, {dim[i - 1]});
+      if (inner == kScattered || outer != inner * shape.Extent({dim[i]})) return kScattered;
+    }
+    return shape.Stride(operand, Last(dim));
+  }
+  // The parallel axis along which `operand` is contiguous, if squares of it can be transposed.
+  Dim TransposableAlong(Expr operand, int lanes) const {
+    for (const int axis : free) {
+      const bool whole = IsExact({axis}) ? tile % lanes == 0 : Extent({axis}) >= lanes;
+      if (whole && shape.folds == 0 && Stride(operand, {axis}) == 1) return {axis};
+    }
+    return {};
+  }
+};
+
+// What the innermost body holds: the axes of its lanes, rows and columns, and their sizes.
+struct RegisterTile {
+  Dim vector;
+  int lanes = 1;
+  bool parallel = false;    // The lanes are not on a reduced axis.
+  bool reuses = false;      // Each vector that is loaded serves all the rows.
+  bool transposes = false;  // An operand is contiguous along the rows.
+  Dim rows;
+  Dim columns;
+  Dim paired;  // The depth of a dot atom.
+  int64_t vector_count = 1;
+  int64_t row_count = 1;
+  int64_t column_count = 1;
+  int64_t cost = 1;    // Instructions for each vector.
+  int64_t down = 1;    // How many such tiles cover the rows,
+  int64_t across = 1;  // and a parallel vector dim.
+
+  int64_t width() const { return vector_count * lanes; }
+  bool IsOuterProduct() const { return reuses && parallel; }
+};
+
+// A tile of one vector.
+RegisterTile ChooseLanes(const CpuNest& nest, Knobs& knobs);
+RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs);
+// The nest around `tile`, in a launch with the grid that it adds.
+Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs);
+
+}  // namespace ugtune
