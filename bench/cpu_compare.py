@@ -1,7 +1,7 @@
 """Times tuned CPU kernels beside their peers, in turns, in one process. Start it with bench/run.
 
 Ours is the exported C, built as a user would build it. All get the same inputs and threads, and
-their results must agree. A section that runs whole, at the full budget, is written to the docs.
+their results must agree. `workloads` and `extras` go to the docs if run whole, with no flags.
 """
 
 import argparse
@@ -16,13 +16,17 @@ from pathlib import Path
 from typing import Any
 
 import cpu_report
+import onednn
 import peers
-import search_peers
 import torch
 from cpu_report import Row
-from workloads import BENCH, EXTRAS, NAMES, Cli, kernel_arguments
+from workloads import BENCH, EXTRAS, NAMES, THREADS, Cli, kernel_arguments
 
-SECTIONS = {"workloads": NAMES, "extras": EXTRAS, "searchers": search_peers.NAMES}
+SECTIONS = {
+    "workloads": NAMES,
+    "extras": EXTRAS,
+    "searchers": ["conv3x3", "l1_distance", "matmul", "softmax"],
+}
 # The first half of a turn is not counted: it warms the caches, and lets the threads of the
 # contender before stop spinning.
 TURN_S = 0.04
@@ -80,12 +84,20 @@ class Contest:
     def with_pytorch(self, rounds: int) -> dict[str, float]:
         calls = {"ours": self.exported("best"), "default": self.exported("default")}
         calls |= {"eager": self.in_pytorch(False), "compiled": self.in_pytorch(True)}
+        forms = onednn.bind(self.name, self.parameters, self.own_arguments())
+        in_onednn = {f"onednn {n}": form for n, form in enumerate(forms)}
+        calls |= in_onednn
         wanted = self.in_pytorch(False)()
         for label, call in calls.items():
             peers.require_same(f"{self.name}, {label}", call(), wanted)
-        return time_in_turns(calls, rounds)
+        times = time_in_turns(calls, rounds)
+        if in_onednn:
+            times["onednn"] = min(times.pop(label) for label in in_onednn)
+        return times
 
     def with_searchers(self, rounds: int, halide_s: float) -> dict[str, float]:
+        import search_peers  # Only this section needs tinygrad and Halide.
+
         wanted = self.in_pytorch(False)()
         inputs = [value.numpy() for value in self.arguments[:-1]]
         calls = {
@@ -116,18 +128,18 @@ def measure(cli: Cli, section: str, name: str, options: argparse.Namespace) -> R
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chosen", nargs="*", help=f"{', '.join(SECTIONS)}, or kernels' names")
-    parser.add_argument("--budget", default="20s")
+    parser.add_argument("--budget", default="5s")
     parser.add_argument("--rounds", type=int, default=12, help="turns for each contender")
     parser.add_argument("--halide-seconds", type=float, default=300)
     options = parser.parse_args()
-    chosen = set(options.chosen or SECTIONS)
+    chosen = set(options.chosen or ["workloads", "extras"])
     if unknown := chosen - {*SECTIONS, *NAMES, *EXTRAS}:
         parser.error(f"no such section or kernel: {', '.join(sorted(unknown))}")
     in_full = vars(options) == vars(parser.parse_args(options.chosen))
 
     cli = Cli(BENCH.parent / "build/bin")
     torch.manual_seed(0)
-    torch.set_num_threads(search_peers.THREADS)
+    torch.set_num_threads(THREADS)
     met = True
     with tempfile.TemporaryDirectory() as folder:
         os.environ["UG_TUNE_HOME"] = folder
@@ -135,7 +147,9 @@ def main() -> int:
             if section not in chosen:
                 names = [name for name in names if name in chosen and section != "searchers"]
             rows = {name: measure(cli, section, name, options) for name in names}
-            if rows:
+            if rows and section == "searchers":
+                met &= cpu_report.print_searchers(rows)
+            elif rows:
                 machine = cli.text("devices")
                 met &= cpu_report.publish(section, rows, machine, in_full and section in chosen)
         cli.text("stop")

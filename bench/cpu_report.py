@@ -9,10 +9,13 @@ from workloads import BENCH
 
 DOCS = BENCH.parent / "docs"
 Row = dict[str, float]  # Microseconds, by contender.
+PEERS = {"eager": "eager", "compiled": "torch.compile", "onednn": "oneDNN"}
+# No peer has a fast kernel for these on a CPU with only AVX2, so they flatter the mean.
+UNOPPOSED = ["attention_bf16", "decode_attention", "matvec_q8"]
 
 
 def speed_up(row: Row) -> float:
-    return min(row["eager"], row["compiled"]) / row["ours"]
+    return min(row[peer] for peer in PEERS if peer in row) / row["ours"]
 
 
 def table(header: list[str], lines: list[list[str]]) -> str:
@@ -21,62 +24,89 @@ def table(header: list[str], lines: list[list[str]]) -> str:
 
 
 def times(row: Row, *labels: str) -> list[str]:
-    return [f"{row[label]:.{0 if row[label] >= 100 else 1}f}" for label in labels]
+    return [f"{row[at]:.{0 if row[at] >= 100 else 1}f}" if at in row else "" for at in labels]
 
 
-def against_pytorch(rows: dict[str, Row]) -> tuple[str, bool]:
-    labels = ["ours", "eager", "compiled", "default", "reported"]
-    header = ["kernel", "speed-up", "ug-tune", "eager", "torch.compile", "default", "reported"]
-    lines = [[name, f"{speed_up(row):.2f}", *times(row, *labels)] for name, row in rows.items()]
-    mean = geometric_mean(speed_up(row) for row in rows.values())
-    worst = min(speed_up(row) for row in rows.values())
-    default = geometric_mean(row["default"] / row["ours"] for row in rows.values())
-    outside = [row["ours"] / row["reported"] for row in rows.values()]
-    near = sum(abs(ratio - 1) <= 0.1 for ratio in outside)
-    summary = [
-        ["Speed-up, geometric mean", f"{mean:.2f}", "1.3 or more"],
-        ["Speed-up, worst", f"{worst:.2f}", "0.9 or more"],
-        ["Default over tuned, geometric mean", f"{default:.2f}", "1.5 or less"],
-        ["Exported over reported, geometric mean", f"{geometric_mean(outside):.2f}", "0.9 to 1.1"],
-        ["Kernels for which that is within 10%", f"{near} of {len(rows)}", "all"],
+def against_pytorch(rows: dict[str, Row]) -> str:
+    labels = ["ours", *PEERS, "default", "reported"]
+    header = ["kernel", "speed-up", "ug-tune", *PEERS.values(), "default", "reported"]
+    gains = {name: speed_up(row) for name, row in rows.items()}
+    lines = [[name, f"{gains[name]:.2f}", *times(row, *labels)] for name, row in rows.items()]
+    summary = [["Speed-up, geometric mean", f"{geometric_mean(gains.values()):.2f}"]]
+    opposed = [gain for name, gain in gains.items() if name not in UNOPPOSED]
+    if 0 < len(opposed) < len(gains):
+        names = ", ".join(f"`{name}`" for name in gains if name in UNOPPOSED)
+        summary.append([f"The same without {names}", f"{geometric_mean(opposed):.2f}"])
+    worst = min(gains, key=gains.__getitem__)
+    lost = sum(round(gain, 2) < 1 for gain in gains.values())
+    summary += [
+        [f"Speed-up, worst (`{worst}`)", f"{gains[worst]:.2f}"],
+        ["Kernels that are slower than a peer", f"{lost} of {len(rows)}"],
+        ["Default over tuned, geometric mean", f"{default_over_tuned(rows):.2f}"],
+        ["Kernels within 10% of their reported time", f"{as_reported(rows)} of {len(rows)}"],
     ]
-    text = f"{table(header, lines)}\n{table(['measure', 'found', 'target'], summary)}"
-    return text, mean >= 1.3 and worst >= 0.9 and default <= 1.5 and near == len(rows)
+    return f"{table(header, lines)}\n{table(['measure', 'found'], summary)}"
 
 
-def against_searchers(rows: dict[str, Row]) -> tuple[str, bool]:
+def default_over_tuned(rows: dict[str, Row]) -> float:
+    return geometric_mean(row["default"] / row["ours"] for row in rows.values())
+
+
+def as_reported(rows: dict[str, Row]) -> int:
+    return sum(abs(row["ours"] / row["reported"] - 1) <= 0.1 for row in rows.values())
+
+
+def meets_targets(rows: dict[str, Row]) -> bool:
+    """Prints each that is missed."""
+    gains = [speed_up(row) for row in rows.values()]
+    targets = {
+        "a mean speed-up of 1.3 or more": geometric_mean(gains) >= 1.3,
+        "no speed-up under 0.9": min(gains) >= 0.9,
+        "defaults that take at most 1.5 times as long": default_over_tuned(rows) <= 1.5,
+        "every time within 10% of the reported one": as_reported(rows) == len(rows),
+    }
+    for target, met in targets.items():
+        if not met:
+            print(f"Missed the target of {target}.")
+    return all(targets.values())
+
+
+def print_searchers(rows: dict[str, Row]) -> bool:
+    """True if ours is the fastest in every row."""
     gains = {name: min(row["tinygrad"], row["halide"]) / row["ours"] for name, row in rows.items()}
     lines = [
         [name, f"{gains[name]:.2f}", *times(row, "ours", "tinygrad", "halide")]
         for name, row in rows.items()
     ]
-    header = ["kernel", "speed-up", "ug-tune", "tinygrad BEAM=2", "Halide"]
-    return table(header, lines), min(gains.values()) > 1
+    peers = [f"tinygrad {version('tinygrad')}, BEAM=2", f"Halide {version('halide')}"]
+    print(f"\n{table(['kernel', 'speed-up', 'ug-tune', *peers], lines)}")
+    return min(gains.values()) > 1
 
 
 def draw(rows: dict[str, Row]) -> None:
     names = sorted(rows, key=lambda name: speed_up(rows[name]))
     gains = [speed_up(rows[name]) for name in names]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ug-tune"})
-    figure, axes = plt.subplots(figsize=(7, 6), layout="constrained")
-    bars = axes.barh(names, [gain - 1 for gain in gains], left=1, color="#3a6ea5")
+    figure, axes = plt.subplots(figsize=(7, 7), layout="constrained")
+    colors = ["#b4bec8" if name in UNOPPOSED else "#3a6ea5" for name in names]
+    bars = axes.barh(names, [gain - 1 for gain in gains], left=1, color=colors)
     axes.bar_label(bars, [f"{gain:.2f}" for gain in gains], padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)
     axes.set_xlim(min(gains[0], 1) / 1.3, gains[-1] * 1.3)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlabel("Speed over the faster of PyTorch eager and torch.compile")
+    axes.set_xlabel(
+        "Speed over the fastest of PyTorch eager, torch.compile and oneDNN\n"
+        "(grey: none of them has a fast kernel)"
+    )
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
 def publish(section: str, rows: dict[str, Row], devices: str, to_docs: bool) -> bool:
     """Prints the section. True if it met its targets."""
-    searches = section == "searchers"
-    text, met = against_searchers(rows) if searches else against_pytorch(rows)
-    packages = ["tinygrad", "halide"] if searches else ["torch"]
     machine = " ".join(re.findall(r"^cpu +(.*)", devices, re.MULTILINE)[0].split())
-    text += f"\nOn {machine}; {', '.join(f'{name} {version(name)}' for name in packages)}.\n"
+    text = f"{against_pytorch(rows)}\nOn {machine}; torch {version('torch')}.\n"
     print(f"\n{text}")
     if to_docs:
         start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
@@ -85,4 +115,4 @@ def publish(section: str, rows: dict[str, Row], devices: str, to_docs: bool) -> 
         (DOCS / "performance.md").write_text(page)
         if section == "workloads":
             draw(rows)
-    return met
+    return meets_targets(rows)

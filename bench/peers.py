@@ -245,14 +245,21 @@ def make_argument(parameter: Parameter, device: str) -> Any:
     )
 
 
+def error(got: Any, wanted: Tensor) -> float:
+    return float((torch.as_tensor(got).double() - wanted.double()).norm() / wanted.double().norm())
+
+
 def require_same(label: str, got: Any, wanted: Any) -> None:
     for one, other in zip(
         *(side if isinstance(side, tuple) else [side] for side in (got, wanted)), strict=True
     ):
-        difference = torch.as_tensor(one).double() - other.double()
-        error = difference.norm() / other.double().norm()
-        if not error < (1e-2 if other.element_size() == 2 else 1e-3):
-            raise RuntimeError(f"{label}: the results differ by {error:.2g}")
+        if not (found := error(one, other)) < (1e-2 if other.element_size() == 2 else 1e-3):
+            raise RuntimeError(f"{label}: the results differ by {found:.2g}")
+
+
+def inputs_of(parameters: list[Parameter], arguments: list[Any]) -> list[Any]:
+    pairs = zip(parameters, arguments, strict=True)
+    return [argument for parameter, argument in pairs if parameter.is_input]
 
 
 def bind(
@@ -260,11 +267,7 @@ def bind(
 ) -> Callable[[], Any]:
     """The workload as a call with no arguments."""
     function = globals()[name]
-    inputs = [
-        argument
-        for parameter, argument in zip(parameters, arguments, strict=True)
-        if parameter.is_input
-    ]
+    inputs = inputs_of(parameters, arguments)
     keywords = {}
     if compiled:
         function = torch.compile(globals().get(f"compiled_{name}", function), dynamic=False)

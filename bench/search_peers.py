@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from workloads import THREADS
+
 # Both read these as they load.
-THREADS = len(os.sched_getaffinity(0))
 os.environ.update(DEV="CPU", BEAM="2", IGNORE_BEAM_CACHE="1", HL_NUM_THREADS=str(THREADS))
 
 import halide as hl  # noqa: E402
@@ -25,7 +26,6 @@ IN_TINYGRAD: dict[str, Callable[..., Any]] = {
     "matmul": lambda a, b: a @ b,
     "softmax": lambda x: x.softmax(1),
 }
-NAMES = list(IN_TINYGRAD)
 
 
 def tinygrad_beam(name: str, inputs: list[Any]) -> Callable[[], Any]:

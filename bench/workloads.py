@@ -1,6 +1,7 @@
 """The workloads, and calls to the ug-tune CLI. Needs only the standard library."""
 
 import json
+import os
 import re
 import subprocess
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
+THREADS = len(os.sched_getaffinity(0))
 NAMES = sorted(path.stem for path in (BENCH / "workloads").glob("*.ug"))
 CONTRACTIONS = {
     "attention",

@@ -9,8 +9,9 @@ from conftest import BUILD, ROOT
 import ug_tune
 
 sys.path.insert(0, str(ROOT / "bench"))
+import onednn
 import peers
-from workloads import NAMES, Cli, kernel_arguments
+from workloads import EXTRAS, NAMES, Cli, kernel_arguments
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -30,3 +31,17 @@ def test_a_workload_and_its_peers_agree(name, monkeypatch):
     ours = kernel(*(value for p, value in zip(parameters, copies(), strict=True) if p.is_input))
     for compiled in (False, True):
         peers.require_same(name, ours, peers.bind(name, parameters, copies(), compiled)())
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES + EXTRAS if hasattr(onednn, name)])
+def test_onednn_agrees_with_eager(name):
+    torch.manual_seed(0)
+    parameters = Cli(BUILD / "bin").parameters(kernel_arguments(name))
+    arguments = [peers.make_argument(parameter, "cpu") for parameter in parameters]
+    wanted = peers.bind(name, parameters, [value.clone() for value in arguments])()
+    forms = onednn.bind(name, parameters, arguments)
+    assert forms
+    for form in forms:
+        got = form()
+        assert got.is_contiguous() and got.dtype == wanted.dtype and got.shape == wanted.shape
+        peers.require_same(name, got, wanted)
