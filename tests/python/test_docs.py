@@ -11,6 +11,8 @@ import pytest
 from conftest import BUILD, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Every other page must have a sample, so that a fence that is not recognized fails the test.
+WITHOUT_SAMPLES = {"architecture.md", "performance.md", "rust.md", "search.md"}
 # These build or test the whole project, so a test cannot run them.
 SCRIPTS = re.compile(r"(build/bundle/)?(scripts/[\w-]+)")
 
@@ -19,8 +21,15 @@ def words(text):
     return " ".join(text.split())
 
 
+def samples(page):
+    """Each one's language and text. A `text` block is only a picture or an output."""
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return [(language, text) for language, text in blocks if language != "text"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_samples_run(page, tmp_path):
+    assert samples(page) or page.name in WITHOUT_SAMPLES, f"{page.name} has no samples"
     for name, target in [
         ("examples", ROOT / "examples"),
         ("proto", ROOT / "proto"),
@@ -28,7 +37,7 @@ def test_samples_run(page, tmp_path):
     ]:
         (tmp_path / name).symlink_to(target)
     program = ""
-    for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+    for language, text in samples(page):
         if language == "sh" and SCRIPTS.match(text):
             for line in text.splitlines():
                 assert os.access(ROOT / SCRIPTS.match(line)[2], os.X_OK), line
@@ -61,12 +70,14 @@ def test_samples_run(page, tmp_path):
                 cwd=tmp_path,
             )
         else:
-            assert language == "text", f"nothing runs this sample:\n{text}"
+            pytest.fail(f"nothing runs this sample:\n{text}")
     if program:
         run(sys.executable, "-c", program, cwd=tmp_path, timeout=600)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("bench/*.md"))], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
