@@ -44,8 +44,9 @@ def main() -> int:
         sys.exit(f"{sys.argv[1]} has no .csv.gz files")
     means = [statistics.mean(column) for column in zip(*table, strict=True)]
     print_row("**mean**", means)
-    print_row("target", list(TARGETS.values()))
     met = all(m >= t - TOLERANCE for m, t in zip(means, TARGETS.values(), strict=True))
+    if not met:
+        print(f"The means miss their targets: {list(TARGETS.values())}", file=sys.stderr)
     return 0 if met else 1
 
 

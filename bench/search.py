@@ -1,7 +1,7 @@
 """Measures the search on the CPU, and writes bench/search-report.md and docs/search.svg.
 
 Usage: search.py [WORKLOAD or SPACE...]. With names, just those are measured again.
-docs/search.md has the method. It needs a build with the tests, and matplotlib.
+bench/README.md has the method. It needs a build with the tests, and matplotlib.
 """
 
 import json
@@ -126,7 +126,7 @@ def main() -> None:
     lines = [
         "# The search, measured",
         "",
-        "Written by `bench/search.py`; [the manual](../docs/search.md) has the method.",
+        "Written by `bench/search.py`; [Benchmarks](README.md#the-search) has the method.",
         "The first five figures are each winner's time over that of the 120 s search.",
         "",
         *searches_table(searches),
