@@ -1,7 +1,7 @@
 """The products and convolutions in oneDNN, through PyTorch's own entry points to it.
 
-PyTorch's f32 products go to MKL, which can be far slower than oneDNN on an AMD CPU. Each function
-here takes a kernel's inputs, and yields the ways to compute it; the fastest stands for oneDNN.
+PyTorch's f32 products go to MKL, which can be far slower than oneDNN on some AMD CPUs. Each
+function of a kernel's name takes its inputs, and yields ways to compute it; the fastest counts.
 Weights may be packed beforehand, untimed. Other inputs and the result keep the kernel's layout.
 """
 
