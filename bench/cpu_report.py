@@ -93,7 +93,7 @@ def draw(rows: dict[str, Row]) -> None:
     axes.bar_label(bars, [f"{gain:.2f}" for gain in gains], padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)
-    axes.set_xlim(min(gains[0], 1) / 1.3, gains[-1] * 1.3)
+    axes.set_xlim(min(gains[0], 1) / 1.5, gains[-1] * 1.5)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel(
         "Speed over the fastest of PyTorch eager, torch.compile and oneDNN\n"
