@@ -285,8 +285,8 @@ TEST_F(PassTest, TheVerifierNamesWhatAPassLeftOrBroke) {
            {"allocate", Move(y_, x_, thread_), "outside the local memory"},
            {"vectorize", Move(acc_, x_, thread_), "not constant"}}) {
     routine_.body = {stmt};
-    EXPECT_THAT([&, name = pass] { Verify(name, routine_); },
-                ::testing::ThrowsMessage<Error>(AllOf(HasSubstr(pass), HasSubstr(fault))));
+    const auto verify = [&, name = pass] { Verify(name, routine_); };
+    EXPECT_THAT(verify, ::testing::ThrowsMessage<Error>(AllOf(HasSubstr(pass), HasSubstr(fault))));
   }
 }
 
