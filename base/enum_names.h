@@ -19,4 +19,15 @@ std::string LowerName(Enum value) {
   return name;
 }
 
+// The reverse. An unknown name gives PREFIX_UNSPECIFIED.
+template <typename Enum>
+Enum EnumNamed(std::string_view name) {
+  const google::protobuf::EnumDescriptor& type = *google::protobuf::GetEnumDescriptor<Enum>();
+  for (int i = 0; i < type.value_count(); ++i) {
+    if (const auto value = static_cast<Enum>(type.value(i)->number()); LowerName(value) == name)
+      return value;
+  }
+  return {};
+}
+
 }  // namespace ugtune

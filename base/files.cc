@@ -87,9 +87,8 @@ void Home::Create() const {
 
 fs::path Home::socket() const {
   fs::path path = folder / "ug-tuned.sock";
-  if (path.string().size() >= sizeof(sockaddr_un::sun_path)) {
+  if (path.string().size() >= sizeof(sockaddr_un::sun_path))
     Refuse("{} is too long for a Unix socket; set UG_TUNE_HOME to a shorter path", path.string());
-  }
   return path;
 }
 

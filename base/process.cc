@@ -12,14 +12,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/util.h"
 
 namespace ugtune {
 namespace {
 
 std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
+  std::vector<char*> pointers = Map(strings, [](std::string& text) { return text.data(); });
   pointers.push_back(nullptr);
   return pointers;
 }
@@ -56,9 +55,8 @@ std::optional<pid_t> Spawn(const std::vector<std::string>& argv, const SpawnOpti
     first_unused = std::max(first_unused, theirs + 1);
   }
   for (int fd = 0; fd < 3; ++fd) {
-    if (!options.descriptors.contains(fd)) {
+    if (!options.descriptors.contains(fd))
       posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-    }
   }
   posix_spawn_file_actions_addclosefrom_np(&actions, first_unused);
 

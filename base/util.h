@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <vector>
 
@@ -43,6 +44,36 @@ template <typename T>
 void Append(std::vector<T>& list, std::vector<T> more) {
   list.insert(list.end(), std::make_move_iterator(more.begin()),
               std::make_move_iterator(more.end()));
+}
+
+template <typename A, typename B>
+bool Intersects(const A& a, const B& b) {
+  return std::ranges::find_first_of(a, b) != std::end(a);
+}
+
+// What `make` gives for each item, in order.
+template <typename Range, typename Make>
+auto Map(Range&& range, const Make& make) {
+  std::vector<std::decay_t<decltype(std::invoke(make, *std::begin(range)))>> results;
+  results.reserve(std::size(range));
+  for (auto& item : range) results.push_back(std::invoke(make, item));
+  return results;
+}
+
+template <typename T, typename Test>
+std::vector<T> Filter(std::vector<T> list, const Test& keep) {
+  std::erase_if(list, std::not_fn(keep));
+  return list;
+}
+
+// Or INT64_MAX, if that overflows.
+inline int64_t Product(const std::vector<int64_t>& sizes) {
+  if (Contains(sizes, 0)) return 0;
+  int64_t product = 1;
+  for (const int64_t size : sizes) {
+    if (__builtin_mul_overflow(product, size, &product)) return INT64_MAX;
+  }
+  return product;
 }
 
 // A size as a signed number, since ids and extents are signed.

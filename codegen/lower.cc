@@ -106,9 +106,8 @@ void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact) {
 
 std::string ShowLoops(const Plan& plan, std::string_view after_pass) {
   std::string text;
-  for (const Routine& routine : Lower(plan, after_pass.empty() ? kPasses[0].first : after_pass)) {
+  for (const Routine& routine : Lower(plan, after_pass.empty() ? kPasses[0].first : after_pass))
     text += PrintLoops(routine);
-  }
   return text;
 }
 

@@ -1,21 +1,15 @@
 #include "db/cache.h"
 
-#include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/enum_names.h"
 #include "base/error.h"
 #include "base/sha256.h"
-#include "base/util.h"
-#include "db/schema.h"
 
 namespace ugtune {
 namespace {
 
 constexpr size_t kMostIdleReaders = 8;
-
-// In the order of the API's Outcome.
-constexpr std::array<std::string_view, 6> kOutcomes = {
-    "", "ok", "wrong", "compile_error", "crashed", "timed_out"};
 
 constexpr std::string_view kEntryColumns =
     "key, device, options, stamp, state, canonical_schedule, updated_at, result, kernel";
@@ -96,7 +90,7 @@ void InsertTrial(Database& database, const EntryId& id, const std::string& stamp
            key, device, options, stamp, knobs, schedule, canonical_schedule, outcome, time_us, detail)
          VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
       {id.key, id.device, id.options, stamp, nlohmann::json(trial.knobs).dump(), run.schedule(),
-       trial.canonical_schedule, std::string(kOutcomes.at(run.outcome())),
+       trial.canonical_schedule, LowerName(run.outcome()),
        run.outcome() == v1::OUTCOME_OK ? SqlValue(run.time_us()) : SqlValue(nullptr),
        run.detail()});
 }
@@ -268,8 +262,7 @@ std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& sta
     StoredTrial& stored =
         trials.emplace_back(StoredTrial{nlohmann::json::parse(rows.Text(0)), rows.Text(1)});
     stored.trial.set_schedule(rows.Text(2));
-    stored.trial.set_outcome(
-        static_cast<v1::Outcome>(std::max(IndexOf(kOutcomes, rows.Text(3)), 0)));
+    stored.trial.set_outcome(EnumNamed<v1::Outcome>(rows.Text(3)));
     stored.trial.set_time_us(rows.Real(4));
     stored.trial.set_detail(rows.Text(5));
   }

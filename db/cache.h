@@ -101,4 +101,7 @@ class Cache {
   std::vector<std::unique_ptr<Database>> idle_readers_;
 };
 
+// Brings a new or older cache to today's schema. Refuses a newer one, and leaves it untouched.
+void UpgradeSchema(Database& database);
+
 }  // namespace ugtune

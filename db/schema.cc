@@ -1,4 +1,4 @@
-#include "db/schema.h"
+#include "db/cache.h"
 
 #include <array>
 

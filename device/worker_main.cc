@@ -31,11 +31,8 @@ constexpr double kFirstRunSlackUs = 30000;
 
 void RunOnFiles(const worker::Request::Run& task) {
   const std::unique_ptr<Device> device = OpenDevice(task.device());
-  std::vector<std::string> arguments;
-  for (const std::string& file : task.files()) arguments.push_back(ReadFile(file));
-  std::vector<bool> by_value;
-  for (const v1::Parameter& parameter : task.signature().parameters())
-    by_value.push_back(parameter.scalar());
+  std::vector<std::string> arguments = Map(task.files(), ReadFile);
+  const std::vector<bool> by_value = Map(task.signature().parameters(), &v1::Parameter::scalar);
   RunOnce(*device, task.artifact(), arguments, by_value);
   for (int i = 0; i < Count(arguments); ++i) {
     if (task.signature().parameters(i).output()) WriteFile(task.files(i), arguments[i]);

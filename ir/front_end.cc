@@ -26,9 +26,8 @@ std::vector<Kernel> ReadKernels(const v1::Kernel& message) {
 
 Kernel ReadKernel(const v1::Kernel& message) {
   std::vector<Kernel> kernels = ReadKernels(message);
-  if (kernels.size() > 1) {
+  if (kernels.size() > 1)
     Refuse("the text has {} kernels: choose one with `kernel_name`", kernels.size());
-  }
   return std::move(kernels[0]);
 }
 

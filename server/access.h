@@ -9,7 +9,7 @@
 namespace ugtune {
 
 // Each may do all that the one before may. docs/team.md has the trust model.
-enum class Privilege { kRead, kWrite, kAdmin };
+enum class Privilege { kRead = 0, kWrite = 1, kAdmin = 2 };
 
 struct Caller {
   std::string name;

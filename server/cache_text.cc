@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/util.h"
 #include "ir/front_end.h"
 #include "server/daemon.h"
 

@@ -127,9 +127,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
   WorkerMeasurer measurer(
       machine, place,
       {.checks = false, .least_deadline_s = kProbeDeadlineS, .cancelled = cancelled});
-  std::vector<v1::Artifact*> artifacts;
-  artifacts.reserve(probes.size());
-  for (Probe& probe : probes) artifacts.push_back(&probe.artifact);
+  const auto artifacts = Map(probes, [](Probe& probe) { return &probe.artifact; });
   for (const std::string& complaint : measurer.Compile(artifacts)) {
     if (!complaint.empty()) Broken("cannot build for {}: {}", place.device.id(), complaint);
   }

@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include "ir/front_end.h"
-#include "server/migration.h"
 
 namespace ugtune {
 

@@ -49,4 +49,7 @@ inline v1::EntryState StateOf(const std::optional<CacheEntry>& entry, const std:
 CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& kernel,
                     const Program& program, const std::optional<Schedule>& schedule);
 
+// Gives the entries of earlier releases the keys and schedules of today's canonical form.
+void RekeyOldEntries(Cache& cache);
+
 }  // namespace ugtune

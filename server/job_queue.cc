@@ -20,7 +20,7 @@ struct JobQueue::Job {
   ErrorCode failure = ErrorCode::kCancelled;
 
   bool queued() const { return status.state() == v1::JOB_STATE_QUEUED; }
-  bool ended() const { return status.state() > v1::JOB_STATE_RUNNING; }
+  bool ended() const { return !queued() && status.state() != v1::JOB_STATE_RUNNING; }
   bool Overlaps(const JobSpec& other) const { return spec.writes && spec.writes == other.writes; }
   JobResult Outcome() const {
     if (status.state() != v1::JOB_STATE_DONE) throw Error(failure, status.error());
@@ -74,8 +74,7 @@ std::shared_ptr<JobQueue::Job> JobQueue::Enqueue(JobSpec spec) {
   status.mutable_progress()->set_device(job->spec.writes ? job->spec.writes->device
                                                          : status.device());
   for (const auto& other : live_) {
-    if (std::ranges::find_first_of(other->spec.devices, job->spec.devices) !=
-            other->spec.devices.end() &&
+    if (Intersects(other->spec.devices, job->spec.devices) &&
         (!other->queued() || other->status.client() == status.client()))
       job->round = std::max(job->round, other->round + 1);
   }

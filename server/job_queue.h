@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -55,8 +54,6 @@ class JobQueue {
   JobQueue(int most_queued, std::function<void(const v1::Job&)> on_end)
       : most_queued_(most_queued), on_end_(std::move(on_end)) {}
   ~JobQueue();
-  JobQueue(const JobQueue&) = delete;
-  JobQueue& operator=(const JobQueue&) = delete;
 
   // Unless the spec is detached, Await must follow.
   Ticket Submit(JobSpec spec);

@@ -47,8 +47,7 @@ const std::vector<v1::Device>& Machine::Gpus() {
     return gpus_.emplace(Describe("cuda"));
   } catch (const WorkerLost& lost) {
     // That says nothing about the GPUs, so the next call looks again.
-    if (!lost.timed_out())
-      Broken("while looking for GPUs, {}; --device cpu needs none", lost.what());
+    if (!lost.timed_out) Broken("while looking for GPUs, {}; --device cpu needs none", lost.what());
     no_gpu_reason_ = fmt::format("while looking for GPUs, {}", lost.what());
     return gpus_.emplace();
   } catch (const Error& error) {
@@ -128,12 +127,10 @@ v1::ListDevicesResponse Machine::Devices() {
 std::vector<std::string> Machine::Alike(const std::string& device, const Placement& place) {
   if (place.device.backend() != v1::BACKEND_CUDA || device.starts_with("cuda:"))
     return {place.device.id()};
-  std::vector<std::string> ids;
-  for (const v1::Device& gpu : Gpus()) {
-    if (gpu.model() == place.device.model() && gpu.cores() == place.device.cores())
-      ids.push_back(gpu.id());
-  }
-  return ids;
+  const auto is_alike = [&](const v1::Device& gpu) {
+    return gpu.model() == place.device.model() && gpu.cores() == place.device.cores();
+  };
+  return Map(Filter(Gpus(), is_alike), &v1::Device::id);
 }
 
 }  // namespace ugtune

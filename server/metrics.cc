@@ -9,7 +9,6 @@
 #include "base/address.h"
 #include "base/enum_names.h"
 #include "base/error.h"
-#include "base/util.h"
 
 namespace ugtune {
 

@@ -13,8 +13,6 @@ class Metrics {
  public:
   Metrics();
   ~Metrics();
-  Metrics(const Metrics&) = delete;
-  Metrics& operator=(const Metrics&) = delete;
 
   // Serves /metrics at HOST:PORT, which must be on loopback. Gives the port.
   int Expose(const std::string& address);

@@ -1,4 +1,4 @@
-#include "server/migration.h"
+#include "server/daemon.h"
 
 #include <spdlog/spdlog.h>
 

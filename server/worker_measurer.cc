@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/util.h"
 #include "codegen/lower.h"
 
 namespace ugtune {
@@ -48,7 +47,7 @@ void TwiceIfLost(const Task& task) {
   try {
     task();
   } catch (const WorkerLost& lost) {
-    if (lost.timed_out()) throw;
+    if (lost.timed_out) throw;
     task();
   }
 }
@@ -107,9 +106,8 @@ std::vector<std::string> WorkerMeasurer::Compile(const std::vector<v1::Artifact*
     }
   };
   std::vector<std::future<void>> tasks;
-  for (size_t i = 0; i < std::min(compilers_.size(), artifacts.size()); ++i) {
+  for (size_t i = 0; i < std::min(compilers_.size(), artifacts.size()); ++i)
     tasks.push_back(std::async(std::launch::async, compile, std::ref(compilers_[i])));
-  }
   for (std::future<void>& task : tasks) task.get();
   return complaints;
 }
@@ -174,7 +172,7 @@ WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(const worker::Request& request, 
     if (run.reply.wrong().empty()) return run;
     run.verdict = {v1::OUTCOME_WRONG, run.reply.wrong()};
   } catch (const WorkerLost& lost) {
-    run.verdict = {lost.timed_out() ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};
+    run.verdict = {lost.timed_out ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
     run.verdict = {v1::OUTCOME_CRASHED, error.what()};
@@ -218,7 +216,7 @@ Measurement WorkerMeasurer::Time(const v1::Artifact& artifact, const Rival& riva
   if (rival.artifact != nullptr && !place_.target.gpu)
     *time.mutable_rival() = ForWorker(*rival.artifact);
   const Run run = RunOnDevice(request, Deadline(rival.lenient ? 0 : rival.time_us));
-  if (run.culprit == 1) throw Relapse(rival.artifact, run.verdict.outcome, run.verdict.detail);
+  if (run.culprit == 1) throw Relapse(rival.artifact, run.verdict);
   if (run.verdict.outcome != v1::OUTCOME_OK) return run.verdict;
   return {.timing = run.reply.abandoned() ? v1::Timing() : run.reply.timings(0),
           .over_rival = run.reply.over_rival(),
@@ -237,8 +235,7 @@ std::vector<Standing> WorkerMeasurer::Compare(const std::vector<const v1::Artifa
     *request.mutable_compare()->add_artifacts() = ForWorker(*artifact);
   request.mutable_compare()->set_seconds(seconds);
   const Run run = RunOnDevice(request, Deadline(0));
-  if (run.culprit)
-    throw Relapse(artifacts.at(*run.culprit), run.verdict.outcome, run.verdict.detail);
+  if (run.culprit) throw Relapse(artifacts.at(*run.culprit), run.verdict);
   std::vector<Standing> standings;
   for (int i = 0; i < run.reply.beats_first_size(); ++i)
     standings.push_back({run.reply.timings(i), run.reply.beats_first(i)});

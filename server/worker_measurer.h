@@ -29,8 +29,7 @@ class WorkerMeasurer : public Measurer {
   };
   WorkerMeasurer(Machine& machine, Placement place, Options options);
 
-  // Must come before anything runs. `program` is the kernel's canonical form, and must outlive its
-  // use.
+  // Must come before anything runs. `program` is its canonical form, and must outlive its use.
   void SetKernel(const v1::Kernel& kernel, const Program& program);
 
   // Starts on the inputs and the reference, which the first run would otherwise wait for.

@@ -1,5 +1,4 @@
 // The commands about the daemon itself: its devices and its end.
-#include "base/error.h"
 #include "client/cli/commands.h"
 #include "client/cli/report.h"
 

@@ -55,11 +55,8 @@ int CheckCommand(const Flags& flags) {
 }
 
 int ShowCommand(const Flags& flags) {
-  v1::View view = v1::VIEW_UNSPECIFIED;
-  for (int number = v1::View_MIN + 1; number <= v1::View_MAX; ++number) {
-    if (LowerName(static_cast<v1::View>(number)) == flags.view)
-      view = static_cast<v1::View>(number);
-  }
+  constexpr std::array kSourceViews = {v1::VIEW_C, v1::VIEW_CUDA, v1::VIEW_HIP, v1::VIEW_PTX};
+  const auto view = EnumNamed<v1::View>(flags.view);
   if (view == v1::VIEW_UNSPECIFIED)
     Refuse("--as {}: expected kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx",
            flags.view);
@@ -88,7 +85,7 @@ int ShowCommand(const Flags& flags) {
       continue;
     }
     if (kernels.size() > 1 && view != v1::VIEW_SSA)
-      fmt::print("{} {}\n", view >= v1::VIEW_C ? "//" : "#", chosen.signature.name());
+      fmt::print("{} {}\n", Contains(kSourceViews, view) ? "//" : "#", chosen.signature.name());
     fmt::print("{}", response.text());
   }
   return 0;

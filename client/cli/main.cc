@@ -45,6 +45,10 @@ void AddExamples(CLI::App& command, const std::string& words) {
     AddExamples(*part, words + " " + part->get_name());
 }
 
+void AddCount(CLI::App& command, const char* flag, uint32_t& count, const char* help) {
+  command.add_option(flag, count, help)->check(CLI::PositiveNumber);
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -70,8 +74,7 @@ class CommandLine {
                     "Search time for each kernel, such as 500ms, 20s (the default) or 5m");
     tune.add_option("--total-budget", flags_.total_budget,
                     "Search time that all the kernels share");
-    tune.add_option("--trials", flags_.trials, "The most candidates to measure for each kernel")
-        ->check(CLI::PositiveNumber);
+    AddCount(tune, "--trials", flags_.trials, "The most candidates to measure for each kernel");
     tune.add_option("--seed", flags_.seed, "For the search and the test inputs");
     tune.add_flag("--force", flags_.force, "Search on from the stored trials, even after a hit");
     tune.add_flag("--detach", flags_.detach, "Print each job's id, and leave it running")
@@ -205,19 +208,13 @@ class CommandLine {
         .add_option("--device", flags_.device,
                     "auto, cpu, cuda[:N] or, for run and check, emu[:sm_NN]")
         ->capture_default_str();
-    command
-        .add_option("--grid", flags_.grid,
-                    "The blocks that an SSA or block kernel is launched with")
-        ->check(CLI::PositiveNumber);
-    command.add_option("--block", flags_.block, "The threads in each block of an SSA kernel")
-        ->check(CLI::PositiveNumber);
+    AddCount(command, "--grid", flags_.grid,
+             "The blocks that an SSA or block kernel is launched with");
+    AddCount(command, "--block", flags_.block, "The threads in each block of an SSA kernel");
     command.add_flag("--tf32", flags_.tf32, "Allow f32 products to drop to tf32");
-    command.add_option("--threads", flags_.threads, "The most CPU threads to use")
-        ->check(CLI::PositiveNumber);
-    command
-        .add_option("--align", flags_.alignment,
-                    "The bytes that pointers are promised to be aligned to")
-        ->check(CLI::PositiveNumber);
+    AddCount(command, "--threads", flags_.threads, "The most CPU threads to use");
+    AddCount(command, "--align", flags_.alignment,
+             "The bytes that pointers are promised to be aligned to");
     return command;
   }
 

@@ -57,9 +57,8 @@ NpyArray ParseNpy(std::string_view bytes, const std::string& name) {
 
   std::smatch type;
   std::smatch shape;
-  if (!std::regex_search(header, type, std::regex(R"('descr':\s*'([<>|=])([fiub][1248])')"))) {
+  if (!std::regex_search(header, type, std::regex(R"('descr':\s*'([<>|=])([fiub][1248])')")))
     Refuse("{}: it does not hold plain floats, integers or bools", name);
-  }
   if (!std::regex_search(header, shape, std::regex(R"('shape':\s*\(([\d, ]{0,512})\))")))
     Refuse("{}: its header has no shape", name);
   NpyArray array = {.type = type[2], .data = std::string(bytes.substr(start))};

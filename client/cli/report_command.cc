@@ -1,7 +1,6 @@
 // `report`: the cache as one HTML file.
 #include <boost/algorithm/string/replace.hpp>
 
-#include "base/error.h"
 #include "base/files.h"
 #include "client/cli/report.h"
 #include "client/cli/requests.h"

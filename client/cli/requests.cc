@@ -7,7 +7,6 @@
 
 #include "base/enum_names.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -90,7 +89,7 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   }
   if (wanted.empty()) Refuse("{}: `kernel_name` names none of its kernels", files);
   std::vector<ChosenKernel> chosen;
-  chosen.reserve(wanted.size());
+
   for (const auto& [path, kernel] : wanted) {
     // An SSA has an estimate even if it is refused.
     const bool name_will_do =
@@ -138,10 +137,7 @@ v1::EntryFilter FilterFrom(const Flags& flags) {
   v1::EntryFilter filter;
   filter.set_match(flags.match);
   filter.set_device(flags.entry_device);
-  for (const v1::EntryState state :
-       {v1::ENTRY_STATE_COMPLETE, v1::ENTRY_STATE_PARTIAL, v1::ENTRY_STATE_STALE}) {
-    if (flags.state == LowerName(state)) filter.set_state(state);
-  }
+  filter.set_state(EnumNamed<v1::EntryState>(flags.state));
   if (!flags.older_than.empty()) {
     filter.mutable_older_than()->set_seconds(
         static_cast<int64_t>(ParseSeconds(flags.older_than, "--older-than")));
@@ -161,9 +157,8 @@ double ParseSeconds(const std::string& text, const std::string& flag) {
       {"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}};
   double count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || !units.contains(end) || !(count >= 0 && count < 1e8)) {
+  if (error != std::errc() || !units.contains(end) || !(count >= 0 && count < 1e8))
     Refuse("{} {}: expected a time such as 500ms, 20s or 5m", flag, text);
-  }
   return count * units.at(end);
 }
 

@@ -2,8 +2,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -24,8 +22,7 @@ fs::path FileFor(const std::string& folder, const v1::Parameter& parameter) {
 NpyArray ReadArgument(const std::string& folder, const v1::Parameter& parameter, bool open_ended) {
   NpyArray wanted = {NpyType(parameter.dtype()),
                      {parameter.shape().begin(), parameter.shape().end()}};
-  const int64_t count =
-      std::accumulate(wanted.shape.begin(), wanted.shape.end(), int64_t{1}, std::multiplies());
+  const int64_t count = Product(wanted.shape);
   const int64_t bytes = count * NpyElementSize(wanted.type);
   const std::string path = FileFor(folder, parameter);
   if (!fs::exists(path)) {

@@ -176,8 +176,7 @@ Function Client::Start(const Kernel& kernel, const Options& options) const {
     if (cached && !options.force) return function;
 
     request.set_detach(true);
-    // A refusal, such as a full queue's, is for Wait to report: the function works without a
-    // search.
+    // Wait reports a refusal, such as a full queue's: the function works without a search.
     std::shared_future<v1::TuneResponse> queued =
         std::async(std::launch::deferred, [&] { return state_->Tune(request, nullptr); });
     queued.wait();

@@ -39,8 +39,7 @@ LoadedKernel::LoadedKernel(const v1::Result& result)
                                 parameter.input(),
                                 parameter.output(),
                                 parameter.partly_written()});
-    slots_.push_back({type, SizeOf(type)});
-    for (const int64_t extent : parameter.shape()) slots_.back().bytes *= extent;
+    slots_.push_back({type, SizeOf(type) * Product(info_.parameters.back().shape)});
   }
 }
 

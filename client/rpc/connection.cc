@@ -169,21 +169,18 @@ void Connection::Check(const v1::CheckRequest& request,
   channel_->Stream(&Stub::Check, request, on_schedule);
 }
 
-v1::LookupResponse Connection::Lookup(const v1::LookupRequest& request) {
-  return channel_->Call(&Stub::Lookup, request);
-}
-v1::CompileResponse Connection::Compile(const v1::CompileRequest& request) {
-  return channel_->Call(&Stub::Compile, request);
-}
-v1::ParseResponse Connection::Parse(const v1::ParseRequest& request) {
-  return channel_->Call(&Stub::Parse, request);
-}
-v1::ShowResponse Connection::Show(const v1::ShowRequest& request) {
-  return channel_->Call(&Stub::Show, request);
-}
-v1::ExportResponse Connection::Export(const v1::ExportRequest& request) {
-  return channel_->Call(&Stub::Export, request);
-}
+#define UG_UNARY(Name)                                                    \
+  v1::Name##Response Connection::Name(const v1::Name##Request& request) { \
+    return channel_->Call(&Stub::Name, request);                          \
+  }
+UG_UNARY(Lookup)
+UG_UNARY(Compile)
+UG_UNARY(Parse)
+UG_UNARY(Show)
+UG_UNARY(Export)
+UG_UNARY(ListEntries)
+UG_UNARY(DeleteEntries)
+
 v1::ListDevicesResponse Connection::ListDevices() {
   return channel_->Call(&Stub::ListDevices, v1::ListDevicesRequest());
 }
@@ -210,18 +207,10 @@ v1::Job Connection::CancelJob(const std::string& id) {
   return channel_->Call(&Stub::CancelJob, request).job();
 }
 
-v1::ListEntriesResponse Connection::ListEntries(const v1::ListEntriesRequest& request) {
-  return channel_->Call(&Stub::ListEntries, request);
-}
-
 v1::GetCacheStatsResponse Connection::GetCacheStats(const v1::EntryFilter& filter) {
   v1::GetCacheStatsRequest request;
   *request.mutable_filter() = filter;
   return channel_->Call(&Stub::GetCacheStats, request);
-}
-
-v1::DeleteEntriesResponse Connection::DeleteEntries(const v1::DeleteEntriesRequest& request) {
-  return channel_->Call(&Stub::DeleteEntries, request);
 }
 
 std::string Connection::ExportEntries(const v1::EntryFilter& filter) {

@@ -24,16 +24,13 @@ struct Endpoint {
   std::filesystem::path programs;  // Where ug-tuned is; by default, beside this executable.
 };
 
-// A daemon, as plain calls. A failed one throws an Error with the daemon's message. Any thread may
-// call it.
+// A daemon, as plain calls that any thread may make. A failed one throws the daemon's Error.
 class Connection {
  public:
   using OnProgress = std::function<void(const v1::Progress&)>;
 
   explicit Connection(const Endpoint& endpoint = {});
   ~Connection();
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
 
   // Gives the last message: a result, or a detached job.
   v1::TuneResponse Tune(const v1::TuneRequest& request, const OnProgress& on_progress,

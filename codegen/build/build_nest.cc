@@ -6,12 +6,6 @@
 namespace ugtune {
 namespace {
 
-std::vector<StagedTile> TilesOf(const NestContext& context) {
-  std::vector<StagedTile> tiles;
-  for (const StagingPlan& staging : context.nest().staged) tiles.emplace_back(context, staging);
-  return tiles;
-}
-
 std::map<Expr, Expr> StagedValues(const NestContext& context,
                                   const std::vector<StagedTile>& tiles) {
   std::map<Expr, Expr> values;
@@ -27,7 +21,7 @@ class NestBuilder {
         nest_(nest),
         program_(launch.plan.program),
         b_(context_.builder()),
-        tiles_(TilesOf(context_)),
+        tiles_(Map(nest.staged, [&](const auto& tile) { return StagedTile(context_, tile); })),
         staged_(StagedValues(context_, tiles_)),
         folds_(context_, tiles_, staged_) {
     for (const PlacedFactor& factor : nest.factors) {
@@ -93,9 +87,8 @@ class NestBuilder {
   std::vector<Write> Prefetches() const {
     std::vector<std::pair<int, Expr>> accesses;
     for (const NestPlan& nest : launch_.launch.nests) {
-      for (const Expr node : Reachable(nest.Roots(program_))) {
-        if (node->op == Op::kLoad) AddUnique(accesses, {node->buffer(), node->args[0]});
-      }
+      for (const Expr load : NodesOf(Op::kLoad, nest.Roots(program_)))
+        AddUnique(accesses, {load->buffer(), load->index()});
       for (const int id : nest.nest.stages) {
         for (const Store& store : program_.stages[id].stores) {
           if (!nest.nest.streams && !nest.WritesParts())
@@ -154,7 +147,7 @@ class NestBuilder {
   // Everything that the nest leaves behind, in one statement: so in-place reads precede the writes.
   Assign Results(std::map<Expr, Expr> known) const {
     Rewriter values = context_.ValuesAt(context_.point(), known);
-    const std::vector<Expr> nodes = Reachable(nest_.Roots(program_));
+    const std::vector<Expr> reads = NodesOf(Op::kRead, nest_.Roots(program_));
     std::vector<Write> writes;
     for (const int id : nest_.nest.stages) {
       const Stage& stage = program_.stages[id];
@@ -168,8 +161,8 @@ class NestBuilder {
       if (!stage.IsTemporary()) continue;
       const Expr value = Contains(nest_.folds, id) ? folds_.Total(id) : values(stage.value);
       if (launch_.plan.temporaries[id].place != Place::kNowhere) writes.push_back(Keep(id, value));
-      for (const Expr read : nodes) {
-        if (read->op != Op::kRead || read->temporary() != id) continue;
+      for (const Expr read : reads) {
+        if (read->temporary() != id) continue;
         known[read] = b_.Select(values(read->mask()), value, b_.Number(0, value->type));
       }
     }

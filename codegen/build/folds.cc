@@ -66,7 +66,7 @@ Expr Folds::Registers(const std::string& name, DType type, const FactorTest& til
       !context_.gpu() && last.role == Role::kVector && tile(last) ? static_cast<int>(last.size) : 1;
   const int buffer = context_.launch().routine.NewBuffer(
       {name, type, Space::kRegister, nest_.Size(tile), 0, lanes});
-  return b_.Load(buffer, type, context_.Number(tile), b_.Bool(true));
+  return b_.Load(buffer, type, context_.Number(tile));
 }
 
 Expr Folds::Identity(const Fold& fold) const {
@@ -158,8 +158,8 @@ Expr Folds::RescalingFactor(const Rescaling& rescaling, Expr from, Expr to) cons
 
 Assign Folds::SetPivot(const Fold& fold, Expr value) const {
   Assign assign = context_.OverTile({Into(b_, fold.pivot, value)}, false);
-  std::erase_if(assign.unrolled, [&](Expr var) { return !fold.pivot->Uses(var->var()); });
-  if (assign.lane != nullptr && !fold.pivot->Uses(assign.lane->var())) assign.lane = nullptr;
+  std::erase_if(assign.unrolled, [&](Expr var) { return !fold.pivot->Uses(var); });
+  if (assign.lane != nullptr && !fold.pivot->Uses(assign.lane)) assign.lane = nullptr;
   return assign;
 }
 
@@ -198,7 +198,7 @@ Write Folds::Accumulate(const Fold& fold) const {
     if (!folds_each_step_ || !IsReducedTile(*factor)) continue;
     const Expr var = context_.Digit(*factor);
     const bool scales = fold.scale != nullptr && term == fold.term;
-    if (counts->Uses(var->var()))
+    if (counts->Uses(var))
       term = b_.Select(std::exchange(counts, b_.Bool(true)), term, Identity(fold));
     term = FoldOver(fold, term, var);
     if (scales) term = b_.Mul(term, fold.scale);
@@ -278,7 +278,7 @@ Block Folds::Combine() const {
     const int buffer = launch.BufferFor(nest_.warp_totals[shares.size()]);
     shares.push_back(
         {buffer, element(context_.Number(&PlacedFactor::IsReducedWarp)), fold.total, leads});
-    const Expr share = b_.Load(buffer, fold.total->type, element(source), b_.Bool(true));
+    const Expr share = b_.Load(buffer, fold.total->type, element(source));
     totals.push_back(Into(b_, fold.total, FoldOver(fold, share, source)));
   }
   return {CombineTileAndLanes(), context_.OverTile(shares, false),
@@ -300,8 +300,8 @@ Block Folds::Suspended(Block results) const {
   std::vector<Write> ends;
   for (const Fold& fold : folds_) {
     const Memory& sums = nest_.blocked_sums[begins.size()];
-    const Expr so_far = b_.Load(context_.launch().BufferFor(sums), sums.type,
-                                context_.Number(indexes), b_.Bool(true));
+    const Expr so_far =
+        b_.Load(context_.launch().BufferFor(sums), sums.type, context_.Number(indexes));
     const Expr block = b_.Cast(sums.type, fold.total);
     begins.push_back(Into(b_, so_far, block));
     adds.push_back(Into(b_, so_far, b_.Apply(fold.op, {block, so_far})));
@@ -310,7 +310,7 @@ Block Folds::Suspended(Block results) const {
   const auto over_tile = [&](const std::vector<Write>& writes) {
     return Block{context_.OverTile(writes, false)};
   };
-  results.insert(results.begin(), If{b_.Apply(Op::kNot, {first}), over_tile(ends), {}});
+  results.insert(results.begin(), If{b_.Not(first), over_tile(ends), {}});
   return {If{last, std::move(results), {If{first, over_tile(begins), over_tile(adds)}}}};
 }
 

@@ -56,10 +56,10 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
   const Expr start =
       Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
   const Expr left = b.Sub(b.Int(domain.extent + loop.stride - 1), start);
-  Expr end = b.Apply(Op::kMin, {b.Div(left, loop.stride), b.Int(loop.size)});
+  Expr end = b.Min(b.Div(left, loop.stride), b.Int(loop.size));
   if (domain.tests.empty()) return {begin, end};
   const Expr inside = Number([&](const PlacedFactor& f) { return f.IsInside(loop.level + 1); });
-  const auto natural = [&](Expr value) { return b.Apply(Op::kMax, {value, b.Int(0)}); };
+  const auto natural = [&](Expr value) { return b.Max(value, b.Int(0)); };
   for (const Expr test : domain.tests) {
     const Expr least =
         Extreme(b, ValueAt(point_, b.Sub(test->args[0], test->args[1])), inside->vars, false);
@@ -68,12 +68,12 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
     const int64_t change = *Linear::Of(test->args[0]).Stride(loop.dim[0]) * loop.stride;
     const Expr first = b.Sub(least, b.Mul(Digit(loop), change));
     if (change > 0) {
-      end = b.Apply(Op::kMin, {end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1)});
+      end = b.Min(end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1));
     } else {
-      begin = b.Apply(Op::kMax, {begin, b.Div(natural(b.Add(first, -change)), -change)});
+      begin = b.Max(begin, b.Div(natural(b.Add(first, -change)), -change));
     }
   }
-  return {b.Apply(Op::kMin, {begin, natural(b.Add(end, -1))}), end};
+  return {b.Min(begin, natural(b.Add(end, -1))), end};
 }
 
 Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
@@ -82,8 +82,8 @@ Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
   for (const auto& [dim, index] : at.index) {
     const Domain& domain = nest_.DomainOf(dim);
     const bool bounded = domain.bounded_stride == 1 && index == point_.index.at(dim);
-    if (bounded || std::ranges::find_first_of(dim, axes) == dim.end()) continue;
-    guard = b.And(guard, b.And(b.Apply(Op::kLe, {b.Int(0), index}), b.Less(index, domain.extent)));
+    if (bounded || !Intersects(dim, axes)) continue;
+    guard = b.And(guard, b.And(b.AtMost(b.Int(0), index), b.Less(index, domain.extent)));
   }
   return guard;
 }
@@ -111,7 +111,7 @@ Expr NestContext::PairAt(Expr operand, const Point& at) const {
       return b.Load(low->buffer(), DType::kU32, b.Sum(pairs), low->mask());
   }
   const Expr low = b.Apply(Op::kShr, {b.Bitcast(DType::kU32, halves[0]), b.Int(16, DType::kU32)});
-  return b.Apply(Op::kOr, {low, b.Bitcast(DType::kU32, halves[1])});
+  return b.Or(low, b.Bitcast(DType::kU32, halves[1]));
 }
 
 Expr NestContext::Number(const FactorTest& chosen) const {
@@ -168,10 +168,7 @@ Expr NestContext::AxisAt(const Point& at, int axis) const {
 }
 
 std::vector<Expr> NestContext::IndicesOf(const std::vector<int>& axes) const {
-  std::vector<Expr> indices;
-  indices.reserve(axes.size());
-  for (const int axis : axes) indices.push_back(AxisAt(point_, axis));
-  return indices;
+  return Map(axes, [&](int axis) { return AxisAt(point_, axis); });
 }
 
 Expr NestContext::DenseOffset(const std::vector<int>& axes,
@@ -231,10 +228,8 @@ Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) co
   // In padding, any value will do, so a read that stays inside its buffer needs no guard.
   const bool safe = element->range.Within({0, launch_.routine.buffers[buffer].elements - 1});
   const Expr mask = values(read->mask());
-  if (launch_.routine.buffers[buffer].space == Space::kRegister) {
-    return b.Select(mask, b.Load(buffer, read->type, element, b.Bool(true)),
-                    b.Number(0, read->type));
-  }
+  if (launch_.routine.InRegisters(buffer))
+    return b.Select(mask, b.Load(buffer, read->type, element), b.Number(0, read->type));
   return b.Load(buffer, read->type, element, safe ? mask : b.And(mask, GuardOf(at, read->vars)));
 }
 

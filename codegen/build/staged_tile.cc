@@ -14,7 +14,7 @@ Expr StagedTile::Read(const Point& at) const {
   Locals locals;
   for (const TilePiece& piece : staging_.pieces)
     locals[piece.dim] = b_.Sub(at.index.at(piece.dim), Start(piece.dim));
-  const Expr held = b_.Load(buffer_, staging_.type, Element(locals), b_.Bool(true));
+  const Expr held = b_.Load(buffer_, staging_.type, Element(locals));
   return context_.nest().atom.TakesPairs() ? held : b_.Cast(staging_.value->type, held);
 }
 

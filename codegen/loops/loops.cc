@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 namespace ugtune {
 
 Expr Routine::NewVar(std::string name, int64_t extent) {
@@ -72,31 +70,28 @@ std::vector<Expr> ValuesOf(const Assign& assign) {
 
 std::set<int> ReadBy(const Block& block) {
   std::set<int> buffers;
-  ForEach(block, [&](const Stmt& stmt) {
-    if (stmt.As<Assign>() == nullptr) return;
-    for (const Expr value : ValuesOf(*stmt.As<Assign>()))
+  for (const Assign* assign : All<Assign>(block)) {
+    for (const Expr value : ValuesOf(*assign))
       buffers.insert(value->buffers.begin(), value->buffers.end());
-  });
+  }
   return buffers;
 }
 
 std::set<int> WrittenBy(const Block& block) {
   std::set<int> buffers;
-  ForEach(block, [&](const Stmt& stmt) {
-    if (stmt.As<Assign>() == nullptr) return;
-    for (const Write& write : stmt.As<Assign>()->writes) {
+  for (const Assign* assign : All<Assign>(block)) {
+    for (const Write& write : assign->writes) {
       if (write.kind != Write::Kind::kPrefetch) buffers.insert(write.buffer);
     }
-  });
+  }
   return buffers;
 }
 
 Expr MaskLoads(const Routine& routine, Expr value, Expr test, const std::vector<int>& vars) {
   Builder& b = *routine.builder;
   return Rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
-    if (std::ranges::find_first_of(node->vars, vars) == node->vars.end()) return node;
-    if (node->op != Op::kLoad || routine.buffers[node->buffer()].space == Space::kRegister)
-      return nullptr;
+    if (!Intersects(node->vars, vars)) return node;
+    if (node->op != Op::kLoad || routine.InRegisters(node->buffer())) return nullptr;
     return b.Rebuild(node, {self(node->index()), b.And(self(node->mask()), test)});
   })(value);
 }
@@ -108,9 +103,8 @@ bool IsIndexTest(Expr test) {
 
 Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool greatest) {
   if (!index->range.Within({INT64_MIN / 4, INT64_MAX / 4})) return nullptr;
-  const Linear varying = Linear::Of(index).Where([&](Expr term, int64_t) {
-    return std::ranges::find_first_of(term->vars, vars) != term->vars.end();
-  });
+  const Linear varying =
+      Linear::Of(index).Where([&](Expr term, int64_t) { return Intersects(term->vars, vars); });
   const Interval reach = builder.Sum(varying)->range;
   return builder.Add(builder.Sum(Linear::Of(index).Add(varying, -1)),
                      greatest ? reach.max : reach.min);

@@ -173,6 +173,7 @@ struct Routine {
 
   Expr NewVar(std::string name, int64_t extent);
   int NewBuffer(Buffer buffer);
+  bool InRegisters(int buffer) const { return buffers[buffer].space == Space::kRegister; }
 };
 
 // Replaces each statement, innermost first, by what `rewrite` makes of it.
@@ -181,6 +182,14 @@ Block RewriteBottomUp(Block block, const std::function<Block(Stmt)>& rewrite);
 Block RewriteValues(const Block& block, Rewriter& rewriter);
 // Calls `visit` on every statement, outermost first.
 void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit);
+// Every statement of one kind, in that order.
+template <typename Kind>
+std::vector<const Kind*> All(const Block& block) {
+  std::vector<const Kind*> found;
+  ForEach(block, [&](const Stmt& stmt) { found.push_back(stmt.As<Kind>()); });
+  std::erase(found, nullptr);
+  return found;
+}
 std::vector<Expr> ValuesOf(const Assign& assign);
 // The buffers that the Assigns of a block load from, and store to.
 std::set<int> ReadBy(const Block& block);
@@ -194,8 +203,7 @@ bool IsIndexTest(Expr test);
 // The least or greatest that `index` comes to as `vars` take all their values. Null if it may wrap.
 Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool greatest);
 
-// `value`, folded over `count` lanes of a warp that are `stride` apart. Each of them gets the
-// result.
+// `value`, folded over `count` lanes of a warp that are `stride` apart. Each gets the result.
 Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride = 1);
 
 // An index as a part that is worth a name, and a constant that an addressing mode can add.

@@ -33,7 +33,7 @@ class LoopPrinter {
 
   std::string Affine(Expr node) {
     std::vector<std::string> terms;
-    terms.reserve(node->args.size() + 1);
+
     for (size_t i = 0; i < node->args.size(); ++i) {
       terms.push_back(node->ints[i] == 1
                           ? Text(node->args[i])
@@ -58,9 +58,7 @@ class LoopPrinter {
                            Masked(node->mask()), lanes);
       default: break;
     }
-    std::vector<std::string> args;
-    args.reserve(node->args.size());
-    for (const Expr arg : node->args) args.push_back(Text(arg));
+    std::vector<std::string> args = Map(node->args, [&](Expr arg) { return Text(arg); });
     std::string_view name = node->op == Op::kCast ? Name(node->type) : TraitsOf(node->op).name;
     if (node->op == Op::kLoadMatrix)
       args.insert(args.begin(), routine_.buffers[node->buffer()].name);
@@ -119,14 +117,12 @@ class LoopPrinter {
       if (uses[node] > 1 && node->depth > 3 && !names_.contains(node)) NameValue(node, depth);
     }
     for (const Write& write : assign.writes) {
-      if (write.kind == Write::Kind::kPrefetch) {
-        Line(depth, fmt::format("prefetch {}[{}]", routine_.buffers[write.buffer].name,
-                                Text(write.index)));
-        continue;
-      }
-      Line(depth,
-           fmt::format("{}[{}] {} {}{}", routine_.buffers[write.buffer].name, Text(write.index),
-                       write.IsAsynchronous() ? "<-" : "=", Text(write.value), Masked(write.mask)));
+      const std::string place =
+          fmt::format("{}[{}]", routine_.buffers[write.buffer].name, Text(write.index));
+      Line(depth, write.kind == Write::Kind::kPrefetch
+                      ? "prefetch " + place
+                      : place + (write.IsAsynchronous() ? " <- " : " = ") + Text(write.value) +
+                            Masked(write.mask));
     }
     names_ = outer_names;
   }

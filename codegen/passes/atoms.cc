@@ -1,5 +1,4 @@
 // All that this knows of an instruction is its row of Atoms().
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -17,8 +16,7 @@ Expr HoldsOver(Builder& b, Expr test, const std::vector<int>& vars, bool through
   Expr holds = b.Bool(true);
   for (const Expr part : Conjuncts(test)) {
     const Expr extreme = IsIndexTest(part) ? Extreme(b, part->args[0], vars, throughout) : nullptr;
-    holds = b.And(holds, extreme == nullptr ? b.Bool(!throughout)
-                                            : b.Apply(Op::kLt, {extreme, part->args[1]}));
+    holds = b.And(holds, extreme == nullptr ? b.Bool(!throughout) : b.Less(extreme, part->args[1]));
   }
   return holds;
 }
@@ -38,8 +36,8 @@ class MmaLowering {
   Stmt Run(std::vector<int> repeated) {
     const Assign plain = Multiply(RegistersOf(mma_.a), RegistersOf(mma_.b));
     if (mma_.counts->IsConst(1)) return plain;
-    std::vector<int> vars = {mma_.a.side->var(), mma_.b.side->var(), mma_.depth->var()};
-    for (const Expr var : mma_.unrolled) vars.push_back(var->var());
+    std::vector<int> vars = Map(mma_.unrolled, &Node::var);
+    Append(vars, {mma_.a.side->var(), mma_.b.side->var(), mma_.depth->var()});
     Append(repeated, vars);
     return If{HoldsOver(b_, mma_.counts, repeated, true),
               {plain},
@@ -64,8 +62,7 @@ class MmaLowering {
     // Every lane holds its element in the same register as the first.
     Rewriter in_first_lane = Substitution(b_, PlaceOf(factor, b_.Int(0), b_.Int(slot)));
     return Rewriter(b_, [&](Expr node, Rewriter&) -> Expr {
-      if (node->op == Op::kLoad && routine_.buffers[node->buffer()].space == Space::kRegister)
-        return in_first_lane(node);
+      if (node->op == Op::kLoad && routine_.InRegisters(node->buffer())) return in_first_lane(node);
       return node->op == Op::kVar ? here(node) : nullptr;
     })(factor.value);
   }
@@ -141,16 +138,15 @@ class MmaLowering {
     const uint32_t ones = exponents & ~(exponents << 1);
     Expr carries = Word(0);
     for (const Expr value : RegistersOf(factor))
-      carries = b_.Apply(Op::kOr, {carries, b_.Add(b_.And(value, Word(exponents)), Word(ones))});
+      carries = b_.Or(carries, b_.Add(b_.And(value, Word(exponents)), Word(ones)));
     Expr found = b_.And(carries, Word(exponents + ones));
     for (const Expr var : mma_.unrolled) {
-      if (found->Uses(var->var())) found = b_.Intern(Reduction(Op::kMax, found, {var}));
+      if (found->Uses(var)) found = b_.Intern(Reduction(Op::kMax, found, {var}));
     }
     return b_.Cast(DType::kBool, FoldLanes(b_, Op::kMax, found, warp_));
   }
 
-  // The instruction on each atom of the tile. Every lane must take part, so it has no guard to
-  // split on.
+  // The instruction on each atom of the tile. Every lane takes part, so it has no guard.
   Assign Multiply(Registers operands, Registers of_b) const {
     Layout layout = mma_.atom->c.outer;
     Append(layout, mma_.atom->c.inner);
@@ -177,10 +173,9 @@ class MmaLowering {
   }
 
   // The factor that spans the mask gets zeros there, which is enough while the other is finite. If
-  // it is not, each row (or column) goes alone, and the other factor gets the zeros of that row
-  // too.
+  // it is not, each row (or column) goes alone, and the other factor gets that row's zeros too.
   Stmt WithVoidTerms() {
-    const bool by_columns = mma_.counts->Uses(mma_.b.side->var());
+    const bool by_columns = mma_.counts->Uses(mma_.b.side);
     const Mma::Factor& spanning = by_columns ? mma_.b : mma_.a;
     const Mma::Factor& other = by_columns ? mma_.a : mma_.b;
     const Registers masked = Masked(spanning, mma_.counts);
@@ -211,10 +206,9 @@ class MmaLowering {
 
 Block LowerAtoms(Routine& routine, const Target& target) {
   std::vector<int> repeated;
-  ForEach(routine.body, [&](const Stmt& stmt) {
-    if (const For* loop = stmt.As<For>(); loop != nullptr && loop->repeats)
-      repeated.push_back(loop->var->var());
-  });
+  for (const For* loop : All<For>(routine.body)) {
+    if (loop->repeats) repeated.push_back(loop->var->var());
+  }
   return RewriteBottomUp(routine.body, [&](Stmt stmt) -> Block {
     const Mma* mma = stmt.As<Mma>();
     return {mma == nullptr ? std::move(stmt) : MmaLowering(routine, target, *mma).Run(repeated)};

@@ -15,8 +15,7 @@ struct Touches {
     written.insert(more.written.begin(), more.written.end());
   }
   bool MustPrecede(const Touches& later) const {
-    return std::ranges::any_of(later.read, [&](int buffer) { return written.contains(buffer); }) ||
-           std::ranges::any_of(later.written, [&](int buffer) { return read.contains(buffer); });
+    return Intersects(later.read, written) || Intersects(later.written, read);
   }
 };
 
@@ -30,16 +29,13 @@ struct Exposure {
 // Where an Assign reads what it writes, each thread updates its own elements.
 Touches TouchesOf(const Routine& routine, const Stmt& stmt) {
   Touches touches;
-  ForEach({stmt}, [&](const Stmt& part) {
-    if (part.As<Assign>() == nullptr) return;
-    Touches own = {ReadBy({part}), WrittenBy({part})};
+  for (const Block block = {stmt}; const Assign* assign : All<Assign>(block)) {
+    Touches own = {ReadBy({*assign}), WrittenBy({*assign})};
     std::erase_if(own.read, [&](int buffer) { return own.written.contains(buffer); });
-    if (part.As<Assign>()->runs_ahead) own.written.clear();
+    if (assign->runs_ahead) own.written.clear();
     touches.Add(own);
-  });
-  const auto is_private = [&](int buffer) {
-    return routine.buffers[buffer].space == Space::kRegister;
-  };
+  }
+  const auto is_private = [&](int buffer) { return routine.InRegisters(buffer); };
   std::erase_if(touches.read, is_private);
   std::erase_if(touches.written, is_private);
   return touches;
@@ -60,8 +56,7 @@ Exposure ExposureOf(const Routine& routine, Stmt& stmt) {
 }
 
 Exposure Synchronize(const Routine& routine, Block& block, bool repeats) {
-  std::vector<Exposure> parts;
-  for (Stmt& stmt : block) parts.push_back(ExposureOf(routine, stmt));
+  const auto parts = Map(block, [&](Stmt& stmt) { return ExposureOf(routine, stmt); });
   Exposure whole;
   std::vector<bool> needs_barrier(block.size());
   // The second round of a loop starts with what the first left.

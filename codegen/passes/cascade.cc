@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "codegen/passes/passes.h"
 
@@ -9,9 +8,9 @@ namespace {
 For InBlocks(Routine& routine, For loop, Every every) {
   Builder& b = *routine.builder;
   const Expr block = routine.NewVar("sum", CeilDiv(loop.var->extent(), every.period));
-  const Expr steps = b.Apply(Op::kMax, {b.Sub(loop.end, loop.begin), b.Int(1)});
+  const Expr steps = b.Max(b.Sub(loop.end, loop.begin), b.Int(1));
   loop.begin = b.Add(loop.begin, b.Mul(block, every.period));
-  loop.end = b.Apply(Op::kMin, {b.Add(loop.begin, every.period), loop.end});
+  loop.end = b.Min(b.Add(loop.begin, every.period), loop.end);
   every.body.insert(every.body.begin(), std::move(loop));
   return {block, b.Int(0), b.Div(b.Add(steps, every.period - 1), every.period), false,
           std::move(every.body)};

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <optional>
 
 #include "codegen/passes/passes.h"
@@ -30,7 +29,7 @@ std::optional<Write> Asynchronous(const Routine& routine, const Target& target, 
   const auto is_chunk = [&](Expr index) {
     return Linear::Of(index).Stride(lane->var()) == 1 && first(index)->multiple % width == 0;
   };
-  if (!is_chunk(write.index) || !is_chunk(load->index()) || load->mask()->Uses(lane->var()))
+  if (!is_chunk(write.index) || !is_chunk(load->index()) || load->mask()->Uses(lane))
     return std::nullopt;
   write.index = first(write.index);
   write.value = b.Load(load->buffer(), load->type, first(load->index()), load->mask(), width);
@@ -40,14 +39,10 @@ std::optional<Write> Asynchronous(const Routine& routine, const Target& target, 
 // Neighbouring threads take neighbouring chunks of the source.
 Stmt OverThreads(Routine& routine, const Target& target, const Copy& copy) {
   Builder& b = *routine.builder;
-  std::vector<int> vars;
-  int64_t elements = 1;
-  for (const Copy::Digit& digit : copy.digits) {
-    vars.push_back(digit.var->var());
-    elements *= digit.var->extent();
-  }
-  const int64_t width =
-      !vars.empty() && copy.digits.back().var->extent() % copy.width == 0 ? copy.width : 1;
+  const std::vector<Expr> sizes = Map(copy.digits, &Copy::Digit::var);
+  const std::vector<int> vars = Map(sizes, &Node::var);
+  const int64_t elements = Product(Map(sizes, &Node::extent));
+  const int64_t width = !vars.empty() && sizes.back()->extent() % copy.width == 0 ? copy.width : 1;
   const int64_t passes = CeilDiv(elements / width, routine.threads);
   const int64_t rounds = copy.in_pipeline ? 1 : CeilDiv(passes, kChunksInFlight);
   const Expr round = routine.NewVar("round", rounds);
@@ -60,7 +55,7 @@ Stmt OverThreads(Routine& routine, const Target& target, const Copy& copy) {
   Expr rest = chunk;
   for (int i = Count(vars) - 1; i >= 0; --i) {
     const bool innermost = i + 1 == Count(vars);
-    const int64_t chunks = copy.digits[i].var->extent() / (innermost ? width : 1);
+    const int64_t chunks = sizes[i]->extent() / (innermost ? width : 1);
     const Expr digit = i == 0 ? rest : b.Mod(rest, chunks);
     digits[vars[i]] = innermost ? b.Add(b.Mul(digit, width), lane) : digit;
     rest = b.Div(rest, chunks);

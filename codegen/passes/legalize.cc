@@ -1,7 +1,6 @@
 #include <bit>
 #include <cmath>
 
-#include "codegen/passes/math.h"
 #include "codegen/passes/passes.h"
 
 namespace ugtune {
@@ -33,7 +32,6 @@ class Legalizer {
   }
 
  private:
-  Expr Less(Expr a, Expr b) { return b_.Apply(Op::kLt, {a, b}); }
   Expr IsNan(Expr x) { return b_.Apply(Op::kNe, {x, x}); }
 
   Expr Floor(Expr x) { return b_.Apply(Op::kFloor, {x}); }
@@ -67,30 +65,30 @@ class Legalizer {
       // Likewise into the 53 bits of an f64.
       constexpr int64_t kLostBits = 0x7ff;
       const Expr carried = b_.Add(b_.And(x, b_.Int(kLostBits)), kLostBits);
-      const Expr odd = b_.And(b_.Apply(Op::kOr, {x, carried}), b_.Int(~kLostBits));
-      x = b_.Select(Less(Magnitude(b_.Cast(DType::kF64, x)), b_.Real(0x1p53, DType::kF64)), x, odd);
+      const Expr odd = b_.And(b_.Or(x, carried), b_.Int(~kLostBits));
+      x = b_.Select(b_.Less(Magnitude(b_.Cast(DType::kF64, x)), b_.Real(0x1p53, DType::kF64)), x,
+                    odd);
     }
     x = b_.Cast(DType::kF64, x);
     const Expr nearest = b_.Cast(DType::kF32, x);
     const Expr back = b_.Cast(DType::kF64, nearest);
-    const Expr too_far = b_.Cast(DType::kI32, Less(Magnitude(x), Magnitude(back)));
-    const Expr too_near = b_.Cast(DType::kI32, Less(Magnitude(back), Magnitude(x)));
+    const Expr too_far = b_.Cast(DType::kI32, b_.Less(Magnitude(x), Magnitude(back)));
+    const Expr too_near = b_.Cast(DType::kI32, b_.Less(Magnitude(back), Magnitude(x)));
     const Expr truncated = b_.Sub(b_.Bitcast(DType::kI32, nearest), too_far);
-    return b_.Bitcast(DType::kF32, b_.Apply(Op::kOr, {truncated, b_.Add(too_far, too_near)}));
+    return b_.Bitcast(DType::kF32, b_.Or(truncated, b_.Add(too_far, too_near)));
   }
 
   Expr FromZero(Expr x) {
-    const auto negated = [&](Expr value) { return b_.Apply(Op::kNeg, {value}); };
     if (x->op != Op::kFma) return b_.Sub(b_.Number(0, x->type), x);
-    return b_.Apply(Op::kFma, {negated(x->args[0]), x->args[1], negated(x->args[2])});
+    return b_.Apply(Op::kFma, {b_.Neg(x->args[0]), x->args[1], b_.Neg(x->args[2])});
   }
 
   // The reciprocal of a subnormal overflows, and that of a huge number is subnormal.
   Expr DivisorScale(Expr x) {
     const auto real = [&](double value) { return b_.Real(value, x->type); };
     const double smallest = SmallestNormal(x->type);
-    return b_.Select(Less(Magnitude(x), real(smallest)), real(0x1p54),
-                     b_.Select(Less(real(1 / smallest), Magnitude(x)), real(0.25), real(1)));
+    return b_.Select(b_.Less(Magnitude(x), real(smallest)), real(0x1p54),
+                     b_.Select(b_.Less(real(1 / smallest), Magnitude(x)), real(0.25), real(1)));
   }
 
   // Whole powers of whole numbers must be exact, which CUDA's library does not promise. Null if the
@@ -103,17 +101,17 @@ class Legalizer {
     const Expr power = b_.Apply(Op::kPow, {b_.Cast(DType::kF64, x), b_.Cast(DType::kF64, y)});
     if (x->type == DType::kF32) return b_.Cast(DType::kF32, power);
     const auto is_whole = [&](Expr value) { return b_.Apply(Op::kEq, {Floor(value), value}); };
-    const Expr whole = b_.And(b_.And(is_whole(x), is_whole(y)), Less(b_.Number(0, y->type), y));
-    return b_.Select(b_.And(whole, Less(Magnitude(power), b_.Real(0x1p50, x->type))),
+    const Expr whole = b_.And(b_.And(is_whole(x), is_whole(y)), b_.Less(b_.Number(0, y->type), y));
+    return b_.Select(b_.And(whole, b_.Less(Magnitude(power), b_.Real(0x1p50, x->type))),
                      Floor(b_.Add(power, b_.Real(0.5, x->type))), power);
   }
 
   Expr Saturated(DType type, Expr x) {
     const Interval limits = LimitsOf(type);
     if (x->range.min > limits.min && x->range.max < limits.max) return nullptr;
-    const Expr above = b_.Apply(Op::kLe, {b_.Real(static_cast<double>(limits.max), x->type), x});
-    const Expr below = b_.Apply(Op::kLe, {x, b_.Real(static_cast<double>(limits.min), x->type)});
-    const Expr outside = b_.Apply(Op::kOr, {b_.Apply(Op::kOr, {above, below}), IsNan(x)});
+    const Expr above = b_.AtMost(b_.Real(static_cast<double>(limits.max), x->type), x);
+    const Expr below = b_.AtMost(x, b_.Real(static_cast<double>(limits.min), x->type));
+    const Expr outside = b_.Or(b_.Or(above, below), IsNan(x));
     const Expr inside = b_.Cast(type, b_.Select(outside, b_.Number(0, x->type), x));
     return b_.Select(above, b_.Int(limits.max, type),
                      b_.Select(below, b_.Int(limits.min, type), inside));
@@ -128,10 +126,10 @@ class Legalizer {
         if (!MayBe(b, 0) && !MayBe(b, -1)) return nullptr;
         const Expr by_zero = b_.Equals(b, 0);
         const Expr negates = IsSigned(a->type) ? b_.Equals(b, -1) : b_.Bool(false);
-        const Expr safe = b_.Apply(
-            op, {a, b_.Select(b_.Apply(Op::kOr, {by_zero, negates}), b_.Int(1, a->type), b)});
+        const Expr safe =
+            b_.Apply(op, {a, b_.Select(b_.Or(by_zero, negates), b_.Int(1, a->type), b)});
         if (op == Op::kMod) return safe;
-        return b_.Select(by_zero, zero, b_.Select(negates, b_.Apply(Op::kNeg, {a}), safe));
+        return b_.Select(by_zero, zero, b_.Select(negates, b_.Neg(a), safe));
       }
       case Op::kShl:
       case Op::kShr: {

@@ -1,5 +1,5 @@
 // The polynomials are minimax fits, lowest power first.
-#include "codegen/passes/math.h"
+#include "codegen/passes/passes.h"
 
 #include <array>
 #include <cfloat>
@@ -72,7 +72,7 @@ class MathExpander {
     std::vector<double> terms = {1};
     while (terms.size() < 9) terms.push_back(terms.back() * std::numbers::ln2 / Count(terms));
     const Expr near_one =
-        b_.Select(b_.Apply(Op::kLt, {Real(160), Magnitude(rough)}), Real(1),
+        b_.Select(b_.Less(Real(160), Magnitude(rough)), Real(1),
                   b_.Cast(DType::kF32, Polynomial(b_.Sub(exponent, wide(whole)), terms)));
     // In two steps, since 2^whole alone may be out of range.
     const Expr half = b_.Apply(Op::kFloor, {b_.Mul(whole, Real(0.5))});
@@ -80,12 +80,9 @@ class MathExpander {
                                   PowerOfTwo(b_.Add(b_.Sub(whole, half), Real(kToExponent))));
 
     // As in C: these are 1 even with a NaN or an infinity, and a negative base needs a whole power.
-    const Expr is_one =
-        b_.Apply(Op::kOr, {Equal(y, Real(0)), b_.And(Equal(size, Real(1)), Equal(y, y))});
-    const Expr power =
-        b_.Select(b_.Apply(Op::kOr, {is_one, Equal(x, Real(1))}), Real(1), magnitude);
-    const Expr negative =
-        b_.And(b_.Apply(Op::kLt, {x, Real(0)}), b_.Apply(Op::kLt, {Real(-kInfinity), x}));
+    const Expr is_one = b_.Or(Equal(y, Real(0)), b_.And(Equal(size, Real(1)), Equal(y, y)));
+    const Expr power = b_.Select(b_.Or(is_one, Equal(x, Real(1))), Real(1), magnitude);
+    const Expr negative = b_.And(b_.Less(x, Real(0)), b_.Less(Real(-kInfinity), x));
     return b_.Select(is_whole(y),
                      b_.Select(is_whole(b_.Mul(y, Real(0.5))), power, WithSignOf(x, power)),
                      b_.Select(negative, Real(kNan), power));
@@ -106,7 +103,7 @@ class MathExpander {
     const Expr sign = b_.Apply(Op::kShl, {b_.Bitcast(DType::kI32, biased), Int(31)});
     const Expr near =
         b_.Bitcast(DType::kF32, b_.Apply(Op::kXor, {b_.Bitcast(DType::kI32, sine), sign}));
-    const Expr far = b_.Apply(Op::kLt, {Real(kLargestReducedAngle), Magnitude(x)});
+    const Expr far = b_.Less(Real(kLargestReducedAngle), Magnitude(x));
     return b_.Intern({.op = Op::kPatch,
                       .type = x->type,
                       .lanes = x->lanes,
@@ -135,8 +132,7 @@ class MathExpander {
     const Expr log2_erfc =
         Polynomial(b_.Add(size, Real(-1)), {-2.66841674, -3.80722427, -1.21636271, -0.0598727502,
                                             0.0142694162, -0.00263451575, 0.000267707539});
-    return WithSignOf(
-        x, b_.Select(b_.Apply(Op::kLt, {size, Real(1)}), near, b_.Sub(Real(1), Exp2(log2_erfc))));
+    return WithSignOf(x, b_.Select(b_.Less(size, Real(1)), near, b_.Sub(Real(1), Exp2(log2_erfc))));
   }
 
  private:
@@ -150,7 +146,7 @@ class MathExpander {
   // x = 2^n * (1 + f), with 1 + f between the roots of 1/2 and 2.
   std::pair<Expr, Expr> Decompose(Expr x) {
     constexpr int32_t kRootOfHalf = 0x3f3504f3;
-    const Expr subnormal = b_.Apply(Op::kLt, {x, Real(FLT_MIN)});
+    const Expr subnormal = b_.Less(x, Real(FLT_MIN));
     const Expr bits = b_.Bitcast(DType::kI32, b_.Select(subnormal, b_.Mul(x, Real(0x1p23)), x));
     const Expr shifted = b_.Add(bits, -kRootOfHalf);
     return {b_.Add(b_.Cast(DType::kF32, b_.Apply(Op::kShr, {shifted, Int(23)})),
@@ -161,8 +157,7 @@ class MathExpander {
 
   // `finite`, where the logarithm of x is.
   Expr LogAtItsEnds(Expr x, Expr finite) {
-    return b_.Select(b_.Apply(Op::kLt, {Real(0), x}),
-                     b_.Select(b_.Apply(Op::kLt, {x, Real(kInfinity)}), finite, x),
+    return b_.Select(b_.Less(Real(0), x), b_.Select(b_.Less(x, Real(kInfinity)), finite, x),
                      b_.Select(Equal(x, Real(0)), Real(-kInfinity), Real(kNan)));
   }
 
@@ -189,7 +184,7 @@ class MathExpander {
 
   Expr WithSignOf(Expr x, Expr size) {
     const Expr sign = b_.And(b_.Bitcast(DType::kI32, x), Int(INT32_MIN));
-    return b_.Bitcast(DType::kF32, b_.Apply(Op::kOr, {b_.Bitcast(DType::kI32, size), sign}));
+    return b_.Bitcast(DType::kF32, b_.Or(b_.Bitcast(DType::kI32, size), sign));
   }
 
   Builder& b_;

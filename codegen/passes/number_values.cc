@@ -67,7 +67,7 @@ class Numberer {
   void NameOperands(Expr value) {
     const bool loads = value->op == Op::kLoad || value->op == Op::kLoadMatrix;
     for (int i = 0; i < Count(value->args); ++i)
-      loads&& i == 0 ? NameIndex(value->args[i]) : Name(value->args[i]);
+      (loads && i == 0) ? NameIndex(value->args[i]) : Name(value->args[i]);
   }
 
   void Name(Expr value) {
@@ -78,9 +78,8 @@ class Numberer {
     }
     NameOperands(value);
     auto scope = scopes_.rbegin();
-    while (scope->loop != nullptr && !value->Uses(scope->loop->var->var()) &&
-           std::ranges::none_of(value->buffers,
-                                [&](int buffer) { return scope->written.contains(buffer); })) {
+    while (scope->loop != nullptr && !value->Uses(scope->loop->var) &&
+           !Intersects(value->buffers, scope->written)) {
       ++scope;
     }
     scope->statements.emplace_back(Let{value});
@@ -104,9 +103,7 @@ class Numberer {
       }
     }
     if (!held.writes.empty()) Emit(held);
-    for (const Write& write : assign.writes) {
-      if (write.kind != Write::Kind::kPrefetch) Forget(write.buffer);
-    }
+    for (const int buffer : WrittenBy({assign})) Forget(buffer);
   }
 
   const Routine& routine_;

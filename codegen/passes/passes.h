@@ -40,8 +40,7 @@ Block Unroll(Routine& routine, const Target& target);
 // On a CPU, turns the lanes of each statement into vector values. Runs after Unroll, so that it
 // sees neighbouring accesses.
 Block Vectorize(Routine& routine, const Target& target);
-// What Vectorize does on a GPU: joins neighbours into wide accesses where their alignment is
-// proven.
+// What Vectorize does on a GPU: joins neighbours that are provably aligned into wide accesses.
 Block WidenAccesses(const Routine& routine, const Target& target);
 
 // Expands what the target has no operator for, or where C's differs from the notation's.
@@ -50,5 +49,9 @@ Block Legalize(Routine& routine, const Target& target);
 // Names each value once, in the outermost scope where it can stand. Comes last: no expression may
 // be rebuilt after it.
 Block NumberValues(Routine& routine, const Target& target);
+
+// A transcendental function of f32 scalars or vectors, in plain arithmetic, so that every width
+// gives the same bits. Null for any other operator. scripts/check-math holds it to 4 ulp.
+Expr ExpandMath(Builder& builder, Op op, const std::vector<Expr>& args);
 
 }  // namespace ugtune

@@ -32,7 +32,7 @@ Halves HalvesOf(Routine& routine, const Block& copies) {
       const int held =
           routine.NewBuffer({"next", node->type, Space::kRegister, slot->range.max + 1});
       loads.writes.push_back({held, slot, node, b.Bool(true)});
-      return b.Load(held, node->type, slot, b.Bool(true));
+      return b.Load(held, node->type, slot);
     })(copy.writes[0].value);
     halves.start.emplace_back(std::move(loads));
     halves.finish.emplace_back(std::move(copy));
@@ -42,9 +42,9 @@ Halves HalvesOf(Routine& routine, const Block& copies) {
 
 // `half` for that step of the loop, if there is such a step.
 Block ForStep(Builder& b, Block half, const For& loop, Expr step) {
-  const Expr exists = b.Apply(Op::kLt, {step, loop.end});
+  const Expr exists = b.Less(step, loop.end);
   if (half.empty() || exists->IsConst(0)) return {};
-  for (Stmt& stmt : half) std::get<Assign>(stmt).runs_ahead = step->Uses(loop.var->var());
+  for (Stmt& stmt : half) std::get<Assign>(stmt).runs_ahead = step->Uses(loop.var);
   Rewriter at_step = Substitution(b, {{loop.var->var(), step}});
   half = RewriteValues(half, at_step);
   return exists->IsConst(1) ? half : Block{If{exists, half, {}}};
@@ -78,12 +78,9 @@ Block SteadyStep(Builder& b, const Halves& halves, const For& loop, const Pipeli
 void InsertEarly(Block& block, Block copies) {
   const std::set<int> sources = ReadBy(copies);
   const auto must_precede = [&](const Stmt& stmt) {
-    bool waits = false;
-    ForEach({stmt}, [&](const Stmt& part) {
-      waits |= part.As<Barrier>() != nullptr || part.As<CopyFence>() != nullptr;
-    });
-    return waits || std::ranges::any_of(WrittenBy({stmt}),
-                                        [&](int buffer) { return sources.contains(buffer); });
+    const Block one = {stmt};
+    return !All<Barrier>(one).empty() || !All<CopyFence>(one).empty() ||
+           Intersects(WrittenBy(one), sources);
   };
   block.insert(std::find_if(block.rbegin(), block.rend(), must_precede).base(), copies.begin(),
                copies.end());

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <map>
 
 #include "codegen/passes/passes.h"
 
@@ -57,16 +56,15 @@ class EdgeSplitter {
       if (node->op == Op::kSelect && gpu_) Append(guards, Conjuncts(node->args[0]));
       if (node->op == Op::kReduce) tile.vars.push_back(node->args[1]);
     }
-    const auto varies = [&](Expr term) {
-      return std::ranges::any_of(tile.vars, [&](Expr var) { return term->Uses(var->var()); });
-    };
+    const std::vector<int> vars = Map(tile.vars, &Node::var);
     Expr whole = b_.Bool(true);
     std::vector<Expr> implied;
     for (const Expr guard : guards) {
       if (!IsIndexTest(guard)) continue;
       // The guard holds throughout if it holds where the tile's own terms are largest.
       const Linear sum = Linear::Of(guard->args[0]);
-      const Linear inner = sum.Where([&](Expr term, int64_t) { return varies(term); });
+      const Linear inner =
+          sum.Where([&](Expr term, int64_t) { return Intersects(term->vars, vars); });
       if (std::ranges::any_of(inner.terms,
                               [](const auto& term) { return term.first->op != Op::kVar; }))
         continue;
@@ -86,27 +84,21 @@ class EdgeSplitter {
   // Edges are rare and their code is long, so their loops stay rolled, which halves compile times.
   // A loop is still written out where that decides a guard, or names a register.
   Block Rolled(const Stmt& stmt, const Tile& tile, const std::vector<Expr>& guards) const {
-    std::vector<Expr> needing_constants;
-    for (const Expr guard : guards) {
-      const auto in_tile = [&](int var) {
-        return std::ranges::count(tile.vars, var, &Node::var) > 0;
-      };
-      if (std::ranges::all_of(guard->vars, in_tile)) needing_constants.push_back(guard);
-    }
-    const auto is_register = [&](int buffer) {
-      return routine_.buffers[buffer].space == Space::kRegister;
-    };
+    const std::vector<int> vars = Map(tile.vars, &Node::var);
+    std::vector<Expr> needing_constants = Filter(guards, [&](Expr guard) {
+      return std::ranges::all_of(guard->vars, [&](int var) { return Contains(vars, var); });
+    });
+
     for (const Write& write : tile.assign->writes) {
-      if (is_register(write.buffer)) needing_constants.push_back(write.index);
+      if (routine_.InRegisters(write.buffer)) needing_constants.push_back(write.index);
     }
-    for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
-      if (node->op == Op::kLoad && is_register(node->buffer()))
-        needing_constants.push_back(node->args[0]);
+    for (const Expr load : NodesOf(Op::kLoad, ValuesOf(*tile.assign))) {
+      if (routine_.InRegisters(load->buffer())) needing_constants.push_back(load->index());
     }
     return RewriteBottomUp({stmt}, [&](Stmt part) -> Block {
       if (For* loop = std::get_if<For>(&part)) {
-        loop->repeats = std::ranges::any_of(
-            needing_constants, [&](Expr value) { return value->Uses(loop->var->var()); });
+        loop->repeats = std::ranges::any_of(needing_constants,
+                                            [&](Expr value) { return value->Uses(loop->var); });
       }
       return {std::move(part)};
     });
@@ -122,14 +114,14 @@ class EdgeSplitter {
       Rewriter at_begin = Substitution(b_, {{loop.var->var(), begin}});
       return RewriteValues(body, at_begin);
     };
-    if (!choice->test->Uses(loop.var->var())) {
+    if (!choice->test->Uses(loop.var)) {
       return {If{choice->test, over(loop.begin, loop.end, choice->then),
                  over(loop.begin, loop.end, choice->otherwise)}};
     }
     Expr clean_end = loop.end;
     Expr applies = b_.Bool(true);
     for (const Expr test : Conjuncts(choice->test)) {
-      if (!test->Uses(loop.var->var())) {
+      if (!test->Uses(loop.var)) {
         applies = b_.And(applies, test);
         continue;
       }
@@ -137,17 +129,13 @@ class EdgeSplitter {
           IsIndexTest(test) ? Linear::Of(test->args[0]).Stride(loop.var->var()).value_or(0) : 0;
       if (step <= 0 || loop.repeats) return {loop};
       const Expr room = b_.Sub(test->args[1], b_.Sub(test->args[0], b_.Mul(loop.var, step)));
-      const Expr steps = b_.Div(b_.Apply(Op::kMax, {b_.Add(room, step - 1), b_.Int(0)}), step);
-      clean_end = b_.Apply(Op::kMin, {clean_end, steps});
+      const Expr steps = b_.Div(b_.Max(b_.Add(room, step - 1), b_.Int(0)), step);
+      clean_end = b_.Min(clean_end, steps);
     }
-    clean_end = b_.Apply(Op::kMax, {b_.Select(applies, clean_end, b_.Int(0)), loop.begin});
+    clean_end = b_.Max(b_.Select(applies, clean_end, b_.Int(0)), loop.begin);
     // Unguarded loads must not be hoisted out of a loop that does not run.
-    return {If{b_.Apply(Op::kLt, {loop.begin, clean_end}),
-               over(loop.begin, clean_end, choice->then),
-               {}},
-            If{b_.Apply(Op::kLt, {clean_end, loop.end}),
-               over(clean_end, loop.end, choice->otherwise),
-               {}}};
+    return {If{b_.Less(loop.begin, clean_end), over(loop.begin, clean_end, choice->then), {}},
+            If{b_.Less(clean_end, loop.end), over(clean_end, loop.end, choice->otherwise), {}}};
   }
 
   const Routine& routine_;

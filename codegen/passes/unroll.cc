@@ -18,9 +18,8 @@ Rewriter FoldExpander(const Routine& routine) {
               return nullptr;
             const Expr term = self(node->args[0]);
             std::vector<Expr> terms;
-            for (int64_t i = 0; i < node->args[1]->integer; ++i) {
+            for (int64_t i = 0; i < node->args[1]->integer; ++i)
               terms.push_back(Substitution(b, {{node->args[1]->var(), b.Int(i)}})(term));
-            }
             if (node->reduction() == Op::kAdd && term->op == Op::kMul && IsFloat(term->type)) {
               return std::accumulate(
                   terms.begin() + 1, terms.end(), terms[0], [&](Expr sum, Expr next) {
@@ -29,17 +28,15 @@ Rewriter FoldExpander(const Routine& routine) {
                                : b.Add(next, sum);
                   });
             }
-            for (size_t i = 0; i + 1 < terms.size(); i += 2) {
+            for (size_t i = 0; i + 1 < terms.size(); i += 2)
               terms.push_back(b.Apply(node->reduction(), {terms[i], terms[i + 1]}));
-            }
             return terms.back();
           }};
 }
 
 Assign Expanded(const Routine& routine, const Assign& assign) {
   Builder& b = *routine.builder;
-  int64_t copies = 1;
-  for (const Expr var : assign.unrolled) copies *= var->extent();
+  const int64_t copies = Product(Map(assign.unrolled, &Node::extent));
   Assign result = {.lane = assign.lane, .splits_edges = assign.splits_edges};
   std::set<std::tuple<int, Expr, int64_t>> prefetched;
   for (int64_t copy = 0; copy < copies; ++copy) {
@@ -59,9 +56,8 @@ Assign Expanded(const Routine& routine, const Assign& assign) {
             FloorDiv(offset * SizeOf(routine.buffers[one.buffer].type), kCacheLineBytes);
         if (!prefetched.emplace(one.buffer, base, line).second) continue;
       }
-      if (routine.buffers[one.buffer].space == Space::kRegister) {
-        one.value = b.Select(one.mask, one.value,
-                             b.Load(one.buffer, one.value->type, one.index, b.Bool(true)));
+      if (routine.InRegisters(one.buffer)) {
+        one.value = b.Select(one.mask, one.value, b.Load(one.buffer, one.value->type, one.index));
         one.mask = b.Bool(true);
       }
       result.writes.push_back(one);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "codegen/passes/neighbours.h"
 #include "codegen/passes/passes.h"
@@ -19,7 +18,6 @@ class LaneVectorizer {
         lane_(lane),
         width_(static_cast<int>(lane->extent())),
         vector_(builder, [this](Expr node, Rewriter&) { return Widen(node); }) {
-    at_lane_.reserve(width_);
     for (int i = 0; i < width_; ++i)
       at_lane_.push_back(Substitution(b_, {{lane->var(), b_.Int(i)}}));
   }
@@ -28,9 +26,8 @@ class LaneVectorizer {
 
   Expr Fold(Op op, Expr term) {
     Expr value = Vector(term);
-    for (int bit = width_ / 2; bit > 0; bit /= 2) {
+    for (int bit = width_ / 2; bit > 0; bit /= 2)
       value = b_.Apply(op, {value, Shuffle(value, value, [&](int i) { return i ^ bit; })});
-    }
     return b_.Extract(value, 0);
   }
 
@@ -38,7 +35,7 @@ class LaneVectorizer {
     FindTransposedLoads(assign);
     Neighbours<const Write*> strided;
     for (const Write& write : assign.writes) {
-      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_->var()) &&
+      if (StrideOf(write.index) > 1 && !write.mask->Uses(lane_) &&
           write.kind != Write::Kind::kPrefetch)
         strided.Add(b_, write.buffer, write.index, write.mask, &write);
     }
@@ -130,11 +127,9 @@ class LaneVectorizer {
 
   void FindTransposedLoads(const Assign& assign) {
     Neighbours<Expr> columns;
-    for (const Expr node : Reachable(ValuesOf(assign))) {
-      if (node->op == Op::kLoad && StrideOf(node->args[0]) > 1 &&
-          !node->mask()->Uses(lane_->var())) {
-        columns.Add(b_, node->buffer(), node->args[0], node->mask(), node);
-      }
+    for (const Expr node : NodesOf(Op::kLoad, ValuesOf(assign))) {
+      if (StrideOf(node->index()) > 1 && !node->mask()->Uses(lane_))
+        columns.Add(b_, node->buffer(), node->index(), node->mask(), node);
     }
     for (const std::vector<Expr>& run : columns.TakeRuns([&](Expr) { return width_; })) {
       for (int i = 0; i < width_; ++i) squares_[run[i]] = {run[0], i};
@@ -142,9 +137,7 @@ class LaneVectorizer {
   }
 
   void StoreTogether(const std::vector<const Write*>& run, std::vector<Write>& writes) {
-    std::vector<Expr> values;
-    values.reserve(run.size());
-    for (const Write* write : run) values.push_back(Vector(write->value));
+    std::vector<Expr> values = Map(run, [&](const Write* write) { return Vector(write->value); });
     const Write& first = *run[0];
     const int64_t stride = StrideOf(first.index);
     const bool interleaved = stride == Count(run);
@@ -197,10 +190,9 @@ class LaneVectorizer {
     return Lanes([&](int i) { return at_lane_[i](load); });
   }
 
-  // Index values are computed in 32-bit lanes where they fit, as most vector units lack 64-bit
-  // ones.
+  // Indices are computed in 32-bit lanes where they fit: most vector units lack 64-bit ones.
   Expr Widen(Expr node) {
-    if (!node->Uses(lane_->var())) return node;
+    if (!node->Uses(lane_)) return node;
     if (node->op == Op::kLoad) return Load(node);
     const auto fits = [](Expr value) {
       return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
@@ -210,7 +202,7 @@ class LaneVectorizer {
     if (node->op == Op::kAffine) {
       const DType type = fits(node) ? DType::kI32 : DType::kI64;
       const Linear varying =
-          Linear::Of(node).Where([&](Expr term, int64_t) { return term->Uses(lane_->var()); });
+          Linear::Of(node).Where([&](Expr term, int64_t) { return term->Uses(lane_); });
       Expr sum = b_.Cast(type, b_.Sum(Linear::Of(node).Add(varying, -1)));
       for (const auto& [term, coefficient] : varying.terms)
         sum = b_.Add(b_.Mul(b_.Cast(type, vector_(term)), coefficient), sum);

@@ -23,10 +23,8 @@ class Widener {
       }
     }
     std::vector<Access> loads;
-    for (const Expr node : Reachable(values)) {
-      if (node->op == Op::kLoad)
-        loads.push_back({node->buffer(), node->args[0], node->mask(), node});
-    }
+    for (const Expr load : NodesOf(Op::kLoad, values))
+      loads.push_back({load->buffer(), load->index(), load->mask(), load});
     std::map<Expr, Member> members;
     for (const Chunk& chunk : FindChunks(loads)) {
       for (int lane = 0; lane < Count(chunk); ++lane) members[chunk[lane].value] = {chunk, lane};
@@ -102,7 +100,7 @@ class Widener {
   // When a member of a ragged chunk goes by itself. Null if the chunk is not ragged.
   Expr Alone(const Chunk& chunk, const Access& access) const {
     if (std::ranges::count(chunk, access.mask, &Access::mask) == Count(chunk)) return nullptr;
-    return b_.And(access.mask, b_.Apply(Op::kNot, {Whole(chunk)}));
+    return b_.And(access.mask, b_.Not(Whole(chunk)));
   }
 
   Expr Load(const Member& member, Rewriter& widen) const {
@@ -139,10 +137,8 @@ class Widener {
         const Chunk& chunk = found->second;
         mask = Alone(chunk, store);
         if (chunk[0] == store) {
-          std::vector<Expr> values;
-          for (const Access& part : chunk) values.push_back(widen(part.value));
-          result.writes.push_back(
-              {store.buffer, widen(store.index), b_.Pack(values), widen(Whole(chunk))});
+          const Expr values = b_.Pack(widen(Map(chunk, &Access::value)));
+          result.writes.push_back({store.buffer, widen(store.index), values, widen(Whole(chunk))});
         }
       }
       if (mask != nullptr)

@@ -59,8 +59,7 @@ class CarryAnalysis {
     std::vector<bool> read(program_.stages.size());
     for (int id = Count(program_.stages) - 1; id >= 0; --id) {
       if (program_.stages[id].IsInlinable() && !read[id]) continue;
-      for (const Expr node : Reachable(program_.stages[id].Roots())) {
-        if (node->op != Op::kRead) continue;
+      for (const Expr node : NodesOf(Op::kRead, program_.stages[id].Roots())) {
         read[node->temporary()] = true;
         if (tiled_.contains(node->temporary()) &&
             (!Contains(inside_, id) || !program_.ReadsAlong(node, axis_)))
@@ -117,8 +116,7 @@ class CarryAnalysis {
                 {pivot, node->op, scaled ? power->args[1]->real : 1, program_.builder->Bool(true)},
                 true};
     }
-    std::vector<Expr> dependent = node->args;
-    std::erase_if(dependent, [&](Expr arg) { return Of(arg).kind == kNone; });
+    const auto dependent = Filter(node->args, [&](Expr arg) { return Of(arg).kind != kNone; });
     if (node->op == Op::kRead && dependent.empty()) {
       if (IsRunning(node->temporary())) return {kOther};
       const Dependence source =

@@ -19,27 +19,6 @@ bool RelatesAxes(Expr test) {
                              [](const auto& term) { return term.first->op == Op::kVar; });
 }
 
-// What the notation lets a masked term come to, whatever its other operands are. Null if unknown.
-Expr Absorbed(Builder& b, Expr node, const std::vector<Expr>& args) {
-  if (!IsFloat(node->type)) return nullptr;
-  const auto positive = [](Expr value) { return value->IsConst() && value->real > 0; };
-  const Expr minus_infinity = b.Identity(Op::kMax, node->type);
-  const auto product = [&]() -> Expr {
-    if (args[0]->IsConst(0) || args[1]->IsConst(0)) return b.Number(0, node->type);
-    return IsMinusInfinity(args[0]) && positive(args[1]) ? minus_infinity : nullptr;
-  };
-  switch (node->op) {
-    case Op::kAdd: return std::ranges::any_of(args, IsMinusInfinity) ? minus_infinity : nullptr;
-    case Op::kSub: return IsMinusInfinity(args[0]) ? minus_infinity : nullptr;
-    case Op::kMul: return product();
-    case Op::kFma:
-      return IsMinusInfinity(args[2]) || product() == minus_infinity ? minus_infinity : nullptr;
-    case Op::kExp:
-    case Op::kExp2: return IsMinusInfinity(args[0]) ? b.Number(0, node->type) : nullptr;
-    default: return nullptr;
-  }
-}
-
 class RegionFinder {
  public:
   RegionFinder(Program& program, const std::vector<int>& inlined, Expr test, int axis)
@@ -56,10 +35,15 @@ class RegionFinder {
     for (int id = 0; id < Count(program_.stages); ++id) {
       const Stage& stage = program_.stages[id];
       if (!stage.IsTemporary() || Contains(inlined_, id)) continue;
-      const Expr outside = Outside(zero, true)(stage.value);
-      if (stage.IsInlinable() && outside->IsConst(0) && Spans(stage)) zero.push_back(id);
-      if (Contains(stage.reduced, axis_) && outside == b_.Identity(stage.reduction, outside->type))
-        AddUnique(live.of_stage[id], test_);
+      const Expr outside = Outside(zero)(stage.value);
+      const auto is = [&](Blank blank) {
+        return Contains(Conjuncts(WhereLive(program_, stage.value, blank)), test_);
+      };
+      if (stage.IsInlinable() && Spans(stage) && (outside->IsConst(0) || is(Blank::kZero)))
+        zero.push_back(id);
+      const bool idle = outside == b_.Identity(stage.reduction, outside->type) ||
+                        (stage.reduction == Op::kMax && is(Blank::kMinusInfinity));
+      if (Contains(stage.reduced, axis_) && idle) AddUnique(live.of_stage[id], test_);
     }
     // Backward: temporaries that nothing looks at there. Those are then never computed there, so
     // the readers of one that is zero get their zero from a mask.
@@ -69,13 +53,12 @@ class RegionFinder {
       if (Contains(inlined_, id)) continue;
       const bool skipped = stage.IsTemporary() && Spans(stage) && !needed[id];
       if (skipped) AddUnique(live.of_stage[id], test_);
-      for (const Expr node : Reachable(stage.Roots())) {
-        if (node->op == Op::kRead && !program_.ReadsInPlace(node)) needed[node->temporary()] = true;
+      for (const Expr read : NodesOf(Op::kRead, stage.Roots())) {
+        if (!program_.ReadsInPlace(read)) needed[read->temporary()] = true;
       }
-      for (const Expr node :
-           Reachable(skipped ? std::vector<Expr>{} : Outside(zero, false)(stage.Roots()))) {
-        if (node->op == Op::kRead) needed[node->temporary()] = true;
-      }
+      if (skipped) continue;
+      for (const Expr read : NodesOf(Op::kRead, Outside(zero)(stage.Roots())))
+        needed[read->temporary()] = true;
     }
     Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
       if (node->op != Op::kRead || !Contains(zero, node->temporary()) ||
@@ -90,12 +73,11 @@ class RegionFinder {
   bool Spans(const Stage& stage) const { return std::ranges::includes(stage.axes, test_->vars); }
 
   // Values as they are where the test is false.
-  Rewriter Outside(const std::vector<int>& zero, bool absorbing) const {
-    return {b_, [this, &zero, absorbing](Expr node, Rewriter& self) -> Expr {
+  Rewriter Outside(const std::vector<int>& zero) const {
+    return {b_, [this, &zero](Expr node, Rewriter&) -> Expr {
               if (node == test_ || node == opposite_) return b_.Bool(node != test_);
-              if (node->op == Op::kRead && Contains(zero, node->temporary()))
-                return b_.Number(0, node->type);
-              return absorbing ? Absorbed(b_, node, self(node->args)) : nullptr;
+              const bool is_zero = node->op == Op::kRead && Contains(zero, node->temporary());
+              return is_zero ? b_.Number(0, node->type) : nullptr;
             }};
   }
 
@@ -119,13 +101,11 @@ LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
   }
   std::vector<Expr> tests;
   std::vector<int> axes;
-  for (const Expr node : Reachable(roots)) {
-    if (node->op != Op::kSelect) continue;
+  for (const Expr node : NodesOf(Op::kSelect, roots)) {
     for (const Expr test : Conjuncts(node->args[0])) {
       if (!RelatesAxes(test) || Count(tests) == kMostLiveTests) continue;
       AddUnique(tests, test);
-      std::ranges::copy_if(test->vars, std::back_inserter(axes),
-                           [&](int axis) { return Contains(reduced, axis); });
+      Append(axes, Filter(test->vars, [&](int axis) { return Contains(reduced, axis); }));
     }
   }
   LiveTests live = {.of_stage = std::vector<std::vector<Expr>>(program.stages.size())};

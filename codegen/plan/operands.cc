@@ -34,38 +34,25 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
       return false;
     const bool plain = node->IsAccess() || (node->op == Op::kCast && node->args[0]->IsAccess());
     if (!plain && node->vars.size() == first.axes.size() + first.reduced.size()) return false;
-    return std::ranges::none_of(Reachable({node}), [&](Expr part) {
-      return part->op == Op::kRead && Contains(stages, part->temporary());
-    });
+    return !Intersects(Map(NodesOf(Op::kRead, {node}), &Node::temporary), stages);
   };
-  std::vector<Expr> operands =
-      Reachable(roots, [&](Expr node) { return !is_operand(node) && !node->IsAccess(); });
-  std::erase_if(operands, [&](Expr node) { return !is_operand(node); });
+  const auto is_above = [&](Expr node) { return !is_operand(node) && !node->IsAccess(); };
+  std::vector<Expr> operands = Filter(Reachable(roots, is_above), is_operand);
   // The order of a commutative operator's operands differs between builders, and this must not.
   std::ranges::stable_sort(operands, {}, [&](Expr operand) {
     std::set<int> temporaries;
-    for (const Expr node : Reachable({operand})) {
-      if (node->op == Op::kRead) temporaries.insert(node->temporary());
-    }
+    for (const Expr read : NodesOf(Op::kRead, {operand})) temporaries.insert(read->temporary());
     return std::tuple(operand->vars, operand->buffers, temporaries);
   });
   return operands;
 }
 
-std::vector<Expr> ReadsIn(const std::vector<Expr>& roots) {
-  std::vector<Expr> reads = Reachable(roots);
-  std::erase_if(reads, [](Expr node) { return node->op != Op::kRead; });
-  return reads;
-}
-
-bool DependsOn(Expr value, const Dim& dim) {
-  return std::ranges::any_of(dim, [&](int axis) { return value->Uses(axis); });
-}
+bool DependsOn(Expr value, const Dim& dim) { return Intersects(dim, value->vars); }
 
 Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
                         int alignment) {
-  for (const Expr node : Reachable(roots)) {
-    if (node->op != Op::kLoad || Linear::Of(node->args[0]).Stride(axis) != 1) continue;
+  for (const Expr node : NodesOf(Op::kLoad, roots)) {
+    if (Linear::Of(node->args[0]).Stride(axis) != 1) continue;
     const Expr start =
         Substitution(*program.builder, {{axis, program.builder->Int(0)}})(node->args[0]);
     if (start->multiple % alignment != 0 && start->range.min >= 0 && !start->reads_memory)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/util.h"
 #include "codegen/plan/plan_steps.h"
 
 namespace ugtune {
@@ -15,8 +14,7 @@ constexpr int64_t kMostWrittenOut = 4096;
 constexpr int kMostResidentThreads = 1024;
 constexpr int64_t kMostScratchBytes = int64_t{256} << 20;
 // The additions in one chain of an f32 sum. That is about a BLAS's block of the depth, and it keeps
-// equal terms, the worst case, within 3e-6. ir/reference/error_bound.cc allows for a few such
-// chains.
+// equal terms, the worst case, within 3e-6. ir/reference/sum_rules.cc allows for a few of them.
 constexpr int64_t kLongestChain = 256;
 // A large tile of products has no registers for a second set of sums, so its chain may be as long
 // as cuBLAS's is for a common matrix, or on a CPU as the deepest block that the caches hold.
@@ -25,11 +23,7 @@ constexpr int64_t kLongestGpuProductChain = 4096;
 constexpr int64_t kLongestCpuProductChain = 1024;
 
 int64_t SizeOfRole(const std::vector<Factor>& factors, Role role) {
-  std::vector<int64_t> sizes;
-  for (const Factor& factor : factors) {
-    if (factor.role == role) sizes.push_back(factor.size);
-  }
-  return Product(sizes);
+  return Product(Map(factors, [&](const Factor& f) { return f.role == role ? f.size : 1; }));
 }
 
 bool HasOwnLoop(const Schedule& schedule, int stage, int axis) {
@@ -103,9 +97,8 @@ class Planner {
             gpu() ? 1 : plan_.target.cores);
     if (gpu()) {
       const int warp = plan_.target.warp;
-      for (const Nest& nest : launch.nests) {
+      for (const Nest& nest : launch.nests)
         result.nest_warps = std::max(result.nest_warps, SizeOfRole(nest.loops, Role::kWarp));
-      }
       result.nest_lanes = warp / std::max<int64_t>(SizeOfRole(launch.loops, Role::kLane), 1);
       const int64_t threads =
           Product({SizeOfRole(launch.loops, Role::kWarp), result.nest_warps, warp});
@@ -193,7 +186,7 @@ class Planner {
       const bool folds = !stage.reduced.empty();
       bool fits = stage.axes == first.axes && (!folds || stage.reduced == first.reduced) &&
                   (&stage == &first || (!stage.snapshot && !first.snapshot));
-      for (const Expr read : ReadsIn(stage.Roots())) {
+      for (const Expr read : NodesOf(Op::kRead, stage.Roots())) {
         if (Contains(nest.nest.stages, read->temporary()))
           fits &= !folds && plan_.program.ReadsInPlace(read);
       }
@@ -348,12 +341,6 @@ class Planner {
 
 }  // namespace
 
-int64_t ElementsOf(const std::vector<TilePiece>& pieces) {
-  int64_t elements = 1;
-  for (const TilePiece& piece : pieces) elements = Product({elements, piece.room});
-  return elements;
-}
-
 const Domain& NestPlan::DomainOf(const Dim& dim) const {
   return *std::ranges::find(domains, dim, &Domain::axes);
 }
@@ -402,7 +389,7 @@ std::vector<Expr> NestPlan::Reads(const Program& program) const {
     roots.push_back(rescaling.pivot);
     if (!WritesParts()) roots.push_back(rescaling.counts);
   }
-  return ReadsIn(roots);
+  return NodesOf(Op::kRead, roots);
 }
 
 bool Cascades(const Stage& stage) {

@@ -21,7 +21,6 @@ Program WithInlined(const Program& program, const std::vector<int>& stages);
 // nest's axes, and the plain reads. With reductions, those of their terms. Ordered by their axes.
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
 
-std::vector<Expr> ReadsIn(const std::vector<Expr>& roots);
 bool DependsOn(Expr value, const Dim& dim);
 
 // The smallest step, in elements, that an access under `value` takes for a step along `dim`: 0 if
@@ -41,9 +40,8 @@ struct PlacedFactor : Factor {
   int64_t thread_stride = 0;  // For a warp or lane factor, its step in the thread's number.
   bool reduced = false;
   bool of_launch = false;
-  bool of_atom =
-      false;       // A parallel atom factor becomes the lanes and registers that hold its sums.
-  int level = -1;  // For a serial loop, how many enclose it.
+  bool of_atom = false;  // A parallel atom factor becomes the lanes and registers of its sums.
+  int level = -1;        // For a serial loop, how many enclose it.
 
   bool IsThread() const { return role == Role::kWarp || role == Role::kLane; }
   bool IsReducedWarp() const { return reduced && role == Role::kWarp; }
@@ -95,7 +93,9 @@ struct TilePiece {
   int64_t size = 1;
   int64_t room = 1;
 };
-int64_t ElementsOf(const std::vector<TilePiece>& pieces);
+inline int64_t ElementsOf(const std::vector<TilePiece>& pieces) {
+  return Product(Map(pieces, &TilePiece::room));
+}
 
 struct StagingPlan : Staging {
   Expr value = nullptr;

@@ -50,8 +50,7 @@ class CarryLoopPlanner {
       if (owner.WritesParts())
         rescaling.pivot = ReadOf(b_, PartStage(owner, pivot->temporary()), pivot);
       // While all terms so far are -inf, the pivot itself would turn them into NaN.
-      in_terms[pivot] =
-          b_.Apply(Op::kMax, {rescaling.pivot, b_.Real(-LargestFinite(pivot->type), pivot->type)});
+      in_terms[pivot] = b_.Max(rescaling.pivot, b_.Real(-LargestFinite(pivot->type), pivot->type));
       NestOf(id).rescaled[id] = rescaling;
     }
     // Where the terms are rounded to 16 bits anyway, exp may take a third of its instructions.
@@ -132,7 +131,7 @@ class CarryLoopPlanner {
       owner.nest.stages.insert(owner.nest.stages.begin() + 1, flag->second);
       owner.folds.push_back(flag->second);
     }
-    return b_.Apply(Op::kLt, {b_.Number(0, pivot->type), ReadOf(b_, flag->second, pivot)});
+    return b_.Less(b_.Number(0, pivot->type), ReadOf(b_, flag->second, pivot));
   }
 
   Plan& plan_;

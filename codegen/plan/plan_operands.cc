@@ -1,5 +1,4 @@
-// How a nest's operands reach its arithmetic: staged tiles, their pipelines, and matrix
-// instructions.
+// How a nest's operands reach its arithmetic: staged tiles, pipelines and matrix instructions.
 #include <algorithm>
 
 #include "base/util.h"
@@ -74,7 +73,7 @@ void CheckPipeline(const Plan& plan, const NestPlan& nest, const StagingPlan& ti
     Require(other.level != tile.level || other.depth == 1 || other.depth == tile.depth,
             "the pipelines of one loop must have one depth");
   }
-  for (const Expr read : ReadsIn({tile.value})) {
+  for (const Expr read : NodesOf(Op::kRead, {tile.value})) {
     Require(loop->role != Role::kCarry ||
                 plan.temporaries[read->temporary()].launch < Count(plan.launches),
             "`{}` is not there yet when a pipeline would fetch it",
@@ -153,13 +152,11 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
       });
   if (nest.atom.instruction == nullptr) return;
   Require(nest.pads_with_zeros, "an atom's staged operands must depend on its reduced axes");
+  std::vector<Expr> factors;
+  for (const int id : nest.folds) Append(factors, TermOf(plan.program.stages[id]).value->args);
   for (const StagingPlan& tile : nest.staged) {
-    Require(std::ranges::any_of(nest.folds,
-                                [&](int id) {
-                                  return Contains(TermOf(plan.program.stages[id]).value->args,
-                                                  tile.value);
-                                }),
-            "operand {} is not a factor of the atom's products", tile.operand);
+    Require(Contains(factors, tile.value), "operand {} is not a factor of the atom's products",
+            tile.operand);
   }
 }
 

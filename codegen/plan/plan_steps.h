@@ -24,14 +24,12 @@ void PlanCarryLoops(Plan& plan, LaunchPlan& launch);
 void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPlan& source,
                       NestPlan& nest);
 
-// For each stage, the tests on `axis` outside which its terms change nothing, or its elements are
-// not used.
+// For each stage, the tests on `axis` outside which its terms or elements do not matter.
 struct LiveTests {
   int axis = 0;
   std::vector<std::vector<Expr>> of_stage;
 };
-// Reads of a temporary that is zero outside its tests get them as their mask, if its nest `skips`
-// there.
+// If its nest `skips` outside them, a temporary that is zero there is read under them as a mask.
 LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
                         const std::function<bool(int stage, int axis)>& skips);
 // Gives each domain of a launch its bounds.

@@ -55,14 +55,10 @@ bool StaysInRegisters(const Plan& plan, Expr read, const NestPlan& writer, const
     return false;
   }
   // Copies and matrix fragments have their own ways of sharing elements among threads.
-  for (const StagingPlan& staging : reader.staged) {
-    if (Contains(Reachable({staging.value}), read)) return false;
-  }
-  for (const int id : reader.folds) {
-    if (reader.atom.instruction != nullptr &&
-        Contains(Reachable({plan.program.stages[id].value}), read))
-      return FillsFragments(read, writer, reader);
-  }
+  if (Contains(Reachable(Map(reader.staged, &StagingPlan::value)), read)) return false;
+  const auto terms = Map(reader.folds, [&](int id) { return plan.program.stages[id].value; });
+  if (reader.atom.instruction != nullptr && Contains(Reachable(terms), read))
+    return FillsFragments(read, writer, reader);
   const auto digits = [&](const NestPlan& nest) {
     std::vector<std::tuple<Dim, Role, int64_t, int64_t>> list;
     for (const PlacedFactor& f : nest.factors) {

@@ -1,12 +1,11 @@
 #include "codegen/plan/void_terms.h"
 
-#include <algorithm>
 #include <cmath>
-
-#include "base/util.h"
 
 namespace ugtune {
 namespace {
+
+bool IsMinusInfinity(Expr value) { return value->IsConst() && value->real == -INFINITY; }
 
 bool IsPositive(Expr value) {
   if (value->op == Op::kSqrt || value->op == Op::kRsqrt) return IsPositive(value->args[0]);
@@ -16,9 +15,6 @@ bool IsPositive(Expr value) {
 class VoidFinder {
  public:
   explicit VoidFinder(const Program& program) : program_(program), b_(*program.builder) {}
-
-  // What a mask leaves in place of a value.
-  enum class Blank { kZero, kMinusInfinity };
 
   // Where no mask makes `node` that blank.
   Expr Live(Expr node, Blank blank) {
@@ -89,12 +85,16 @@ class VoidFinder {
 
 }  // namespace
 
+Expr WhereLive(const Program& program, Expr value, Blank blank) {
+  return VoidFinder(program).Live(value, blank);
+}
+
 void MaskVoidTerms(Program& program) {
   Builder& b = *program.builder;
   VoidFinder finder(program);
   for (Stage& stage : program.stages) {
     if (stage.reduced.empty() || stage.reduction != Op::kAdd) continue;
-    const Expr live = finder.Live(stage.value, VoidFinder::Blank::kZero);
+    const Expr live = finder.Live(stage.value, Blank::kZero);
     if (live->IsConst(1)) continue;
     // What is left of the selects that `live` makes needless.
     Expr value = stage.value;
@@ -120,12 +120,8 @@ bool SumsProducts(const Stage& stage) {
 
 Expr Opposite(Builder& builder, Expr test) {
   if (test->op == Op::kLt && test->args[0]->type == DType::kI64)
-    return builder.Apply(Op::kLe, {test->args[1], test->args[0]});
-  return builder.Apply(Op::kNot, {test});
-}
-
-bool IsMinusInfinity(Expr value) {
-  return value->IsConst() && std::isinf(value->real) && value->real < 0;
+    return builder.AtMost(test->args[1], test->args[0]);
+  return builder.Not(test);
 }
 
 }  // namespace ugtune

@@ -6,6 +6,10 @@
 // exp(-inf). It then adds nothing, even if its other factors are NaN.
 namespace ugtune {
 
+// What a mask leaves in place of a value, and the test for where it does not.
+enum class Blank { kZero, kMinusInfinity };
+Expr WhereLive(const Program& program, Expr value, Blank blank);
+
 // Makes each sum's term select(where it is not void, term, 0). Plain arithmetic is right from then
 // on, and skipping what that test rules out changes no result.
 void MaskVoidTerms(Program& program);
@@ -19,6 +23,5 @@ bool SumsProducts(const Stage& stage);
 
 // `!test`, in the form `terms < constant` if `test` has it.
 Expr Opposite(Builder& builder, Expr test);
-bool IsMinusInfinity(Expr value);
 
 }  // namespace ugtune

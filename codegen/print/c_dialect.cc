@@ -36,9 +36,8 @@ struct Helper {
 };
 
 void ReplaceAll(std::string& text, std::string_view from, const std::string& to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
     text.replace(at, from.size(), to);
-  }
 }
 
 std::string EachLane(const std::string& value) {
@@ -112,19 +111,11 @@ class CDialect : public Dialect {
     if (mask.empty())
       return fmt::format("({0})*(const {0}_memory*)({1})", TypeName(load->type, load->lanes),
                          address);
-    Helper helper = {"load_masked", "$T @(const $E* p, $M m)", EachLane("m[i] ? p[i] : 0")};
-    if (SizeOf(load->type) == 4) {
-      const std::string floats = TypeName(DType::kF32, load->lanes);
-      helper.condition = ExtensionFor(load->lanes);
-      helper.fast = load->lanes == 16
-                        ? fmt::format(
-                              "return ($T)__builtin_ia32_loadups512_mask((const float*)p, "
-                              "({}){{0}}, __builtin_ia32_cvtd2mask512(m));",
-                              floats)
-                        : fmt::format("return ($T)__builtin_ia32_maskloadps{}((const {}*)p, m);",
-                                      load->lanes == 8 ? "256" : "", floats);
-    }
-    return Call(helper, load, {address, mask});
+    const Helper helper = {"load_masked", "$T @(const $E* p, $M m)", EachLane("m[i] ? p[i] : 0")};
+    return Call(
+        Masked(load, helper, "return ($T)__builtin_ia32_maskloadps{0}((const {1}*)p, m);",
+               "return ($T)__builtin_ia32_loadups512_mask((const float*)p, ({1}){{0}}, {2});"),
+        load, {address, mask});
   }
 
   std::string StoreVector(const Write& write, const std::string& address, const std::string& value,
@@ -136,20 +127,11 @@ class CDialect : public Dialect {
       return fmt::format("*({}_memory*)({}) = {}", TypeName(vector->type, vector->lanes), address,
                          value);
     }
-    Helper helper = {"store_masked", "void @($E* p, $T v, $M m)",
-                     "for (int i = 0; i < $N; ++i) if (m[i]) p[i] = v[i];"};
-    if (SizeOf(vector->type) == 4) {
-      const std::string floats = TypeName(DType::kF32, vector->lanes);
-      helper.condition = ExtensionFor(vector->lanes);
-      helper.fast = vector->lanes == 16
-                        ? fmt::format(
-                              "__builtin_ia32_storeups512_mask((float*)p, ({})v, "
-                              "__builtin_ia32_cvtd2mask512(m));",
-                              floats)
-                        : fmt::format("__builtin_ia32_maskstoreps{0}(({1}*)p, m, ({1})v);",
-                                      vector->lanes == 8 ? "256" : "", floats);
-    }
-    return Call(helper, vector, {address, value, mask});
+    const Helper helper = {"store_masked", "void @($E* p, $T v, $M m)",
+                           "for (int i = 0; i < $N; ++i) if (m[i]) p[i] = v[i];"};
+    return Call(Masked(vector, helper, "__builtin_ia32_maskstoreps{0}(({1}*)p, m, ({1})v);",
+                       "__builtin_ia32_storeups512_mask((float*)p, ({1})v, {2});"),
+                vector, {address, value, mask});
   }
 
   std::string Function(const SpelledRoutine& spelled, bool exported) override {
@@ -211,6 +193,16 @@ class CDialect : public Dialect {
 
   std::string Call(const Helper& helper, Expr like, const std::vector<std::string>& args) {
     return Call(helper, like->type, like->lanes, args);
+  }
+
+  // x86 masks lanes of 32 bits, in one way up to AVX2 and in another from AVX-512 on.
+  Helper Masked(Expr vector, Helper helper, const char* avx2, const char* avx512) {
+    if (SizeOf(vector->type) != 4) return helper;
+    helper.condition = ExtensionFor(vector->lanes);
+    helper.fast = fmt::format(fmt::runtime(vector->lanes == 16 ? avx512 : avx2),
+                              vector->lanes == 8 ? "256" : "", TypeName(DType::kF32, vector->lanes),
+                              "__builtin_ia32_cvtd2mask512(m)");
+    return helper;
   }
 
   // Non-temporal stores need aligned addresses, which the caller need not promise.

@@ -70,8 +70,7 @@ constexpr std::string_view kBits =
 constexpr std::string_view kExp2 =
     R"(UG_INLINE float ug_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; })";
 
-// A copy that is masked off reads nothing, and fills its place with zeros. Only 16 bytes can skip
-// L1.
+// A copy that is masked off reads nothing, and writes zeros. Only 16 bytes can skip L1.
 constexpr std::string_view kCopies =
     R"(template <int N> UG_INLINE void ug_copy(void* to, const void* from, bool reads) {
   const unsigned at = __cvta_generic_to_shared(to);
@@ -176,9 +175,7 @@ class CudaDialect : public Dialect {
 
   std::string Function(const SpelledRoutine& spelled, bool exported) override {
     const Routine& routine = *spelled.routine;
-    std::vector<std::string> parameters;
-    parameters.reserve(spelled.arguments.size());
-    for (const Declared& argument : spelled.arguments) parameters.push_back(Declaration(argument));
+    const std::vector<std::string> parameters = Map(spelled.arguments, Declaration);
     std::string head =
         fmt::format("  const int {} = threadIdx.x;\n", routine.var_names[routine.thread->var()]);
     if (routine.blocks > 1)

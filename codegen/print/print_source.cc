@@ -175,9 +175,7 @@ class BodyPrinter {
       case Op::kAffine: return Affine(node);
       default: break;
     }
-    std::vector<std::string> args;
-    args.reserve(node->args.size());
-    for (const Expr arg : node->args) args.push_back(Operand(arg));
+    const std::vector<std::string> args = Map(node->args, [&](Expr arg) { return Operand(arg); });
     if (std::string own = dialect_.Operation(node, args); !own.empty()) return own;
 
     const OpTraits& traits = TraitsOf(node->op);

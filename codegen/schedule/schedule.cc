@@ -67,9 +67,7 @@ class ScheduleParser {
   template <typename Item>
   int Named(const std::vector<Item>& items, std::string_view what) {
     const Token token = tokens_.Peek();
-    std::vector<std::string_view> names;
-    names.reserve(items.size());
-    for (const Item& item : items) names.push_back(item.name);
+    const std::vector<std::string> names = Map(items, &Item::name);
     const int id = tokens_.Accept("@")
                        ? Number()
                        : IndexOf(names, tokens_.Expect(Token::Kind::kName, "a name").text);

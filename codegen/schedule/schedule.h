@@ -62,8 +62,7 @@ struct Nest {
   std::vector<Staging> staged;
   bool splits_edges = false;  // A clean body for whole tiles, beside the guarded one.
   bool streams = false;       // Outputs bypass the CPU's caches.
-  // On a CPU, each step asks the caches for what the launch touches this much further along an
-  // axis.
+  // On a CPU, each step prefetches what the launch touches this much further along an axis.
   int prefetch_axis = 0;
   int prefetch_distance = 0;
   bool operator==(const Nest&) const = default;

@@ -60,9 +60,7 @@ std::vector<SsaFactor> ExactFactors(const NestPlan& nest) {
     factors.push_back({f.dim, LevelOf(f), f.reduced, f.size});
   for (const Domain& dim : nest.domains) {
     // The launch's tile comes first, since all its nests must agree on that.
-    int64_t tile = 1;
-    for (const PlacedFactor& f : nest.factors)
-      tile *= f.dim == dim.axes && !f.of_launch ? f.size : 1;
+    int64_t tile = nest.Size([&](const auto& f) { return f.dim == dim.axes && !f.of_launch; });
     const bool tiled = std::ranges::any_of(
         nest.factors, [&](const PlacedFactor& f) { return f.of_launch && f.dim == dim.axes; });
     tile = tiled ? LargestDivisor(dim.extent, tile) : dim.extent;
@@ -156,7 +154,7 @@ class SsaPrinter {
       const bool stores = std::ranges::any_of(
           nest.plan->nest.stages, [&](int id) { return !program_.stages[id].IsTemporary(); });
       const auto reduces = [](const SsaFactor& f) {
-        return f.reduced && f.level <= SsaLevel::kThreads;
+        return f.reduced && (f.level == SsaLevel::kSharedThreads || f.level == SsaLevel::kThreads);
       };
       const auto spreads = [](const SsaFactor& f) {
         return !f.reduced && f.level == SsaLevel::kThreads;
@@ -202,7 +200,7 @@ class SsaPrinter {
         const Stage& stage = program_.stages[id];
         const auto reads_it = [&](const SsaNest& other) {
           return &other != &nest && std::ranges::any_of(other.plan->nest.stages, [&](int reader) {
-            return std::ranges::count(ReadsIn(program_.stages[reader].Roots()), id,
+            return std::ranges::count(NodesOf(Op::kRead, program_.stages[reader].Roots()), id,
                                       &Node::temporary) > 0;
           });
         };
@@ -301,9 +299,9 @@ class SsaPrinter {
     out_->Barrier();
     const Expr total = out_->DefineAcc(b_.Identity(op, own->type));
     const Expr teammate = out_->BeginLoop(team_);
-    out_->Assign(total,
-                 b_.Apply(op, {total, b_.Load(kept_[id].parts, own->type,
-                                              ElementOf(id, point, teammate), b_.Bool(true))}));
+    out_->Assign(
+        total,
+        b_.Apply(op, {total, b_.Load(kept_[id].parts, own->type, ElementOf(id, point, teammate))}));
     out_->EndLoop();
     return total;
   }

@@ -163,9 +163,7 @@ Json SsaWriter::Compute(Expr value) {
   const Op op = value->op;
   if (IsComparison(op)) return Compare(value);
   if ((op == Op::kDiv || op == Op::kMod) && !IsFloat(type)) return Divide(value);
-  std::vector<Json> args;
-  args.reserve(value->args.size());
-  for (const Expr arg : value->args) args.push_back(Operand(arg));
+  const std::vector<Json> args = Map(value->args, [&](Expr arg) { return Operand(arg); });
   const auto unary = [&](const char* name) {
     return SsaVar(Add({{"Unary", {{"op", name}, {"arg", args[0]}, {"dtype", SsaLabel(type)}}}}));
   };

@@ -134,7 +134,7 @@ void TestCase::ComputeSamples() {
   const auto outputs =
       std::ranges::count_if(kernel_.statements, [](const Statement& s) { return s.output >= 0; });
   for (const Statement& statement : kernel_.statements) {
-    if (statement.output < 0 || statement.written.count() == 0) continue;
+    if (!statement.WritesAny()) continue;
     Sample& sample = samples_[statement.output];
     for (const auto& [element, value] :
          Sampler(*reference_, statement, seed_).SampleAll(kReferenceWork / outputs)) {

@@ -64,9 +64,8 @@ void FillRandom(const InputRange& range, char* data) {
   const int64_t low = Saturate(std::ceil(param.low), param.type);
   const int64_t high = std::max(Saturate(std::ceil(param.high) - 1, param.type), low);
   const unsigned __int128 choices = __int128{high} - low + 1;
-  for (int64_t i = 0; i < count; ++i) {
+  for (int64_t i = 0; i < count; ++i)
     StoreInt(data, i, param.type, static_cast<int64_t>(low + (Mix(seed + i) * choices >> 64)));
-  }
 }
 
 bool SumsOrEquatesFloats(const Kernel& kernel) {
@@ -217,11 +216,8 @@ int64_t PeriodUnit(const Param& param) {
 }  // namespace
 
 std::vector<const Flavor*> FlavorsFor(const Kernel& kernel) {
-  std::vector<const Flavor*> flavors;
-  for (const Flavor& flavor : kFlavors) {
-    if (flavor.tells(kernel)) flavors.push_back(&flavor);
-  }
-  return flavors;
+  return Filter(Map(kFlavors, [](const Flavor& flavor) { return &flavor; }),
+                [&](const Flavor* flavor) { return flavor->tells(kernel); });
 }
 
 int64_t InputPeriod(const Kernel& kernel, const Param& param) {

@@ -52,9 +52,8 @@ struct Nvrtc {
 uint32_t Largest(const std::string& log, const char* pattern) {
   const std::regex expression(pattern);
   uint32_t largest = 0;
-  for (std::sregex_iterator match(log.begin(), log.end(), expression), end; match != end; ++match) {
+  for (std::sregex_iterator match(log.begin(), log.end(), expression), end; match != end; ++match)
     largest = std::max<uint32_t>(largest, std::stoul((*match)[1]));
-  }
   return largest;
 }
 
@@ -81,8 +80,7 @@ void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx) {
 
   const std::string architecture = "-arch=" + artifact.target();
   std::vector options = {architecture.c_str(), "--std=c++17", "--ptxas-options=-v"};
-  // From 12.9, NVRTC otherwise starts the driver for its cache, and a hit there has no ptxas
-  // report.
+  // From 12.9, NVRTC otherwise starts the driver for its cache, whose hits lack ptxas's report.
   if (std::pair(nvrtc.major, nvrtc.minor) >= std::pair(12, 9))
     Append(options, {"--no-cache", "--minimal"});
   const nvrtcResult result = nvrtc.nvrtcCompileProgram(program, Count(options), options.data());

@@ -12,6 +12,8 @@ namespace {
 constexpr int kUtilityThreads = 256;
 constexpr int64_t kReadByABlock = 64 << 10;
 
+constexpr std::array<std::string_view, 3> kEntries = {"ug_find", "ug_gather", "ug_read_through"};
+
 constexpr const char* kUtilitySource = R"(
 typedef unsigned long long u64;
 
@@ -72,9 +74,8 @@ v1::Artifact UtilityKernels(const std::string& target) {
   artifact.set_backend(v1::BACKEND_CUDA);
   artifact.set_target(target);
   artifact.set_source(kUtilitySource);
-  // In the order of Entry.
-  for (const char* entry : {"ug_find", "ug_gather", "ug_read_through"})
-    artifact.add_launches()->set_entry(entry);
+  for (const std::string_view entry : kEntries)
+    artifact.add_launches()->set_entry(std::string(entry));
   return artifact;
 }
 
@@ -82,9 +83,9 @@ GpuUtilities::GpuUtilities(Device& gpu, const Driver& driver, const std::string&
     : gpu_(gpu), cu_(driver), cubin_(driver, Compiled(UtilityKernels(target))) {}
 
 template <typename... Arguments>
-void GpuUtilities::Launch(Entry entry, int64_t blocks, Arguments... arguments) {
+void GpuUtilities::Launch(std::string_view entry, int64_t blocks, Arguments... arguments) {
   std::array<void*, sizeof...(arguments)> pointers = {static_cast<void*>(&arguments)...};
-  cu_.Check(cu_.cuLaunchKernel(cubin_.function(static_cast<int>(entry)), blocks, 1, 1,
+  cu_.Check(cu_.cuLaunchKernel(cubin_.function(IndexOf(kEntries, entry)), blocks, 1, 1,
                                kUtilityThreads, 1, 1, 0, nullptr, pointers.data(), nullptr),
             "starting a pass over a buffer");
 }
@@ -109,7 +110,7 @@ std::vector<int64_t> GpuUtilities::Find(const Scan& scan) {
   gpu_.Fill(ends, 0);
   uint64_t fill = 0;
   std::memset(&fill, scan.fill, scan.element_bytes);
-  Launch(Entry::kFind, Count(found), scan.buffer.data, scan.elements(), scan.element_bytes,
+  Launch("ug_find", Count(found), scan.buffer.data, scan.elements(), scan.element_bytes,
          scan.StretchLength(), scan.wanted == Scan::For::kKept ? 1 : 0, scan.before.data,
          scan.before.bytes / scan.element_bytes, fill, scan.written.data, scan.found.data,
          ends.data);
@@ -127,13 +128,13 @@ std::string GpuUtilities::Gather(Span buffer, int element_bytes,
   const Span scratch = Scratch(list_bytes + count * element_bytes);
   const Span gathered = scratch.Part(list_bytes, count * element_bytes);
   gpu_.Upload(scratch.Part(0, list_bytes), elements.data());
-  Launch(Entry::kGather, CeilDiv(count, kUtilityThreads), buffer.data, element_bytes, scratch.data,
+  Launch("ug_gather", CeilDiv(count, kUtilityThreads), buffer.data, element_bytes, scratch.data,
          count, gathered.data);
   return std::string(Await(gathered));
 }
 
 void GpuUtilities::ReadThrough(Span buffer) {
-  Launch(Entry::kReadThrough, CeilDiv(buffer.bytes, kReadByABlock), buffer.data, buffer.bytes / 16);
+  Launch("ug_read_through", CeilDiv(buffer.bytes, kReadByABlock), buffer.data, buffer.bytes / 16);
 }
 
 }  // namespace ugtune

@@ -21,10 +21,8 @@ class GpuUtilities : public Inspector {
   void ReadThrough(Span buffer);
 
  private:
-  enum class Entry { kFind, kGather, kReadThrough };
-
   template <typename... Arguments>
-  void Launch(Entry entry, int64_t blocks, Arguments... arguments);
+  void Launch(std::string_view entry, int64_t blocks, Arguments... arguments);
   Span Scratch(int64_t bytes);
   std::string_view Await(Span answer);
 

@@ -118,8 +118,7 @@ class Grid {
         bytes);
   }
 
-  // Each array lies far from the others, so that an overrun cannot pass as an access to a
-  // neighbour.
+  // Arrays lie far apart, so that an overrun cannot pass as an access to a neighbour.
   void* Shared(int offset, int bytes) {
     for (const SharedArray& array : shared_) {
       if (array.offset == offset && array.span.bytes == bytes) return array.span.data;

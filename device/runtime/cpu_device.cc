@@ -43,13 +43,12 @@ class CpuCode {
   bool empty() const { return entries_.empty(); }
 
   Calls Bind(const Bindings& bindings) const {
+    const auto address = [&](const v1::Argument& one) -> void* {
+      return bindings.Resolve(one).data;
+    };
     Calls calls(entries_.size());
-    for (int i = 0; i < Count(calls); ++i) {
-      calls[i].first = entries_[i];
-      calls[i].second.reserve(launches_[i].arguments_size());
-      for (const v1::Argument& argument : launches_[i].arguments())
-        calls[i].second.push_back(bindings.Resolve(argument).data);
-    }
+    for (int i = 0; i < Count(calls); ++i)
+      calls[i] = {entries_[i], Map(launches_[i].arguments(), address)};
     return calls;
   }
 

@@ -21,9 +21,8 @@ void* OpenDriver() {
 }
 
 Driver::Driver() {
-  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS)
     Fail(ErrorCode::kMissingTool, "no GPU: the driver answered {}; {}", NameOf(result), kGpuAdvice);
-  }
 }
 
 std::string Driver::NameOf(CUresult result) const {

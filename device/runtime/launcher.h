@@ -4,8 +4,7 @@
 
 namespace ugtune {
 
-// An artifact, loaded to run on someone else's buffers. Any number of threads may launch it at
-// once.
+// An artifact, loaded to run on someone else's buffers. Many threads may launch it at once.
 class Launcher {
  public:
   virtual ~Launcher() = default;

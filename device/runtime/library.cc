@@ -18,9 +18,8 @@ SharedObject::SharedObject(std::string_view bytes) : file_(memfd_create("kernel"
   handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle_ == nullptr) Broken("cannot load the compiled kernel: {}", dlerror());
   // OpenMP's threads outlive the kernel that started them, so its runtime must stay loaded.
-  if (const void* runtime = dlsym(handle_, "omp_get_max_threads")) {
+  if (const void* runtime = dlsym(handle_, "omp_get_max_threads"))
     dlopen(FileOf(runtime).c_str(), RTLD_NOW | RTLD_NODELETE);
-  }
 }
 
 SharedObject::~SharedObject() { dlclose(handle_); }

@@ -12,8 +12,6 @@ class SharedObject {
  public:
   explicit SharedObject(std::string_view bytes);
   ~SharedObject();
-  SharedObject(const SharedObject&) = delete;
-  SharedObject& operator=(const SharedObject&) = delete;
 
   using Entry = void (*)(void* const* arguments);
   Entry Find(const std::string& name) const;

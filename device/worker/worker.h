@@ -12,14 +12,9 @@
 namespace ugtune {
 
 // The worker died, or was killed at its deadline.
-class WorkerLost : public std::runtime_error {
- public:
-  WorkerLost(const std::string& message, bool timed_out)
-      : std::runtime_error(message), timed_out_(timed_out) {}
-  bool timed_out() const { return timed_out_; }
-
- private:
-  bool timed_out_;
+struct WorkerLost : std::runtime_error {
+  WorkerLost(const std::string& message, bool late) : runtime_error(message), timed_out(late) {}
+  bool timed_out;
 };
 
 // A ug-tune-worker process. Compilers, drivers and generated code run there, never in the daemon.
@@ -28,8 +23,6 @@ class Worker {
  public:
   Worker();
   ~Worker();
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
 
   // Throws the task's own Error, or WorkerLost; or, once `cancelled` says so, kCancelled.
   // After either of the last two, the worker is gone. The deadline starts anew with each turn.

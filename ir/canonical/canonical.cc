@@ -115,10 +115,8 @@ void Compact(Program& program) {
 // Elements past the last that is touched make no difference.
 void TrimBuffers(Program& program) {
   std::vector<int64_t> last(program.params.size());
-  for (const Expr node : Reachable(program.Roots())) {
-    if (node->op == Op::kLoad)
-      last[node->buffer()] = std::max(last[node->buffer()], node->args[0]->range.max);
-  }
+  for (const Expr load : NodesOf(Op::kLoad, program.Roots()))
+    last[load->buffer()] = std::max(last[load->buffer()], load->index()->range.max);
   for (const Stage& stage : program.stages) {
     for (const Store& store : stage.stores)
       last[store.param] = std::max(last[store.param], store.index->range.max);
@@ -151,10 +149,7 @@ void OrderStages(Program& program) {
   std::vector<int> places(program.stages.size(), -1);
   const auto visit = [&](const auto& self, int id) -> void {
     if (places[id] >= 0) return;
-    std::vector<int> needs;
-    for (const Expr node : Reachable(program.stages[id].Roots(), &Node::reads_memory)) {
-      if (node->op == Op::kRead) needs.push_back(node->temporary());
-    }
+    std::vector<int> needs = Map(NodesOf(Op::kRead, program.stages[id].Roots()), &Node::temporary);
     std::ranges::stable_partition(
         needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
     for (const int need : needs) self(self, need);
@@ -168,10 +163,7 @@ void OrderStages(Program& program) {
     if (!program.stages[id].IsTemporary()) visit(visit, id);
   }
   if (order.size() == program.stages.size() && std::ranges::is_sorted(order)) return;
-  std::vector<Stage> ordered;
-  ordered.reserve(order.size());
-  for (const int id : order) ordered.push_back(program.stages[id]);
-  program.stages = std::move(ordered);
+  program.stages = Map(order, [&](int id) { return program.stages[id]; });
   Rewriter rewriter(*program.builder, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op != Op::kRead) return nullptr;
     Node moved = *node;

@@ -55,7 +55,7 @@ class StageLifter {
     for (int i = 0; i < Count(kernel_.params); ++i) program_.positions.push_back(i);
     std::vector<const Statement*> outputs;
     for (const Statement& statement : kernel_.statements) {
-      if (statement.output >= 0 && statement.written.count() > 0) outputs.push_back(&statement);
+      if (statement.WritesAny()) outputs.push_back(&statement);
       if (statement.output < 0) temporaries_.insert(statement.value);
     }
     std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
@@ -76,9 +76,8 @@ class StageLifter {
     if (node->op == Op::kReduce) hash = Mix(hash, static_cast<int>(node->reduction()));
     if (node->op == Op::kLoad) hash = Mix(hash, kernel_.params[node->buffer()].elements());
     uint64_t operands = 0;
-    for (const Expr arg : node->args) {
+    for (const Expr arg : node->args)
       operands = TraitsOf(node->op).commutative ? operands + Shape(arg) : Mix(operands, Shape(arg));
-    }
     hash = node->op == Op::kRead ? Shape(kernel_.statements[node->temporary()].value)
                                  : Mix(hash, operands);
     return shapes_[node] = hash;
@@ -198,24 +197,21 @@ class StageLifter {
       if (!Fuses(operands[i])) continue;
       std::vector<Expr> args = Factors(operands[i], binding);
       args.push_back(Convert(operands[1 - i], binding));
-      if (op == Op::kSub && i == 0) args[2] = b_.Apply(Op::kNeg, {args[2]});
+      if (op == Op::kSub && i == 0) args[2] = b_.Neg(args[2]);
       if (op == Op::kAdd || i == 0) return b_.Apply(Op::kFma, args);
       if (!args[0]->IsConst() && !args[1]->IsConst()) {
         // Negating a factor would have to pick one. c - a * b is 0 - (a * b - c), to the bit.
-        args[2] = b_.Apply(Op::kNeg, {args[2]});
+        args[2] = b_.Neg(args[2]);
         return b_.Apply(Op::kFromZero, {b_.Apply(Op::kFma, args)});
       }
       Expr& negated = args[args[1]->IsConst() ? 1 : 0];
-      negated = b_.Apply(Op::kNeg, {negated});
+      negated = b_.Neg(negated);
       return b_.Apply(Op::kFma, args);
     }
-    std::vector<Expr> args;
-    args.reserve(operands.size());
-    for (const Expr operand : operands) args.push_back(Convert(operand, binding));
+    std::vector<Expr> args = Map(operands, [&](Expr operand) { return Convert(operand, binding); });
     if (op == Op::kDiv && IsFloat(node->type)) return Quotient(node, args[0], args[1]);
-    if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) == 1) {
+    if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) == 1)
       args[1] = b_.And(args[1], b_.Int(7, args[1]->type));
-    }
     return b_.Apply(op, std::move(args));
   }
 
@@ -228,7 +224,7 @@ class StageLifter {
     for (size_t i = 0; i < shape.size(); ++i) {
       indices.push_back(Convert(node->args[i], binding));
       if (!padded) continue;
-      inside = b_.And(inside, b_.Apply(Op::kLe, {b_.Int(0), indices[i]}));
+      inside = b_.And(inside, b_.AtMost(b_.Int(0), indices[i]));
       inside = b_.And(inside, b_.Less(indices[i], shape[i]));
     }
     const Expr mask = inside->IsConst(1) ? binding.mask : b_.And(binding.mask, inside);
@@ -266,10 +262,10 @@ class StageLifter {
     if (!lifted_.contains(node)) lifted_[node] = Lift(node, over, binding);
     const Lifted& lifted = lifted_[node];
     const Stage& stage = program_.stages[lifted.stage];
-    std::vector<Expr> indices;
-    indices.reserve(stage.axes.size());
-    for (const int axis : stage.axes) indices.push_back(binding.At(lifted.source_of.at(axis)));
-    return b_.Cast(type, b_.Read(lifted.stage, stage.value->type, indices, binding.mask));
+    const auto index = [&](int axis) { return binding.At(lifted.source_of.at(axis)); };
+    const Expr read =
+        b_.Read(lifted.stage, stage.value->type, Map(stage.axes, index), binding.mask);
+    return b_.Cast(type, read);
   }
 
   Lifted Lift(Expr node, const std::vector<int>& over, const Binding& binding) {
@@ -290,9 +286,8 @@ class StageLifter {
     Append(sources, over);
     for (const int source : sources) {
       const Axis& axis = kernel_.axes[source];
-      if (inner.At(source) == nullptr) {
+      if (inner.At(source) == nullptr)
         inner.Set(source, axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken)));
-      }
       if (axis.extent == 1) continue;
       const int id = inner.At(source)->var();
       if (Contains(over, source)) stage.reduced.push_back(id);

@@ -21,9 +21,8 @@ bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int o
   }
   return std::ranges::all_of(nodes, [&](Expr node) {
     const auto direct = std::ranges::count_if(node->args, is_either);
-    if (node->op == Op::kRead && Contains(program.stages[node->temporary()].axes, outer)) {
+    if (node->op == Op::kRead && Contains(program.stages[node->temporary()].axes, outer))
       return direct == 2 && program.ReadsAlong(node, outer) && program.ReadsAlong(node, inner);
-    }
     if (direct == 0) return true;
     if (node->op != Op::kAffine) return false;
     const Linear sum = Linear::Of(node).Where([&](Expr term, int64_t) { return is_either(term); });
@@ -63,9 +62,8 @@ bool MergeOnePair(Program& program) {
     for (const int axis : stage.reduced) AddUnique(axes, axis);
   }
   if (axes.size() < 2) return false;
-  std::vector<Expr> nodes = Reachable(program.Roots());
-  std::erase_if(nodes, [](Expr node) {
-    return node->op != Op::kRead && std::ranges::count(node->args, Op::kVar, &Node::op) == 0;
+  const std::vector<Expr> nodes = Filter(Reachable(program.Roots()), [](Expr node) {
+    return node->op == Op::kRead || std::ranges::count(node->args, Op::kVar, &Node::op) > 0;
   });
   for (const int outer : axes) {
     for (const int inner : axes) {

@@ -21,10 +21,7 @@ MultiplyAdds::MultiplyAdds(const Kernel& kernel) : kernel_(kernel), forms_(kerne
     if (Describe(node).product) rounded_.insert(FormOf(node));
   };
   std::vector<Expr> sums;
-  std::vector<Expr> pending;
-  for (const Statement& statement : kernel.statements) {
-    if (statement.output >= 0 && statement.written.count() > 0) pending.push_back(statement.value);
-  }
+  auto pending = Map(Filter(kernel.statements, &Statement::WritesAny), &Statement::value);
   std::ranges::for_each(pending, keep_rounded);
   for (std::vector<bool> seen(forms_.size()); !pending.empty();) {
     const Expr node = pending.back();

@@ -1,11 +1,9 @@
 #include "ir/canonical/program.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <set>
 
-#include "base/error.h"
 #include "base/sha256.h"
 #include "base/util.h"
 
@@ -43,10 +41,7 @@ std::vector<Expr> Stage::Roots() const {
 }
 
 int64_t Program::Points(const std::vector<int>& axis_ids) const {
-  std::vector<int64_t> extents;
-  extents.reserve(axis_ids.size());
-  for (const int axis : axis_ids) extents.push_back(axes[axis].extent);
-  return Product(extents);
+  return Product(Map(axis_ids, [&](int axis) { return axes[axis].extent; }));
 }
 
 bool Program::ReadsAlong(Expr read, int axis) const {
@@ -64,18 +59,16 @@ Linear Program::Offset(Expr access) const {
   if (access->op == Op::kLoad) return Linear::Of(access->args[0]);
   Linear offset;
   const std::vector<int>& dimensions = stages[access->temporary()].axes;
-  for (size_t i = 0; i < dimensions.size(); ++i) {
+  for (size_t i = 0; i < dimensions.size(); ++i)
     offset = Linear::Of(access->args[i]).Add(offset, axes[dimensions[i]].extent);
-  }
   return offset;
 }
 
 void Program::Rewrite(Rewriter& rewriter) {
   for (Stage& stage : stages) {
     if (stage.IsTemporary()) stage.value = rewriter(stage.value);
-    for (Store& store : stage.stores) {
+    for (Store& store : stage.stores)
       store = {store.param, rewriter(store.index), rewriter(store.value), rewriter(store.mask)};
-    }
   }
 }
 
@@ -129,9 +122,8 @@ Work WorkOf(const Program& program) {
   for (const Expr node : Reachable(program.Roots())) {
     if (node->op == Op::kLoad) indices[node->buffer()].insert(node->args[0]);
     // Arithmetic on indices and masks is the loops' overhead, not the kernel's work.
-    if (IsFloat(node->type) || (node->reads_memory && node->type != DType::kI64)) {
+    if (IsFloat(node->type) || (node->reads_memory && node->type != DType::kI64))
       work.flops += TraitsOf(node->op).flops * static_cast<double>(program.Points(node->vars));
-    }
   }
   for (size_t i = 0; i < program.params.size(); ++i) {
     double read = 0;

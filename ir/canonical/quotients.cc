@@ -21,7 +21,7 @@ class QuotientFinder {
 
   std::unordered_set<uint64_t> Run() {
     for (const Statement& statement : kernel_.statements) {
-      if (statement.output < 0 || statement.written.count() == 0) continue;
+      if (!statement.WritesAny()) continue;
       Visit(statement.value, SizeOf(statement.value->type) == 2 ? Use::kNarrowed : Use::kPlain);
     }
     return exact_;
@@ -42,7 +42,7 @@ class QuotientFinder {
     if (Contains(kApproximations, node->op)) return Use::kPlain;
     if (use == Use::kDecides || Contains(kChoices, node->op)) {
       const bool narrows = node->op == Op::kCast && SizeOf(node->type) == 2;
-      return narrows ? std::max(use, Use::kNarrowed) : use;
+      return narrows && use == Use::kPlain ? Use::kNarrowed : use;
     }
     return Use::kPlain;
   }

@@ -77,9 +77,7 @@ class Relabeller {
         return scratch.Read(copies_[node->temporary()].twin, node->type, indices,
                             self(node->mask()));
       });
-      std::vector<int64_t> extents;
-      extents.reserve(axes.size());
-      for (const int axis : axes) extents.push_back(source_.axes[axis].extent);
+      const auto extents = Map(axes, [&](int axis) { return source_.axes[axis].extent; });
       const auto signature = std::tuple(rename(unit.stage->value), unit.stage->reduction,
                                         unit.stage->axes.size(), extents);
       copies_[id].twin = seen.try_emplace(signature, id).first->second;

@@ -1,6 +1,4 @@
-#include <algorithm>
 
-#include "base/util.h"
 #include "ir/canonical/canonical_steps.h"
 #include "ir/expr/assumptions.h"
 

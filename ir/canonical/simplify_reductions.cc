@@ -17,9 +17,7 @@ class ReductionSimplifier {
         reads_(program.stages.size()),
         rewriter_(b_, [this](Expr node, Rewriter& self) { return Redirect(node, self); }) {
     for (const Stage& stage : program.stages) {
-      for (const Expr node : Reachable(stage.Roots())) {
-        if (node->op == Op::kRead) ++reads_[node->temporary()];
-      }
+      for (const Expr read : NodesOf(Op::kRead, stage.Roots())) ++reads_[read->temporary()];
     }
   }
 
@@ -123,8 +121,8 @@ class ReductionSimplifier {
       const int64_t step = Linear::Of(margin).Stride(axis).value_or(0);
       if (step != 1 && step != -1) return nullptr;
       const Expr at_zero = Substitution(b_, {{axis, b_.Int(0)}})(margin);
-      if (step == -1) high = b_.Apply(Op::kMin, {high, at_zero});
-      if (step == 1) low = b_.Apply(Op::kMax, {low, b_.Sub(b_.Int(1), at_zero)});
+      if (step == -1) high = b_.Min(high, at_zero);
+      if (step == 1) low = b_.Max(low, b_.Sub(b_.Int(1), at_zero));
     }
     const Expr count = b_.Apply(Op::kMax, {b_.Sub(high, low), b_.Int(0)});
     return b_.Mul(b_.Cast(term->type, count), term->args[1]);

@@ -178,7 +178,7 @@ Expr Assumptions::Unwrapped(Expr test) {
   if (small == nullptr || bound < 0 || bound > divisor ||
       !RangeOf(small).Within({bound - divisor, divisor - 1}))
     return test;
-  return b_.And(b_.Apply(Op::kLe, {b_.Int(0), small}), b_.Less(small, bound));
+  return b_.And(b_.AtMost(b_.Int(0), small), b_.Less(small, bound));
 }
 
 Expr Assumptions::SimplifyNode(Expr node) {

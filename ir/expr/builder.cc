@@ -48,16 +48,14 @@ Expr Builder::Apply(Op op, std::vector<Expr> args) {
   // A scalar test picks between whole vectors, so it stays scalar.
   for (size_t i = op == Op::kSelect ? 1 : 0; i < args.size(); ++i) args[i] = Splat(args[i], lanes);
   const Expr result = Intern({.op = op, .type = type, .lanes = lanes, .args = std::move(args)});
-  if (!IsFloat(type) && result->range.min == result->range.max) {
+  if (!IsFloat(type) && result->range.min == result->range.max)
     return Splat(Int(result->range.min, type), lanes);
-  }
   return result;
 }
 
 Expr Builder::Fold(Op op, const std::vector<Expr>& args) {
-  if (op == Op::kSelect || !std::ranges::all_of(args, [](Expr arg) { return arg->IsConst(); })) {
+  if (op == Op::kSelect || !std::ranges::all_of(args, [](Expr arg) { return arg->IsConst(); }))
     return nullptr;
-  }
   const Expr a = args[0];
   const Expr b = args.back();
   if (!IsFloat(a->type)) {
@@ -81,9 +79,7 @@ Expr Builder::SimplifyLogic(Op op, const std::vector<Expr>& args) {
     if (a->IsConst()) return args[a->integer != 0 ? 1 : 2];
     if (args[1] == b) return b;
     if (a->op == Op::kNot) return Select(a->args[0], b, args[1]);
-    if (b->type == DType::kBool) {
-      return Apply(Op::kOr, {And(a, args[1]), And(Apply(Op::kNot, {a}), b)});
-    }
+    if (b->type == DType::kBool) return Apply(Op::kOr, {And(a, args[1]), And(Not(a), b)});
     // A load that is masked off already gives the zero.
     const Expr loaded = args[1]->op == Op::kCast ? args[1]->args[0] : args[1];
     if (b->IsConst(0) && loaded->IsAccess()) {
@@ -104,14 +100,14 @@ Expr Builder::SimplifyLogic(Op op, const std::vector<Expr>& args) {
       if (b->IsConst()) return b->integer != 0 ? b : a;
       return a == b ? a : nullptr;
     case Op::kXor:
-      if (b->IsConst()) return b->integer != 0 ? Apply(Op::kNot, {a}) : a;
+      if (b->IsConst()) return b->integer != 0 ? Not(a) : a;
       return nullptr;
     case Op::kMin: return And(a, b);
-    case Op::kMax: return Apply(Op::kOr, {a, b});
+    case Op::kMax: return Or(a, b);
     case Op::kNe: return Apply(Op::kXor, {a, b});
-    case Op::kEq: return Apply(Op::kNot, {Apply(Op::kXor, {a, b})});
-    case Op::kLt: return And(Apply(Op::kNot, {a}), b);
-    case Op::kLe: return Apply(Op::kOr, {Apply(Op::kNot, {a}), b});
+    case Op::kEq: return Not(Apply(Op::kXor, {a, b}));
+    case Op::kLt: return And(Not(a), b);
+    case Op::kLe: return Or(Not(a), b);
     default: return nullptr;
   }
 }
@@ -133,12 +129,10 @@ Expr Builder::SimplifyArithmetic(Op op, const std::vector<Expr>& args) {
   const bool at_least = a->range.min >= b->range.max || a == b;
   if (op == Op::kLt && (below || at_least)) return Bool(below);
   if (op == Op::kLe && (at_most || above)) return Bool(at_most);
-  if ((op == Op::kEq || op == Op::kNe) && (below || above || a == b)) {
+  if ((op == Op::kEq || op == Op::kNe) && (below || above || a == b))
     return Bool((a == b) == (op == Op::kEq));
-  }
-  if ((op == Op::kMin || op == Op::kMax) && (at_most || at_least)) {
+  if ((op == Op::kMin || op == Op::kMax) && (at_most || at_least))
     return at_most == (op == Op::kMin) ? a : b;
-  }
   return op == Op::kAbs && a->range.min >= 0 ? a : nullptr;
 }
 
@@ -146,17 +140,15 @@ Expr Builder::Cast(DType type, Expr value) {
   const DType from = value->type;
   if (from == type) return value;
   if (type == DType::kBool) return Apply(Op::kNe, {value, Number(0, from)});
-  if (from == DType::kBool && SizeOf(type) >= 4) {
+  if (from == DType::kBool && SizeOf(type) >= 4)
     return Select(value, Number(1, type), Number(0, type));
-  }
   if (value->IsConst()) {
     if (!IsFloat(from)) return Number(value->integer, type);
     return IsFloat(type) ? Real(value->real, type) : Int(Saturate(value->real, type), type);
   }
   // Storage types convert only to and from their compute type, so targets need few conversions.
-  if (SizeOf(from) < 4 && from != DType::kBool && type != ComputeType(from)) {
+  if (SizeOf(from) < 4 && from != DType::kBool && type != ComputeType(from))
     return Cast(type, Cast(ComputeType(from), value));
-  }
   // But a way through f32 must not round twice. Legalize finds one that does not.
   const bool rounds_twice =
       SizeOf(type) == 2 &&
@@ -165,8 +157,8 @@ Expr Builder::Cast(DType type, Expr value) {
   if (SizeOf(type) < 4 && from != ComputeType(type) && !rounds_twice) {
     Expr wide = Cast(ComputeType(type), value);
     if (IsFloat(from) && IsInteger(type)) {
-      wide = Apply(Op::kMax, {wide, Int(LimitsOf(type).min, wide->type)});
-      wide = Apply(Op::kMin, {wide, Int(LimitsOf(type).max, wide->type)});
+      wide = Max(wide, Int(LimitsOf(type).min, wide->type));
+      wide = Min(wide, Int(LimitsOf(type).max, wide->type));
     }
     return Cast(type, wide);
   }
@@ -245,22 +237,13 @@ Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
       for (size_t i = 0; i < args.size(); ++i) sum.Add(Linear::Of(args[i]), like->ints[i]);
       return Sum(std::move(sum));
     }
-    case Op::kConst:
-    case Op::kVar:
-    case Op::kScalar:
-    case Op::kRead:
-    case Op::kReduce:
-    case Op::kShuffle:
-    case Op::kPatch:
-    case Op::kLoadMatrix:
-    case Op::kMatrixProduct:
-    case Op::kLaneXor: {
-      Node copy = *like;
-      copy.args = std::move(args);
-      return Intern(std::move(copy));
-    }
-    default: return Apply(like->op, std::move(args));
+    default: break;
   }
+  if (IsPointwise(like->op) && TraitsOf(like->op).kind != OpKind::kOpaque)
+    return Apply(like->op, std::move(args));
+  Node copy = *like;
+  copy.args = std::move(args);
+  return Intern(std::move(copy));
 }
 
 Expr Rewriter::operator()(Expr node) {
@@ -271,17 +254,13 @@ Expr Rewriter::operator()(Expr node) {
 }
 
 std::vector<Expr> Rewriter::operator()(const std::vector<Expr>& nodes) {
-  std::vector<Expr> results;
-  results.reserve(nodes.size());
-  for (const Expr node : nodes) results.push_back((*this)(node));
-  return results;
+  return Map(nodes, [&](Expr node) { return (*this)(node); });
 }
 
 Rewriter Substitution(Builder& builder, std::map<int, Expr> values) {
   return {builder, [values = std::move(values)](Expr node, Rewriter&) -> Expr {
-            if (std::ranges::none_of(node->vars, [&](int var) { return values.contains(var); })) {
+            if (std::ranges::none_of(node->vars, [&](int var) { return values.contains(var); }))
               return node;
-            }
             return node->op == Op::kVar ? values.at(node->var()) : nullptr;
           }};
 }
@@ -289,9 +268,8 @@ Rewriter Substitution(Builder& builder, std::map<int, Expr> values) {
 std::vector<Expr> Conjuncts(Expr test) {
   if (test->op != Op::kAnd) return test->IsConst(1) ? std::vector<Expr>{} : std::vector{test};
   if (test->args[0]->op != Op::kAnd && test->args[1]->op != Op::kAnd) return test->args;
-  std::vector<Expr> parts = Reachable({test}, [](Expr node) { return node->op == Op::kAnd; });
-  std::erase_if(parts, [](Expr part) { return part->op == Op::kAnd || part->IsConst(1); });
-  return parts;
+  return Filter(Reachable({test}, [](Expr node) { return node->op == Op::kAnd; }),
+                [](Expr part) { return part->op != Op::kAnd && !part->IsConst(1); });
 }
 
 }  // namespace ugtune

@@ -41,6 +41,13 @@ class Builder {
   Expr Sub(Expr a, Expr b) { return Apply(Op::kSub, {a, b}); }
   Expr Mul(Expr a, Expr b) { return Apply(Op::kMul, {a, b}); }
   Expr And(Expr a, Expr b) { return Apply(Op::kAnd, {a, b}); }
+  Expr Or(Expr a, Expr b) { return Apply(Op::kOr, {a, b}); }
+  Expr Min(Expr a, Expr b) { return Apply(Op::kMin, {a, b}); }
+  Expr Max(Expr a, Expr b) { return Apply(Op::kMax, {a, b}); }
+  Expr Less(Expr a, Expr b) { return Apply(Op::kLt, {a, b}); }
+  Expr AtMost(Expr a, Expr b) { return Apply(Op::kLe, {a, b}); }
+  Expr Not(Expr a) { return Apply(Op::kNot, {a}); }
+  Expr Neg(Expr a) { return Apply(Op::kNeg, {a}); }
   Expr Select(Expr test, Expr a, Expr b) { return Apply(Op::kSelect, {test, a, b}); }
   Expr Add(Expr a, int64_t b) { return Add(a, Number(b, a->type)); }
   Expr Mul(Expr a, int64_t b) { return Mul(a, Number(b, a->type)); }
@@ -52,6 +59,7 @@ class Builder {
   Expr Cast(DType type, Expr value);
   Expr Bitcast(DType type, Expr value);
   Expr Load(int buffer, DType type, Expr index, Expr mask, int lanes = 1);
+  Expr Load(int buffer, DType type, Expr index) { return Load(buffer, type, index, Bool(true)); }
   Expr Read(int stage, DType type, std::vector<Expr> indices, Expr mask);
 
   Expr Splat(Expr value, int lanes);

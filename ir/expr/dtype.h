@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -21,6 +22,10 @@ struct Interval {
   bool Within(const Interval& outer) const { return min >= outer.min && max <= outer.max; }
   bool operator==(const Interval&) const = default;
 };
+
+inline Interval Hull(const Interval& a, const Interval& b) {
+  return {std::min(a.min, b.min), std::max(a.max, b.max)};
+}
 
 std::string_view Name(DType type);
 std::optional<DType> DTypeNamed(std::string_view name);

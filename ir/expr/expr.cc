@@ -4,6 +4,7 @@
 #include <bit>
 #include <iterator>
 #include <numeric>
+#include <span>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -58,11 +59,7 @@ bool Node::IsConst(int64_t value) const {
   return IsConst() && (IsFloat(type) ? real == static_cast<double>(value) : integer == value);
 }
 
-std::vector<int> Node::folded() const {
-  std::vector<int> ids;
-  for (size_t i = 1; i < args.size(); ++i) ids.push_back(args[i]->var());
-  return ids;
-}
+std::vector<int> Node::folded() const { return Map(std::span(args).subspan(1), &Node::var); }
 
 int Node::IdOf(bool fits) const {
   if (!fits) Broken("a `{}` was taken for another kind of value", TraitsOf(op).name);
@@ -112,10 +109,8 @@ Expr ExprPool::Intern(Node node, Expr definition) {
     vars = &free;
   }
   node.range = definition == nullptr ? RangeOf(node) : definition->range;
-  if (definition != nullptr && node.padded()) {
-    const Interval fill = node.args.back()->range;
-    node.range = {std::min(node.range.min, fill.min), std::max(node.range.max, fill.max)};
-  }
+  if (definition != nullptr && node.padded())
+    node.range = Hull(node.range, node.args.back()->range);
   const int64_t multiple = MultipleOf(node);
   const Expr stored =
       &nodes_.emplace_back(Node{node.op, node.type, node.lanes, node.id, node.integer, node.real,
@@ -138,6 +133,10 @@ std::vector<Expr> Reachable(const std::vector<Expr>& roots,
   };
   for (const Expr root : roots) visit(visit, root);
   return order;
+}
+
+std::vector<Expr> NodesOf(Op op, const std::vector<Expr>& roots) {
+  return Filter(Reachable(roots), [op](Expr node) { return node->op == op; });
 }
 
 }  // namespace ugtune

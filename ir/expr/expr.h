@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "ir/expr/dtype.h"
@@ -63,6 +62,7 @@ struct Node {
   size_t hash = 0;
 
   bool Uses(int var) const;
+  bool Uses(Expr variable) const { return Uses(variable->var()); }
   bool IsConst() const { return op == Op::kConst; }
   bool IsConst(int64_t value) const;
   bool IsAccess() const { return op == Op::kLoad || op == Op::kRead; }
@@ -121,5 +121,7 @@ inline bool MayBeNan(Expr value) { return value->range == Interval{}; }
 // Every distinct node under `roots`, operands first. `enter` can leave a node's operands out.
 std::vector<Expr> Reachable(const std::vector<Expr>& roots,
                             const std::function<bool(Expr)>& enter = nullptr);
+// Those of one operator.
+std::vector<Expr> NodesOf(Op op, const std::vector<Expr>& roots);
 
 }  // namespace ugtune

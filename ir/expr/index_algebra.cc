@@ -36,9 +36,8 @@ Linear Linear::Of(Expr value) {
   if (value->IsConst()) return {.constant = value->integer};
   if (value->op != Op::kAffine) return {.terms = {{value, 1}}};
   Linear sum = {.constant = value->integer};
-  for (size_t i = 0; i < value->args.size(); ++i) {
+  for (size_t i = 0; i < value->args.size(); ++i)
     sum.terms.emplace_back(value->args[i], value->ints[i]);
-  }
   return sum;
 }
 
@@ -54,11 +53,7 @@ Linear& Linear::Add(const Linear& other, int64_t scale) {
 }
 
 Linear Linear::Where(const std::function<bool(Expr, int64_t)>& keep) const {
-  Linear kept;
-  for (const auto& term : terms) {
-    if (keep(term.first, term.second)) kept.terms.push_back(term);
-  }
-  return kept;
+  return {Filter(terms, [&](const auto& term) { return keep(term.first, term.second); })};
 }
 
 std::optional<int64_t> Linear::Stride(int var) const {
@@ -95,9 +90,8 @@ Expr Builder::Sum(Linear sum) {
   while (JoinQuotientAndRemainder(sum)) {
   }
   if (sum.terms.empty()) return Int(sum.constant);
-  if (sum.terms.size() == 1 && sum.terms[0].second == 1 && sum.constant == 0) {
+  if (sum.terms.size() == 1 && sum.terms[0].second == 1 && sum.constant == 0)
     return sum.terms[0].first;
-  }
   // Outer variables first, so that a compiler can hoist the leading part of the sum.
   std::ranges::sort(sum.terms, {}, [](const auto& term) {
     return std::pair(term.first->vars.empty() ? -1 : term.first->vars.back(), term.first->serial);
@@ -133,9 +127,8 @@ Expr Builder::SimplifyIndex(Op op, const std::vector<Expr>& args) {
 Expr Builder::DivideIndex(Op op, Expr value, int64_t divisor) {
   const bool quotient = op == Op::kDiv;
   if (divisor == 1) return quotient ? value : Int(0);
-  if (const int64_t only = value->range.min / divisor; only == value->range.max / divisor) {
+  if (const int64_t only = value->range.min / divisor; only == value->range.max / divisor)
     return quotient ? Int(only) : Add(value, -only * divisor);
-  }
   const Linear sum = Linear::Of(value);
   // Splits the value into unit * high + low.
   const auto split = [&](int64_t unit) {
@@ -145,9 +138,8 @@ Expr Builder::DivideIndex(Op op, Expr value, int64_t divisor) {
   };
 
   // (n * high + low) / n is high + low / n.
-  if (const auto [high, low] = split(divisor); !high->IsConst(0) && low->range.min >= 0) {
+  if (const auto [high, low] = split(divisor); !high->IsConst(0) && low->range.min >= 0)
     return quotient ? Add(high, Div(low, divisor)) : Mod(low, divisor);
-  }
   // (u * high + low) / (u * n) is high / n, if low < u. This keeps vectors whole in merged axes.
   for (const auto& term : sum.terms) {
     const int64_t unit = std::gcd(term.second, divisor);
@@ -158,12 +150,10 @@ Expr Builder::DivideIndex(Op op, Expr value, int64_t divisor) {
   }
   if (value->args.size() == 2 && value->args[1]->IsConst() && value->args[0]->range.min >= 0) {
     const int64_t inner = value->args[1]->integer;
-    if (quotient && value->op == Op::kDiv && inner > 0 && inner <= INT64_MAX / divisor) {
+    if (quotient && value->op == Op::kDiv && inner > 0 && inner <= INT64_MAX / divisor)
       return Div(value->args[0], inner * divisor);
-    }
-    if (!quotient && value->op == Op::kMod && inner > 0 && inner % divisor == 0) {
+    if (!quotient && value->op == Op::kMod && inner > 0 && inner % divisor == 0)
       return Mod(value->args[0], divisor);
-    }
   }
   return nullptr;
 }

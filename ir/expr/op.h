@@ -36,6 +36,7 @@ enum class OpKind {
   kComparison,
   kLibrary,  // A function of the notation that C's math library has too.
   kChoice,   // One that gives one of its operands.
+  kOpaque,   // An instruction that the Builder has no rules for.
 };
 
 // Which types an operator takes.

@@ -4,17 +4,12 @@
 #include <cmath>
 #include <initializer_list>
 
-#include "base/util.h"
 #include "ir/expr/expr.h"
 
 namespace ugtune {
 namespace {
 
 using Wide = __int128;
-
-Interval Hull(const Interval& a, const Interval& b) {
-  return {std::min(a.min, b.min), std::max(a.max, b.max)};
-}
 
 // The span of `values`, or everything if `type` would wrap or round one of them.
 Interval Span(std::initializer_list<Wide> values, DType type) {
@@ -38,17 +33,15 @@ Interval Quotient(const Interval& a, const Interval& b, DType type) {
 }
 
 Interval Remainder(const Interval& a, const Interval& b, DType type) {
-  if (b.min == b.max && b.min > 0 && a.min >= 0 && a.min / b.min == a.max / b.min) {
+  if (b.min == b.max && b.min > 0 && a.min >= 0 && a.min / b.min == a.max / b.min)
     return {a.min % b.min, a.max % b.min};
-  }
   const Wide largest = std::max<Wide>({-Wide{b.min} - 1, Wide{b.max} - 1, 0});
   return Span({std::clamp<Wide>(a.min, -largest, 0), std::clamp<Wide>(a.max, 0, largest)}, type);
 }
 
 Interval Bitwise(Op op, const Interval& a, const Interval& b, DType type) {
-  if (op == Op::kAnd && (a.min >= 0 || b.min >= 0)) {
+  if (op == Op::kAnd && (a.min >= 0 || b.min >= 0))
     return {0, std::min(a.min >= 0 ? a.max : INT64_MAX, b.min >= 0 ? b.max : INT64_MAX)};
-  }
   if (a.min < 0 || b.min < 0) return LimitsOf(type);
   const Wide ones = (Wide{1} << std::bit_width(static_cast<uint64_t>(a.max | b.max))) - 1;
   return Span({0, std::min(ones, Wide{a.max} + b.max)}, type);
@@ -78,9 +71,8 @@ Interval Converted(const Node& node) {
 
 Interval Reduced(const Node& node) {
   Wide count = 1;
-  for (size_t i = 1; i < node.args.size(); ++i) {
+  for (size_t i = 1; i < node.args.size(); ++i)
     count = std::min<Wide>(count * node.args[i]->integer, INT64_MAX);
-  }
   const Interval term = node.args[0]->range;
   if (count == 0 && !IsFloat(node.type)) {
     const int64_t identity = IntIdentity(node.reduction(), node.type);

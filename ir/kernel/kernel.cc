@@ -7,33 +7,16 @@
 
 namespace ugtune {
 
-int64_t Product(const std::vector<int64_t>& sizes) {
-  if (Contains(sizes, 0)) return 0;
-  int64_t product = 1;
-  for (const int64_t size : sizes) {
-    if (__builtin_mul_overflow(product, size, &product)) return INT64_MAX;
-  }
-  return product;
-}
-
 void Param::UseDefaultRange() {
-  if (type == DType::kBool) {
-    low = 0;
-    high = 2;
-  } else if (IsFloat(type) || IsSigned(type)) {
-    high = IsFloat(type) ? 1 : 8;
-    low = -high;
-  } else {
-    low = 0;
-    high = 16;
-  }
+  const bool has_sign = IsFloat(type) || IsSigned(type);
+  high = type == DType::kBool ? 2 : (IsFloat(type) ? 1 : (has_sign ? 8 : 16));
+  low = has_sign ? -high : 0;
 }
 
 Interval Strided::Span() const {
   Interval span = {offset, offset};
-  for (size_t i = 0; i < extents.size(); ++i) {
+  for (size_t i = 0; i < extents.size(); ++i)
     (strides[i] < 0 ? span.min : span.max) += strides[i] * (extents[i] - 1);
-  }
   return span;
 }
 
@@ -99,10 +82,7 @@ bool Strided::DisjointFrom(const Strided& other) const {
 }
 
 std::vector<int64_t> Kernel::Extents(const std::vector<int>& axis_ids) const {
-  std::vector<int64_t> extents;
-  extents.reserve(axis_ids.size());
-  for (const int axis : axis_ids) extents.push_back(axes[axis].extent);
-  return extents;
+  return Map(axis_ids, [&](int axis) { return axes[axis].extent; });
 }
 
 std::vector<int64_t> Kernel::ShapeOf(Expr access) const {
@@ -116,15 +96,14 @@ bool Kernel::ReadsInPlace(Expr read) const {
       [](Expr index, int axis) { return index->op == Op::kVar && index->var() == axis; });
 }
 
-std::vector<Expr> Kernel::Nodes() const {
-  std::vector<Expr> roots;
-  roots.reserve(statements.size());
-  for (const Statement& statement : statements) roots.push_back(statement.value);
-  return Reachable(roots);
-}
+std::vector<Expr> Kernel::Nodes() const { return Reachable(Map(statements, &Statement::value)); }
 
 Expr Kernel::AxisValue(int axis) const {
   return pool->Intern({.op = Op::kVar, .id = axis, .integer = axes[axis].extent});
+}
+
+std::vector<Expr> Kernel::AxisValues(const std::vector<int>& axis_ids) const {
+  return Map(axis_ids, [&](int axis) { return AxisValue(axis); });
 }
 
 bool Kernel::WritesAllOf(int param) const {

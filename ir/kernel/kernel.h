@@ -6,13 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "base/util.h"
 #include "ir/expr/expr.h"
 #include "ir/kernel/limits.h"
 
 namespace ugtune {
-
-// The product of `sizes`, or INT64_MAX if that overflows.
-int64_t Product(const std::vector<int64_t>& sizes);
 
 struct Param {
   std::string name;
@@ -63,6 +61,8 @@ struct Statement {
   int output = -1;
   std::vector<Expr> indices;
   Strided written;
+
+  bool WritesAny() const { return output >= 0 && written.count() > 0; }
 };
 
 // A kernel as it was received: typed and proven safe, but not simplified. A kVar's id is a
@@ -84,6 +84,7 @@ struct Kernel {
   // Those of all the statements, operands first.
   std::vector<Expr> Nodes() const;
   Expr AxisValue(int axis) const;
+  std::vector<Expr> AxisValues(const std::vector<int>& axis_ids) const;
   // True if no element of this output keeps its value.
   bool WritesAllOf(int param) const;
 };

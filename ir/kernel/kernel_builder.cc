@@ -33,10 +33,7 @@ Expr KernelBuilder::Read(int temporary, std::vector<Expr> indices, Expr fill) co
 }
 
 Expr KernelBuilder::ReadInPlace(int temporary) const {
-  std::vector<Expr> indices;
-  for (const int axis : kernel_.statements[temporary].axes)
-    indices.push_back(kernel_.AxisValue(axis));
-  return Read(temporary, std::move(indices));
+  return Read(temporary, kernel_.AxisValues(kernel_.statements[temporary].axes));
 }
 
 int KernelBuilder::AddTemporary(std::vector<int> axes, Expr value) const {

@@ -43,17 +43,15 @@ class KernelPrinter {
     std::string text = fmt::format("kernel {}({}) -> ({}) {{\n", kernel_.name,
                                    fmt::join(inputs, ", "), fmt::join(outputs, ", "));
     std::vector<std::string> axes;
-    axes.reserve(kernel_.axes.size());
+
     for (const Axis& axis : kernel_.axes)
       axes.push_back(fmt::format("{}: {}", axis.name, axis.extent));
     if (!axes.empty()) text += fmt::format("  axis {}\n", fmt::join(axes, ", "));
     for (const Statement& statement : kernel_.statements) {
-      std::vector<Expr> indices = statement.indices;
-      if (statement.output < 0) {
-        for (const int axis : statement.axes) indices.push_back(kernel_.AxisValue(axis));
-      }
-      text += fmt::format("  {}[{}] = {}\n", statement.name, List(indices),
-                          statement.output < 0 ? Typed(statement.value) : Text(statement.value));
+      const bool kept = statement.output < 0;
+      text += fmt::format("  {}[{}] = {}\n", statement.name,
+                          List(kept ? kernel_.AxisValues(statement.axes) : statement.indices),
+                          kept ? Typed(statement.value) : Text(statement.value));
     }
     return text + "}\n";
   }
@@ -64,24 +62,19 @@ class KernelPrinter {
     if (!param.scalar) text += fmt::format("[{}]", fmt::join(param.shape, ", "));
     Param usual = param;
     usual.UseDefaultRange();
-    if (with_range && (usual.low != param.low || usual.high != param.high)) {
+    if (with_range && (usual.low != param.low || usual.high != param.high))
       text += fmt::format(" in {}..{}", param.low, param.high);
-    }
     return text;
   }
 
   std::string List(const std::vector<Expr>& values) const {
-    std::vector<std::string> texts;
-    texts.reserve(values.size());
-    for (const Expr value : values) texts.push_back(Text(value));
-    return fmt::format("{}", fmt::join(texts, ", "));
+    return fmt::format("{}", fmt::join(Map(values, [&](Expr value) { return Text(value); }), ", "));
   }
 
   // For a place that gives no context, where literals alone would be f32 or i64.
   std::string Typed(Expr value, int outer = 0) const {
-    if (ShowsItsType(value) || value->type == DType::kF32 || value->type == DType::kI64) {
+    if (ShowsItsType(value) || value->type == DType::kF32 || value->type == DType::kI64)
       return Text(value, outer);
-    }
     return fmt::format("({} + {}(0))", Text(value, kUnaryPrecedence), Name(value->type));
   }
 

@@ -1,6 +1,5 @@
 #include "ir/notation/lexer.h"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -136,9 +135,8 @@ void TokenStream::Expected(std::string_view what) const {
 int64_t IntegerValue(const Token& token, bool negated) {
   const std::string text = (negated ? "-" : "") + std::string(token.text);
   int64_t value = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) {
+  if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc())
     token.Refuse("{} does not fit in 64 bits", text);
-  }
   return value;
 }
 

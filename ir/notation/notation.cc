@@ -22,9 +22,7 @@ class KernelReader {
     kernel_.name = text.name.text;
     for (const syntax::Parameter& input : text.inputs) AddParam(input, true);
     for (const syntax::Parameter& output : text.outputs) AddParam(output, false);
-    for (const auto& line : text.body) {
-      std::visit([this](const auto& item) { Add(item); }, line);
-    }
+    for (const auto& line : text.body) std::visit([this](const auto& item) { Add(item); }, line);
     if (kernel_.pool->size() > kMostNodes)
       text.name.Refuse("the kernel has over {} nodes", kMostNodes);
     return std::move(kernel_);
@@ -43,16 +41,14 @@ class KernelReader {
         text.name.Refuse("`{}` has over {} dimensions", param.name, kMostRank);
       for (const Tree& size : *text.shape) param.shape.push_back(scope_.EvaluateExtent(size));
     }
-    if (param.elements() > kMostElements) {
+    if (param.elements() > kMostElements)
       text.name.Refuse("`{}` has over {} elements", param.name, kMostElements);
-    }
     param.UseDefaultRange();
     if (!text.range.empty()) {
       param.low = scope_.EvaluateBound(text.range[0]);
       param.high = scope_.EvaluateBound(text.range[1]);
-      if (param.low > param.high || !std::isfinite(param.high - param.low)) {
+      if (param.low > param.high || !std::isfinite(param.high - param.low))
         text.range[0].token.Refuse("{}..{} is not a finite, rising range", param.low, param.high);
-      }
     }
     return param;
   }
@@ -67,9 +63,8 @@ class KernelReader {
     if (!input && earlier != nullptr && earlier->kind == SymbolKind::kParam &&
         !kernel_.params[earlier->value].output) {
       Param& same = kernel_.params[earlier->value];
-      if (same.type != param.type || same.shape != param.shape || same.scalar) {
+      if (same.type != param.type || same.shape != param.shape || same.scalar)
         text.name.Refuse("`{}` must have one type and shape as input and as output", param.name);
-      }
       same.output = true;
       return;
     }
@@ -107,9 +102,8 @@ class KernelReader {
         statement.axes.push_back(axis);
       }
     }
-    if (Product(kernel_.Extents(statement.axes)) > kMostLoopPoints) {
+    if (Product(kernel_.Extents(statement.axes)) > kMostLoopPoints)
       name.Refuse("the loops here have over {} points", kMostLoopPoints);
-    }
     ExpressionTyper typer(kernel_, scope_, statement.axes);
     if (statement.output >= 0) {
       ReadOutput(line, typer, statement);
@@ -134,10 +128,7 @@ class KernelReader {
     const Param& param = kernel_.params[statement.output];
     if (!param.output)
       name.Refuse("`{}` is an input; list it after `->` too, to update it", param.name);
-    if (param.shape.size() != line.target.children.size()) {
-      name.Refuse("`{}` has {} dimensions, but {} indices are given", param.name,
-                  param.shape.size(), line.target.children.size());
-    }
+    RequireRank(line.target, param.shape.size());
     Strided& written = statement.written;
     written.extents = kernel_.Extents(statement.axes);
     written.strides.resize(statement.axes.size());
@@ -148,9 +139,8 @@ class KernelReader {
       const Strided index = Affine(tree, statement.indices[i], statement.axes);
       typer.ProveInRange(tree, statement.indices[i], param.shape[i], i, param.name);
       written.offset = written.offset * param.shape[i] + index.offset;
-      for (size_t axis = 0; axis < index.strides.size(); ++axis) {
+      for (size_t axis = 0; axis < index.strides.size(); ++axis)
         written.strides[axis] = written.strides[axis] * param.shape[i] + index.strides[axis];
-      }
     }
     statement.value = typer.Value(line.value, param.type);
     if (statement.value->type != param.type) {
@@ -219,9 +209,8 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
       kernel.name.Refuse("kernel `{}` is defined twice", kernel.name.text);
     names.push_back(kernel.name.text);
     declare_sizes(kernel.sizes_before);
-    if (options.only.empty() || options.only == kernel.name.text) {
+    if (options.only.empty() || options.only == kernel.name.text)
       kernels.push_back(KernelReader(sizes).Read(kernel));
-    }
   }
   declare_sizes(file.sizes.size());
   for (const auto& [name, value] : options.sizes) {

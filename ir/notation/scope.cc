@@ -42,9 +42,8 @@ int64_t Scope::EvaluateSize(const Tree& tree) const {
     if (symbol.kind != Symbol::Kind::kSize) token.Refuse("`{}` is not a size", token.text);
     return symbol.value;
   }
-  if (token.text.size() != 1 || !Contains(std::string_view("+-*/%"), token.text[0])) {
+  if (token.text.size() != 1 || !Contains(std::string_view("+-*/%"), token.text[0]))
     token.Refuse("a size is made of integers, sizes and + - * / %, not `{}`", token.text);
-  }
   const __int128 a = tree.children.size() == 2 ? EvaluateSize(tree.children[0]) : 0;
   const __int128 b = EvaluateSize(tree.children.back());
   if (b == 0 && (token.text == "/" || token.text == "%")) token.Refuse("a size divides by zero");
@@ -70,9 +69,8 @@ int64_t Scope::EvaluateExtent(const Tree& tree) const {
 }
 
 double Scope::EvaluateBound(const Tree& tree) const {
-  if (tree.token.kind == Token::Kind::kReal) {
+  if (tree.token.kind == Token::Kind::kReal)
     return std::strtod(std::string(tree.token.text).c_str(), nullptr);
-  }
   if (tree.kind == Tree::Kind::kUnary && tree.token.text == "-")
     return -EvaluateBound(tree.children[0]);
   return static_cast<double>(EvaluateSize(tree));

@@ -151,13 +151,11 @@ class Parser {
 
   Tree ParsePrimary() {
     if (tokens_.At("(")) return ParseBracketed();
-    if (tokens_.At(Token::Kind::kInteger) || tokens_.At(Token::Kind::kReal)) {
+    if (tokens_.At(Token::Kind::kInteger) || tokens_.At(Token::Kind::kReal))
       return {.token = tokens_.Next()};
-    }
     const Token name = tokens_.Expect(Token::Kind::kName, "an expression");
-    if (tokens_.Accept("(")) {
+    if (tokens_.Accept("("))
       return Make(Tree::Kind::kCall, name, ParseList(")", &Parser::ParseExpression));
-    }
     if (!tokens_.Accept("[")) return {.token = name};
     std::vector<Tree> children = ParseList("]", &Parser::ParseExpression);
     if (!ReductionNamed(name.text)) return Make(Tree::Kind::kIndex, name, std::move(children));

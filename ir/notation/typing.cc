@@ -32,6 +32,12 @@ void ExpectArguments(const Tree& call, size_t count) {
 
 }  // namespace
 
+void RequireRank(const Tree& access, size_t rank) {
+  if (access.children.size() == rank) return;
+  access.token.Refuse("`{}` has {} dimensions, but {} indices are given", access.token.text, rank,
+                      access.children.size());
+}
+
 int AxisNamed(const Tree& tree, const Scope& scope) {
   if (tree.kind != Tree::Kind::kLeaf || tree.token.kind != Token::Kind::kName ||
       scope.Get(tree.token).kind != SymbolKind::kAxis) {
@@ -60,9 +66,8 @@ ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
         tree.kind == Tree::Kind::kCall ? FunctionNamed(text) : std::nullopt;
     if (function && TraitsOf(*function).operands == Operands::kFloats) result = Literals::kReals;
     const size_t end = tree.kind == Tree::Kind::kReduce ? 1 : tree.children.size();
-    for (size_t i = text == "select" ? 1 : 0; i < end; ++i) {
+    for (size_t i = text == "select" ? 1 : 0; i < end; ++i)
       result = std::max(result, Classify(tree.children[i]));
-    }
   }
   tree.literals = static_cast<int>(result);
   return result;
@@ -71,9 +76,8 @@ ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
 Expr ExpressionTyper::Value(const Tree& tree, std::optional<DType> context) {
   const DType plain = Classify(tree) == Literals::kReals ? DType::kF32 : DType::kI64;
   const Expr value = Typed(tree, context.value_or(plain));
-  if (value->depth > kMostDepth) {
+  if (value->depth > kMostDepth)
     tree.token.Refuse("with its temporaries, this is over {} operators deep", kMostDepth);
-  }
   return value;
 }
 
@@ -81,9 +85,8 @@ Expr ExpressionTyper::Index(const Tree& tree) {
   const bool outer = std::exchange(in_index_, true);
   const Expr index = Value(tree, std::nullopt);
   in_index_ = outer;
-  if (index->type != DType::kI64) {
+  if (index->type != DType::kI64)
     tree.token.Refuse("an index must be an integer, and this is {}", Name(index->type));
-  }
   return index;
 }
 
@@ -142,21 +145,18 @@ Expr ExpressionTyper::Literal(const Token& token, bool negated, DType type) {
 
 Expr ExpressionTyper::Named(const Token& name, DType context) {
   if (name.text == "inf" || name.text == "nan") return Literal(name, false, context);
-  if (name.text == "true" || name.text == "false") {
+  if (name.text == "true" || name.text == "false")
     return kernel_.pool->Intern({.type = DType::kBool, .integer = name.text == "true" ? 1 : 0});
-  }
   const Scope::Symbol& symbol = scope_.Get(name);
   const int id = static_cast<int>(symbol.value);
   if (symbol.kind == SymbolKind::kSize) return Literal(name, false, context);
   if (symbol.kind == SymbolKind::kAxis) {
-    if (!Contains(bound_, id)) {
+    if (!Contains(bound_, id))
       name.Refuse("axis `{}` is free here: put it on the left, or reduce over it", name.text);
-    }
     return kernel_.AxisValue(id);
   }
-  if (symbol.kind != SymbolKind::kParam || !kernel_.params[id].scalar) {
+  if (symbol.kind != SymbolKind::kParam || !kernel_.params[id].scalar)
     name.Refuse("`{0}` needs its indices, as in `{0}[...]`", name.text);
-  }
   return Widened(
       kernel_.pool->Intern({.op = Op::kScalar, .type = kernel_.params[id].type, .id = id}));
 }
@@ -173,10 +173,7 @@ Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
   const DType type = temporary ? kernel_.statements[id].value->type : kernel_.params[id].type;
   const std::vector<int64_t> shape =
       temporary ? kernel_.Extents(kernel_.statements[id].axes) : kernel_.params[id].shape;
-  if (shape.size() != read.children.size()) {
-    name.Refuse("`{}` has {} dimensions, but {} indices are given", name.text, shape.size(),
-                read.children.size());
-  }
+  RequireRank(read, shape.size());
   std::vector<Expr> indices;
   for (int i = 0; i < Count(shape); ++i) {
     indices.push_back(Index(read.children[i]));
@@ -203,15 +200,13 @@ Expr ExpressionTyper::Call(const Tree& tree, DType context) {
   }
   if (tree.token.text == "pad") {
     ExpectArguments(tree, 2);
-    if (tree.children[0].kind != Tree::Kind::kIndex) {
+    if (tree.children[0].kind != Tree::Kind::kIndex)
       tree.children[0].token.Refuse("`pad` wraps one read, as in pad(x[i - 1], 0)");
-    }
     return Widened(Access(tree.children[0], &tree.children[1]));
   }
   const std::optional<Op> op = FunctionNamed(tree.token.text);
-  if (!op && ReductionNamed(tree.token.text)) {
+  if (!op && ReductionNamed(tree.token.text))
     tree.token.Refuse("`{0}` needs its axes, as in {0}[k](...)", tree.token.text);
-  }
   if (!op) tree.token.Refuse("`{}` is not a function", tree.token.text);
   ExpectArguments(tree, TraitsOf(*op).arity);
   return Operation(*op, tree, context);
@@ -224,16 +219,14 @@ Expr ExpressionTyper::Reduce(const Tree& tree, DType context) {
   const std::vector<int> outer = bound_;
   for (size_t i = 1; i < tree.children.size(); ++i) {
     const int axis = AxisNamed(tree.children[i], scope_);
-    if (Contains(node.args, kernel_.AxisValue(axis))) {
+    if (Contains(node.args, kernel_.AxisValue(axis)))
       tree.children[i].token.Refuse("axis `{}` is listed twice", tree.children[i].token.text);
-    }
     node.args.push_back(kernel_.AxisValue(axis));
     AddUnique(bound_, axis);
     if (Count(bound_) > kMostRank) tree.token.Refuse("there are over {} loops here", kMostRank);
   }
-  if (Product(kernel_.Extents(bound_)) > kMostLoopPoints) {
+  if (Product(kernel_.Extents(bound_)) > kMostLoopPoints)
     tree.token.Refuse("the loops here have over {} points", kMostLoopPoints);
-  }
   node.args[0] = Typed(tree.children[0], context);
   node.type = node.args[0]->type;
   bound_ = outer;

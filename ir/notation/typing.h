@@ -23,8 +23,8 @@ class ExpressionTyper {
                     std::string_view name) const;
 
  private:
-  // What an expression says about its type before it is typed.
-  enum class Literals { kIntegers, kReals, kHasOwnType };
+  // What an expression says about its type before it is typed. A larger number says more.
+  enum class Literals { kIntegers = 0, kReals = 1, kHasOwnType = 2 };
   Literals Classify(const syntax::Tree& tree);
 
   Expr Typed(const syntax::Tree& tree, DType context);
@@ -42,6 +42,7 @@ class ExpressionTyper {
   bool in_index_ = false;
 };
 
+void RequireRank(const syntax::Tree& access, size_t rank);
 // The axis that `tree` names; refuses anything else.
 int AxisNamed(const syntax::Tree& tree, const Scope& scope);
 

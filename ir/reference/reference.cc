@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
-#include "ir/reference/term_period.h"
 
 namespace ugtune {
 namespace {

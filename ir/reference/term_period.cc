@@ -1,4 +1,4 @@
-#include "ir/reference/term_period.h"
+#include "ir/reference/reference.h"
 
 #include <map>
 #include <numeric>

@@ -1,5 +1,4 @@
 // ug's block language to its SSA: one serial loop for each store.
-#include "base/util.h"
 #include "ir/ug/ssa.h"
 
 namespace ugtune::ug {

@@ -50,7 +50,7 @@ std::optional<Fold> MatchFold(Builder& b, Expr value, Expr start,
   const std::optional<Fold> inner = MatchFold(b, args[uses(args[0]) ? 0 : 1], start, users);
   if (!inner || (inner->term != nullptr && inner->op != op)) return std::nullopt;
   if (inner->term != nullptr) return Fold{op, b.Apply(value->op, {inner->term, other})};
-  return Fold{op, value->op == Op::kSub ? b.Apply(Op::kNeg, {other}) : other};
+  return Fold{op, value->op == Op::kSub ? b.Neg(other) : other};
 }
 
 std::optional<Fold> AsFold(Builder& b, Expr value, Expr start) {
@@ -71,9 +71,7 @@ class LoopCloser {
 
   void Run() {
     // An accumulator can be closed once it depends on no other that is still open.
-    std::vector<Carried*> open;
-    open.reserve(carried_.size());
-    for (Carried& acc : carried_) open.push_back(&acc);
+    std::vector<Carried*> open = Map(carried_, [](Carried& acc) { return &acc; });
     if (Count(open) > kMostParams)
       ssa_.PlaceOf(loop_.line).Refuse("it assigns over {} accumulators", kMostParams);
     while (!open.empty()) {
@@ -113,12 +111,13 @@ class LoopCloser {
     return slots;
   }
 
+  std::vector<Expr> Values(const Expr* except = nullptr) {
+    return Map(Filter(Slots(), [&](Expr* slot) { return slot != except; }),
+               [](Expr* slot) { return *slot; });
+  }
+
   bool IsUsed(Expr start, const Expr* except) {
-    std::vector<Expr> roots;
-    for (const Expr* slot : Slots()) {
-      if (slot != except) roots.push_back(*slot);
-    }
-    return UsersOf(start, roots).contains(start);
+    return UsersOf(start, Values(except)).contains(start);
   }
 
   void Replace(Expr start, Expr value) {
@@ -160,7 +159,7 @@ class LoopCloser {
     } else if (fold->term == nullptr) {
       // It keeps its value.
     } else if (fold->op == Op::kAdd && IsInteger(fold->term->type) &&
-               !fold->term->Uses(loop_.counter->var())) {
+               !fold->term->Uses(loop_.counter)) {
       as_a_step_begins = times(step, fold->term);
       after = times(loop_.trips, fold->term);
     } else {
@@ -174,9 +173,8 @@ class LoopCloser {
                                                    ssa_.NameOf(acc.line))};
       }
       const Expr earlier = trace_.NewVar(loop_.counter->extent());
-      as_a_step_begins =
-          Folded(acc.before, {fold->op, At(fold->term, earlier)}, earlier,
-                 b_.And(At(loop_.guard, earlier), b_.Apply(Op::kLt, {earlier, loop_.counter})));
+      as_a_step_begins = Folded(acc.before, {fold->op, At(fold->term, earlier)}, earlier,
+                                b_.And(At(loop_.guard, earlier), b_.Less(earlier, loop_.counter)));
     }
     acc.value = after;
     Replace(acc.start, as_a_step_begins);
@@ -195,13 +193,8 @@ class LoopCloser {
         !Contains(load.loops, counter))
       return;
     const int number = static_cast<int>(&load - trace_.accesses.data());
-    const auto is_old = [&](Expr node) {
-      return node->op == Op::kRead && node->temporary() == number;
-    };
-    std::vector<Expr> roots;
-    for (const Expr* slot : Slots()) roots.push_back(*slot);
-    std::vector<Expr> olds = Reachable(roots);
-    std::erase_if(olds, std::not_fn(is_old));
+    const std::vector<Expr> olds = Filter(NodesOf(Op::kRead, Values()),
+                                          [&](Expr read) { return read->temporary() == number; });
     if (olds.size() != 1 || IsUsed(olds[0], &store.value)) return;
     const std::optional<Fold> fold = AsFold(b_, store.value, olds[0]);
     if (!fold || fold->term == nullptr || !olds[0]->Uses(counter)) return;
@@ -213,19 +206,17 @@ class LoopCloser {
       part = b_.And(part, test);
     }
     // With no step at all, the element would not be touched, and might lie outside the buffer.
-    if (!trace_.solver.Never(b_.And(fixed, b_.Apply(Op::kNot, {At(varying, loop_.first)}))) ||
+    if (!trace_.solver.Never(b_.And(fixed, b_.Not(At(varying, loop_.first)))) ||
         !trace_.solver.Never(b_.Less(loop_.trips, 1)))
       return;
-    std::vector<Expr> point;
+
     for (Access* access : {&load, &store}) {
       std::erase(access->loops, counter);
       access->guard = fixed;
       access->index = At(access->index, b_.Int(0));
       access->time = At(access->time, b_.Int(0));
     }
-    for (const int var : trace_.VarsOf(load)) point.push_back(trace_.Var(var));
-    store.value =
-        Folded(b_.Read(number, olds[0]->type, point, b_.Bool(true)), *fold, loop_.counter, varying);
+    store.value = Folded(trace_.ReadOf(number), *fold, loop_.counter, varying);
   }
 
   const Ssa& ssa_;

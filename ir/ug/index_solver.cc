@@ -26,7 +26,7 @@ std::vector<Group> Separate(Builder& b, Expr test, const Linear& sum) {
   std::vector<Group> groups;
   const auto add = [&](Group joined) {
     std::erase_if(groups, [&](const Group& other) {
-      if (std::ranges::find_first_of(other.vars, joined.vars) == other.vars.end()) return false;
+      if (!Intersects(other.vars, joined.vars)) return false;
       for (const int var : other.vars) AddUnique(joined.vars, var);
       joined.test = b.And(joined.test, other.test);
       joined.sum.Add(other.sum);
@@ -135,13 +135,9 @@ std::optional<IndexSolver::Reach> IndexSolver::ReachOf(Expr index, Expr test) {
     if (!plain || !group.test->IsConst()) {
       Interval seen = {INT64_MAX, INT64_MIN};
       const auto note = [&](int64_t value, const auto&) {
-        seen = {std::min(seen.min, value), std::max(seen.max, value)};
-        return seen != range;
+        return (seen = Hull(seen, {value, value})) != range;
       };
-      std::vector<int64_t> extents;
-      for (const Expr node : Reachable({part, group.test})) {
-        if (node->op == Op::kVar) extents.push_back(node->integer);
-      }
+      const auto extents = Map(NodesOf(Op::kVar, {part, group.test}), &Node::extent);
       // A wide range only asks for a longer buffer, so this leaves most of the budget to Find.
       const bool affordable =
           Product(extents) <= kMostPointsForARange && work_ < kWorkForOneQuestion;
@@ -163,9 +159,7 @@ Expr IndexSolver::Widened(Expr value) {
       value->op == Op::kSelect)
     return b_.Cast(DType::kI64, value);
   if (const auto found = widened_.find(value); found != widened_.end()) return found->second;
-  std::vector<Expr> args;
-  args.reserve(value->args.size());
-  for (const Expr arg : value->args) args.push_back(Widened(arg));
+  const std::vector<Expr> args = Map(value->args, [&](Expr arg) { return Widened(arg); });
   Expr wide = b_.Apply(value->op, args);
   // ug has no remainder, so people write x - x / n * n.
   if (value->op == Op::kSub && value->args[1]->op == Op::kMul) {

@@ -68,9 +68,8 @@ bool Inverse::NarrowToGuard() {
     const Linear sum = Linear::Of(test->args[0]);
     if (sum.terms.size() != 1 || !IsOwn(sum.terms[0].first)) {
       // A merge helps if the index has the same two digits, as with a flat thread number.
-      const Linear in_index = Linear::Of(index_).Where([&](Expr term, int64_t) {
-        return std::ranges::find_first_of(term->vars, test->vars) != term->vars.end();
-      });
+      const Linear in_index = Linear::Of(index_).Where(
+          [&](Expr term, int64_t) { return Intersects(term->vars, test->vars); });
       const auto has_it_whole = [&](const auto& term) {
         return IsDivision(term.first) ||
                (Count(in_index.terms) == Count(sum.terms) &&
@@ -137,7 +136,7 @@ Inverse::Run Inverse::AnyAt(Expr element) const {
   for (const auto& [var, stride] : digits_)
     lowest[var->var()] = b_.Int(stride < 0 ? var->extent() - 1 : 0);
   Expr rest = b_.Sub(element, Substitution(b_, lowest)(index_));
-  Expr exists = b_.Apply(Op::kLe, {b_.Int(0), rest});
+  Expr exists = b_.AtMost(b_.Int(0), rest);
   Point digits;
   for (const auto& [var, stride] : digits_) {
     const Expr steps = b_.Div(rest, std::abs(stride));
@@ -155,8 +154,7 @@ Inverse::Run Inverse::AnyAt(Expr element) const {
 Point Inverse::LastOfIdleVars() const {
   Point last;
   for (const Expr var : free_) {
-    if (!index_->Uses(var->var()) && !guard_->Uses(var->var()))
-      last[var->var()] = b_.Int(var->extent() - 1);
+    if (!index_->Uses(var) && !guard_->Uses(var)) last[var->var()] = b_.Int(var->extent() - 1);
   }
   return last;
 }
@@ -173,16 +171,15 @@ Inverse::Run Inverse::LastAt(Expr element) const {
   Run run = AnyAt(element);
   const Point idle = LastOfIdleVars();
   for (auto& [var, value] : run.point) value = Substitution(b_, idle)(value);
-  std::vector<Expr> searched = free_;
-  std::erase_if(searched, [&](Expr var) { return idle.contains(var->var()); });
+  const auto searched = Filter(free_, [&](Expr var) { return !idle.contains(var->var()); });
   if (searched.empty()) return run;
 
   Expr number = b_.Int(0);
   for (const int var : originals_)
     number = b_.Add(b_.Mul(number, trace_.extents[var]), run.point[var]);
   const Expr last = trace_.Reduce(Op::kMax, b_.Select(run.exists, number, b_.Int(-1)), searched);
-  run.exists = b_.Apply(Op::kLe, {b_.Int(0), last});
-  Expr rest = b_.Apply(Op::kMax, {last, b_.Int(0)});
+  run.exists = b_.AtMost(b_.Int(0), last);
+  Expr rest = b_.Max(last, b_.Int(0));
   for (auto var = originals_.rbegin(); var != originals_.rend(); ++var) {
     run.point[*var] = b_.Mod(rest, trace_.extents[*var]);
     rest = b_.Div(rest, trace_.extents[*var]);

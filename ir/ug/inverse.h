@@ -61,4 +61,9 @@ class Inverse {
   std::vector<Expr> free_;
 };
 
+// Refuses the kernel if two threads can touch one element through these two accesses, with no
+// barrier between them. `inverse` is the store's, with just the block pinned for local memory.
+void RefuseRace(const Ssa& ssa, Trace& trace, const Access& store, const Inverse& inverse,
+                const Access& other);
+
 }  // namespace ugtune::ug

@@ -15,9 +15,8 @@ class KernelWriter {
   KernelWriter(const Draft& draft, Kernel& kernel) : draft_(draft), kernel_(kernel), b_(kernel) {}
 
   void Run() {
-    std::vector<Expr> roots;
-    for (const Draft::Temporary& temporary : draft_.temporaries) roots.push_back(temporary.value);
-    for (const Draft::Output& output : draft_.outputs) roots.push_back(output.value);
+    std::vector<Expr> roots = Map(draft_.temporaries, &Draft::Temporary::value);
+    Append(roots, Map(draft_.outputs, &Draft::Output::value));
     for (const Expr root : roots) ++uses_[root];
     for (const Expr node : Reachable(roots)) {
       for (const Expr arg : node->args) ++uses_[arg];
@@ -57,8 +56,8 @@ class KernelWriter {
 
   int TemporaryFor(int id) {
     if (temporaries_.contains(id)) return temporaries_[id];
-    std::vector<int> axes;
-    for (const Expr var : draft_.temporaries[id].vars) axes.push_back(Convert(var)->var());
+    const auto axes =
+        Map(draft_.temporaries[id].vars, [&](Expr var) { return Convert(var)->var(); });
     const int statement = b_.AddTemporary(axes, Convert(draft_.temporaries[id].value));
     return temporaries_[id] = statement;
   }

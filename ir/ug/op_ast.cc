@@ -9,7 +9,6 @@
 #include "base/util.h"
 #include "ir/kernel/kernel_builder.h"
 #include "ir/ug/terms.h"
-#include "ir/ug/view.h"
 
 namespace ugtune::ug {
 namespace {
@@ -142,9 +141,8 @@ class OpAstReader {
       rest = b_.Apply(Op::kMod, rest, store.layout.strides[i]);
     }
     const Interval span = store.layout.Span();
-    if (span.max - span.min + 1 == store.layout.count() && layout.Span().Within(span)) {
+    if (span.max - span.min + 1 == store.layout.count() && layout.Span().Within(span))
       return b_.Read(store.temporary, std::move(indices));
-    }
     const Expr older = b_.Named(Contents(arg, layout, stores - 1));
     if (older->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
     return b_.Apply(Op::kSelect, {b_.Apply(Op::kEq, rest, 0),
@@ -240,7 +238,7 @@ class OpAstReader {
   // depends on the loop order.
   void CheckLoads(const v1::OpStore& store, const Strided& layout) {
     if (!first_loads_.contains(store.dst())) return;
-    enum class Use { kNone, kSameElement, kAnyElement };
+    enum class Use { kNone = 0, kSameElement = 1, kAnyElement = 2 };  // The largest counts.
     std::vector<Use> uses(store.value() + 1, Use::kNone);
     uses.back() = Use::kSameElement;
     Spend(Count(uses));

@@ -1,4 +1,4 @@
-#include "ir/ug/races.h"
+#include "ir/ug/inverse.h"
 
 namespace ugtune::ug {
 
@@ -12,7 +12,7 @@ void RefuseRace(const Ssa& ssa, Trace& trace, const Access& store, const Inverse
   const Inverse::Run run = inverse.AnyAt(other.index);
   Rewriter at_store = Substitution(b, run.point);
   const auto same = [&](Expr a, Expr c) { return b.Equals(b.Sub(a, c), 0); };
-  const auto differs = [&](Expr var) { return b.Apply(Op::kNot, {same(at_store(var), var)}); };
+  const auto differs = [&](Expr var) { return b.Not(same(at_store(var), var)); };
   const Expr block = trace.Var(Trace::kBlock);
   const Expr thread = trace.Var(Trace::kThread);
   const Expr meet = b.And(other.guard, run.exists);

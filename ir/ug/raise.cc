@@ -4,8 +4,8 @@
 
 #include "base/util.h"
 #include "ir/expr/assumptions.h"
+#include "ir/ug/inverse.h"
 #include "ir/ug/kernel_writer.h"
-#include "ir/ug/races.h"
 
 namespace ugtune::ug {
 namespace {
@@ -18,9 +18,7 @@ constexpr int kMostPairs = 200'000;
 constexpr int64_t kMostSearchWork = int64_t{1} << 32;
 
 std::vector<int> SharedLoops(const Access& a, const Access& b) {
-  std::vector<int> shared = a.loops;
-  std::erase_if(shared, [&](int loop) { return !Contains(b.loops, loop); });
-  return shared;
+  return Filter(a.loops, [&](int loop) { return Contains(b.loops, loop); });
 }
 
 class Raiser {
@@ -169,7 +167,7 @@ class Raiser {
     Rewriter at_point = Substitution(b_, point);
     if (!may_share) return at_point(store.value);
     const auto [entry, fresh] = temporaries_.try_emplace(store.number, -1);
-    if (fresh && std::ranges::count(Reachable({store.value}), Op::kReduce, &Node::op) > 0) {
+    if (fresh && !NodesOf(Op::kReduce, {store.value}).empty()) {
       entry->second = Count(draft_.temporaries);
       Draft::Temporary& temporary =
           draft_.temporaries.emplace_back(Draft::Temporary{.value = store.value});
@@ -206,7 +204,7 @@ class Raiser {
       for (auto& [var, at] : run.point) at = assumed.Simplify(at);
       const Expr stored = ValueOf(*store, run.point, !pinned.empty());
       const Expr time = Substitution(b_, run.point)(store->time);
-      CheckSize(load, unwritten = b_.And(unwritten, b_.Apply(Op::kNot, {exists})));
+      CheckSize(load, unwritten = b_.And(unwritten, b_.Not(exists)));
       if (trace_.solver.Never(unwritten)) {
         value = stored;
         load.written_at = time;
@@ -240,9 +238,8 @@ class Raiser {
       if (!outermost) continue;
       const Inverse::Run run = InverseOf(store).AnyAt(load.index);
       const Expr time = Substitution(b_, run.point)(store.time);
-      const Expr between = b_.And(
-          b_.And(load.guard, run.exists),
-          b_.And(b_.Apply(Op::kLt, {load.written_at, time}), b_.Apply(Op::kLt, {time, load.time})));
+      const Expr between = b_.And(b_.And(load.guard, run.exists),
+                                  b_.And(b_.Less(load.written_at, time), b_.Less(time, load.time)));
       if (trace_.solver.Never(between)) continue;
       // The loop to blame is the outermost in which the two can be at different steps.
       int loop = *outermost;
@@ -298,7 +295,7 @@ class Raiser {
     for (const Live& store : live_[arg]) {
       if (!store.IsStore()) continue;
       end.line = store.line;
-      end.span = {std::min(end.span.min, store.span.min), std::max(end.span.max, store.span.max)};
+      end.span = Hull(end.span, store.span);
     }
     const Expr element = trace_.NewVar(end.span.max - end.span.min + 1);
     end.index = b_.Add(element, end.span.min);

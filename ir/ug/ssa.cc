@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/util.h"
-
 namespace ugtune::ug {
 
 std::string Ssa::NameOf(int line) const {

@@ -1,7 +1,6 @@
 // ug's SSA, as its serde prints it, to the API's message.
 #include <fmt/format.h>
 
-#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 

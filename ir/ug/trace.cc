@@ -131,9 +131,7 @@ class Tracer {
     const Access& access = AddAccess(load.src(), load.offset());
     const Memory& memory = trace_.memories[access.memory];
     if (!memory.written) return b_.Load(access.memory, memory.type, access.index, b_.Bool(true));
-    std::vector<Expr> point;
-    for (const int var : trace_.VarsOf(access)) point.push_back(trace_.Var(var));
-    return b_.Read(Count(trace_.accesses) - 1, memory.type, point, b_.Bool(true));
+    return trace_.ReadOf(Count(trace_.accesses) - 1);
   }
 
   Expr OperandOfType(const v1::SsaOperand& operand, DType type, const std::string& holder) {
@@ -207,14 +205,14 @@ class Tracer {
     if (high->op == Op::kMin && high->depth < kDeepestBound)
       return b_.Apply(Op::kMin, {Difference(high->args[0], low), Difference(high->args[1], low)});
     if (low->op == Op::kMax && low->depth < kDeepestBound)
-      return b_.Apply(Op::kMin, {Difference(high, low->index()), Difference(high, low->args[1])});
+      return b_.Apply(Op::kMin, {Difference(high, low->args[0]), Difference(high, low->args[1])});
     return b_.Sub(high, low);
   }
 
   Expr Less(Expr low, Expr high) {
     if (high->op == Op::kMin && high->depth < kDeepestBound)
       return b_.And(Less(low, high->args[0]), Less(low, high->args[1]));
-    return b_.Apply(Op::kLt, {low, high});
+    return b_.Less(low, high);
   }
 
   void RunBody(int line, Expr index, Expr guard) {
@@ -248,10 +246,8 @@ class Tracer {
     const Expr low = solver.Widened(IntegerOperand(At(line).range().lo()));
     const Expr high = solver.Widened(IntegerOperand(At(line).range().up()));
     const Expr trips = Difference(high, low);
-    for (const Expr node : Reachable({low, high})) {
-      if (node->op == Op::kScalar)
-        throw OrderMatters{starts_[node->buffer()], "a loop's bounds depend on an accumulator"};
-    }
+    if (const std::vector<Expr> starts = NodesOf(Op::kScalar, {low, high}); !starts.empty())
+      throw OrderMatters{starts_[starts[0]->buffer()], "a loop's bounds depend on an accumulator"};
     const auto reach = solver.ReachOf(trips, guard_);
     if (!reach || reach->range.max <= 0) return;
     int64_t extent = reach->range.max;
@@ -272,8 +268,8 @@ class Tracer {
     const Expr origin = high->range.max - low->range.min <= extent ? b_.Int(low->range.min) : low;
     const Expr counter = trace_.NewVar(extent);
     const Expr index = b_.Add(origin, counter);
-    const Expr guard = b_.And(b_.Apply(Op::kLe, {low, index}), Less(index, high));
-    RunSymbolic({line, counter, guard, b_.Sub(low, origin), b_.Apply(Op::kMax, {trips, b_.Int(0)}),
+    const Expr guard = b_.And(b_.AtMost(low, index), Less(index, high));
+    RunSymbolic({line, counter, guard, b_.Sub(low, origin), b_.Max(trips, b_.Int(0)),
                  Count(trace_.accesses)},
                 index);
   }
@@ -296,7 +292,7 @@ class Tracer {
 
     const int64_t period = clock_ - start;
     const Expr barriers = b_.Sub(phase_, phase);
-    if (barriers->Uses(loop.counter->var()))
+    if (barriers->Uses(loop.counter))
       throw OrderMatters{loop.line, "its steps pass different numbers of barriers"};
     for (size_t i = loop.first_access; i < trace_.accesses.size(); ++i) {
       Access& access = trace_.accesses[i];
@@ -314,9 +310,7 @@ class Tracer {
   }
 
   std::vector<int64_t> ExtentsAround() const {
-    std::vector<int64_t> extents;
-    for (const int var : trace_.VarsOf({.loops = loops_})) extents.push_back(trace_.extents[var]);
-    return extents;
+    return Map(trace_.VarsOf({.loops = loops_}), [&](int var) { return trace_.extents[var]; });
   }
 
   const Ssa& ssa_;
@@ -346,8 +340,12 @@ Expr Trace::NewVar(int64_t extent) {
 std::vector<int> Trace::VarsOf(const Access& access) const {
   std::vector<int> vars = access.loops;
   Append(vars, {kThread, kBlock});
-  std::erase_if(vars, [&](int var) { return extents[var] == 1; });
-  return vars;
+  return Filter(vars, [&](int var) { return extents[var] != 1; });
+}
+
+Expr Trace::ReadOf(int access) {
+  const std::vector<Expr> point = Map(VarsOf(accesses[access]), [&](int var) { return Var(var); });
+  return builder.Read(access, memories[accesses[access].memory].type, point, builder.Bool(true));
 }
 
 Expr Trace::Reduce(Op op, Expr term, const std::vector<Expr>& vars) {

@@ -45,6 +45,7 @@ struct Trace {
   Expr NewVar(int64_t extent);
   // Those that are longer than 1, in the order in which they count time.
   std::vector<int> VarsOf(const Access& access) const;
+  Expr ReadOf(int access);
   Expr Reduce(Op op, Expr term, const std::vector<Expr>& vars);
 };
 

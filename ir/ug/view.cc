@@ -1,4 +1,4 @@
-#include "ir/ug/view.h"
+#include "ir/ug/terms.h"
 
 #include <fmt/format.h>
 

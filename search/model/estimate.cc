@@ -5,14 +5,12 @@
 #include <set>
 
 #include "base/util.h"
-#include "search/model/traffic.h"
 
 namespace ugtune {
 namespace {
 
 // In units of the time between two multiply-adds at the ceiling, for the kindest CPUs: adders
-// beside the two multiply-add units, three loads a cycle, and a multiply-add that takes four
-// cycles.
+// beside the two multiply-add units, three loads a cycle, and a latency of four cycles.
 constexpr double kSlotsForOtherArithmetic = 0.5;
 constexpr double kSlotsForLoad = 2.0 / 3;
 constexpr double kSlotsOfLatency = 8;
@@ -90,8 +88,7 @@ double LiveShare(const NestPlan& nest) {
   return static_cast<double>(std::count(live.begin(), live.end(), true)) / kSamples;
 }
 
-// Values that the nests of a launch compute in straight-line code, with the factors that they did
-// it by.
+// Values that the nests of a launch compute in straight-line code, and under which factors.
 using Computed = std::map<Expr, std::vector<Factor>>;
 
 class NestCounter {
@@ -121,9 +118,8 @@ class NestCounter {
          Reachable(nest_.Roots(plan_.program), [&](Expr node) { return !is_staged(node); })) {
       const double times = IsComputed(node) ? 0 : Evaluations(node) * DistinctShare(node);
       if (!is_staged(node)) count(node, times, Lanes(node));
-      if (node->op == Op::kLoad || is_staged(node)) {
+      if (node->op == Op::kLoad || is_staged(node))
         loads += kSlotsForLoad * times / (!is_staged(node) && IsGathered(node) ? 1 : Lanes(node));
-      }
     }
     for (const StagingPlan& staging : nest_.staged) {
       const double copied = Points([&](const PlacedFactor& f) {
@@ -151,10 +147,9 @@ class NestCounter {
     if (!plan_.target.gpu || nest_.nest.splits_edges ||
         std::ranges::count(nest_.factors, Role::kLoop, &Factor::role) > 0)
       return false;
-    std::vector<Factor> factors;
-    for (const PlacedFactor& factor : nest_.factors) {
-      if (factor.role == Role::kCarry || DependsOn(node, factor.dim)) factors.push_back(factor);
-    }
+    const auto factors = Filter<Factor>(
+        {nest_.factors.begin(), nest_.factors.end()},
+        [&](const Factor& f) { return f.role == Role::kCarry || DependsOn(node, f.dim); });
     const auto [entry, fresh] = computed_.try_emplace(node, factors);
     return !fresh && entry->second == factors;
   }

@@ -18,12 +18,15 @@ struct Estimate {
 
 Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings);
 
-// Whether a schedule with this lower bound can be dropped untried, given the best so far and its
-// own bound.
+// Whether a schedule with this lower bound can be dropped untried, given the best and its bound.
 bool CannotWin(double bound_us, double best_us, double best_bound_us);
 
 // The time that the ceilings allow for a kernel's own flops and bytes, whatever the schedule.
 double FloorMicroseconds(const Program& program, const Target& target,
                          const v1::Ceilings& ceilings);
+
+// The fewest bytes that a nest can fetch into caches of this size, one for each core, whatever they
+// choose to keep. Each run of a loop that touches more than fits must fetch the excess anew.
+double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t capacity);
 
 }  // namespace ugtune

@@ -1,4 +1,4 @@
-#include "search/model/traffic.h"
+#include "search/model/estimate.h"
 
 #include <algorithm>
 #include <map>
@@ -70,9 +70,8 @@ double LeastElements(const Linear& offset, const Segment& segment, const Program
 double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t capacity) {
   const auto skips = [](const Domain& domain) { return !domain.tests.empty(); };
   if (std::ranges::any_of(nest.domains, skips) || nest.nest.combines) return 0;
-  std::vector<Expr> loads = Reachable(nest.Roots(program));
-  std::erase_if(loads,
-                [](Expr node) { return node->op != Op::kLoad || !node->mask()->IsConst(1); });
+  const std::vector<Expr> loads = Filter(NodesOf(Op::kLoad, nest.Roots(program)),
+                                         [](Expr load) { return load->mask()->IsConst(1); });
   int levels = 0;
   for (const PlacedFactor& factor : nest.factors) levels = std::max(levels, factor.level + 1);
 

@@ -31,7 +31,7 @@ std::vector<int> ChooseInlined(const Program& program, Knobs& knobs) {
     bool recomputed_often = false;
     for (int reader = id + 1; reader < Count(program.stages); ++reader) {
       const Stage& user = program.stages[reader];
-      if (std::ranges::count(ReadsIn(user.Roots()), id, &Node::temporary) == 0) continue;
+      if (std::ranges::count(NodesOf(Op::kRead, user.Roots()), id, &Node::temporary) == 0) continue;
       rows = Common(rows, user.axes);
       recomputed_often |= user.axes.size() + user.reduced.size() > stage.axes.size();
     }

@@ -33,16 +33,11 @@ struct Standing {
 };
 
 // An artifact that had run well failed when it was timed again, as a rival or in a comparison.
-class Relapse : public std::runtime_error {
- public:
-  Relapse(const v1::Artifact* artifact, v1::Outcome outcome, const std::string& detail)
-      : std::runtime_error(detail), artifact_(artifact), outcome_(outcome) {}
-  const v1::Artifact* artifact() const { return artifact_; }
-  Measurement measurement() const { return {outcome_, what()}; }
-
- private:
-  const v1::Artifact* artifact_;
-  v1::Outcome outcome_;
+struct Relapse : std::runtime_error {
+  Relapse(const v1::Artifact* culprit, const Measurement& failure)
+      : runtime_error(failure.detail), artifact(culprit), verdict(failure) {}
+  const v1::Artifact* artifact;
+  Measurement verdict;
 };
 
 // All that a search needs of a device. Artifacts number their arguments as the program does.

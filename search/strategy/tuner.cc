@@ -246,9 +246,7 @@ class Tuner {
   std::future<Batch> StartCompiling(Batch batch) {
     if (batch.empty()) return {};
     return std::async(std::launch::async, [this, batch = std::move(batch)]() mutable {
-      std::vector<v1::Artifact*> artifacts;
-      artifacts.reserve(batch.size());
-      for (Entrant& entrant : batch) artifacts.push_back(&entrant.artifact);
+      const auto artifacts = Map(batch, [](Entrant& entrant) { return &entrant.artifact; });
       const Stopwatch clock;
       const std::vector<std::string> complaints = measurer_.Compile(artifacts);
       compile_s_ = clock.Seconds();
@@ -296,7 +294,7 @@ class Tuner {
         return measurer_.Time(entrant.artifact,
                               {&finalists_[0].artifact, best_us(), entrant.required});
       } catch (const Relapse& relapse) {
-        Disqualify(relapse.artifact(), relapse.measurement());
+        Disqualify(relapse.artifact, relapse.verdict);
         CheckTheLeader();
       }
     }
@@ -394,9 +392,7 @@ class Tuner {
   // The search's own minimum is biased low, so what is published comes from a fresh comparison.
   void CompareFinalists(double seconds) {
     while (!finalists_.empty()) {
-      std::vector<const v1::Artifact*> artifacts;
-      artifacts.reserve(finalists_.size());
-      for (const Entrant& finalist : finalists_) artifacts.push_back(&finalist.artifact);
+      const auto artifacts = Map(finalists_, [](const Entrant& one) { return &one.artifact; });
       try {
         const std::vector<Standing> standings = measurer_.Compare(artifacts, seconds);
         const bool defended = Holds(finalists_[0]);
@@ -410,7 +406,7 @@ class Tuner {
         if (!standings.empty()) std::ranges::stable_sort(finalists_, {}, &Entrant::score);
         return;
       } catch (const Relapse& relapse) {
-        Disqualify(relapse.artifact(), relapse.measurement());
+        Disqualify(relapse.artifact, relapse.verdict);
         seconds = std::clamp(options_.budget_s - clock_.Seconds(), kShortestFinalS, seconds);
       }
     }

@@ -25,11 +25,7 @@ inline Factors Repeated(const Dim& dim, int64_t steps, int64_t repeats) {
   return LoopOf(dim, steps / repeats) + Split(dim, Role::kRepeat, repeats);
 }
 
-inline int64_t Volume(const Factors& factors) {
-  int64_t volume = 1;
-  for (const Factor& factor : factors) volume *= factor.size;
-  return volume;
-}
+inline int64_t Volume(const Factors& factors) { return Product(Map(factors, &Factor::size)); }
 
 // A range as `count` pieces of `size`.
 struct Cut {
@@ -38,9 +34,8 @@ struct Cut {
 };
 
 inline Dim Last(const Dim& axes) { return axes.empty() ? axes : Dim{axes.back()}; }
-inline Dim Without(Dim axes, const Dim& some, const Dim& more = {}) {
-  std::erase_if(axes, [&](int axis) { return Contains(some, axis) || Contains(more, axis); });
-  return axes;
+inline Dim Without(const Dim& axes, const Dim& some, const Dim& more = {}) {
+  return Filter(axes, [&](int axis) { return !Contains(some, axis) && !Contains(more, axis); });
 }
 
 }  // namespace ugtune

@@ -30,10 +30,8 @@ std::vector<int64_t> PowersOfTwo(int64_t most) {
   return powers;
 }
 
-std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most) {
-  const int64_t limit = std::max(most, options[0]);
-  std::erase_if(options, [&](int64_t option) { return option > limit; });
-  return options;
+std::vector<int64_t> UpTo(const std::vector<int64_t>& options, int64_t most) {
+  return Filter(options, [&](int64_t option) { return option <= std::max(most, options[0]); });
 }
 
 }  // namespace ugtune

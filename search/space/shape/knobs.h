@@ -13,7 +13,7 @@ namespace ugtune {
 // 1, 2, 4, ... up to `most`.
 std::vector<int64_t> PowersOfTwo(int64_t most);
 // Those of `options` that are at most `most`; the first if none is.
-std::vector<int64_t> UpTo(std::vector<int64_t> options, int64_t most);
+std::vector<int64_t> UpTo(const std::vector<int64_t>& options, int64_t most);
 // The least power of two that covers `count`, or `most` if that is less.
 inline int64_t Covering(int64_t count, int64_t most = INT64_MAX) {
   return std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)), most);

@@ -106,9 +106,8 @@ Factors NestShape::EachAxis(const Dim& axes, Role role, int64_t tile) const {
   return factors;
 }
 
-int64_t PartsOf(const Fusion& fusion, Factors grid) {
-  std::erase_if(grid, [&](const Factor& factor) { return Contains(fusion.shared, factor.dim[0]); });
-  return Volume(grid);
+int64_t PartsOf(const Fusion& fusion, const Factors& grid) {
+  return Volume(Filter(grid, [&](const Factor& f) { return !Contains(fusion.shared, f.dim[0]); }));
 }
 
 Carried FindCarried(const Fusion& fusion) {
@@ -138,9 +137,7 @@ bool IsNarrowChain(const Fusion& fusion) {
 }
 
 std::vector<Expr> ReadsSince(int first, const std::vector<Expr>& roots) {
-  std::vector<Expr> reads = ReadsIn(roots);
-  std::erase_if(reads, [&](Expr read) { return read->temporary() < first; });
-  return reads;
+  return Filter(NodesOf(Op::kRead, roots), [&](Expr read) { return read->temporary() >= first; });
 }
 
 }  // namespace ugtune

@@ -83,7 +83,7 @@ bool IsNarrowChain(const Fusion& fusion);
 std::vector<Expr> ReadsSince(int first, const std::vector<Expr>& roots);
 
 // Into how many partial results a launch's `grid` splits a reduction.
-int64_t PartsOf(const Fusion& fusion, Factors grid);
+int64_t PartsOf(const Fusion& fusion, const Factors& grid);
 
 // Each gives one launch, or two where it splits a reduction. `knobs` has entered the first nest.
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs);

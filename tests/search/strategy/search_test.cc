@@ -159,7 +159,7 @@ TEST_F(SearchTest, ALeaderThatFailsWhenItRunsAgainIsNotPublished) {
     measurer_.checked.clear();
     measurer_.again = [&](const v1::Artifact& artifact, bool final) {
       if (artifact.source() == best && (final || !at_the_end))
-        throw Relapse(&artifact, v1::OUTCOME_CRASHED, "planted");
+        throw Relapse(&artifact, {v1::OUTCOME_CRASHED, "planted"});
       return 0;
     };
     const SearchResult result = Tune();
