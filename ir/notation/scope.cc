@@ -1,6 +1,5 @@
 #include "ir/notation/scope.h"
 
-#include <array>
 #include <cstdlib>
 
 #include "base/util.h"
@@ -10,15 +9,14 @@ namespace ugtune {
 
 using syntax::Tree;
 
-bool IsReserved(std::string_view name) {
-  constexpr std::array<std::string_view, 9> kKeywords = {"size", "kernel", "axis", "in",   "pad",
-                                                         "inf",  "nan",    "true", "false"};
-  return Contains(kKeywords, name) || DTypeNamed(name) || FunctionNamed(name) ||
-         ReductionNamed(name);
-}
+// It never grows: people's kernels may already use a new function's or type's name.
+constexpr std::string_view kReservedWords =
+    " size kernel axis in pad inf nan true false f32 i32 f16 bf16 f64 i8 u8 u32 i64 bool exp exp2"
+    " log log2 sqrt rsqrt sin cos tanh erf abs floor pow min max select sum prod ";
 
 void Scope::Declare(const Token& name, Symbol symbol) {
-  if (IsReserved(name.text)) name.Refuse("`{}` is a reserved word", name.text);
+  if (kReservedWords.find(fmt::format(" {} ", name.text)) != std::string_view::npos)
+    name.Refuse("`{}` is a reserved word", name.text);
   if (!symbols_.emplace(name.text, symbol).second)
     name.Refuse("`{}` is already defined", name.text);
 }

@@ -33,6 +33,4 @@ class Scope {
   absl::flat_hash_map<std::string_view, Symbol> symbols_;
 };
 
-bool IsReserved(std::string_view name);
-
 }  // namespace ugtune

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sqlite3
+import subprocess
 import sys
 import textwrap
 
@@ -86,3 +87,22 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_walkthrough_shows_every_pass_as_it_is():
+    show = [ROOT / "examples/tile.ug", "--schedule", ROOT / "examples/tile.schedule"]
+    show = ["ug-tune", "show", *show, "--target=sm_80", "--as=loops"]
+    page = (ROOT / "docs/lowering.md").read_text()
+    excerpts = re.findall(r"^## `(\w+)`$.*?^```text\n(.*?)^```", page, re.M | re.S)
+    refusal = subprocess.run([*show, "--after=none"], capture_output=True, text=True, check=False)
+    assert refusal.stderr.strip().endswith("they are " + ", ".join(name for name, _ in excerpts))
+    for name, excerpt in excerpts:
+        loops = words(re.sub(r"_b?\d+", "", run(*show, f"--after={name}")))
+        assert re.search(".*".join(map(re.escape, words(excerpt).split("..."))), loops), name
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "testing.md"])
+def test_the_files_that_contributors_are_sent_to_exist(page):
+    paths = re.findall(r"`((?!build/)[a-z]+/[\w/.-]*)`", (ROOT / "docs" / page).read_text())
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
