@@ -288,30 +288,44 @@ Block Folds::Combine() const {
 Block Folds::Suspended(Block results) const {
   Expr first = b_.Bool(true);
   Expr last = b_.Bool(true);
+  Expr starts_chain = nullptr;
   for (const PlacedFactor& factor : nest_.factors) {
     if (!nest_.IsBlockLoop(factor)) continue;
     const auto [begin, end] = context_.StepsOf(factor);
-    first = b_.And(first, b_.Equals(b_.Sub(context_.Digit(factor), begin), 0));
+    const Expr step = b_.Sub(context_.Digit(factor), begin);
+    first = b_.And(first, b_.Equals(step, 0));
     last = b_.And(last, b_.Equals(b_.Sub(end, context_.Digit(factor)), 1));
+    starts_chain = b_.Equals(b_.Mod(step, kLongestChain), 0);
   }
-  const auto indexes = [&](const PlacedFactor& f) { return nest_.NumbersBlockedSums(f); };
+  const auto in = [&](const Memory& sums) {
+    const auto indexes = [&](const PlacedFactor& f) { return nest_.NumbersBlockedSums(f); };
+    return b_.Load(context_.launch().BufferFor(sums), sums.type, context_.Number(indexes));
+  };
   std::vector<Write> begins;
   std::vector<Write> adds;
+  std::vector<Write> flushes;
   std::vector<Write> ends;
   for (const Fold& fold : folds_) {
-    const Memory& sums = nest_.blocked_sums[begins.size()];
-    const Expr so_far =
-        b_.Load(context_.launch().BufferFor(sums), sums.type, context_.Number(indexes));
-    const Expr block = b_.Cast(sums.type, fold.total);
-    begins.push_back(Into(b_, so_far, block));
-    adds.push_back(Into(b_, so_far, b_.Apply(fold.op, {block, so_far})));
-    ends.push_back(Into(b_, fold.total, b_.Cast(fold.total->type, adds.back().value)));
+    const Expr so_far = in(nest_.blocked_sums[adds.size()]);
+    Expr whole = b_.Apply(fold.op, {fold.total, so_far});
+    begins.push_back(Into(b_, so_far, fold.total));
+    adds.push_back(Into(b_, so_far, whole));
+    if (nest_.blocked_above.contains(fold.stage)) {
+      const Expr above = in(nest_.blocked_above.at(fold.stage));
+      begins.push_back(Into(b_, above, b_.Number(0, above->type)));
+      Append(flushes, {Into(b_, above, b_.Add(above, b_.Cast(above->type, so_far))),
+                       Into(b_, so_far, b_.Number(0, so_far->type))});
+      whole = b_.Cast(whole->type, b_.Add(above, b_.Cast(above->type, whole)));
+    }
+    ends.push_back(Into(b_, fold.total, whole));
   }
   const auto over_tile = [&](const std::vector<Write>& writes) {
     return Block{context_.OverTile(writes, false)};
   };
+  Block later = over_tile(adds);
+  if (!flushes.empty()) later.insert(later.begin(), If{starts_chain, over_tile(flushes), {}});
   results.insert(results.begin(), If{b_.Not(first), over_tile(ends), {}});
-  return {If{last, std::move(results), {If{first, over_tile(begins), over_tile(adds)}}}};
+  return {If{last, std::move(results), {If{first, over_tile(begins), std::move(later)}}}};
 }
 
 Assign Folds::PartialResults() const {

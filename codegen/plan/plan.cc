@@ -13,9 +13,6 @@ constexpr int64_t kMostWrittenOut = 4096;
 // On the smallest multiprocessor.
 constexpr int kMostResidentThreads = 1024;
 constexpr int64_t kMostScratchBytes = int64_t{256} << 20;
-// The additions in one chain of an f32 sum. That is about a BLAS's block of the depth, and it keeps
-// equal terms, the worst case, within 3e-6. ir/reference/sum_rules.cc allows for a few of them.
-constexpr int64_t kLongestChain = 256;
 // A large tile of products has no registers for a second set of sums, so its chain may be as long
 // as cuBLAS's is for a common matrix, or on a CPU as the deepest block that the caches hold.
 constexpr int64_t kLargeTile = 16;

@@ -117,6 +117,10 @@ struct AtomPlan {
   bool TakesPairs() const { return instruction != nullptr && rows.empty(); }
 };
 
+// The additions in one chain of an f32 sum. That is about a BLAS's block of the depth, and it keeps
+// equal terms, the worst case, within 3e-6. ir/reference/sum_rules.cc allows for a few of them.
+constexpr int64_t kLongestChain = 256;
+
 // A long f32 sum goes block by block, since the error of one chain of additions grows with its
 // length. A block is `period` steps of the serial loop at `level`.
 struct Cascade {
@@ -140,9 +144,11 @@ struct NestPlan {
   int register_level = 0;
   bool blocked = false;
   Cascade cascade;
-  // For each fold: where warps leave their totals, and where the sums of a blocked nest wait.
+  // For each fold: where warps leave their totals, and where the sums of a blocked nest wait. Those
+  // of too many blocks for one chain go on into `blocked_above`.
   std::vector<Memory> warp_totals;
   std::vector<Memory> blocked_sums;
+  std::map<int, Memory> blocked_above;  // By stage.
   AtomPlan atom;
   // Both factors of every term are 0 in the padding of reduced dims, so the term needs no guard.
   bool pads_with_zeros = false;

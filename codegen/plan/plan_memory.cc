@@ -36,7 +36,9 @@ void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
     const int64_t blocks = nest.Size([&](const PlacedFactor& f) { return nest.IsBlockLoop(f); });
     const int64_t sums =
         nest.Size([&](const PlacedFactor& f) { return nest.NumbersBlockedSums(f); });
-    nest.blocked_sums.push_back(InLaunch(launch, "so_far", SumType(stage, blocks), sums));
+    nest.blocked_sums.push_back(InLaunch(launch, "so_far", stage.value->type, sums));
+    if (const DType wide = SumType(stage, blocks); wide != stage.value->type)
+      nest.blocked_above[id] = InLaunch(launch, "above", wide, sums);
   }
 }
 
