@@ -127,6 +127,9 @@ def misses(name: str, launches: list[Launch], counts: dict[str, Any]) -> list[st
         or counts["shared_load_conflicts"] + counts["shared_store_conflicts"] == 0,
         "80% FFMA": name != "matmul" or mix["FFMA"] >= 0.8 * mix.total(),
         "HMMA, LDSM and LDGSTS": name != "matmul_bf16" or {"HMMA", "LDSM", "LDGSTS"} <= set(mix),
+        "one launch, with its products on HMMA": name != "attention_bf16"
+        or (len(launches) == 1 and mix["FFMA"] < mix["HMMA"]),
+        "no I2F": name != "matvec_q8" or not any(opcode.startswith("I2F") for opcode in mix),
         "flops estimated within 10%": abs(counts["flops"] - 1) <= 0.1,
         "bytes estimated within 10%": abs(counts["bytes"] - 1) <= 0.1,
     }

@@ -35,7 +35,8 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
     // An accumulator is never NaN, so the cheaper form still ignores a NaN term.
     if (IsFloat(stage.value->type) && fold.op == Op::kMax) fold.op = Op::kMaxOrSecond;
     if (IsFloat(stage.value->type) && fold.op == Op::kMin) fold.op = Op::kMinOrSecond;
-    if (nest_.atom.instruction == nullptr) FindTerm(fold);
+    if (nest_.atom.instruction != nullptr) continue;
+    FindTerm(fold);
     // In a carry loop, that leaves fewer registers to hold and to rescale.
     folds_each_step_ |= context.gpu() && (fold.scale != nullptr || nest_.Carry() != nullptr);
   }

@@ -30,23 +30,18 @@ class RegionFinder {
         axis_(axis) {}
 
   void Mark(LiveTests& live, const std::function<bool(int, int)>& skips) {
-    // Forward: reductions whose masked terms change nothing, and temporaries that are zero there.
-    std::vector<int> zero;
+    // Forward: reductions whose masked terms change nothing, and temporaries that are flat there.
     for (int id = 0; id < Count(program_.stages); ++id) {
       const Stage& stage = program_.stages[id];
       if (!stage.IsTemporary() || Contains(inlined_, id)) continue;
-      const Expr outside = Outside(zero)(stage.value);
-      const auto is = [&](Blank blank) {
-        return Contains(Conjuncts(WhereLive(program_, stage.value, blank)), test_);
-      };
-      if (stage.IsInlinable() && Spans(stage) && (outside->IsConst(0) || is(Blank::kZero)))
-        zero.push_back(id);
-      const bool idle = outside == b_.Identity(stage.reduction, outside->type) ||
-                        (stage.reduction == Op::kMax && is(Blank::kMinusInfinity));
+      const Expr outside = Outside()(stage.value);
+      if (stage.IsInlinable() && Spans(stage) && !outside->Uses(axis_)) flat_[id] = outside;
+      const bool idle =
+          outside == b_.Identity(stage.reduction, outside->type) ||
+          (stage.reduction == Op::kMax && Implies(AboveMinusInfinity(program_, stage.value)));
       if (Contains(stage.reduced, axis_) && idle) AddUnique(live.of_stage[id], test_);
     }
-    // Backward: temporaries that nothing looks at there. Those are then never computed there, so
-    // the readers of one that is zero get their zero from a mask.
+    // Backward: temporaries that nothing looks at there. Those are then never computed there.
     std::vector<bool> needed(program_.stages.size());
     for (int id = Count(program_.stages) - 1; id >= 0; --id) {
       const Stage& stage = program_.stages[id];
@@ -56,28 +51,35 @@ class RegionFinder {
       for (const Expr read : NodesOf(Op::kRead, stage.Roots())) {
         if (!program_.ReadsInPlace(read)) needed[read->temporary()] = true;
       }
-      if (skipped) continue;
-      for (const Expr read : NodesOf(Op::kRead, Outside(zero)(stage.Roots())))
+      if (skipped && !flat_.contains(id)) continue;
+      for (const Expr read : NodesOf(Op::kRead, Outside()(stage.Roots())))
         needed[read->temporary()] = true;
     }
-    Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
-      if (node->op != Op::kRead || !Contains(zero, node->temporary()) ||
-          !skips(node->temporary(), axis_))
-        return nullptr;
-      return b_.Read(node->temporary(), node->type, node->indices(), b_.And(node->mask(), test_));
-    });
-    program_.Rewrite(mask_reads);
+    // So the readers of a flat one work out its value there, unless their term is void.
+    for (Stage& stage : program_.stages) {
+      const Expr counts = stage.reduced.empty() ? nullptr : TermOf(stage).counts;
+      Rewriter mask_reads(b_, [&](Expr node, Rewriter&) -> Expr {
+        if (!IsFlat(node) || !skips(node->temporary(), axis_)) return nullptr;
+        const Expr read =
+            b_.Read(node->temporary(), node->type, node->indices(), b_.And(node->mask(), test_));
+        return Implies(counts) ? read : b_.Select(test_, read, flat_.at(node->temporary()));
+      });
+      stage.Rewrite(mask_reads);
+    }
   }
 
  private:
   bool Spans(const Stage& stage) const { return std::ranges::includes(stage.axes, test_->vars); }
+  bool Implies(Expr test) const { return test != nullptr && Contains(Conjuncts(test), test_); }
+  bool IsFlat(Expr node) const {
+    return node->op == Op::kRead && flat_.contains(node->temporary());
+  }
 
   // Values as they are where the test is false.
-  Rewriter Outside(const std::vector<int>& zero) const {
-    return {b_, [this, &zero](Expr node, Rewriter&) -> Expr {
+  Rewriter Outside() const {
+    return {b_, [this](Expr node, Rewriter&) -> Expr {
               if (node == test_ || node == opposite_) return b_.Bool(node != test_);
-              const bool is_zero = node->op == Op::kRead && Contains(zero, node->temporary());
-              return is_zero ? b_.Number(0, node->type) : nullptr;
+              return IsFlat(node) ? flat_.at(node->temporary()) : nullptr;
             }};
   }
 
@@ -87,6 +89,7 @@ class RegionFinder {
   Expr test_;
   Expr opposite_;
   int axis_;
+  std::map<int, Expr> flat_;  // Temporaries with one value along the axis where the test is false.
 };
 
 }  // namespace

@@ -23,8 +23,9 @@ void AlignRows(const Program& program, int axis, int alignment, LaunchPlan& laun
     Require(row != nest.domains.end() && row->padded >= row->extent + alignment - 1,
             "the aligned axis `{}` must be unmerged, with factors that cover {} more", name,
             alignment - 1);
+    const std::vector<int>& outer = row->reduced ? axes : program.stages[nest.nest.stages[0]].axes;
     Require(nest.staged.empty() && nest.atom.instruction == nullptr &&
-                std::ranges::all_of(row_start->vars, [&](int var) { return Contains(axes, var); }),
+                std::ranges::all_of(row_start->vars, [&](int var) { return Contains(outer, var); }),
             "a nest along the aligned axis `{}` needs the axes that pick its row, and no staging "
             "or atom",
             name);

@@ -29,7 +29,7 @@ struct LiveTests {
   int axis = 0;
   std::vector<std::vector<Expr>> of_stage;
 };
-// If its nest `skips` outside them, a temporary that is zero there is read under them as a mask.
+// If a temporary's nest `skips` outside them, its reads get them as their mask.
 LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
                         const std::function<bool(int stage, int axis)>& skips);
 // Gives each domain of a launch its bounds.

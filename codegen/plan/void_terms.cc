@@ -12,6 +12,9 @@ bool IsPositive(Expr value) {
   return value->IsConst() && value->real > 0;
 }
 
+// What a mask leaves in place of a value.
+enum class Blank { kZero, kMinusInfinity };
+
 class VoidFinder {
  public:
   explicit VoidFinder(const Program& program) : program_(program), b_(*program.builder) {}
@@ -85,8 +88,8 @@ class VoidFinder {
 
 }  // namespace
 
-Expr WhereLive(const Program& program, Expr value, Blank blank) {
-  return VoidFinder(program).Live(value, blank);
+Expr AboveMinusInfinity(const Program& program, Expr value) {
+  return VoidFinder(program).Live(value, Blank::kMinusInfinity);
 }
 
 void MaskVoidTerms(Program& program) {
@@ -98,7 +101,7 @@ void MaskVoidTerms(Program& program) {
     if (live->IsConst(1)) continue;
     // What is left of the selects that `live` makes needless.
     Expr value = stage.value;
-    while (value->op == Op::kSelect && !value->args[0]->reads_memory &&
+    while (value->op == Op::kSelect && !value->vars.empty() && !value->args[0]->reads_memory &&
            (value->args[1]->IsConst(0) || value->args[2]->IsConst(0)))
       value = value->args[value->args[2]->IsConst(0) ? 1 : 2];
     stage.value = b.Select(live, value, b.Number(0, value->type));

@@ -6,9 +6,8 @@
 // exp(-inf). It then adds nothing, even if its other factors are NaN.
 namespace ugtune {
 
-// What a mask leaves in place of a value, and the test for where it does not.
-enum class Blank { kZero, kMinusInfinity };
-Expr WhereLive(const Program& program, Expr value, Blank blank);
+// False where a mask makes `value` -inf.
+Expr AboveMinusInfinity(const Program& program, Expr value);
 
 // Makes each sum's term select(where it is not void, term, 0). Plain arithmetic is right from then
 // on, and skipping what that test rules out changes no result.

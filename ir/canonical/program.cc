@@ -64,12 +64,10 @@ Linear Program::Offset(Expr access) const {
   return offset;
 }
 
-void Program::Rewrite(Rewriter& rewriter) {
-  for (Stage& stage : stages) {
-    if (stage.IsTemporary()) stage.value = rewriter(stage.value);
-    for (Store& store : stage.stores)
-      store = {store.param, rewriter(store.index), rewriter(store.value), rewriter(store.mask)};
-  }
+void Stage::Rewrite(Rewriter& rewriter) {
+  if (IsTemporary()) value = rewriter(value);
+  for (Store& store : stores)
+    store = {store.param, rewriter(store.index), rewriter(store.value), rewriter(store.mask)};
 }
 
 std::vector<Expr> Program::Roots() const {

@@ -32,6 +32,7 @@ struct Stage {
   bool IsInlinable() const { return IsTemporary() && reduced.empty() && !snapshot; }
   // Every expression in it.
   std::vector<Expr> Roots() const;
+  void Rewrite(Rewriter& rewriter);
 };
 
 // A kernel in canonical form: what the cache identifies and what a Schedule refers to.
@@ -57,8 +58,9 @@ struct Program {
   bool ReadsInPlace(Expr read) const;
   // The offset of a kLoad, or of a kRead if its temporary is stored dense, as a sum.
   Linear Offset(Expr access) const;
-  // Applies `rewriter` to every expression.
-  void Rewrite(Rewriter& rewriter);
+  void Rewrite(Rewriter& rewriter) {
+    for (Stage& stage : stages) stage.Rewrite(rewriter);
+  }
   std::vector<Expr> Roots() const;
 
   // The first axis as long as `like` that is not `taken`, which it joins; a new one if there is

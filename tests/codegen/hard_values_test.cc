@@ -108,6 +108,36 @@ TEST(MaskTest, AZeroFromAMaskVoidsAProductAndAZeroFromDataDoesNot) {
   ExpectEverywhere<float>(fmt::format(fmt::runtime(text), "a[j] > 0"), inputs, Each(IsNan()));
 }
 
+TEST(MaskTest, AScalarsTestCountsUnderAMaskOnTheIndices) {
+  ExpectEverywhere<float>(
+      "kernel k(s: f32) -> (y: f32[3]) {\naxis i: 3, k: 3\n"
+      "y[i] = sum[k](select(k <= i, select(s > 0, 1.5, 0), 0))\n}",
+      {Bytes<float>({-1})}, Each(0));
+}
+
+TEST(MaskTest, OnlyASumTakesAMaskedTemporaryForZero) {
+  // Row 0 has no key, so its e is exp(-inf + inf) throughout.
+  const Kernel kernel = Parse(R"(kernel k(x: f32[16, 32]) -> (y: f32[16, 32], l: f32[16]) {
+    axis i: 16, j: 32
+    s[i, j] = select(j < i, x[i, j], -inf)
+    e[i, j] = exp(s[i, j] - max[j](s[i, j]))
+    l[i] = sum[j](e[i, j])
+    y[i, j] = e[i, j]
+  })");
+  ExpectSchedulesRight(kernel, RunnableCpuTargets()[0], 12);
+  ExpectSchedulesRight(kernel, Target::Named("sm_90"), 6);
+}
+
+TEST(LongSumTest, ManyCacheBlocksAreNotOneChain) {
+  const Kernel kernel = Parse(
+      "kernel k(x: f32[131073, 37]) -> (y: f32[37]) {\naxis r: 131073, c: 37\n"
+      "y[c] = sum[r](select(r >= 20 * c, x[r, c], 0))\n}");
+  for (const std::string loops :
+       {"r:loop:65537 c:loop:5 r:loop:2", "r:loop:2 c:loop:2 r:loop:32769 c:loop:3 r:unroll:2"})
+    ExpectScheduleRight(kernel, RunnableCpuTargets()[0],
+                        "launch\nnest y_sum y\nloops " + loops + " c:vector:8");
+}
+
 TEST(LongSumTest, EqualTermsLoseNoMoreThanInABlockedSum) {
   // One chain would be off by 1e-3.
   constexpr float kTerm = 100.1F;

@@ -131,6 +131,23 @@ TEST(FieldCasesTest, MatchTheReferenceOnBothTargets) {
   }
 }
 
+TEST(AtomTest, KeepsSeveralAccumulatorsApartInACarryLoop) {
+  ExpectScheduleRight(
+      Parse("kernel k(a: f16[16, 64], b: f16[8, 64]) -> (y: f32[16, 8]) {\n"
+            "axis i: 16, j: 8, k: 64\ny[i, j] = sum[k](f32(a[i, k]) * f32(b[j, k]))\n}"),
+      Target::Named("sm_90"),
+      "launch\nnest y_sum y\nloops k:carry:2 k:unroll:2 i:atom:16 j:atom:8 k:atom:16");
+}
+
+TEST(AlignmentTest, IsRefusedWhereAReducedAxisPicksAParallelRow) {
+  const Program program = Canonicalize(Parse(
+      "kernel k(x: f32[6, 37]) -> (y: f32[37]) {\naxis r: 6, c: 37\ny[c] = sum[r](x[r, c])\n}"));
+  const Schedule schedule = ParseSchedule(
+      program, "launch\nalign c 4\nnest y_sum y\nloops c:lane:16 r:loop:6 c:vector:4");
+  EXPECT_THAT(ErrorOf([&] { MakePlan(program, schedule, Target::Named("sm_90")); }),
+              HasSubstr("the axes that pick its row"));
+}
+
 Plan FieldCaseOnGpu(const std::string& name) {
   const Target target = Target::Named("sm_90");
   const Program program =

@@ -9,9 +9,9 @@ namespace ugtune::test {
 namespace {
 
 // A new pass goes here too, with what it promises.
-constexpr std::array<std::string_view, 12> kPassOrder = {
-    "build",    "copies", "atoms",  "pipeline",  "cascade",  "barriers",
-    "allocate", "edges",  "unroll", "vectorize", "legalize", "number"};
+constexpr auto kPassOrder = std::to_array<std::string_view>(
+    {"build", "copies", "atoms", "pipeline", "cascade", "barriers", "allocate", "edges", "unroll",
+     "vectorize", "legalize", "number"});
 
 class Verifier {
  public:

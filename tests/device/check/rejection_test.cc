@@ -153,8 +153,7 @@ TEST_F(RejectionTest, AFailureInTurnsIsBlamedOnTheOneThatRan) {
   const v1::Artifact right = Plant("y[0] = 0;");
   for (const char* deed : {"*(volatile int*)8 = 0;", "for (;;) *(volatile float*)y = 0;"}) {
     const v1::Artifact faulty = Plant(deed);
-    const auto blamed =
-        ::testing::Throws<Relapse>(::testing::Property(&Relapse::artifact, &faulty));
+    const auto blamed = ::testing::Throws<Relapse>(::testing::Field(&Relapse::artifact, &faulty));
     const auto compare = [&] { measurer_.Compare({&right, &faulty, &right}, 1); };
     const auto time = [&] { measurer_.Time(right, {&faulty, 1000}); };
     EXPECT_THAT(compare, blamed);
