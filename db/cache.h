@@ -46,8 +46,7 @@ struct ImportedEntry {
   std::map<std::string, int64_t> knobs;
 };
 
-// The SQLite cache; docs/cache.md has its schema. Any thread may call it, and reading never waits
-// for writing.
+// The SQLite cache of docs/cache.md. Any thread may call it, and reading never waits for writing.
 class Cache {
  public:
   // Creates or upgrades the file. Refuses one from a newer release, and leaves it untouched.

@@ -181,13 +181,9 @@ Block Folds::Rescale() const {
   return block;
 }
 
-Expr Folds::FoldOver(const Fold& fold, Expr value, Expr var) const {
-  return b_.Intern(Reduction(fold.op, value, {var}));
-}
-
 Expr Folds::FoldTile(const Fold& fold, Expr value) const {
   for (const PlacedFactor& factor : nest_.factors) {
-    if (IsReducedTile(factor)) value = FoldOver(fold, value, context_.Digit(factor));
+    if (IsReducedTile(factor)) value = b_.Reduce(fold.op, value, context_.Digit(factor));
   }
   return value;
 }
@@ -201,7 +197,7 @@ Write Folds::Accumulate(const Fold& fold) const {
     const bool scales = fold.scale != nullptr && term == fold.term;
     if (counts->Uses(var))
       term = b_.Select(std::exchange(counts, b_.Bool(true)), term, Identity(fold));
-    term = FoldOver(fold, term, var);
+    term = b_.Reduce(fold.op, term, var);
     if (scales) term = b_.Mul(term, fold.scale);
   }
   const bool fuses = fold.op == Op::kAdd && term->op == Op::kMul && IsFloat(term->type);
@@ -280,7 +276,7 @@ Block Folds::Combine() const {
     shares.push_back(
         {buffer, element(context_.Number(&PlacedFactor::IsReducedWarp)), fold.total, leads});
     const Expr share = b_.Load(buffer, fold.total->type, element(source));
-    totals.push_back(Into(b_, fold.total, FoldOver(fold, share, source)));
+    totals.push_back(Into(b_, fold.total, b_.Reduce(fold.op, share, source)));
   }
   return {CombineTileAndLanes(), context_.OverTile(shares, false),
           context_.OverTile(totals, false)};

@@ -54,7 +54,7 @@ class Folds {
   void MoveScaleOut(Fold& fold) const;
   Expr RescalingFactor(const Rescaling& rescaling, Expr from, Expr to) const;
   Assign SetPivot(const Fold& fold, Expr value) const;
-  Expr FoldOver(const Fold& fold, Expr value, Expr var) const;
+
   Expr FoldTile(const Fold& fold, Expr value) const;
   Write Accumulate(const Fold& fold) const;
   Write AccumulatePairs(const Fold& fold) const;

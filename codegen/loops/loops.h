@@ -132,8 +132,7 @@ struct Pipeline {
   Block body;
 };
 
-// `cascade`. Stands right inside a loop, and runs at least once in each `period` steps, but need
-// not after the last.
+// `cascade`. Stands right inside a loop, and runs at least once in each whole `period` of steps.
 struct Every {
   int64_t period = 1;
   Block body;

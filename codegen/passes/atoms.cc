@@ -141,7 +141,7 @@ class MmaLowering {
       carries = b_.Or(carries, b_.Add(b_.And(value, Word(exponents)), Word(ones)));
     Expr found = b_.And(carries, Word(exponents + ones));
     for (const Expr var : mma_.unrolled) {
-      if (found->Uses(var)) found = b_.Intern(Reduction(Op::kMax, found, {var}));
+      if (found->Uses(var)) found = b_.Reduce(Op::kMax, found, var);
     }
     return b_.Cast(DType::kBool, FoldLanes(b_, Op::kMax, found, warp_));
   }

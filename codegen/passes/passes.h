@@ -11,8 +11,7 @@ namespace ugtune {
 // becomes a single Assign, which is asynchronous if the target has such a copy.
 Block LowerCopies(Routine& routine, const Target& target);
 
-// Turns each Mma into loads of fragments and the instruction. Tiles with void terms get a path of
-// their own.
+// Turns each Mma into loads of fragments and the instruction, with a second path for void terms.
 Block LowerAtoms(Routine& routine, const Target& target);
 
 // Starts each Pipeline's first copies before its loop, and the others ahead of their step. Runs
@@ -41,13 +40,12 @@ Block Unroll(Routine& routine, const Target& target);
 // sees neighbouring accesses.
 Block Vectorize(Routine& routine, const Target& target);
 // What Vectorize does on a GPU: joins neighbours that are provably aligned into wide accesses.
-Block WidenAccesses(const Routine& routine, const Target& target);
+Block WidenAccesses(const Routine& routine, const Target& target, const Block& block);
 
 // Expands what the target has no operator for, or where C's differs from the notation's.
 Block Legalize(Routine& routine, const Target& target);
 
-// Names each value once, in the outermost scope where it can stand. Comes last: no expression may
-// be rebuilt after it.
+// Names each value once, in the outermost scope that can. No expression may be rebuilt after it.
 Block NumberValues(Routine& routine, const Target& target);
 
 // A transcendental function of f32 scalars or vectors, in plain arithmetic, so that every width

@@ -227,7 +227,7 @@ class LaneVectorizer {
 }  // namespace
 
 Block Vectorize(Routine& routine, const Target& target) {
-  if (target.gpu) return WidenAccesses(routine, target);
+  if (target.gpu) return WidenAccesses(routine, target, routine.body);
   Builder& b = *routine.builder;
   Rewriter folds(b, [&](Expr node, Rewriter&) {
     return node->op == Op::kReduce

@@ -154,7 +154,9 @@ class Widener {
   bool ragged_ = true;  // Not where whole tiles have a body of their own: edges are rare.
 };
 
-Block Widened(const Routine& routine, const Target& target, const Block& block) {
+}  // namespace
+
+Block WidenAccesses(const Routine& routine, const Target& target, const Block& block) {
   Block result;
   std::vector<const Assign*> straight;
   const auto flush = [&] {
@@ -167,16 +169,10 @@ Block Widened(const Routine& routine, const Target& target, const Block& block) 
     }
     flush();
     for (Block* inner : result.emplace_back(stmt).Blocks())
-      *inner = Widened(routine, target, *inner);
+      *inner = WidenAccesses(routine, target, *inner);
   }
   flush();
   return result;
-}
-
-}  // namespace
-
-Block WidenAccesses(const Routine& routine, const Target& target) {
-  return Widened(routine, target, routine.body);
 }
 
 }  // namespace ugtune

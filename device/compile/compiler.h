@@ -15,8 +15,7 @@ std::string CompileToPtx(v1::Artifact artifact);
 // The first line of `$CC --version`; empty if there is no such program.
 std::string CCompilerVersion();
 
-// With the CUDA toolkit only. It sets the binary and the resource figures; or, if `ptx` is given,
-// just fills that.
+// With the CUDA toolkit only. It sets the binary and its figures, or just fills a given `ptx`.
 void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx);
 std::string NvrtcVersion();
 

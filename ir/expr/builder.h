@@ -56,6 +56,7 @@ class Builder {
   Expr Less(Expr a, int64_t b) { return Apply(Op::kLt, {a, Number(b, a->type)}); }
   Expr Equals(Expr a, int64_t b) { return Apply(Op::kEq, {a, Number(b, a->type)}); }
   Expr Sum(Linear sum);
+  Expr Reduce(Op op, Expr term, Expr var) { return Intern(Reduction(op, term, {var})); }
   Expr Cast(DType type, Expr value);
   Expr Bitcast(DType type, Expr value);
   Expr Load(int buffer, DType type, Expr index, Expr mask, int lanes = 1);

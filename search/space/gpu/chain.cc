@@ -59,8 +59,7 @@ Launch WithWholeRows(Launch launch, const Fusion& fusion, int64_t row_count, Kno
   return launch;
 }
 
-// A row's tile lies within one warp, so the passes between the contractions need only registers
-// and shuffles.
+// A row's tile lies within one warp, so the passes between the contractions stay in registers.
 Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   const auto& [axis, count, widest] = carried;
