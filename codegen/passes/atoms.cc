@@ -34,7 +34,7 @@ class MmaLowering {
   // Both tests are the same in a whole warp. The first is for all the steps that are written out,
   // so that it can move out of them.
   Stmt Run(std::vector<int> repeated) {
-    const Assign plain = Multiply(RegistersOf(mma_.a), RegistersOf(mma_.b));
+    Assign plain = Multiply(RegistersOf(mma_.a), RegistersOf(mma_.b));
     if (mma_.counts->IsConst(1)) return plain;
     std::vector<int> vars = Map(mma_.unrolled, &Node::var);
     Append(vars, {mma_.a.side->var(), mma_.b.side->var(), mma_.depth->var()});

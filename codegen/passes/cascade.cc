@@ -25,7 +25,7 @@ Block LowerCascades(Routine& routine, const Target& /*target*/) {
     if (loop == nullptr) return {std::move(stmt)};
     for (Stmt& part : loop->body) {
       if (part.As<Every>() == nullptr) continue;
-      Every every = std::get<Every>(std::move(part));
+      Every every = std::move(std::get<Every>(part));
       if (&part == &loop->body.back() && !loop->repeats && every.period > 1) {
         loop->body.pop_back();
         return {InBlocks(routine, std::move(*loop), std::move(every))};

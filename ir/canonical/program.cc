@@ -1,5 +1,7 @@
 #include "ir/canonical/program.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 #include <set>

@@ -89,7 +89,8 @@ bool IndexSolver::Enumerate(
     }
     if (holds != 0 && !visit(result, point)) return true;
     const auto carries = [](const auto& counter) {
-      return ++*counter.first == counter.second && (*counter.first = 0) == 0;
+      *counter.first = *counter.first + 1 == counter.second ? 0 : *counter.first + 1;
+      return *counter.first == 0;
     };
     if (std::all_of(counters.begin(), counters.end(), carries)) return true;
   }
