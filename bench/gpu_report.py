@@ -16,6 +16,8 @@ from typing import Any
 from workloads import BENCH, CONTRACTIONS, NAMES, Cli, kernel_arguments
 
 TARGET = ["--target", "sm_90", "--schedule", "default"]
+# The emulator counts no integer arithmetic.
+INTEGER_SUMS = {"linear_i8", "matvec_q4"}
 ARITHMETIC = {"FFMA", "FADD", "FMUL", "HMMA"}
 
 INTRODUCTION = """# The default schedules for sm_90
@@ -35,7 +37,8 @@ EMULATED = """
 
 These have the same tiles as above. "Requested" is the share of each warp request's sectors that it
 uses; "fetched" counts a block's loads of one sector once, as L1 does. Conflicts are extra passes
-through the banks of shared memory. The last two columns are the estimate over the emulator's count.
+through the banks of shared memory. The last two columns are the estimate over the emulator's count,
+which has no integer arithmetic.
 
 | workload | requested | fetched | passes | load conflicts | store conflicts | flops | bytes |
 | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |
@@ -113,7 +116,8 @@ def emulated(cli: Cli, name: str) -> dict[str, Any]:
     estimate = cli.json("show", *kernel, *TARGET, "--as", "estimate")
     for kind in ("requested", "fetched"):
         counts[kind] = counts[f"{kind}_sector_bytes_used"] / counts[f"{kind}_sectors"] / 32
-    counts["flops"] = estimate["scheduled_flops"] / counts["flops"] if counts["flops"] else 1
+    counted = counts["flops"] > 0 and name not in INTEGER_SUMS
+    counts["flops"] = estimate["scheduled_flops"] / counts["flops"] if counted else None
     counts["bytes"] = estimate["global_bytes"] / counts["global_bytes"]
     return counts
 
@@ -130,7 +134,7 @@ def misses(name: str, launches: list[Launch], counts: dict[str, Any]) -> list[st
         "one launch, with its products on HMMA": name != "attention_bf16"
         or (len(launches) == 1 and mix["FFMA"] < mix["HMMA"]),
         "no I2F": name != "matvec_q8" or not any(opcode.startswith("I2F") for opcode in mix),
-        "flops estimated within 10%": abs(counts["flops"] - 1) <= 0.1,
+        "flops estimated within 10%": counts["flops"] is None or abs(counts["flops"] - 1) <= 0.1,
         "bytes estimated within 10%": abs(counts["bytes"] - 1) <= 0.1,
     }
     return [f"{name}: {requirement}" for requirement, met in requirements.items() if not met]
@@ -153,10 +157,11 @@ def main() -> int:
                     f"| {name} | {launch.threads} | {launch.registers} | {launch.spilled} "
                     f"| {launch.shared} | {launch.occupancy():.0%} | {total} | {mix} |\n"
                 )
+            flops = "" if counts["flops"] is None else f"{counts['flops']:.2f}"
             second += (
                 f"| {name} | {counts['requested']:.0%} | {counts['fetched']:.0%} "
                 f"| {counts['shared_passes']} | {counts['shared_load_conflicts']} "
-                f"| {counts['shared_store_conflicts']} | {counts['flops']:.2f} "
+                f"| {counts['shared_store_conflicts']} | {flops} "
                 f"| {counts['bytes']:.2f} |\n"
             )
             missed += misses(name, launches, counts)

@@ -33,7 +33,7 @@ class NestBuilder {
     if (nest_.Carry() == nullptr) return {Level(0)};
     NestParts parts = {Enter(0), Loop(0)};
     if (!nest_.pivots) {
-      if (!folds_.empty()) parts.after = Finish();
+      if (!folds_.empty() && nest_.register_level == 0) parts.after = Finish();
       return parts;
     }
     Append(parts.loop.body, folds_.Combine());

@@ -85,6 +85,20 @@ TEST(DecodeTest, OneQuerySplitsItsKeysOverTheGrid) {
   }
 }
 
+TEST(DecodeTest, WritesEachTileOnce) {
+  const Plan plan = DefaultPlan(SmallWorkload("decode_attention"));
+  std::map<std::string, int> writers;
+  GenerateCode(plan, false, [&](std::string_view pass, int /*launch*/, const Routine& routine) {
+    if (pass != "build") return;
+    for (const Assign* assign : All<Assign>(routine.body)) {
+      const Buffer& buffer = routine.buffers[assign->writes[0].buffer];
+      if (buffer.space == Space::kLocal) ++writers[buffer.name];
+    }
+  });
+  EXPECT_THAT(writers, ::testing::AllOf(::testing::SizeIs(5),
+                                        ::testing::Each(::testing::Pair(::testing::_, 1))));
+}
+
 TEST(QuantisedTest, WeightsAreNotConvertedOrScaledOneByOne) {
   const Kernel kernel =
       KernelOf("bench/workloads/matvec_q8.ug", "matvec_q8", {{"O", 64}, {"K", 4096}});
