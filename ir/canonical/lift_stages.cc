@@ -183,7 +183,8 @@ class StageLifter {
     return b_.Intern({.op = Op::kDiv, .type = a->type, .id = id, .args = {a, b}});
   }
 
-  // Schedule files in the source's own axes rely on the order of stages that this gives them.
+  // Schedule files in the source's own axes rely on the order of stages that their form's
+  // multiply-adds give.
   bool Fuses(Expr term) {
     return form_ == Form::kCanonical ? multiply_adds_.Fuses(term) : term->op == Op::kMul;
   }
@@ -199,7 +200,7 @@ class StageLifter {
       args.push_back(Convert(operands[1 - i], binding));
       if (op == Op::kSub && i == 0) args[2] = b_.Neg(args[2]);
       if (op == Op::kAdd || i == 0) return b_.Apply(Op::kFma, args);
-      if (!args[0]->IsConst() && !args[1]->IsConst()) {
+      if (form_ == Form::kCanonical && !args[0]->IsConst() && !args[1]->IsConst()) {
         // Negating a factor would have to pick one. c - a * b is 0 - (a * b - c), to the bit.
         args[2] = b_.Neg(args[2]);
         return b_.Apply(Op::kFromZero, {b_.Apply(Op::kFma, args)});

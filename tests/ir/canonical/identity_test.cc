@@ -256,5 +256,13 @@ TEST(KeyTest, StaysWhatCachesHold) {
   EXPECT_EQ(kernels, 40);
 }
 
+// Schedule files of the release at 3889243 list them so.
+TEST(AsWrittenTest, KeepsTheOrderOfItsStages) {
+  const Kernel kernel =
+      ParseNotation(ReadFile(SourcePath("tests/kernels.ug")), {.only = "both_marginals"})[0];
+  EXPECT_THAT(Map(Canonicalize(kernel, Form::kAsWritten).stages, &Stage::name),
+              ::testing::ElementsAre("all_sum", "all", "y_min", "y_sum", "y"));
+}
+
 }  // namespace
 }  // namespace ugtune::test
