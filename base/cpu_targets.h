@@ -1,12 +1,38 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
+#include "base/instruction_sets.h"
+
 namespace ugtune {
 
-// A CPU that runs one runs those before it.
-constexpr std::array<std::string_view, 4> kCpuTargets = {"portable", "avx2", "avx512",
-                                                         "avx512bf16"};
+struct CpuTarget {
+  std::string_view name;
+  Features features = 0;
+  int vector_bytes = 16;
+  int vector_registers = 16;
+};
+
+// A CPU's own target is the last whose features it has.
+constexpr auto kCpuTargets = std::to_array<CpuTarget>({
+    {"portable"},
+    {"avx2", kAvx2, 32, 16},
+    {"avx512", kAvx2 | kAvx512, 64, 32},
+    {"avx512bf16", kAvx2 | kAvx512 | kAvx512Vnni | kAvx512Bf16, 64, 32},
+});
+
+// Null if there is none of that name.
+constexpr const CpuTarget* CpuTargetNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kCpuTargets, name, &CpuTarget::name);
+  return found == kCpuTargets.end() ? nullptr : found;
+}
+
+// Whether a CPU whose own target is `host` has every instruction of `target`.
+constexpr bool CpuRuns(std::string_view host, std::string_view target) {
+  return CpuTargetNamed(host) != nullptr && CpuTargetNamed(target) != nullptr &&
+         Includes(CpuTargetNamed(host)->features, CpuTargetNamed(target)->features);
+}
 
 }  // namespace ugtune

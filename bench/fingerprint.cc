@@ -20,7 +20,7 @@ std::vector<Target> Targets() {
   for (const char* name : {"avx2", "avx512bf16", "sm_75", "sm_80", "sm_90", "gfx90a"}) {
     Target& target = targets.emplace_back(Target::Named(name));
     target.tf32 = target.name == "sm_80";
-    if (!target.gpu) target.cores = target.dots_bf16 ? 16 : 2;
+    if (!target.gpu) target.cores = target.Has(kAvx512) ? 16 : 2;
   }
   return targets;
 }

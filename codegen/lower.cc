@@ -98,7 +98,9 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& o
 void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact) {
   for (v1::Launch& launch : *artifact.mutable_launches()) {
     for (v1::Argument& argument : *launch.mutable_arguments()) {
-      if (argument.has_buffer()) argument.set_buffer(positions.at(argument.buffer()));
+      v1::Argument& base =
+          argument.has_tensor_map() ? *argument.mutable_tensor_map()->mutable_base() : argument;
+      if (base.has_buffer()) base.set_buffer(positions.at(base.buffer()));
       if (argument.has_scalar()) argument.set_scalar(positions.at(argument.scalar()));
     }
   }

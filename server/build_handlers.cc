@@ -158,10 +158,9 @@ void RefuseHip(const Placement& place) {
 // Code for a target runs only where that target's instructions exist.
 void RequireRunnable(const Placement& place) {
   RefuseHip(place);
-  const bool runs =
-      place.target.gpu
-          ? place.native || place.device.backend() == v1::BACKEND_EMULATOR
-          : IndexOf(kCpuTargets, place.target.name) <= IndexOf(kCpuTargets, place.device.target());
+  const bool runs = place.target.gpu
+                        ? place.native || place.device.backend() == v1::BACKEND_EMULATOR
+                        : CpuRuns(place.device.target(), place.target.name);
   if (!runs)
     Fail(ErrorCode::kMissingTool,
          "no device here runs {}; the emulator (--device emu:sm_NN) runs any CUDA target",

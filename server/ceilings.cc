@@ -80,7 +80,7 @@ Probe MultiplyProbe(const Target& target) {
 
 Probe MatrixProbe(const Target& target) {
   const int64_t blocks = int64_t{8} * target.cores;
-  const int64_t depth = target.CopiesAsynchronously() ? 16 : 8;
+  const int64_t depth = target.Has(kAsyncCopies) ? 16 : 8;
   Probe probe = MakeProbe("product", {{"B", blocks}, {"U", 32}, {"V", 256}, {"K", 16384}}, target,
                           fmt::format("launch n:grid:{}\nnest y_sum y\nloops k:loop:{} k:repeat:4 "
                                       "u:unroll:2 u:atom:16 v:warp:8 v:unroll:4 v:atom:8 k:atom:{}",

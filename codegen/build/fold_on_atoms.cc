@@ -1,29 +1,9 @@
-// A step of a sum of products, on a CPU's dot instruction or on a GPU's matrix instruction.
+// A step of a sum of products, on a matrix instruction.
 #include <algorithm>
 
 #include "codegen/build/folds.h"
 
 namespace ugtune {
-
-Write Folds::AccumulatePairs(const Fold& fold) const {
-  const Term term = TermOf(program_.stages[fold.stage]);
-  Expr kept = b_.Int(0, DType::kU32);
-  for (int half = 0; half < 2 && term.counts != nullptr; ++half) {
-    Point at = context_.point();
-    at.index[nest_.atom.depth] = b_.Add(at.index[nest_.atom.depth], half);
-    kept = b_.Add(
-        kept, b_.Select(context_.ValuesAt(at, staged_)(term.counts),
-                        b_.Int(int64_t{0xffff} << 16 * half, DType::kU32), b_.Int(0, DType::kU32)));
-  }
-  std::vector<Expr> pairs;
-  for (const Expr factor : term.value->args) {
-    const Expr pair =
-        staged_.contains(factor) ? staged_.at(factor) : context_.PairAt(factor, context_.point());
-    pairs.push_back(term.counts == nullptr ? pair : b_.And(pair, kept));
-  }
-  return {fold.accumulator->buffer(), fold.accumulator->index(),
-          b_.Apply(Op::kDotPairs, {pairs[0], pairs[1], fold.accumulator}), b_.Bool(true)};
-}
 
 Mma::Factor Folds::FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const {
   const AtomPlan& atom = nest_.atom;

@@ -17,7 +17,7 @@ std::optional<Write> Asynchronous(const Routine& routine, const Target& target, 
   const Expr load = write.value;
   const int width = static_cast<int>(lane->range.max) + 1;
   const int bytes = width * SizeOf(load->type);
-  if (!target.CopiesAsynchronously() || load->op != Op::kLoad || bytes < 4 || bytes > kChunkBytes)
+  if (!target.Has(kAsyncCopies) || load->op != Op::kLoad || bytes < 4 || bytes > kChunkBytes)
     return std::nullopt;
   const Buffer& source = routine.buffers[load->buffer()];
   if (!source.IsGlobal() ||

@@ -47,8 +47,7 @@ const Atom* AtomFor(const Program& program, const std::vector<int>& stages, cons
       return stage.reduced.empty() ||
              (SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, holds));
     };
-    const bool present = atom.since == 0 ? target.dots_bf16 : atom.since <= target.architecture;
-    if (present && (depth == 0 || depth == atom.depth()) &&
+    if (target.Has(atom.needs) && (depth == 0 || depth == atom.depth()) &&
         !program.stages[stages[0]].reduced.empty() && std::ranges::all_of(stages, computes))
       return &atom;
   }

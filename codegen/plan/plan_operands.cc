@@ -97,14 +97,7 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest) {
         .push_back(factor);
   }
   if (parallel.empty() && reduced.empty()) return {};
-  if (!plan.target.gpu) {
-    const Atom* dot = AtomFor(plan.program, nest.stages, plan.target);
-    Require(
-        dot != nullptr && parallel.empty() && reduced.size() == 1 &&
-            reduced[0].size == dot->depth() && !nest.combines,
-        "on a CPU, an atom is one reduced factor of 2, for sums of products of bf16 on avx512bf16");
-    return {.instruction = dot, .depth = reduced[0].dim};
-  }
+  if (!plan.target.gpu) return PlanCpuAtom(plan, nest, parallel, reduced);
   Require(parallel.size() == 2 && reduced.size() == 1 && !nest.combines,
           "an atom takes two parallel factors and a reduced one");
   const AtomPlan atom = {AtomFor(plan.program, nest.stages, plan.target, reduced[0].size),

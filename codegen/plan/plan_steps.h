@@ -15,6 +15,8 @@ inline bool IsVectorWidth(int64_t lanes) { return lanes == 4 || lanes == 8 || la
 
 // The instruction that the nest's atom factors ask for, if it has any.
 AtomPlan PlanAtom(const Plan& plan, const Nest& nest);
+AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Factor>& parallel,
+                     const std::vector<Factor>& reduced);
 // Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.
 void PlanStaging(const Plan& plan, NestPlan& nest);
 // Checks each run of nests that share a carry loop, and makes their terms use finite pivots.

@@ -1,14 +1,8 @@
 #include "codegen/target/atom.h"
 
+#include "base/util.h"
+
 namespace ugtune {
-namespace {
-
-// A warp is 8 groups of 4 lanes.
-constexpr LayoutDigit kGroup = {true, 8, 4};
-constexpr LayoutDigit kInGroup = {true, 4, 1};
-constexpr LayoutDigit SlotBit(int bit) { return {false, 2, 1 << bit}; }
-
-}  // namespace
 
 int64_t ExtentOf(const Layout& layout) {
   int64_t extent = 1;
@@ -35,20 +29,11 @@ int Fragment::Slots() const {
 }
 
 const std::vector<Atom>& Atoms() {
-  static const Fragment kSums = {{SlotBit(1), kGroup}, {kInGroup, SlotBit(0)}};
-  static const Fragment kDeepA = {{SlotBit(1), kGroup}, {SlotBit(2), kInGroup, SlotBit(0)}};
-  static const Fragment kDeepB = {{kGroup}, {SlotBit(1), kInGroup, SlotBit(0)}};
-  static const Fragment kShallowB = {{kGroup}, {kInGroup, SlotBit(0)}};
-  static const Fragment kWideA = {{SlotBit(0), kGroup}, {SlotBit(1), kInGroup}};
-  static const Fragment kWideB = {{kGroup}, {SlotBit(0), kInGroup}};
-  static const Fragment kPair = {{}, {SlotBit(0)}};
-  static const std::vector<Atom> kAtoms = {
-      {"m16n8k16", "f16", DType::kF16, 80, 1, kDeepA, kDeepB, kSums},
-      {"m16n8k16", "bf16", DType::kBF16, 80, 1, kDeepA, kDeepB, kSums},
-      {"m16n8k8", "f16", DType::kF16, 75, 1, kSums, kShallowB, kSums},
-      {"m16n8k8", "tf32", DType::kF32, 80, 0.5, kWideA, kWideB, kSums},
-      {"dot", "bf16", DType::kBF16, 0, 2, kPair, kPair, {}},
-  };
+  static const std::vector<Atom> kAtoms = [] {
+    std::vector<Atom> atoms = GpuAtoms();
+    Append(atoms, CpuAtoms());
+    return atoms;
+  }();
   return kAtoms;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/instruction_sets.h"
 #include "ir/expr/builder.h"
 
 // Matrix instructions, as data: a warp computes C += A * B, each lane holding a fragment of each.
@@ -30,19 +32,24 @@ struct Fragment {
 };
 
 struct Atom {
-  std::string_view shape;    // As PTX spells it.
-  std::string_view format;   // Of A and B, likewise. C is f32.
+  std::string shape;         // As PTX spells it.
+  std::string_view format;   // Of A and B, likewise.
   DType type = DType::kF16;  // In which A and B are held.
-  int since = 0;             // The first GPU architecture that has it; 0 for the CPU.
-  double rate = 1;           // Its multiply-adds a second, over those of f16, or on a CPU of f32.
+  DType sums = DType::kF32;
+  Features needs = 0;
+  double rate = 1;  // Its multiply-adds a second, over those of f16, or on a CPU of f32.
   Fragment a;
   Fragment b;
   Fragment c;
+  int threads = 1;  // That execute it together.
 
   int64_t depth() const { return ExtentOf(a.inner); }
 };
 
 // Fastest first.
 const std::vector<Atom>& Atoms();
+// Its two halves.
+std::vector<Atom> GpuAtoms();
+std::vector<Atom> CpuAtoms();
 
 }  // namespace ugtune

@@ -12,16 +12,18 @@ struct Architecture {
   std::string_view name;
   int shared_kib;       // For each block, opted in.
   int multiprocessors;  // Of a common card, for when none is present.
+  Features features = kTuringMma | kAmpereMma | kAsyncCopies;
 };
 
-constexpr std::array<Architecture, 12> kArchitectures = {{
-    {"sm_75", 64, 40},
+constexpr std::array<Architecture, 13> kArchitectures = {{
+    {"sm_75", 64, 40, kTuringMma},
     {"sm_80", 163, 108},
     {"sm_86", 99, 82},
     {"sm_87", 163, 16},
     {"sm_88", 99, 16},
     {"sm_89", 99, 128},
     {"sm_90", 227, 132},
+    {"sm_90a", 227, 132, kTuringMma | kAmpereMma | kAsyncCopies | kWarpgroups | kTensorCopies},
     {"sm_100", 227, 148},
     {"sm_103", 227, 148},
     {"sm_110", 227, 20},
@@ -48,17 +50,17 @@ constexpr std::array<AmdGpu, 6> kAmdGpus = {{
 
 Target Target::Named(std::string_view name) {
   Target target = {.name = std::string(name)};
-  if (name == "portable") return target;
-  if (Contains(kCpuTargets, name)) {
-    target.dots_bf16 = name == "avx512bf16";
-    target.vector_bytes = name == "avx2" ? 32 : 64;
-    target.vector_registers = name == "avx2" ? 16 : 32;
+  if (const CpuTarget* cpu = CpuTargetNamed(name)) {
+    target.features = cpu->features;
+    target.vector_bytes = cpu->vector_bytes;
+    target.vector_registers = cpu->vector_registers;
     return target;
   }
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.name != name) continue;
     target.gpu = true;
     target.architecture = std::stoi(target.name.substr(3));
+    target.features = architecture.features;
     target.cores = architecture.multiprocessors;
     target.alignment = 16;
     target.most_shared_bytes = int64_t{architecture.shared_kib} << 10;
@@ -76,7 +78,7 @@ Target Target::Named(std::string_view name) {
   Refuse(
       "unknown target `{}`: use {}, one of sm_75 to sm_121, or gfx906, gfx908, gfx90a, gfx942, "
       "gfx1030 or gfx1100",
-      name, fmt::join(kCpuTargets, ", "));
+      name, fmt::join(Map(kCpuTargets, &CpuTarget::name), ", "));
 }
 
 }  // namespace ugtune

@@ -19,12 +19,12 @@ constexpr int64_t LocalRoom(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 struct Target {
   std::string name;  // One of kCpuTargets, "sm_NN" or "gfxNNN".
   bool gpu = false;
+  Features features = 0;
   int cores = 1;      // CPU threads that may be used, or multiprocessors.
   int alignment = 1;  // Promised for every buffer, in bytes.
 
   int vector_bytes = 16;
   int vector_registers = 16;
-  bool dots_bf16 = false;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 
@@ -35,7 +35,7 @@ struct Target {
   int most_block_threads = 1024;
   int64_t most_shared_bytes = 48 << 10;
 
-  bool CopiesAsynchronously() const { return architecture >= 80; }
+  bool Has(Features needs) const { return Includes(features, needs); }
 
   // With typical values for what the name does not fix. Refuses an unknown name.
   static Target Named(std::string_view name);

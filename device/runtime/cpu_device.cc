@@ -55,7 +55,7 @@ class CpuCode {
  private:
   // A daemon on another machine may have a newer CPU.
   static const std::string& RunnableBinary(const v1::Artifact& artifact) {
-    if (IndexOf(kCpuTargets, artifact.target()) > IndexOf(kCpuTargets, HostTarget())) {
+    if (!CpuRuns(HostTarget(), artifact.target())) {
       Fail(ErrorCode::kMissingTool,
            "the kernel was built for {}, and this CPU has only {}: tune it on a daemon here",
            artifact.target(), HostTarget());

@@ -18,6 +18,7 @@ constexpr int64_t kWrittenByACore = 4 << 20;
 }  // namespace
 
 Span Bindings::Resolve(const v1::Argument& argument) const {
+  if (argument.has_tensor_map()) return Resolve(argument.tensor_map().base());
   if (!argument.has_workspace())
     return params.at(argument.has_scalar() ? argument.scalar() : argument.buffer());
   return workspace.Part(static_cast<int64_t>(argument.workspace().offset()),

@@ -34,7 +34,7 @@ Target SixteenLanes() {
   Target target = RunnableCpuTargets()[0];
   target.vector_bytes = 64;
   target.vector_registers = 32;
-  target.dots_bf16 = true;
+  target.features |= kAvx512Bf16;
   return target;
 }
 

@@ -73,9 +73,9 @@ Kernel SmallWorkload(const std::string& name) {
 std::vector<Target> RunnableCpuTargets() {
   const std::string widest = DescribeDevices("cpu")[0].target();
   std::vector<Target> targets;
-  for (int i = IndexOf(kCpuTargets, widest); i >= 0; --i) {
-    targets.push_back(Target::Named(kCpuTargets.at(i)));
-    targets.back().cores = 2;
+  for (const CpuTarget& cpu : kCpuTargets) {
+    if (CpuRuns(widest, cpu.name))
+      targets.insert(targets.begin(), Target::Named(cpu.name))->cores = 2;
   }
   return targets;
 }

@@ -47,7 +47,7 @@ Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs&
     staging.pad = chunk;
     // Single elements are copied asynchronously, where wider ones would pass through registers.
     // `cp.async` moves no fewer than 4 bytes.
-    if (shape.target->CopiesAsynchronously() && source_bytes >= 4 && operand->op == Op::kLoad)
+    if (shape.target->Has(kAsyncCopies) && source_bytes >= 4 && operand->op == Op::kLoad)
       staging.width = 1;
   } else if (tile.atom != nullptr && !deep && bytes == 4) {
     staging.pad = 2 * chunk;  // A fragment reads 8 elements from each of 4 rows.
@@ -88,7 +88,7 @@ Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& til
 std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, int64_t step_bytes,
                                  int64_t steps, int64_t usual, Knobs& knobs) {
   // A copy through registers can be only one step ahead.
-  const int64_t deepest = std::min<int64_t>(target.CopiesAsynchronously() ? kDeepest : 2, steps);
+  const int64_t deepest = std::min<int64_t>(target.Has(kAsyncCopies) ? kDeepest : 2, steps);
   usual = std::min(usual, std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2));
   int64_t depth = 0;  // Asked only if it matters.
   for (Nest& nest : nests) {

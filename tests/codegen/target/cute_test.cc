@@ -86,12 +86,6 @@ Product InCute(const Atom& atom) {
       .at(NameOf(atom));
 }
 
-std::vector<Atom> GpuAtoms() {
-  std::vector<Atom> atoms = Atoms();
-  std::erase_if(atoms, [](const Atom& atom) { return atom.since == 0; });
-  return atoms;
-}
-
 struct Warp {
   explicit Warp(const LaneOperands& each) : lanes(kWarpLanes, each) {}
 

@@ -48,7 +48,7 @@ Kernel Product(const std::string& type, const std::string& a, const std::string&
 TEST(AtomTest, EachFragmentCoversItsTileOnce) {
   Builder b;
   for (const Atom& atom : Atoms()) {
-    const int lanes = atom.since == 0 ? 1 : 32;
+    const int lanes = atom.threads;
     for (const Fragment& fragment : {atom.a, atom.b, atom.c}) {
       std::set<int64_t> covered;
       for (int element = 0; element < lanes * fragment.Slots(); ++element) {
