@@ -41,7 +41,7 @@ double OuterBytesPerMicrosecond(const Target& target, const v1::Ceilings& ceilin
 double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
 
 double GflopsOf(const Atom& atom, const v1::Ceilings& ceilings) {
-  return atom.rate * (atom.since == 0 ? ceilings.gflops() : ceilings.matrix_gflops());
+  return atom.rate * (atom.threads == 1 ? ceilings.gflops() : ceilings.matrix_gflops());
 }
 
 // The longest that any level of cache takes to fetch what a nest's loops force through it.
