@@ -54,6 +54,8 @@ Target Target::Named(std::string_view name) {
     target.features = cpu->features;
     target.vector_bytes = cpu->vector_bytes;
     target.vector_registers = cpu->vector_registers;
+    target.l1_bytes = int64_t{cpu->l1_kib} << 10;
+    target.l2_bytes = int64_t{cpu->l2_kib} << 10;
     return target;
   }
   for (const Architecture& architecture : kArchitectures) {

@@ -3,6 +3,8 @@
 #include <iterator>
 #include <sstream>
 
+#include "base/compiler_flags.h"
+#include "base/cpu_targets.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/process.h"
@@ -24,11 +26,8 @@ Words CommandIn(const char* variable, const char* usual) {
 
 Words FlagsFor(const std::string& target) {
   Words flags = {"-xc", "-O2", "-fopenmp", "-fno-math-errno", "-ffp-contract=off"};
-  if (target != "portable") Append(flags, {"-mtune=native", "-mavx2", "-mfma", "-mf16c", "-mbmi2"});
-  if (target == "avx512bf16") flags.emplace_back("-mavx512bf16");
-  if (target.starts_with("avx512"))
-    Append(flags,
-           {"-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"});
+  Append(flags, CompilerFlags(CpuTargetNamed(target)->features));
+  if (Includes(CpuTargetNamed(target)->features, kAvx2)) flags.emplace_back("-mtune=native");
   return flags;
 }
 

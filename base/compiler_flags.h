@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/instruction_sets.h"
+
+namespace ugtune {
+
+// What lets gcc and clang use a CPU's features.
+std::vector<std::string> CompilerFlags(Features features);
+
+}  // namespace ugtune
