@@ -16,7 +16,7 @@ if(TARGET ug_cuda_headers)
   ug_part(ug_cuda cuda ug_compile)
 endif()
 ug_part(ug_check check ug_runtime ug_reference)
-ug_part(ug_device . ug_compile ug_emulator ug_check $<TARGET_NAME_IF_EXISTS:ug_cuda>)
+ug_part(ug_device . ug_compile ug_emulator ug_check $<TARGET_NAME_IF_EXISTS:ug_cuda> PRIVATE PkgConfig::cpuinfo)
 
 ug_part(ug_worker worker ug_base ug_proto)
 target_sources(ug_worker PRIVATE worker/worker.proto)

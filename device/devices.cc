@@ -1,12 +1,36 @@
 #include "device/devices.h"
 
+#include <cpuinfo.h>
+
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/host_cpu.h"
 #include "device/compile/compiler.h"
 #include "device/cuda/cuda_device.h"
 #include "device/emulator/emulator.h"
 #include "device/runtime/host_device.h"
 
 namespace ugtune {
+namespace {
+
+v1::Device DescribeCpuForTuning() {
+  v1::Device cpu = DescribeCpu();
+  cpu.set_compiler(CCompilerVersion());
+  // An old compiler costs the newest instructions. One that is missing or broken says so when used.
+  const std::vector<std::string_view> targets = HostTargets();
+  const auto built = std::ranges::find_if(targets, CCompilerBuilds);
+  cpu.set_target(std::string(built == targets.end() ? targets[0] : *built));
+  // On ARM, the C library does not know the caches. The first core is one of the largest.
+  if (cpuinfo_initialize()) {
+    for (const cpuinfo_cache* cache : {cpuinfo_get_l1d_cache(0), cpuinfo_get_l2_cache(0)}) {
+      if (cache != nullptr) cpu.add_cache_bytes(cache->size);
+    }
+  }
+  return cpu;
+}
+
+}  // namespace
 
 std::unique_ptr<Device> OpenDevice(const std::string& id) {
   if (id == "cpu") return OpenCpu();
@@ -17,11 +41,7 @@ std::unique_ptr<Device> OpenDevice(const std::string& id) {
 }
 
 std::vector<v1::Device> DescribeDevices(const std::string& kind) {
-  if (kind != "cuda") {
-    v1::Device cpu = DescribeCpu();
-    cpu.set_compiler(CCompilerVersion());
-    return {cpu};
-  }
+  if (kind != "cuda") return {DescribeCpuForTuning()};
   if constexpr (kHasCuda) return DescribeGpus();
   RefuseWithoutCuda();
 }

@@ -95,8 +95,11 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
 
   const auto& caches = place.device.cache_bytes();
   if (place.device.cores() > 0) built.cores = static_cast<int>(place.device.cores());
-  if (caches.size() > 1) built.l1_bytes = static_cast<int64_t>(caches[0]);
-  if (!caches.empty()) built.l2_bytes = static_cast<int64_t>(*caches.rbegin());
+  // Code that this CPU cannot run is for another, whose caches the target describes better.
+  if (!caches.empty() && (!cpu || CpuRuns(place.device.target(), built.name))) {
+    if (caches.size() > 1) built.l1_bytes = static_cast<int64_t>(caches[0]);
+    built.l2_bytes = static_cast<int64_t>(*caches.rbegin());
+  }
   if (cpu && options.threads() > 0)
     built.cores = static_cast<int>(std::min(options.threads(), place.device.cores()));
   if (options.alignment() > 0) {

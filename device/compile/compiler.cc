@@ -7,6 +7,7 @@
 #include "base/cpu_targets.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/host_cpu.h"
 #include "base/process.h"
 #include "base/util.h"
 #include "device/runtime/device.h"
@@ -24,11 +25,9 @@ Words CommandIn(const char* variable, const char* usual) {
   return words.empty() ? Words{usual} : words;
 }
 
-Words FlagsFor(const std::string& target) {
-  Words flags = {"-xc", "-O2", "-fopenmp", "-fno-math-errno", "-ffp-contract=off"};
-  Append(flags, CompilerFlags(CpuTargetNamed(target)->features));
-  if (Includes(CpuTargetNamed(target)->features, kAvx2)) flags.emplace_back("-mtune=native");
-  return flags;
+Features FeaturesOf(std::string_view target) {
+  if (CpuTargetNamed(target) == nullptr) Refuse("`{}` is not a CPU's target", target);
+  return CpuTargetNamed(target)->features;
 }
 
 // Compiles and links apart: linking with -fsanitize would bring the sanitizer's own runtime.
@@ -57,6 +56,24 @@ std::string BuildSharedObject(const Words& compiler, const Words& compile_flags,
   return ReadFile(file("kernel.so"));
 }
 
+std::string BuildForCpu(const std::string& source, std::string_view target) {
+  const Features features = FeaturesOf(target);
+  Words flags = {"-xc", "-O2", "-fopenmp", "-fno-math-errno", "-ffp-contract=off"};
+  Append(flags, CompilerFlags(features));
+  if (features != 0 && HostHas(features)) flags.emplace_back("-mtune=native");
+  try {
+    return BuildSharedObject(CommandIn("CC", "cc"), flags, {"-fopenmp", "-fno-lto"},
+                             FeatureTests(features) + source,
+                             "install a C compiler (apt install gcc) or set CC");
+  } catch (const Error&) {
+    if (CCompilerBuilds(target) || !CCompilerBuilds("portable")) throw;
+    Fail(ErrorCode::kMissingTool,
+         "the C compiler ({}) is too old for {}, or is for another architecture: set CC to one "
+         "that builds for it, and run `ug-tune stop` so that the daemon sees the change",
+         CCompilerVersion(), target);
+  }
+}
+
 void WithNvrtc(v1::Artifact& artifact, std::string* ptx) {
   if constexpr (kHasCuda) return CompileWithNvrtc(artifact, ptx);
   RefuseWithoutCuda();
@@ -68,9 +85,7 @@ void Compile(v1::Artifact& artifact) {
   if (artifact.backend() == v1::BACKEND_CUDA) {
     WithNvrtc(artifact, nullptr);
   } else if (artifact.backend() == v1::BACKEND_CPU) {
-    artifact.set_binary(BuildSharedObject(CommandIn("CC", "cc"), FlagsFor(artifact.target()),
-                                          {"-fopenmp", "-fno-lto"}, artifact.source(),
-                                          "install a C compiler (apt install gcc) or set CC"));
+    artifact.set_binary(BuildForCpu(artifact.source(), artifact.target()));
   } else {
     std::string source = kEmulatorShim + artifact.source();
     for (const v1::Launch& launch : artifact.launches())
@@ -88,6 +103,17 @@ std::string CompileToPtx(v1::Artifact artifact) {
   std::string ptx;
   WithNvrtc(artifact, &ptx);
   return ptx;
+}
+
+bool CCompilerBuilds(std::string_view target) {
+  const TempFolder folder;
+  const std::string source = (folder.path() / "source.c").string();
+  WriteFile(source, FeatureTests(FeaturesOf(target)));
+  Words command = CommandIn("CC", "cc");
+  Append(command, CompilerFlags(FeaturesOf(target)));
+  Append(command, {"-E", source});
+  const std::optional<CommandResult> result = RunCommand(command);
+  return result && result->failure.empty();
 }
 
 std::string CCompilerVersion() {

@@ -1,19 +1,24 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "ugtune/v1/artifact.pb.h"
 
 namespace ugtune {
 
 // Builds the artifact's source for its backend and target, and sets its binary: with $CC for the
-// CPU, NVRTC for CUDA, and $CXX for the emulator. A missing compiler is ErrorCode::kMissingTool.
+// CPU, NVRTC for CUDA, and $CXX for the emulator. A compiler that is missing, or cannot build
+// for the target, is ErrorCode::kMissingTool.
 void Compile(v1::Artifact& artifact);
 
 std::string CompileToPtx(v1::Artifact artifact);
 
 // The first line of `$CC --version`; empty if there is no such program.
 std::string CCompilerVersion();
+
+// Whether $CC is for the architecture of this CPU target, and knows all its features.
+bool CCompilerBuilds(std::string_view target);
 
 // With the CUDA toolkit only. It sets the binary and its figures, or just fills a given `ptx`.
 void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx);

@@ -5,6 +5,7 @@
 
 #include "base/cpu_targets.h"
 #include "base/error.h"
+#include "base/host_cpu.h"
 #include "base/parallel.h"
 #include "base/util.h"
 #include "device/runtime/host_device.h"
@@ -16,20 +17,6 @@ namespace {
 
 // Short kernels are timed in batches this long, against which reading the clock is nothing.
 constexpr double kShortestSampleUs = 100;
-
-std::string HostTarget() {
-#if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-      !__builtin_cpu_supports("bmi2"))
-    return "portable";
-  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-  if (!wide) return "avx2";
-  return __builtin_cpu_supports("avx512bf16") ? "avx512bf16" : "avx512";
-#else
-  return "portable";
-#endif
-}
 
 class CpuCode {
  public:
@@ -55,10 +42,11 @@ class CpuCode {
  private:
   // A daemon on another machine may have a newer CPU.
   static const std::string& RunnableBinary(const v1::Artifact& artifact) {
-    if (!CpuRuns(HostTarget(), artifact.target())) {
+    const CpuTarget* target = CpuTargetNamed(artifact.target());
+    if (target == nullptr || !HostHas(target->features)) {
       Fail(ErrorCode::kMissingTool,
            "the kernel was built for {}, and this CPU has only {}: tune it on a daemon here",
-           artifact.target(), HostTarget());
+           artifact.target(), HostTargets()[0]);
     }
     return artifact.binary();
   }
@@ -179,12 +167,8 @@ v1::Device DescribeCpu() {
   device.set_id("cpu");
   device.set_backend(v1::BACKEND_CPU);
   device.set_model(ModelName());
-  device.set_target(HostTarget());
   device.set_cores(UsableCores());
   device.set_memory_bytes(UsableMemoryBytes());
-  for (const int level : {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE}) {
-    if (sysconf(level) > 0) device.add_cache_bytes(sysconf(level));
-  }
   return device;
 }
 

@@ -19,6 +19,6 @@ class HostDevice : public Device {
 };
 
 std::unique_ptr<Device> OpenCpu();
-v1::Device DescribeCpu();  // All but its compiler.
+v1::Device DescribeCpu();  // All but its caches, its compiler and its target.
 
 }  // namespace ugtune

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "base/host_cpu.h"
 #include "base/util.h"
 #include "device/check/harness.h"
 #include "device/compile/compiler.h"
@@ -71,12 +72,8 @@ Kernel SmallWorkload(const std::string& name) {
 }
 
 std::vector<Target> RunnableCpuTargets() {
-  const std::string widest = DescribeDevices("cpu")[0].target();
-  std::vector<Target> targets;
-  for (const CpuTarget& cpu : kCpuTargets) {
-    if (CpuRuns(widest, cpu.name))
-      targets.insert(targets.begin(), Target::Named(cpu.name))->cores = 2;
-  }
+  std::vector<Target> targets = Map(HostTargets(), Target::Named);
+  for (Target& target : targets) target.cores = 2;
   return targets;
 }
 
