@@ -1,9 +1,11 @@
 // C with the vector extensions of gcc and clang, and no headers, which would double compile times.
-// Each helper has a portable body, and where it pays, one for the x86 extension of its width.
+// Each helper has a portable body, and where it pays, one for the x86 extension of its width
+// and one for NEON.
 #include <fmt/format.h>
 
 #include <cmath>
 
+#include "codegen/print/c_neon.h"
 #include "codegen/print/dialect.h"
 
 namespace ugtune {
@@ -177,9 +179,15 @@ class CDialect : public Dialect {
     std::string text =
         fmt::format("{} {} ", helper.rare ? "static __attribute__((cold, noinline))" : "UG_INLINE",
                     helper.signature);
-    text += helper.fast.empty() ? fmt::format("{{ {} }}", helper.portable)
-                                : fmt::format("{{\n#if {}\n  {}\n#else\n  {}\n#endif\n}}",
-                                              helper.condition, helper.fast, helper.portable);
+    std::string cases;
+    const auto add_case = [&](std::string_view condition, std::string_view body) {
+      if (!body.empty())
+        cases += fmt::format("#{} {}\n  {}\n", cases.empty() ? "if" : "elif", condition, body);
+    };
+    add_case("defined(__aarch64__)", NeonBody(name));
+    add_case(helper.condition, helper.fast);
+    text += cases.empty() ? fmt::format("{{ {} }}", helper.portable)
+                          : fmt::format("{{\n{}#else\n  {}\n#endif\n}}", cases, helper.portable);
     ReplaceAll(text, "@", name);
     ReplaceAll(text, "$E", ScalarTypeName(type));
     ReplaceAll(text, "$N", std::to_string(lanes));
@@ -375,19 +383,24 @@ class CDialect : public Dialect {
                       : fmt::format("__builtin_convertvector({}, {})", value, TypeName(to, lanes));
   }
 
+  Helper Conversion(std::string name, DType from, int lanes) {
+    return {std::move(name), fmt::format("$T @({} x)", TypeName(from, lanes)),
+            "return __builtin_convertvector(x, $T);"};
+  }
+
   // gcc widens a small vector in several steps, where x86 has one instruction.
   std::string WidenToI32(const std::string& value, DType from, int lanes) {
-    if (lanes < 8) return Convert(value, DType::kI32, lanes);
-    const char* instruction =
-        from == DType::kI8 ? "vpmovsxbd" : (from == DType::kU8 ? "vpmovzxbd" : "vpmovzxwd");
-    return Call(
-        {fmt::format("widen_{}", Name(from)), fmt::format("$T @({} x)", TypeName(from, lanes)),
-         "return __builtin_convertvector(x, $T);", ExtensionFor(lanes),
-         fmt::format(R"($T r; __asm__("{} %1, %0" : "=v"(r) : "v"({})); return r;)", instruction,
-                     SizeOf(from) * lanes == 8
-                         ? "((union { __typeof__(x) lanes; double bits; }){x}).bits"
-                         : "x")},
-        DType::kI32, lanes, {value});
+    if (lanes == 1) return Convert(value, DType::kI32, lanes);
+    Helper helper = Conversion(fmt::format("widen_{}", Name(from)), from, lanes);
+    if (lanes >= 8) {
+      helper.condition = ExtensionFor(lanes);
+      helper.fast = fmt::format(
+          R"($T r; __asm__("{} %1, %0" : "=v"(r) : "v"({})); return r;)",
+          from == DType::kI8 ? "vpmovsxbd" : (from == DType::kU8 ? "vpmovzxbd" : "vpmovzxwd"),
+          SizeOf(from) * lanes == 8 ? "((union { __typeof__(x) lanes; double bits; }){x}).bits"
+                                    : "x");
+    }
+    return Call(helper, DType::kI32, lanes, {value});
   }
 
   std::string HalfToFloat(const std::string& value, int lanes) {
@@ -458,6 +471,8 @@ class CDialect : public Dialect {
     }
     if (lanes == 1) return "";
     if (from == DType::kI8 || from == DType::kU8) return WidenToI32(value, from, lanes);
+    if (from == DType::kI32 && (node->type == DType::kI8 || node->type == DType::kU8))
+      return Call(Conversion("narrow", from, lanes), node, {value});
     return Convert(from == DType::kBool ? "-" + value : value, node->type, lanes);
   }
 };

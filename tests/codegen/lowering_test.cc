@@ -372,7 +372,9 @@ TEST(SemanticsTest, EveryHalfSurvivesTheTripThroughF32) {
       "f32(x[i])\nback[i] = f16(f32(x[i]) * 1.0001)\n}");
   std::vector<uint16_t> halves(65536);
   std::iota(halves.begin(), halves.end(), 0);
-  for (const Target& target : RunnableCpuTargets()) {
+  std::vector<Target> targets = RunnableCpuTargets();
+  targets.push_back(Target::Named("neon"));
+  for (const Target& target : targets) {
     const auto out = Execute(kernel, target, {Bytes(halves)});
     for (int i = 0; i < 65536; ++i) {
       const auto value = static_cast<float>(LoadReal(halves.data(), i, DType::kF16));

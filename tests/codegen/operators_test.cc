@@ -88,7 +88,7 @@ TEST_P(OperatorTest, MatchesTheReferenceAtEdgeValuesOnEveryTarget) {
   std::vector<const void*> inputs(kernel.params.size(), edges.data());
   Reference reference(kernel, inputs);
   std::vector<Target> targets = RunnableCpuTargets();
-  Append(targets, {Target::Named("sm_90"), Target::Named("gfx90a")});
+  Append(targets, {Target::Named("neon"), Target::Named("sm_90"), Target::Named("gfx90a")});
   for (const Target& target : targets) {
     const std::vector<std::string> results =
         Execute(kernel, target, {edges}, {{"vectors", 1}, {"rows", 1}});

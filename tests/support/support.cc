@@ -10,6 +10,7 @@
 #include "device/check/harness.h"
 #include "device/compile/compiler.h"
 #include "search/space/space.h"
+#include "tests/support/arm.h"
 #include "tests/support/verify.h"
 
 namespace ugtune::test {
@@ -29,8 +30,16 @@ std::map<std::string, std::map<std::string, int64_t>> SmallSizes() {
   return table;
 }
 
+bool IsEmulatedArm(const Target& target) { return target.Has(kNeon) && !HostHas(target.features); }
+
 std::unique_ptr<Device> DeviceFor(const Target& target) {
-  return OpenDevice(target.gpu ? "emu" : "cpu");
+  return IsEmulatedArm(target) ? OpenEmulatedArm() : OpenDevice(target.gpu ? "emu" : "cpu");
+}
+
+v1::Artifact BuildForDevice(const Kernel& kernel, const Program& program, const Schedule& schedule,
+                            const Target& target) {
+  return IsEmulatedArm(target) ? CrossCompileExport(kernel, MakePlan(program, schedule, target))
+                               : Build(program, schedule, target);
 }
 
 v1::EmulatorCounts ExpectRight(const Kernel& kernel, const Program& program, const Target& target,
@@ -40,7 +49,7 @@ v1::EmulatorCounts ExpectRight(const Kernel& kernel, const Program& program, con
   v1::EmulatorCounts counts;
   for (const Schedule& schedule : schedules) {
     SCOPED_TRACE(kernel.name + " on " + target.name + " with\n" + PrintSchedule(program, schedule));
-    const v1::Artifact artifact = Build(program, schedule, target);
+    const v1::Artifact artifact = BuildForDevice(kernel, program, schedule, target);
     const std::unique_ptr<Module> module = device->Load(artifact);
     EXPECT_EQ(harness.Check(*module, static_cast<int64_t>(artifact.workspace_bytes())),
               std::nullopt);
@@ -112,7 +121,7 @@ std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
                                  std::vector<std::string> arguments, const KnobValues& knobs) {
   const Program program = Canonicalize(kernel);
   const v1::Artifact artifact =
-      Build(program, Generate(program, target, Knobs(knobs)).schedule, target);
+      BuildForDevice(kernel, program, Generate(program, target, Knobs(knobs)).schedule, target);
   arguments.resize(kernel.params.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].empty()) arguments[i].resize(kernel.params[i].bytes());

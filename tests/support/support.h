@@ -29,7 +29,8 @@ std::vector<Target> RunnableCpuTargets();
 // For a GPU target, the emulator's build. Arguments are in the kernel's own order.
 v1::Artifact Build(const Program& program, const Schedule& schedule, const Target& target);
 
-// Checks the default and some random schedules against the reference, in this process.
+// Checks the default and some random schedules against the reference, in this process. Here and
+// below, an ARM target that the host lacks is exported, cross-compiled and emulated.
 void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules);
 // The default, if `schedule` is empty. Gives what the emulator counted.
 v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target,

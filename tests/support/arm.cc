@@ -1,0 +1,107 @@
+#include "tests/support/arm.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "codegen/export.h"
+#include "codegen/print/dialect.h"
+#include "device/runtime/host_device.h"
+#include "tests/support/assembly.h"
+
+namespace ugtune::test {
+namespace {
+
+// The arguments lie end to end in one file. In memory, each ends at a page that faults.
+constexpr std::string_view kArmDriver = R"(#include <stdio.h>
+#include <sys/mman.h>
+#include "exported.h"
+int main(int count, char** words) {{
+  const long page = 65536, sizes[] = {{{0}}};
+  char* at[{1}];
+  FILE* file = fopen(words[1], "r+");
+  for (int i = 0; i < {1}; ++i) {{
+    const long room = (sizes[i] / page + 1) * page;
+    char* start = mmap(0, room + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(start, room, PROT_READ | PROT_WRITE);
+    at[i] = start + room - sizes[i];
+    if (fread(at[i], 1, sizes[i], file) != sizes[i]) return 1;
+  }}
+  exported({2});
+  rewind(file);
+  for (int i = 0; i < {1}; ++i) fwrite(at[i], 1, sizes[i], file);
+  return fclose(file);
+}}
+)";
+
+class ArmProgram : public Module {
+ public:
+  explicit ArmProgram(const v1::Artifact& artifact)
+      : cpu_(artifact.target() == "neon" ? "cortex-a53" : "neoverse-n1") {
+    WriteFile(program_, artifact.binary());
+    std::filesystem::permissions(program_, std::filesystem::perms::owner_all);
+  }
+
+  void Run(const Bindings& bindings) override {
+    const std::string file = (folder_.path() / "arguments").string();
+    std::string bytes;
+    for (const Span param : bindings.params) bytes.append(param.data, param.bytes);
+    WriteFile(file, bytes);
+    RunTool({"qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu_, program_, file});
+    bytes = ReadFile(file);
+    const char* next = bytes.data();
+    for (const Span param : bindings.params) {
+      std::memcpy(param.data, next, param.bytes);
+      next += param.bytes;
+    }
+  }
+
+  double Time(const Bindings& /*bindings*/) override { Broken("an emulated CPU takes no times"); }
+
+ private:
+  TempFolder folder_;
+  std::string program_ = (folder_.path() / "program").string();
+  std::string cpu_;
+};
+
+class EmulatedArm : public HostDevice {
+ public:
+  v1::Backend backend() const override { return v1::BACKEND_CPU; }
+  std::string timer() const override { return ""; }
+  std::unique_ptr<Module> Load(const v1::Artifact& artifact) override {
+    return std::make_unique<ArmProgram>(artifact);
+  }
+};
+
+}  // namespace
+
+v1::Artifact CrossCompileExport(Kernel kernel, const Plan& plan) {
+  kernel.name = "exported";
+  const ExportedCode code = ExportCode(kernel, plan, "");
+  std::vector<std::string> arguments;
+  for (const Param& param : kernel.params) {
+    arguments.push_back(fmt::format("{}({}*)at[{}]", param.scalar ? "*" : "",
+                                    ScalarTypeName(StorageType(param.type)), arguments.size()));
+  }
+  const TempFolder folder;
+  const auto file = [&](const char* name) { return (folder.path() / name).string(); };
+  WriteFile(file("exported.h"), code.header);
+  WriteFile(file("exported.c"), code.source);
+  WriteFile(file("main.c"),
+            fmt::format(kArmDriver, fmt::join(Map(kernel.params, &Param::bytes), ", "),
+                        arguments.size(), fmt::join(arguments, ", ")));
+  std::vector<std::string> command = CompilersFor(plan.target.features)[0];
+  Append(command, {"-fopenmp", file("main.c"), file("exported.c"), "-lm", "-o", file("program")});
+  RunTool(command);
+  v1::Artifact artifact;
+  artifact.set_target(plan.target.name);
+  artifact.set_binary(ReadFile(file("program")));
+  return artifact;
+}
+
+std::unique_ptr<Device> OpenEmulatedArm() { return std::make_unique<EmulatedArm>(); }
+
+}  // namespace ugtune::test
