@@ -6,7 +6,7 @@
 
 #include "base/util.h"
 
-namespace ugtune {
+namespace ugtune::emu {
 namespace {
 
 constexpr int kSectorBytes = 32;
@@ -20,20 +20,32 @@ void AccessCounter::Tally::Add(uint32_t wanted) {
   bytes += std::popcount(wanted);
 }
 
-void AccessCounter::Add(const Access& access) {
+void AccessCounter::Add(int warp, const Access& access) {
   // An asynchronous copy is one place with two accesses.
-  Site& site = sites_[2 * reinterpret_cast<uintptr_t>(access.site) + (access.shared ? 1 : 0)];
+  Site& site = sites_[warp][2 * reinterpret_cast<uintptr_t>(access.site) + (access.shared ? 1 : 0)];
   const size_t visit = site.visits[access.lane]++;
   if (visit == site.requests.size()) site.requests.emplace_back().reserve(site.visits.size());
   site.requests[visit].push_back(access);
 }
 
-void AccessCounter::EndWarp() {
-  for (const auto& [place, site] : sites_) {
+void AccessCounter::AddRow(uintptr_t address, int bytes) {
+  for (const uintptr_t end = address + bytes; address < end;) {
+    const uintptr_t inside = std::min(end - address, kSectorBytes - address % kSectorBytes);
+    const uint32_t wanted = ((uint64_t{1} << inside) - 1) << address % kSectorBytes;
+    requested_.Add(wanted);
+    loaded_[address / kSectorBytes] |= wanted;
+    address += inside;
+  }
+}
+
+void AccessCounter::AddTile(int bytes) { passes_ += CeilDiv(bytes, kBanks * kBankBytes); }
+
+void AccessCounter::EndWarp(int warp) {
+  for (const auto& [place, site] : sites_[warp]) {
     for (const std::vector<Access>& request : site.requests)
       request[0].shared ? CountBanks(request) : CountSectors(request);
   }
-  sites_.clear();
+  sites_[warp].clear();
 }
 
 void AccessCounter::EndBlock() {
@@ -91,4 +103,4 @@ void AccessCounter::AddTo(v1::EmulatorCounts& counts, double scale) const {
   counts.set_shared_store_conflicts(counts.shared_store_conflicts() + scaled(store_conflicts_));
 }
 
-}  // namespace ugtune
+}  // namespace ugtune::emu

@@ -7,7 +7,7 @@
 
 #include "ugtune/v1/artifact.pb.h"
 
-namespace ugtune {
+namespace ugtune::emu {
 
 // Groups one block's accesses into warp requests, and counts their sectors and bank conflicts.
 // A request is the lanes' n-th visit to one place in the code since the last barrier.
@@ -22,9 +22,15 @@ class AccessCounter {
     bool writes = false;
   };
 
-  void Add(const Access& access);
+  explicit AccessCounter(int warps) : sites_(warps) {}
+
+  void Add(int warp, const Access& access);
+  // What a tensor copy reads of one row.
+  void AddRow(uintptr_t address, int bytes);
+  // What a tensor copy or wgmma moves through the banks. Their layouts have no conflicts.
+  void AddTile(int bytes);
   // When all the lanes of a warp have reached a barrier, or their end.
-  void EndWarp();
+  void EndWarp(int warp);
   void EndBlock();
   // Adds what it has counted, times `scale`.
   void AddTo(v1::EmulatorCounts& counts, double scale) const;
@@ -45,7 +51,7 @@ class AccessCounter {
   void CountSectors(const std::vector<Access>& request);
   void CountBanks(const std::vector<Access>& request);
 
-  std::unordered_map<uintptr_t, Site> sites_;
+  std::vector<std::unordered_map<uintptr_t, Site>> sites_;  // By warp.
   Sectors loaded_;
   Tally requested_;
   Tally fetched_;
@@ -54,4 +60,4 @@ class AccessCounter {
   int64_t store_conflicts_ = 0;
 };
 
-}  // namespace ugtune
+}  // namespace ugtune::emu

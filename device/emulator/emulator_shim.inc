@@ -1,10 +1,11 @@
 // Goes before CUDA source that the host compiler builds for the emulator. It gives CUDA's words
-// and the generator's prelude their CPU twins, over the functions that emulator.cc exports.
+// and the generator's prelude their CPU twins, over the functions that twins.cc exports.
 #define UG_EMULATED
 // Each use must be a place of its own in the code, which is how accesses are grouped into requests.
 #define UG_INLINE static inline __attribute__((always_inline))
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 // Or the compiler could keep a load across a barrier.
@@ -15,13 +16,28 @@ unsigned ug_emu_geometry(int which);
 void ug_emu_argument(int position, void* value, int bytes);
 void* ug_emu_shared(int offset, int bytes);
 void ug_emu_access(const void* address, void* value, int bytes, bool writes);
+unsigned ug_emu_shared_address(const void* address);
 void ug_emu_barrier();
-void ug_emu_shuffle(void* value, int bytes, int lane_xor);
+void ug_emu_named_barrier(int id, int threads);
+void ug_emu_sync_warp();
+void ug_emu_shuffle(void* value, int bytes, int lane, bool relative);
 void ug_emu_copy(void* to, const void* from, int bytes, bool reads);
 void ug_emu_commit();
 void ug_emu_wait(int pending);
 void ug_emu_ldmatrix(const void* row, void* registers, int count, bool transposed);
 void ug_emu_mma(const char* type, int depth, const unsigned* registers, int count, void* sums);
+void ug_emu_proxy_fence();
+void ug_emu_mbarrier_init(void* mbarrier, int arrivals);
+void ug_emu_mbarrier_fence();
+void ug_emu_mbarrier_arrive(void* mbarrier, int bytes);
+void ug_emu_mbarrier_wait(void* mbarrier, int parity);
+void ug_emu_tensor_copy(void* to, const void* map, void* mbarrier, const int* corner, int rank);
+void ug_emu_wgmma(const char* type, bool transposes_a, bool transposes_b, unsigned long long a, unsigned long long b,
+                  const void* const* registers, int factors, int sums);
+void ug_emu_wgmma_fence();
+void ug_emu_wgmma_commit();
+void ug_emu_wgmma_wait(int pending);
+void ug_emu_set_registers(int count, bool grows);
 void ug_emu_flops(int flops);
 float ug_emu_widen(unsigned short bits, bool brain);
 unsigned short ug_emu_narrow(float value, bool brain);
@@ -33,9 +49,15 @@ struct ug_dim3 { unsigned x, y, z; };
 #define blockDim (ug_dim3{ug_emu_geometry(2), 1, 1})
 #define gridDim (ug_dim3{ug_emu_geometry(3), 1, 1})
 #define __syncthreads ug_emu_barrier
+#define __syncwarp ug_emu_sync_warp
+#define ug_named_barrier ug_emu_named_barrier
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int lane_xor) {
-  ug_emu_shuffle(&value, sizeof value, lane_xor);
+  ug_emu_shuffle(&value, sizeof value, lane_xor, true);
+  return value;
+}
+template <class T> T __shfl_sync(unsigned, T value, int lane) {
+  ug_emu_shuffle(&value, sizeof value, lane, false);
   return value;
 }
 #define __shfl_xor(...) __shfl_xor_sync(0, __VA_ARGS__)
@@ -45,6 +67,7 @@ template <class T> void atomicOr(T* address, T value) { *address |= value; }
 template <class T> void atomicMax(T* address, T value) { if (*address < value) *address = value; }
 
 template <class T> T* ug_shared(int offset, int bytes) { return (T*)ug_emu_shared(offset, bytes); }
+#define ug_shared_address ug_emu_shared_address
 
 // One access of the whole width, which the compiler would split into scalars.
 template <class T, int N> struct ug_pack { T v[N]; };
@@ -76,9 +99,9 @@ template <int N> UG_INLINE ug_pack<unsigned, N> ug_ldmatrix(const void* row, boo
 // These touch only their own stack, so their accesses need no checks.
 #define UG_UNCHECKED __attribute__((no_sanitize("thread")))
 template <class To, class T> UG_UNCHECKED To ug_bits(T x) { return __builtin_bit_cast(To, x); }
-template <class... T> UG_UNCHECKED ug_pack<float, 4> ug_mma(const char* type, int depth, T... x) {
+template <class Sum = float, class... T> UG_UNCHECKED ug_pack<Sum, 4> ug_mma(const char* type, int depth, T... x) {
   const unsigned registers[] = {ug_bits<unsigned>(x)...};
-  ug_pack<float, 4> sums;
+  ug_pack<Sum, 4> sums;
   ug_emu_mma(type, depth, registers, sizeof...(x), &sums);
   return sums;
 }
@@ -86,6 +109,41 @@ template <class... T> UG_UNCHECKED ug_pack<float, 4> ug_mma(const char* type, in
 #define ug_mma_m16n8k16_bf16(...) ug_mma("bf16", 16, __VA_ARGS__)
 #define ug_mma_m16n8k8_f16(...) ug_mma("f16", 8, __VA_ARGS__)
 #define ug_mma_m16n8k8_tf32(...) ug_mma("f32", 8, __VA_ARGS__)
+#define ug_mma_m16n8k32_s8(...) ug_mma<int>("i8", 32, __VA_ARGS__)
+
+#define ug_proxy_fence ug_emu_proxy_fence
+#define ug_mbarrier_init ug_emu_mbarrier_init
+#define ug_mbarrier_init_fence ug_emu_mbarrier_fence
+#define ug_mbarrier_arrive(...) ug_emu_mbarrier_arrive(__VA_ARGS__, 0)
+#define ug_mbarrier_expect ug_emu_mbarrier_arrive
+#define ug_mbarrier_wait ug_emu_mbarrier_wait
+
+struct alignas(128) ug_tensor_map { unsigned long long opaque[16]; };
+template <class... X> UG_UNCHECKED void ug_tensor_copy(void* to, const ug_tensor_map& map, long long* mbarrier, X... x) {
+  const int corner[] = {(int)x...};
+  ug_emu_tensor_copy(to, &map, mbarrier, corner, sizeof...(x));
+}
+
+// Registers go by their addresses, so the compiler keeps them in memory, where each use is seen.
+#define UG_WGMMA(format, type, Sum) \
+  template <int TA, int TB, class... S> \
+  UG_UNCHECKED void ug_wgmma_##format(unsigned long long a, unsigned long long b, S&... d) { \
+    const void* const registers[] = {static_cast<Sum*>(&d)...}; \
+    ug_emu_wgmma(type, TA, TB, a, b, registers, 0, sizeof...(d)); \
+  } \
+  template <int TB, class A0, class A1, class A2, class A3, class... S> \
+  UG_UNCHECKED void ug_wgmma_from_registers_##format(A0& a0, A1& a1, A2& a2, A3& a3, unsigned long long b, S&... d) { \
+    static_assert(sizeof a0 == 4 && sizeof a1 == 4 && sizeof a2 == 4 && sizeof a3 == 4); \
+    const void* const registers[] = {&a0, &a1, &a2, &a3, static_cast<Sum*>(&d)...}; \
+    ug_emu_wgmma(type, false, TB, 0, b, registers, 4, sizeof...(d)); \
+  }
+UG_WGMMA(f16, "f16", float) UG_WGMMA(bf16, "bf16", float) UG_WGMMA(tf32, "f32", float) UG_WGMMA(s8, "i8", int)
+#define ug_wgmma_fence ug_emu_wgmma_fence
+#define ug_wgmma_commit ug_emu_wgmma_commit
+template <int N> void ug_wgmma_wait() { ug_emu_wgmma_wait(N); }
+template <class... T> void ug_hold(T&...) {}
+template <int N> void ug_shrink_registers() { ug_emu_set_registers(N, false); }
+template <int N> void ug_grow_registers() { ug_emu_set_registers(N, true); }
 
 template <int N> UG_UNCHECKED ug_pack<unsigned short, N> ug_narrow(ug_pack<float, N> x, bool brain) {
   ug_pack<unsigned short, N> result;

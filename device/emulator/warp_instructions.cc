@@ -4,21 +4,16 @@
 #include <cmath>
 #include <utility>
 
-namespace ugtune {
-namespace {
+namespace ugtune::emu {
 
-// To the nearest value with 10 bits of fraction, ties away from zero.
-double AsTf32(uint32_t bits) {
-  const auto value = std::bit_cast<float>(bits);
-  return std::isfinite(value) ? std::bit_cast<float>((bits + 0x1000) & ~0x1fffU) : value;
+uint32_t RoundedToTf32(uint32_t bits) {
+  return std::isfinite(std::bit_cast<float>(bits)) ? (bits + 0x1000) & ~kDroppedByTf32 : bits;
 }
 
-}  // namespace
-
 void ShuffleLanes(const WarpOperands& lanes) {
-  for (size_t lane = 0; lane < lanes.size(); ++lane) {
-    const LaneOperands& source = *lanes[lane ^ (lanes[lane]->lane_xor % lanes.size())];
-    lanes[lane]->out = {source.in[0], source.in[1]};
+  for (LaneOperands* lane : lanes) {
+    const LaneOperands& source = *lanes[lane->source_lane % lanes.size()];
+    lane->out = {source.in[0], source.in[1]};
   }
 }
 
@@ -41,14 +36,17 @@ void MultiplyMatrices(const WarpOperands& lanes) {
   const DType type = lanes[0]->type;
   const int packed = 4 / SizeOf(type);
   const int b_registers = depth / 4 / packed;
-  std::array<std::array<double, 16>, 16> a{};
-  std::array<std::array<double, 16>, 8> b{};
+  std::array<std::array<double, 32>, 16> a{};
+  std::array<std::array<double, 32>, 8> b{};
   for (int lane = 0; lane < kWarpLanes; ++lane) {
     const int group = lane / 4;
-    for (int half = 0; half < packed; ++half) {
-      const int k = lane % 4 * packed + half;
-      const auto value = [&](int r) {
-        return packed == 1 ? AsTf32(lanes[lane]->in[r]) : LoadReal(&lanes[lane]->in[r], half, type);
+    for (int part = 0; part < packed; ++part) {
+      const int k = lane % 4 * packed + part;
+      const auto value = [&](int r) -> double {
+        const uint32_t& bits = lanes[lane]->in[r];
+        if (type == DType::kI8) return static_cast<double>(LoadInt(&bits, part, type));
+        return packed == 1 ? std::bit_cast<float>(RoundedToTf32(bits))
+                           : LoadReal(&bits, part, type);
       };
       for (int r = 0; r < 2 * b_registers; ++r)
         a[group + r % 2 * 8][k + r / 2 * 4 * packed] = value(r);
@@ -58,12 +56,12 @@ void MultiplyMatrices(const WarpOperands& lanes) {
   }
   for (int lane = 0; lane < kWarpLanes; ++lane) {
     for (int r = 0; r < 4; ++r) {
-      double sum = std::bit_cast<float>(lanes[lane]->out[r]);
+      double terms = 0;
       for (int k = 0; k < depth; ++k)
-        sum += a[lane / 4 + r / 2 * 8][k] * b[lane % 4 * 2 + r % 2][k];
-      lanes[lane]->out[r] = std::bit_cast<uint32_t>(static_cast<float>(sum));
+        terms += a[lane / 4 + r / 2 * 8][k] * b[lane % 4 * 2 + r % 2][k];
+      lanes[lane]->out[r] = AddToSum(lanes[lane]->out[r], terms, type);
     }
   }
 }
 
-}  // namespace ugtune
+}  // namespace ugtune::emu

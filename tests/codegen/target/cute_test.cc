@@ -18,7 +18,7 @@
 #include "codegen/target/atom.h"
 #include "device/emulator/warp_instructions.h"
 
-namespace ugtune {
+namespace ugtune::emu {
 namespace {
 
 // By lane, then by slot: the element's number, with the rows (for B, the columns) varying fastest.
@@ -244,7 +244,7 @@ TEST(CuteTest, CatchesALoadThatIsTransposedOrTakesTheWrongRows) {
 }
 
 }  // namespace
-}  // namespace ugtune
+}  // namespace ugtune::emu
 
 #else
 

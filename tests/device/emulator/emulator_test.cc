@@ -1,7 +1,6 @@
 #include <numeric>
 
-#include "device/compile/compiler.h"
-#include "device/runtime/device.h"
+#include "tests/device/emulator/emulated_kernel.h"
 #include "tests/support/support.h"
 
 namespace ugtune::test {
@@ -15,33 +14,32 @@ class EmulatorTest : public ::testing::Test {
  protected:
   // Runs two blocks over `x`, which starts as 0, 1, 2, ... Gives the fault, if any.
   std::string FaultOf(const std::string& body) {
-    v1::Artifact artifact;
-    artifact.set_backend(v1::BACKEND_EMULATOR);
-    artifact.set_source(
-        "extern \"C\" __global__ void k(float* x) { const int t = threadIdx.x; float* tile = "
-        "ug_shared<float>(0, 256);"
-        "float* next = ug_shared<float>(256, 256);\n" +
-        body + "}");
-    v1::Launch& launch = *artifact.add_launches();
-    launch.set_entry("k");
-    launch.mutable_grid()->set_x(2);
-    launch.mutable_block()->set_x(kThreads);
-    launch.set_shared_bytes(512);
-    launch.add_arguments()->set_buffer(0);
-    Compile(artifact);
-    std::iota(x_.begin(), x_.end(), 0);
-    try {
-      const std::unique_ptr<Device> device = OpenDevice("emu");
-      const std::unique_ptr<Module> module = device->Load(artifact);
-      module->Run({.params = {{reinterpret_cast<char*>(x_.data()), sizeof(x_)}}});
-      counts_ = module->counts();
-    } catch (const Fault& fault) {
-      return fault.what();
-    }
-    return "";
+    std::vector<float> x(size_t{2} * kThreads);
+    std::iota(x.begin(), x.end(), 0);
+    EmulatedKernel kernel = {.source = R"(extern "C" __global__ void k(float* x) {
+          const int t = threadIdx.x;
+          float* tile = ug_shared<float>(0, 256);
+          float* next = ug_shared<float>(256, 256);
+          long long* bar = ug_shared<long long>(512, 16);)" +
+                                       body + "}",
+                             .blocks = 2,
+                             .threads = kThreads,
+                             .shared_bytes = 528,
+                             .arguments = {ArgumentOf("buffer: 0")},
+                             .buffers = {Bytes(x)}};
+    std::string fault = kernel.Run();
+    x_ = Values<float>(kernel.buffers[0]);
+    counts_ = kernel.counts;
+    return fault;
   }
 
-  alignas(16) std::array<float, size_t{2} * kThreads> x_{};
+  // With two mbarriers, for so many arrivals each.
+  std::string FaultWithMbarriers(int arrivals, const std::string& body) {
+    return FaultOf("if (t < 2) ug_mbarrier_init(bar + t, " + std::to_string(arrivals) +
+                   "); __syncthreads();" + body);
+  }
+
+  std::vector<float> x_;
   v1::EmulatorCounts counts_;
 };
 
@@ -102,6 +100,81 @@ TEST_F(EmulatorTest, AsynchronousCopiesArriveOnlyAtTheirWait) {
               HasSubstr("race in shared memory"));
   EXPECT_THAT(FaultOf("if (t == 0) ug_copy<16>(tile, x + 1, true);"),
               HasSubstr("misaligned read of 16 bytes"));
+}
+
+TEST_F(EmulatorTest, ShufflesFromOneLane) {
+  ASSERT_EQ(FaultOf("x += blockIdx.x * 64; x[t] = __shfl_sync(~0u, x[t], 5);"), "");
+  for (int i = 0; i < 2 * kThreads; ++i) EXPECT_EQ(x_[i], i / 32 * 32 + 5);
+}
+
+TEST_F(EmulatorTest, RunsWarpsForwardsInEvenBlocksAndBackwardsInOddOnes) {
+  ASSERT_EQ(FaultOf("x[blockIdx.x] = t / 32;"), "");
+  EXPECT_EQ(x_[0], 1);
+  EXPECT_EQ(x_[1], 0);
+}
+
+TEST_F(EmulatorTest, ABarrierOrdersOnlyItsOwnThreads) {
+  const auto race = HasSubstr("race in shared memory");
+  for (const std::string barrier : {"__syncwarp();", "ug_named_barrier(1 + t / 32, 32);"}) {
+    EXPECT_EQ(FaultOf("tile[t] = 1;" + barrier + "x[t] = tile[t ^ 1];"), "");
+    EXPECT_THAT(FaultOf("tile[t] = 1;" + barrier + "x[t] = tile[t % 32];"), race);
+  }
+  EXPECT_EQ(FaultOf("tile[t] = 1; ug_named_barrier(1, 64); x[t] = tile[t % 32];"), "");
+  // The writer follows the last of the readers, and not the first.
+  EXPECT_THAT(FaultOf("x[t] = tile[0]; __syncwarp(); if (t == 32) tile[0] = 1;"), race);
+}
+
+TEST_F(EmulatorTest, ReportsNamedBarriersThatAreMisused) {
+  EXPECT_THAT(FaultOf("ug_named_barrier(1 + t / 32, 64);"),
+              HasSubstr("deadlock: barrier 1 has 32 of 64 threads; barrier 2 has 32 of 64"));
+  EXPECT_THAT(FaultOf("ug_named_barrier(1, t < 32 ? 64 : 32);"), HasSubstr("both 64 and 32"));
+  EXPECT_THAT(FaultOf("if (t % 2) ug_named_barrier(1, 32);"), HasSubstr("only part of a warp"));
+  EXPECT_THAT(FaultOf("ug_named_barrier(16, 64);"), HasSubstr("there is no barrier 16"));
+}
+
+TEST_F(EmulatorTest, AnArrivalOrdersWhatItsThreadKnows) {
+  const auto handed_over = [&](int arrivals, const std::string& arrive) {
+    return FaultWithMbarriers(arrivals,
+                              "if (t >= 32) { tile[t] = t;" + arrive +
+                                  "} else { ug_mbarrier_wait(bar, 0); x[t] = tile[t + 32]; }");
+  };
+  ASSERT_EQ(handed_over(32, "ug_mbarrier_arrive(bar);"), "");
+  EXPECT_EQ(x_[3], 35);
+  EXPECT_EQ(handed_over(1, "__syncwarp(); if (t == 63) ug_mbarrier_arrive(bar);"), "");
+  const auto race = HasSubstr("race in shared memory");
+  EXPECT_THAT(handed_over(1, "if (t == 63) ug_mbarrier_arrive(bar);"), race);
+  EXPECT_THAT(handed_over(32, "ug_mbarrier_arrive(bar); tile[t] = 0;"), race);
+}
+
+TEST_F(EmulatorTest, ReportsPhasesThatAParityCannotTellApart) {
+  const std::string once = "if (t == 0) ug_mbarrier_arrive(bar), ug_mbarrier_wait(bar, 0);";
+  const std::string again = "if (t == 0) ug_mbarrier_arrive(bar);";
+  EXPECT_THAT(FaultWithMbarriers(1, again + again), HasSubstr("follows no wait for its phase 0"));
+  EXPECT_EQ(FaultWithMbarriers(1, once + again + "__syncthreads(); ug_mbarrier_wait(bar, 1);"), "");
+  // Thread 1 could come before either phase has ended.
+  EXPECT_THAT(FaultWithMbarriers(1, once + again + "if (t == 1) ug_mbarrier_wait(bar, 1);"),
+              HasSubstr("thread 1 waits for phase 1 of the mbarrier at 512, but not for the one"));
+  // Thread 0 could come after both.
+  EXPECT_THAT(FaultWithMbarriers(
+                  1, once + "if (t == 1) ug_mbarrier_wait(bar, 0), ug_mbarrier_arrive(bar);"),
+              HasSubstr("phase 1 of the mbarrier at 512 can end before thread 0 has seen it"));
+}
+
+TEST_F(EmulatorTest, ReportsMbarriersThatAreMisused) {
+  const auto uninitialised = HasSubstr("before it is known to be initialised");
+  EXPECT_THAT(FaultOf("ug_mbarrier_arrive(bar);"), uninitialised);
+  EXPECT_THAT(FaultOf("if (t == 0) ug_mbarrier_init(bar, 64); ug_mbarrier_arrive(bar);"),
+              uninitialised);
+  EXPECT_THAT(FaultOf("ug_mbarrier_init((long long*)(tile + 1), 1);"),
+              HasSubstr("misaligned mbarrier"));
+  EXPECT_THAT(FaultOf("ug_mbarrier_init((long long*)x, 1);"), HasSubstr("another address"));
+  EXPECT_THAT(FaultWithMbarriers(0, ""), HasSubstr("cannot count 0 arrivals"));
+  EXPECT_THAT(FaultWithMbarriers(1, "bar[0] = 0;"), HasSubstr("part of an mbarrier"));
+  EXPECT_THAT(FaultWithMbarriers(1, "ug_mbarrier_wait(bar, 2);"), HasSubstr("parity is 0 or 1"));
+  EXPECT_THAT(FaultWithMbarriers(1, "ug_mbarrier_expect(bar, 1 << 20);"),
+              HasSubstr("cannot expect"));
+  EXPECT_THAT(FaultWithMbarriers(1, "ug_mbarrier_expect(bar, 16);"),
+              HasSubstr("an arrival too many"));
 }
 
 TEST_F(EmulatorTest, CountsSectors) {
