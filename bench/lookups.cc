@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "base/launchable_targets.h"
 #include "base/util.h"
 #include "client/rpc/connection.h"
 
@@ -28,6 +29,7 @@ std::vector<double> LatenciesOfOneClient(const Load& load, uint64_t seed) {
   for (const Stopwatch clock; clock.Seconds() < load.seconds;) {
     v1::LookupRequest request;
     request.set_device("cpu");
+    *request.mutable_options() = ListingNewerTargets<v1::Options>();
     for (int i = 0; i < load.batch; ++i) {
       v1::Notation& notation = *request.add_kernels()->mutable_notation();
       notation.set_text(load.text);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/launchable_targets.h"
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "search/model/estimate.h"
@@ -39,7 +40,7 @@ class Bench {
  public:
   Bench(const v1::Kernel& kernel, const std::string& ceilings_file)
       : kernel_(kernel),
-        placed_(kernel, machine_.Place("cpu", {})),
+        placed_(kernel, machine_.Place("cpu", ListingNewerTargets<v1::Options>())),
         measurer_(machine_, placed_.place, {.cancelled = Never}) {
     if (!std::filesystem::exists(ceilings_file))
       WriteFile(ceilings_file, MeasureCeilings(machine_, placed_.place, Never).SerializeAsString());
@@ -130,6 +131,7 @@ class Bench {
     v1::TuneRequest request;
     *request.mutable_kernel() = kernel;
     request.set_device("cpu");
+    *request.mutable_options() = ListingNewerTargets<v1::Options>();
     request.mutable_budget()->set_seconds(seconds);
     request.set_max_trials(trials);
     request.set_seed(++searches_);

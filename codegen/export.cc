@@ -43,6 +43,67 @@ constexpr std::string_view kGpuWorkspace = R"(  char* workspace;
   if (error == {2}Success) error = freed;
 )";
 
+// The runtime finds the driver's function, so nothing has to link with the driver's library.
+constexpr std::string_view kEncodeMap = R"(
+#include <cuda.h>
+
+static void* ug_launch_find_encoder() {
+  void* found = nullptr;
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
+#else
+  cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault);
+#endif
+  return found;
+}
+
+struct ug_launch_tensor {
+  CUtensorMapDataType type;
+  CUtensorMapSwizzle swizzle;
+  cuuint32_t rank;
+  cuuint64_t extents[5], strides[4];
+  cuuint32_t box[5];
+};
+
+static cudaError_t ug_launch_encode(CUtensorMap* map, char* start, const ug_launch_tensor& tensor) {
+  static const auto encode = (decltype(&cuTensorMapEncodeTiled))ug_launch_find_encoder();
+  if (!encode) return cudaErrorInsufficientDriver;
+  const cuuint32_t steps[5] = {1, 1, 1, 1, 1};
+  const CUresult result = encode(map, tensor.type, tensor.rank, start, tensor.extents, tensor.strides,
+                                 tensor.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, tensor.swizzle,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+)";
+
+// Without it, the wrong flag ends in pages of the assembler's errors.
+constexpr std::string_view kOnlyForHopper =
+    R"(#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#error "build this file with {}, and for no other architecture"
+#endif
+
+)";
+
+// -arch=sm_90a would also ask for PTX that any later GPU can run, which wgmma is not.
+std::string NvccFlag(const Target& target) {
+  if (!target.Has(kWarpgroups)) return "-arch=" + target.name;
+  return fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target.name.substr(3));
+}
+
+std::string Encoding(const v1::Argument::TensorMap& map, const std::string& name) {
+  const v1::Argument& base = map.base();
+  const std::string start =
+      base.has_workspace() ? fmt::format("workspace + {}", base.workspace().offset() + map.offset())
+                           : fmt::format("(char*)arg{} + {}", base.buffer(), map.offset());
+  return fmt::format(
+      "    if (error == cudaSuccess) error = ug_launch_encode(&{}, {}, "
+      "{{CU_TENSOR_MAP_DATA_TYPE_{}, CU_TENSOR_MAP_SWIZZLE_{}, {}, {{{}}}, {{{}}}, {{{}}}}});\n",
+      name, start, map.tf32() ? "TFLOAT32" : fmt::format("UINT{}", 8 * map.element_bytes()),
+      map.swizzle_bytes() == 0 ? "NONE" : fmt::format("{}B", map.swizzle_bytes()),
+      map.extents_size(), fmt::join(map.extents(), ", "), fmt::join(map.strides(), ", "),
+      fmt::join(map.box(), ", "));
+}
+
 std::string TypeOf(const Param& param) {
   const std::string element = ScalarTypeName(StorageType(param.type));
   return param.scalar ? element : fmt::format("{}{}*", param.output ? "" : "const ", element);
@@ -53,9 +114,15 @@ std::string Calls(const v1::Artifact& artifact, const Target& target) {
   std::string calls;
   for (const v1::Launch& launch : artifact.launches()) {
     std::string slices;
+    std::string encodings;
     std::vector<std::string> arguments;
     for (const v1::Argument& argument : launch.arguments()) {
-      if (argument.has_workspace()) {
+      if (argument.has_tensor_map()) {
+        const std::string name = fmt::format("map{}", arguments.size());
+        slices += fmt::format("    CUtensorMap {};\n", name);
+        encodings += Encoding(argument.tensor_map(), name);
+        arguments.push_back("&" + name);
+      } else if (argument.has_workspace()) {
         slices += fmt::format("    char* slice{} = workspace + {};\n", arguments.size(),
                               argument.workspace().offset());
         arguments.push_back(fmt::format("{}slice{}", gpu ? "&" : "", arguments.size()));
@@ -77,6 +144,8 @@ std::string Calls(const v1::Artifact& artifact, const Target& target) {
           "cudaFuncAttributeMaxDynamicSharedMemorySize, {});\n",
           launch.entry(), launch.shared_bytes());
     }
+    // The call above has made a context current, which the driver's function needs.
+    calls += encodings;
     calls += fmt::format(
         "    if (error == {4}Success) error = {4}LaunchKernel((const void*){0}, dim3({2}), "
         "dim3({3}), arguments, {1}, stream);\n  }}\n",
@@ -121,13 +190,18 @@ ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::strin
   }
   if (gpu) body = fmt::format("  {0}Error_t error = {0}Success;\n{1}  return error;\n", api, body);
 
+  std::string source = artifact.source();
+  if (source.find("wgmma.") != std::string::npos || source.find("setmaxnreg.") != std::string::npos)
+    source = fmt::format(kOnlyForHopper, NvccFlag(plan.target)) + source;
+  if (body.find("ug_launch_encode") != std::string::npos) source += kEncodeMap;
+
   return {
       .header = fmt::format(
           "/* Generated by ug-tune for {0}. Build {1} with: {2}\n *\n{3} *\n"
           " * Buffers are dense and row-major, do not overlap, and are aligned to {4}. */\n"
           "#pragma once\n{5}\n#ifdef __cplusplus\nextern \"C\"\n#endif\n{6};\n",
           plan.target.name, kernel.name + suffix,
-          gpu ? (hip ? "hipcc --offload-arch=" : "nvcc -arch=") + plan.target.name
+          gpu ? (hip ? "hipcc --offload-arch=" + plan.target.name : "nvcc " + NvccFlag(plan.target))
               : "cc -O2 -march=native -fopenmp, and link with -lm",
           description,
           plan.target.alignment > 1 ? fmt::format("{} bytes", plan.target.alignment)
@@ -139,7 +213,7 @@ ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::strin
                             gpu ? ""
                                 : "void* aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__);\nvoid "
                                   "free(void*);\nvoid abort(void);\n\n",
-                            artifact.source(), prototype, body),
+                            source, prototype, body),
       .source_suffix = suffix};
 }
 

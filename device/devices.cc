@@ -36,6 +36,8 @@ std::unique_ptr<Device> OpenDevice(const std::string& id) {
   if (id == "cpu") return OpenCpu();
   if (id.starts_with("emu")) return OpenEmulator();
   if (!id.starts_with("cuda:")) Refuse("unknown device `{}`", id);
+  if (id.starts_with("cuda:sm_"))
+    Fail(ErrorCode::kMissingTool, "no GPU here runs {0}; --device emu:{0} does", id.substr(5));
   if constexpr (kHasCuda) return OpenGpu(std::stoi(id.substr(5)));
   RefuseWithoutCuda();
 }

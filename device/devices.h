@@ -4,7 +4,7 @@
 
 namespace ugtune {
 
-// `id` is "cpu", "cuda:N" or "emu:sm_NN".
+// `id` is "cpu", "cuda:N" or "emu:TARGET".
 std::unique_ptr<Device> OpenDevice(const std::string& id);
 
 // `kind` is "cpu" or "cuda". For "cuda", throws with advice if there is no usable GPU.

@@ -39,6 +39,32 @@ void RunOnFiles(const worker::Request::Run& task) {
   }
 }
 
+// Gives each run that is not timed a turn and a deadline of its own, apart from the time that
+// loading, scanning and starting the timer take. The first run is always such a one.
+class WatchedModule : public Module {
+ public:
+  WatchedModule(std::unique_ptr<Module> module, int number, double deadline_s)
+      : module_(std::move(module)), number_(number), deadline_s_(deadline_s) {}
+
+  void Run(const Bindings& bindings) override {
+    AnnounceTurn(number_, deadline_s_);
+    module_->Run(bindings);
+    AnnounceTurn(number_);
+    has_run_ = true;
+  }
+
+  double Time(const Bindings& bindings) override {
+    if (!has_run_) Run(bindings);
+    return module_->Time(bindings);
+  }
+
+ private:
+  std::unique_ptr<Module> module_;
+  int number_;
+  double deadline_s_;
+  bool has_run_ = false;
+};
+
 class Session {
  public:
   worker::Reply Serve(worker::Request& request) {
@@ -62,6 +88,7 @@ class Session {
 
  private:
   void Dispatch(worker::Request& request, worker::Reply& reply) {
+    run_deadline_s_ = request.run_deadline_s();
     if (request.has_describe()) {
       for (const v1::Device& device : DescribeDevices(request.describe()))
         *reply.add_devices() = device;
@@ -69,7 +96,8 @@ class Session {
       Compile(*request.mutable_compile());
       *reply.mutable_artifact() = request.compile();
     } else if (request.has_compile_to_ptx()) {
-      reply.set_ptx(CompileToPtx(request.compile_to_ptx()));
+      *reply.mutable_artifact() = request.compile_to_ptx();
+      reply.set_ptx(CompileToPtx(*reply.mutable_artifact()));
     } else if (request.has_run()) {
       RunOnFiles(request.run());
     } else if (request.has_prepare()) {
@@ -102,9 +130,15 @@ class Session {
     Samples samples;
   };
 
+  std::unique_ptr<Module> Load(const v1::Artifact& artifact, int number) {
+    std::unique_ptr<Module> module = device_->Load(artifact);
+    if (run_deadline_s_ == 0) return module;
+    return std::make_unique<WatchedModule>(std::move(module), number, run_deadline_s_);
+  }
+
   void Enter(std::vector<Contender>& contenders, const v1::Artifact& artifact) {
     AnnounceTurn(Count(contenders));
-    contenders.push_back({Count(contenders), device_->Load(artifact),
+    contenders.push_back({Count(contenders), Load(artifact, Count(contenders)),
                           static_cast<int64_t>(artifact.workspace_bytes())});
   }
 
@@ -141,7 +175,7 @@ class Session {
   }
 
   void Check(const v1::Artifact& artifact, worker::Reply& reply) {
-    const std::unique_ptr<Module> module = device_->Load(artifact);
+    const std::unique_ptr<Module> module = Load(artifact, 0);
     reply.set_wrong(
         harness_->Check(*module, static_cast<int64_t>(artifact.workspace_bytes())).value_or(""));
     *reply.mutable_counts() = module->counts();
@@ -200,6 +234,7 @@ class Session {
       reply.add_beats_first(ratio(contender, contenders[0]).SurelyBelow(1));
   }
 
+  double run_deadline_s_ = 0;  // Of the request in hand.
   Referee referee_;
   std::unique_ptr<Device> device_;
   Kernel kernel_;

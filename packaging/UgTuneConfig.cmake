@@ -1,7 +1,7 @@
 # find_package(UgTune) gives the library UgTune::ug_tune, the program UgTune::ug-tune, and:
 #
 #   ug_tune_add_kernel(<target> FILE <kernel file> KERNEL <name> [DEVICE cpu|cuda] [SIZES <N=1>...]
-#                      [BUDGET <time> | SCHEDULES <export or schedule file> [TARGET <sm_90, avx2...>]])
+#                      [BUDGET <time> | SCHEDULES <export or schedule file> [TARGET <sm_90a, avx2...>]])
 #
 # It makes a static library with <name>.h, which needs nothing of ug-tune to run. The schedule is
 # tuned during the build, or taken from SCHEDULES and checked. With TARGET, the build machine needs
@@ -57,6 +57,10 @@ function(ug_tune_add_kernel target)
     string(REPLACE "sm_" "" architecture "${arg_TARGET}")
     if(NOT architecture)
       set(architecture native)
+      # ug-tune writes sm_90a for Hopper, where `native` means sm_90.
+      if(CMAKE_CUDA_ARCHITECTURES_NATIVE MATCHES "^90(-real)?(;|$)")
+        set(architecture 90a)
+      endif()
     endif()
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES ${architecture})
     return()

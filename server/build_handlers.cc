@@ -42,17 +42,27 @@ Schedule ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choi
   }
 }
 
-// That of this very device if there is one, else of another with its target.
+// That of this very device if there is one, else of another with its target, else likewise for
+// the older target.
 Schedule ExportedSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice) {
+  const Placement& place = placed.place;
+  const std::string older = BestTarget(place.target.name);
   std::optional<std::string> found;
+  int nearest = 4;
   for (const auto& [entry, knobs] : ParseCacheText(choice.text(), choice.file_name())) {
     const EntryId& id = entry.id;
     if (id.key != placed.id.key || id.options != placed.id.options ||
         entry.canonical_schedule.empty())
       continue;
-    const bool same_target =
-        (id.device + ",").find(", " + placed.place.target.name + ",") != std::string::npos;
-    if (id.device == placed.id.device || (same_target && !found)) found = entry.canonical_schedule;
+    const auto is_for = [&](const std::string& target) {
+      return (id.device + ",").find(", " + target + ",") != std::string::npos;
+    };
+    const std::array likenesses = {id.device == place.identity, is_for(place.target.name),
+                                   id.device == place.older_identity, is_for(older), true};
+    if (const int distance = IndexOf(likenesses, true); distance < nearest) {
+      nearest = distance;
+      found = entry.canonical_schedule;
+    }
   }
   if (!found) {
     Refuse("{} has no schedule of `{}` for {} and {}: tune it there, and export the cache again",
@@ -150,21 +160,16 @@ v1::ShowResponse ShowEstimate(const Call& call, const v1::Build& request) {
   return response;
 }
 
-void RefuseHip(const Placement& place) {
-  if (place.target.hip)
-    Refuse("code for {} can only be shown or exported: hipcc builds it", place.target.name);
-}
-
-// Code for a target runs only where that target's instructions exist.
-void RequireRunnable(const Placement& place) {
-  RefuseHip(place);
-  const bool runs = place.target.gpu
-                        ? place.native || place.device.backend() == v1::BACKEND_EMULATOR
-                        : CpuRuns(place.device.target(), place.target.name);
-  if (!runs)
-    Fail(ErrorCode::kMissingTool,
-         "no device here runs {}; the emulator (--device emu:sm_NN) runs any CUDA target",
-         place.target.name);
+void ShowPtx(const Call& call, const Build& build, v1::ShowResponse& response) {
+  worker::Request task;
+  *task.mutable_compile_to_ptx() = GenerateCode(build.plan);
+  const std::shared_lock quiet(call.daemon.machine.quiet());
+  const worker::Reply reply = Worker().Call(task, kPtxDeadlineS, call.cancelled);
+  response.set_text(reply.ptx());
+  auto& figures = *response.mutable_figures();
+  figures["registers"] = reply.artifact().registers();
+  figures["spill_bytes"] = reply.artifact().spill_bytes();
+  figures["serialized"] = reply.artifact().serialized() ? 1 : 0;
 }
 
 void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKernel& placed,
@@ -201,6 +206,8 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
                                       : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
       responses[i].set_outcome(checked.outcome);
       responses[i].set_detail(checked.detail);
+      responses[i].set_spill_bytes(artifacts[i].spill_bytes());
+      responses[i].set_serialized(artifacts[i].serialized());
       if (placed.place.device.backend() == v1::BACKEND_EMULATOR &&
           checked.outcome == v1::OUTCOME_OK)
         *responses[i].mutable_counts() = checked.counts;
@@ -226,8 +233,10 @@ v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
 }
 
 v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request) {
-  const Build build(call, request.build());
-  RefuseHip(build.place);
+  const v1::Build& asked = request.build();
+  RequireLaunchable(call.daemon.machine.Place(asked.device(), asked.options(), asked.target()),
+                    asked.options());
+  const Build build(call, asked);
   v1::CompileResponse response;
   v1::Artifact& artifact = *response.mutable_artifact();
   if (build.stored) {
@@ -265,13 +274,7 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
     case v1::VIEW_C:
     case v1::VIEW_HIP:
     case v1::VIEW_CUDA: response.set_text(GenerateCode(build.plan).source()); break;
-    case v1::VIEW_PTX: {
-      worker::Request task;
-      *task.mutable_compile_to_ptx() = GenerateCode(build.plan);
-      const std::shared_lock quiet(call.daemon.machine.quiet());
-      response.set_text(Worker().Call(task, kPtxDeadlineS, call.cancelled).ptx());
-      break;
-    }
+    case v1::VIEW_PTX: ShowPtx(call, build, response); break;
     default: Refuse("`view` is missing or unknown");
   }
   return response;

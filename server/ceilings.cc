@@ -166,6 +166,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                                    })->second);
   }
   ceilings.set_peak_matrix_gflops(PeakMatrixGflops(target, ceilings));
+  if (target.Has(kWarpgroups)) ceilings.set_matrix_gflops(ceilings.peak_matrix_gflops());
   return ceilings;
 }
 

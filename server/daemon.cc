@@ -22,6 +22,19 @@ void Daemon::KeepCacheLimit() {
                  dropped.entries());
 }
 
+std::optional<CacheEntry> Daemon::Find(const std::string& key, const Placement& place,
+                                       bool with_artifact) {
+  std::optional<CacheEntry> entry = cache.Find({key, place.identity, place.options}, with_artifact);
+  if (entry || place.older_identity.empty()) return entry;
+  entry = cache.Find({key, place.older_identity, place.options}, false);
+  if (!entry) return entry;
+  // An upgrade costs no search. But if this release searched the older target, this one is yet to
+  // be.
+  entry->complete &= entry->stamp != place.stamp;
+  entry->stamp = "older target";
+  return entry;
+}
+
 PlacedKernel::PlacedKernel(const v1::Kernel& message, Placement placement)
     : kernel(ReadKernel(message)),
       program(Canonicalize(kernel)),

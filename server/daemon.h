@@ -21,6 +21,9 @@ struct Daemon {
   explicit Daemon(const std::filesystem::path& cache_file, const Limits& chosen = {});
   // For after the cache has grown.
   void KeepCacheLimit();
+  // The kernel's entry for this place. Failing that, the one for its older identity, as stale.
+  std::optional<CacheEntry> Find(const std::string& key, const Placement& place,
+                                 bool with_artifact = true);
 
   const Limits limits;
   Cache cache;

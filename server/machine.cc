@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "base/error.h"
+#include "base/launchable_targets.h"
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "device/worker/worker.h"
@@ -31,7 +32,46 @@ v1::Device Absent(v1::Backend backend, const std::string& kind, const std::strin
   return device;
 }
 
+bool Launches(const v1::Options& options, const std::string& target) {
+  return EveryClientLaunches(target) || Contains(options.launchable_targets(), target);
+}
+
+std::string IdentityOf(const Placement& place, const std::string& target) {
+  if (place.target.gpu) return fmt::format("cuda: {}, {}", place.device.model(), target);
+  return fmt::format("cpu: {}, {}, {} thread{}", place.device.model(), target, place.target.cores,
+                     place.target.cores == 1 ? "" : "s");
+}
+
+void RefuseHip(const Placement& place) {
+  if (place.target.hip)
+    Refuse("code for {} can only be shown or exported: hipcc builds it", place.target.name);
+}
+
 }  // namespace
+
+std::string BestTarget(const std::string& own, const v1::Options& options) {
+  for (const std::string& target : TargetsRunBy(own)) {
+    if (Launches(options, target)) return target;
+  }
+  return own;
+}
+
+void RequireRunnable(const Placement& place) {
+  RefuseHip(place);
+  if (!place.native && place.device.backend() != v1::BACKEND_EMULATOR)
+    Fail(ErrorCode::kMissingTool,
+         "no device here runs {}; the emulator (--device emu:TARGET) runs any CUDA target",
+         place.target.name);
+}
+
+void RequireLaunchable(const Placement& place, const v1::Options& options) {
+  RefuseHip(place);
+  if (Launches(options, place.target.name)) return;
+  Refuse(
+      "this client cannot launch code for {0}: upgrade it, or ask for {1}. A client that can lists "
+      "\"{0}\" in `options.launchable_targets`",
+      place.target.name, BestTarget(place.target.name, options));
+}
 
 v1::Device Machine::Cpu() {
   const std::lock_guard lock(cpu_mutex_);
@@ -59,10 +99,10 @@ const std::vector<v1::Device>& Machine::Gpus() {
 v1::Device Machine::Named(const std::string& name) {
   if (name.empty() || name == "auto") return Gpus().empty() ? Cpu() : Gpus()[0];
   if (name == "cpu") return Cpu();
-  static const std::regex kForm(R"(cuda(?::(\d{1,4}))?|emu(?::(sm_\d{1,4}))?)");
+  static const std::regex kForm(R"(cuda(?::(\d{1,4}))?|emu(?::(sm_\d{1,4}a?))?)");
   std::smatch parts;
   if (!std::regex_match(name, parts, kForm))
-    Refuse("unknown device `{}`: use auto, cpu, cuda[:N] or emu[:sm_NN]", name);
+    Refuse("unknown device `{}`: use auto, cpu, cuda[:N] or emu[:TARGET]", name);
   if (name.starts_with("emu"))
     return Absent(v1::BACKEND_EMULATOR, "emu", parts[2].matched ? parts[2].str() : "sm_90");
   const int ordinal = parts[1].matched ? std::stoi(parts[1]) : 0;
@@ -86,10 +126,14 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
     place.native = false;
   } else {
     place.device = Named(automatic && !target.empty() && !for_gpu ? "cpu" : device);
-    place.native = target.empty() || target == place.device.target();
+    place.native = target.empty() || Contains(TargetsRunBy(place.device.target()), target);
   }
   const bool cpu = place.device.backend() == v1::BACKEND_CPU;
-  Target& built = place.target = Target::Named(target.empty() ? place.device.target() : target);
+  std::string name = target.empty() ? place.device.target() : target;
+  // An emulator's name asks for its target.
+  if (target.empty() && place.device.backend() != v1::BACKEND_EMULATOR)
+    name = BestTarget(name, options);
+  Target& built = place.target = Target::Named(name);
   if (built.gpu == cpu || (built.hip && !automatic))
     Refuse("the target {} is not one for the device {}", built.name, place.device.id());
 
@@ -110,9 +154,9 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
 
   built.tf32 = options.tf32() && !cpu;
 
-  place.identity = cpu ? fmt::format("cpu: {}, {}, {} thread{}", place.device.model(), built.name,
-                                     built.cores, built.cores == 1 ? "" : "s")
-                       : fmt::format("cuda: {}, {}", place.device.model(), built.name);
+  place.identity = IdentityOf(place, name);
+  if (place.native && !EveryClientLaunches(name))
+    place.older_identity = IdentityOf(place, BestTarget(name));
   place.options = fmt::format("align={}{}", built.alignment, built.tf32 ? " tf32" : "");
   place.stamp = fmt::format("generator {}; {}{}", kGeneratorVersion, place.device.compiler(),
                             cpu ? "" : "; " + place.device.driver());

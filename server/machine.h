@@ -15,12 +15,21 @@ namespace ugtune {
 struct Placement {
   v1::Device device;
   Target target;
-  // False if the request named a target that is not this device's, or no device at all.
+  // False if the request named a target that this device does not run, or no device at all.
   bool native = true;
-  std::string identity;  // The device's kind and model, and a CPU's thread count.
+  std::string identity;  // The device's kind and model, the target, and a CPU's thread count.
+  // For a target that the first release lacked: the identity under which that filed this device.
+  std::string older_identity;
   std::string options;
   std::string stamp;
 };
+
+// Of the targets that a device whose own is `own` runs, the best that the caller can launch.
+std::string BestTarget(const std::string& own, const v1::Options& options = {});
+// Refuses a target whose instructions the device lacks.
+void RequireRunnable(const Placement& place);
+// Refuses a target that has no artifacts, or whose artifacts the caller has not said that it knows.
+void RequireLaunchable(const Placement& place, const v1::Options& options);
 
 // This host's devices, and the lock that keeps measurements apart. Any thread may call it.
 class Machine {
@@ -28,7 +37,7 @@ class Machine {
   // `device` and `target` are as in the API's Build.
   Placement Place(const std::string& device, const v1::Options& options,
                   const std::string& target = "");
-  // The GPUs, then the CPU.
+  // The GPUs, then the CPU, each with its own target.
   v1::ListDevicesResponse Devices();
 
   // The ids of the devices that may do a request's work: the one that it names, or all GPUs like

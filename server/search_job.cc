@@ -23,9 +23,10 @@ class SearchJob {
         request_(request),
         only_confirms_(only_confirms),
         turn_(turn),
-        placed_(request.kernel(), daemon.machine.Place(turn.device, request.options())),
+        placed_(request.kernel(),
+                daemon.machine.Place(turn.device, request.options(), request.target())),
         program_(placed_.program),
-        stored_(cache_.Find(placed_.id)) {}
+        stored_(daemon.Find(program_.key, placed_.place)) {}
 
   JobResult Run() {
     // The job that was ahead of this one may have been for the same kernel.

@@ -38,18 +38,25 @@ JobQueue::Follower FollowerOf(const Call& call, const Stream<Response>& send) {
           }};
 }
 
+template <typename Request>
+Placement PlaceOf(Daemon& daemon, const Request& request) {
+  Placement place = daemon.machine.Place(request.device(), request.options(), request.target());
+  RequireRunnable(place);
+  if (!request.omit_artifact()) RequireLaunchable(place, request.options());
+  return place;
+}
+
 }  // namespace
 
 void Tune(const Call& call, const v1::TuneRequest& request, const Stream<v1::TuneResponse>& send) {
   Daemon& daemon = call.daemon;
-  const Placement place = daemon.machine.Place(request.device(), request.options());
+  const Placement place = PlaceOf(daemon, request);
   AskedKernel asked(daemon.spellings, request.kernel());
   if (place.device.backend() == v1::BACKEND_EMULATOR)
     Refuse("the emulator gives no times, so it cannot tune: use it with `check` or `run`");
   if (BudgetSeconds(request) < 0) Refuse("the budget cannot be negative");
 
-  JobResult found = {
-      daemon.cache.Find({asked.key(), place.identity, place.options}, !request.omit_artifact())};
+  JobResult found = {daemon.Find(asked.key(), place, !request.omit_artifact())};
   const v1::EntryState state = StateOf(found.entry, place.stamp);
   daemon.metrics.CountLookup(state);
   v1::TuneResponse response;
@@ -71,13 +78,14 @@ void Tune(const Call& call, const v1::TuneRequest& request, const Stream<v1::Tun
 
 std::optional<CacheEntry> CheckedBest(const Call& call, const v1::Build& build,
                                       const PlacedKernel& placed) {
-  std::optional<CacheEntry> stored = call.daemon.cache.Find(placed.id);
+  std::optional<CacheEntry> stored = call.daemon.Find(placed.id.key, placed.place);
   if (!stored || stored->canonical_schedule.empty()) return std::nullopt;
   if (StateOf(stored, placed.place.stamp) != v1::ENTRY_STATE_STALE) return stored;
   if (!call.may_tune) return std::nullopt;
   v1::TuneRequest request;
   *request.mutable_kernel() = build.kernel();
   request.set_device(placed.place.device.id());
+  request.set_target(build.target());
   *request.mutable_options() = build.options();
   const JobQueue::Ticket ticket = SubmitSearch(call, request, placed.place, placed.program, true);
   return call.daemon.jobs.Await(ticket, {call.cancelled}).entry;
@@ -85,12 +93,11 @@ std::optional<CacheEntry> CheckedBest(const Call& call, const v1::Build& build,
 
 v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request) {
   Daemon& daemon = call.daemon;
-  const Placement place = daemon.machine.Place(request.device(), request.options());
+  const Placement place = PlaceOf(daemon, request);
   v1::LookupResponse response;
   for (const v1::Kernel& kernel : request.kernels()) {
     AskedKernel asked(daemon.spellings, kernel);
-    std::optional<CacheEntry> entry =
-        daemon.cache.Find({asked.key(), place.identity, place.options}, !request.omit_artifact());
+    std::optional<CacheEntry> entry = daemon.Find(asked.key(), place, !request.omit_artifact());
     v1::LookupResponse::Answer& answer = *response.add_answers();
     answer.set_key(asked.key());
     answer.set_state(StateOf(entry, place.stamp));
@@ -101,11 +108,15 @@ v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request) {
   return response;
 }
 
-v1::ListDevicesResponse ListDevices(const Call& call, const v1::ListDevicesRequest& /*request*/) {
+v1::ListDevicesResponse ListDevices(const Call& call, const v1::ListDevicesRequest& request) {
   Machine& machine = call.daemon.machine;
   v1::ListDevicesResponse response = machine.Devices();
+  v1::Options options;
+  *options.mutable_launchable_targets() = request.launchable_targets();
   for (v1::Device& device : *response.mutable_devices()) {
-    if (auto ceilings = call.daemon.cache.FindCeilings(machine.Place(device.id(), {}).identity))
+    const Placement place = machine.Place(device.id(), options);
+    device.set_target(place.target.name);
+    if (auto ceilings = call.daemon.cache.FindCeilings(place.identity))
       *device.mutable_ceilings() = *ceilings;
   }
   return response;

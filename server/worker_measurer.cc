@@ -26,6 +26,9 @@ constexpr SlowestRates kSlowestEmulator = {5e5, 5e7};
 constexpr SlowestRates kSlowestGpu = {2e10, 1e9};
 // A candidate this many times slower than the best is not worth waiting for.
 constexpr double kHopeless = 1000;
+// Most of a trial's deadline is for starting the timer and the scans. A run on a GPU needs only
+// this share, and there a wrong barrier hangs.
+constexpr double kShareOfAGpuRun = 0.3;
 
 double BufferBytes(const Program& program) {
   double bytes = 0;
@@ -117,15 +120,6 @@ void WorkerMeasurer::CompileOrThrow(v1::Artifact& artifact) {
     Broken("{}", complaint);
 }
 
-double WorkerMeasurer::Deadline(double rival_us) const {
-  const bool emulated = place_.device.backend() == v1::BACKEND_EMULATOR;
-  const SlowestRates& rates =
-      emulated ? kSlowestEmulator : (place_.target.gpu ? kSlowestGpu : kSlowestCpu);
-  double run_s = (work_.flops + work_.bytes) / rates.work;
-  if (rival_us > 0) run_s = std::min(run_s, kHopeless * rival_us / 1e6);
-  return options_.least_deadline_s * (emulated ? 10 : 1) + work_.footprint / rates.checked + run_s;
-}
-
 void WorkerMeasurer::Prepare() {
   if (prepared_ && runner_ != nullptr && runner_->alive()) return;
   prepared_ = false;
@@ -159,7 +153,19 @@ void WorkerMeasurer::StartPreparing() {
 
 void WorkerMeasurer::AwaitPrepared() { preparing_.valid() ? preparing_.get() : Prepare(); }
 
-WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(const worker::Request& request, double deadline_s) {
+WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(worker::Request request, const Rival& rival) {
+  const bool emulated = place_.device.backend() == v1::BACKEND_EMULATOR;
+  const SlowestRates& rates =
+      emulated ? kSlowestEmulator : (place_.target.gpu ? kSlowestGpu : kSlowestCpu);
+  double run_s = (work_.flops + work_.bytes) / rates.work;
+  if (rival.time_us > 0 && !rival.lenient) run_s = std::min(run_s, kHopeless * rival.time_us / 1e6);
+  const double deadline_s =
+      options_.least_deadline_s * (emulated ? 10 : 1) + work_.footprint / rates.checked + run_s;
+  if (place_.device.backend() == v1::BACKEND_CUDA) {
+    if (rival.own_bound_us > 0) run_s = std::min(run_s, kHopeless * rival.own_bound_us / 1e6);
+    request.set_run_deadline_s(kShareOfAGpuRun * options_.least_deadline_s + run_s);
+  }
+
   AwaitPrepared();
   std::unique_lock alone(machine_.quiet(), std::defer_lock);
   std::shared_lock among_others(machine_.quiet(), std::defer_lock);
@@ -200,7 +206,7 @@ Measurement WorkerMeasurer::Check(const v1::Artifact& artifact) {
   if (auto refusal = RefuseWorkspace(artifact)) return *refusal;
   worker::Request request;
   *request.mutable_check() = ForWorker(artifact);
-  Run run = RunOnDevice(request, Deadline(0));
+  Run run = RunOnDevice(std::move(request));
   run.verdict.counts = run.reply.counts();
   return run.verdict;
 }
@@ -215,7 +221,7 @@ Measurement WorkerMeasurer::Time(const v1::Artifact& artifact, const Rival& riva
   // A shared CPU's speed drifts by tens of percent within seconds, so only a fresh ratio is fair.
   if (rival.artifact != nullptr && !place_.target.gpu)
     *time.mutable_rival() = ForWorker(*rival.artifact);
-  const Run run = RunOnDevice(request, Deadline(rival.lenient ? 0 : rival.time_us));
+  const Run run = RunOnDevice(std::move(request), rival);
   if (run.culprit == 1) throw Relapse(rival.artifact, run.verdict);
   if (run.verdict.outcome != v1::OUTCOME_OK) return run.verdict;
   return {.timing = run.reply.abandoned() ? v1::Timing() : run.reply.timings(0),
@@ -234,7 +240,7 @@ std::vector<Standing> WorkerMeasurer::Compare(const std::vector<const v1::Artifa
   for (const v1::Artifact* artifact : artifacts)
     *request.mutable_compare()->add_artifacts() = ForWorker(*artifact);
   request.mutable_compare()->set_seconds(seconds);
-  const Run run = RunOnDevice(request, Deadline(0));
+  const Run run = RunOnDevice(std::move(request));
   if (run.culprit) throw Relapse(artifacts.at(*run.culprit), run.verdict);
   std::vector<Standing> standings;
   for (int i = 0; i < run.reply.beats_first_size(); ++i)

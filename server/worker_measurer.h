@@ -57,9 +57,8 @@ class WorkerMeasurer : public Measurer {
 
   void Prepare();
   void AwaitPrepared();
-  double Deadline(double rival_us) const;
   std::optional<Measurement> RefuseWorkspace(const v1::Artifact& artifact) const;
-  Run RunOnDevice(const worker::Request& request, double deadline_s);
+  Run RunOnDevice(worker::Request request, const Rival& rival = {});
   v1::Artifact ForWorker(v1::Artifact artifact) const;
 
   Machine& machine_;

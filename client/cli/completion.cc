@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "base/cpu_targets.h"
+#include "base/util.h"
+
 namespace ugtune {
 namespace {
 
@@ -14,6 +17,7 @@ constexpr std::string_view kCompletion = R"(_ug_tune() {{
   case ${{COMP_WORDS[COMP_CWORD - 1]}} in
     --as) words="kernel ssa estimate schedule loops c cuda hip ptx" ;;
     --device) words="auto cpu cuda emu" ;;
+    --target) words="sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_120 {}" ;;
     --state) words="complete partial stale" ;;
     *) [[ $current == -* ]] && words=${{flags[$chosen]}} || words=${{commands[$chosen]}} ;;
   esac
@@ -41,7 +45,8 @@ std::string CompletionTables(const CLI::App& app, const std::string& path) {
 
 std::string CompletionScript(const CLI::App& app, const std::string& shell) {
   return (shell == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "") +
-         fmt::format(kCompletion, CompletionTables(app, "ug-tune"));
+         fmt::format(kCompletion, CompletionTables(app, "ug-tune"),
+                     fmt::join(Map(kCpuTargets, &CpuTarget::name), " "));
 }
 
 }  // namespace ugtune

@@ -7,6 +7,12 @@
 #include "client/cli/requests.h"
 
 namespace ugtune {
+namespace {
+
+constexpr std::string_view kSerialized =
+    "ptxas serialized its wgmma or ignored its setmaxnreg, which makes it slow";
+
+}  // namespace
 
 int CheckCommand(const Flags& flags) {
   Connection daemon(flags.endpoint);
@@ -24,10 +30,15 @@ int CheckCommand(const Flags& flags) {
     std::string device;
     int checked = 0;
     Json failures = Json::array();
+    Json serialized = Json::array();
     std::optional<v1::EmulatorCounts> counts;  // Of the first schedule.
     daemon.Check(request, [&](const v1::CheckResponse& response) {
       device = response.device();
       if (++checked == 1 && response.has_counts()) counts = response.counts();
+      if (response.serialized()) {
+        serialized.push_back(response.label());
+        if (!flags.json) fmt::print("{}, schedule {}: {}\n", name, response.label(), kSerialized);
+      }
       if (response.outcome() == v1::OUTCOME_OK) return;
       const std::string outcome = LowerName(response.outcome());
       failures.push_back({{"label", response.label()},
@@ -42,6 +53,7 @@ int CheckCommand(const Flags& flags) {
     if (flags.json) {
       Json object = {
           {"name", name}, {"device", device}, {"checked", checked}, {"failures", failures}};
+      if (!serialized.empty()) object["serialized"] = serialized;
       if (counts) object["counts"] = CountsJson(*counts);
       PrintJson(object);
     } else {
@@ -70,6 +82,9 @@ int ShowCommand(const Flags& flags) {
     const v1::ShowResponse response = daemon.Show(request);
     if (!response.refusal().empty() && !flags.json)
       fmt::print(stderr, "ug-tune: {}\n", response.refusal());
+    if (const auto found = response.figures().find("serialized");
+        found != response.figures().end() && found->second != 0 && !flags.json)
+      fmt::print(stderr, "ug-tune: {}: {}\n", chosen.signature.name(), kSerialized);
     if (flags.json) {
       Json object = {{"name", chosen.signature.name()}};
       if (view != v1::VIEW_ESTIMATE) object["text"] = response.text();

@@ -1,9 +1,13 @@
 // ug-tune: the command line.
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "base/cpu_targets.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/util.h"
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
 
@@ -19,7 +23,7 @@ constexpr std::array<std::string_view, 20> kExamples = {
     "ug-tune lookup examples/softmax.ug",
     "ug-tune run examples/softmax.ug --in inputs --out outputs",
     "ug-tune check examples/softmax.ug --device emu",
-    "ug-tune show examples/softmax.ug --as cuda --target sm_90",
+    "ug-tune show examples/softmax.ug --as cuda --target sm_90a",
     "ug-tune export examples/softmax.ug --out generated",
     "ug-tune cache list --device H100",
     "ug-tune cache show softmax",
@@ -95,7 +99,6 @@ class CommandLine {
     check.add_option("--seed", flags_.seed, "For the schedules and the inputs");
     check.add_option("--schedule", flags_.schedule,
                      "random:SEED or a file, to check in place of the default");
-    AddTarget(check);
     AddJson(check);
 
     CLI::App& show =
@@ -107,14 +110,12 @@ class CommandLine {
                     "For loops: build, copies, atoms, pipeline, cascade, barriers, allocate, "
                     "edges, unroll, vectorize, legalize or number");
     AddSchedule(show);
-    AddTarget(show);
     AddJson(show);
 
     CLI::App& exporter =
         KernelCommand("export", "Write a header and a source file that build alone", ExportCommand);
     exporter.add_option("--out", flags_.out, "The folder for the files")->required();
     AddSchedule(exporter);
-    AddTarget(exporter);
 
     AddCacheCommands();
     AddJobCommands();
@@ -206,8 +207,11 @@ class CommandLine {
     command.add_option("-D", flags_.sizes, "Set a size, as in -D N=1024")->allow_extra_args(false);
     command
         .add_option("--device", flags_.device,
-                    "auto, cpu, cuda[:N] or, for run and check, emu[:sm_NN]")
+                    "auto, cpu, cuda[:N] or, for run and check, emu[:TARGET]")
         ->capture_default_str();
+    command.add_option("--target", flags_.target,
+                       fmt::format("In place of the device's own: sm_NN, sm_90a, gfxNNN (HIP), {}",
+                                   fmt::join(Map(kCpuTargets, &CpuTarget::name), ", ")));
     AddCount(command, "--grid", flags_.grid,
              "The blocks that an SSA or block kernel is launched with");
     AddCount(command, "--block", flags_.block, "The threads in each block of an SSA kernel");
@@ -224,11 +228,6 @@ class CommandLine {
             "--schedule", flags_.schedule,
             "best, default, random:SEED, or a file: a schedule, or what `cache export` wrote")
         ->capture_default_str();
-  }
-  void AddTarget(CLI::App& command) {
-    command.add_option(
-        "--target", flags_.target,
-        "sm_NN, gfxNNN (HIP), portable, avx2, avx512 or avx512bf16, whatever the device's own is");
   }
   CLI::App& AddJson(CLI::App& command) {
     command.add_flag("--json", flags_.json, "Print one JSON object a line");

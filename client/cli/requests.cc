@@ -8,6 +8,7 @@
 
 #include "base/enum_names.h"
 #include "base/error.h"
+#include "base/launchable_targets.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -101,7 +102,7 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
 }
 
 v1::Options OptionsFrom(const Flags& flags) {
-  v1::Options options;
+  auto options = ListingNewerTargets<v1::Options>();
   options.set_tf32(flags.tf32);
   options.set_threads(flags.threads);
   options.set_alignment(flags.alignment);

@@ -68,6 +68,7 @@ int TuneCommand(const Flags& flags) {
     v1::TuneRequest request;
     *request.mutable_kernel() = kernels[i].kernel;
     request.set_device(flags.device);
+    request.set_target(flags.target);
     *request.mutable_options() = OptionsFrom(flags);
     *request.mutable_budget() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
         static_cast<int64_t>(1e3 * seconds));
@@ -117,6 +118,7 @@ int LookupCommand(const Flags& flags) {
   v1::LookupRequest request;
   for (const ChosenKernel& chosen : kernels) *request.add_kernels() = chosen.kernel;
   request.set_device(flags.device);
+  request.set_target(flags.target);
   *request.mutable_options() = OptionsFrom(flags);
   request.set_omit_artifact(true);
   const v1::LookupResponse response = daemon.Lookup(request);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/launchable_targets.h"
 #include "client/library/loaded_kernel.h"
 #include "client/rpc/connection.h"
 #include "client/rpc/kernel_file.h"
@@ -53,6 +54,7 @@ v1::TuneRequest RequestFor(const Kernel& kernel, const Options& options) {
   v1::TuneRequest request;
   *request.mutable_kernel() = MessageOf(kernel);
   request.set_device(options.device);
+  *request.mutable_options() = ugtune::ListingNewerTargets<v1::Options>();
   request.mutable_options()->set_tf32(options.tf32);
   request.mutable_options()->set_threads(options.threads);
   request.mutable_options()->set_alignment(options.alignment);

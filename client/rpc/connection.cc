@@ -8,6 +8,7 @@
 
 #include "base/address.h"
 #include "base/error.h"
+#include "base/launchable_targets.h"
 #include "base/status_codes.h"
 #include "client/rpc/local_daemon.h"
 #include "ugtune/v1/tuner.grpc.pb.h"
@@ -182,7 +183,7 @@ UG_UNARY(ListEntries)
 UG_UNARY(DeleteEntries)
 
 v1::ListDevicesResponse Connection::ListDevices() {
-  return channel_->Call(&Stub::ListDevices, v1::ListDevicesRequest());
+  return channel_->Call(&Stub::ListDevices, ListingNewerTargets<v1::ListDevicesRequest>());
 }
 
 v1::ListJobsResponse Connection::ListJobs(bool ended) {

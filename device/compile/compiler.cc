@@ -99,7 +99,7 @@ void Compile(v1::Artifact& artifact) {
   }
 }
 
-std::string CompileToPtx(v1::Artifact artifact) {
+std::string CompileToPtx(v1::Artifact& artifact) {
   std::string ptx;
   WithNvrtc(artifact, &ptx);
   return ptx;

@@ -12,7 +12,8 @@ namespace ugtune {
 // for the target, is ErrorCode::kMissingTool.
 void Compile(v1::Artifact& artifact);
 
-std::string CompileToPtx(v1::Artifact artifact);
+// Sets the artifact's figures too.
+std::string CompileToPtx(v1::Artifact& artifact);
 
 // The first line of `$CC --version`; empty if there is no such program.
 std::string CCompilerVersion();
@@ -20,7 +21,7 @@ std::string CCompilerVersion();
 // Whether $CC is for the architecture of this CPU target, and knows all its features.
 bool CCompilerBuilds(std::string_view target);
 
-// With the CUDA toolkit only. It sets the binary and its figures, or just fills a given `ptx`.
+// With the CUDA toolkit only. It sets the figures, and the binary or else a given `ptx`.
 void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx);
 std::string NvrtcVersion();
 

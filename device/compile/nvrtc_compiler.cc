@@ -91,12 +91,14 @@ void CompileWithNvrtc(v1::Artifact& artifact, std::string* ptx) {
   if (ptx != nullptr) {
     *ptx = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
     std::erase(*ptx, '\0');
-    return;
+  } else {
+    artifact.set_binary(fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN));
+    if (artifact.binary().empty()) Broken("NVRTC gave no cubin for {}", artifact.target());
   }
-  artifact.set_binary(fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN));
-  if (artifact.binary().empty()) Broken("NVRTC gave no cubin for {}", artifact.target());
   artifact.set_registers(Largest(log, R"(Used (\d+) registers)"));
   artifact.set_spill_bytes(Largest(log, R"((\d+) bytes spill stores)"));
+  artifact.set_serialized(
+      std::regex_search(log, std::regex("Potential Performance Loss: (wgmma|'setmaxnreg')")));
 }
 
 }  // namespace ugtune

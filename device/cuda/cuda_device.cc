@@ -22,8 +22,10 @@ constexpr int kMostLostSamples = 8;
 CUdeviceptr Address(Span span) { return reinterpret_cast<CUdeviceptr>(span.data); }
 
 std::string TargetOf(const Driver& cu, CUdevice gpu) {
-  return fmt::format("sm_{}{}", cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                     cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  const int architecture = 10 * cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           cu.Attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  // The suffix allows the instructions that no later GPU has.
+  return fmt::format("sm_{}{}", architecture, architecture == 90 ? "a" : "");
 }
 
 class Gpu : public Device {

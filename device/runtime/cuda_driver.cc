@@ -2,13 +2,34 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.h"
 #include "base/util.h"
+#include "device/runtime/tensor_map.h"
 
 namespace ugtune {
 namespace {
 
 constexpr uint32_t kSharedBytesWithoutOptIn = 48 << 10;
+
+CUtensorMapDataType DataTypeOf(const v1::Argument::TensorMap& map) {
+  switch (map.element_bytes()) {
+    case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    default: return map.tf32() ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  }
+}
+
+CUtensorMapSwizzle SwizzleOf(const v1::Argument::TensorMap& map) {
+  switch (map.swizzle_bytes()) {
+    case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
+    default: return CU_TENSOR_MAP_SWIZZLE_NONE;
+  }
+}
 
 }  // namespace
 
@@ -70,6 +91,10 @@ Cubin::Cubin(const Driver& driver, const v1::Artifact& artifact)
     CUfunction& function = functions_.emplace_back();
     cu_.Check(cu_.cuModuleGetFunction(&function, module, launch.entry().c_str()),
               "finding " + launch.entry());
+    if (std::ranges::any_of(launch.arguments(), &v1::Argument::has_tensor_map)) {
+      encode_ =
+          reinterpret_cast<decltype(encode_)>(RequireSymbol(cu_.library, "cuTensorMapEncodeTiled"));
+    }
     if (launch.shared_bytes() <= kSharedBytesWithoutOptIn) continue;
     cu_.Check(cu_.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                      static_cast<int>(launch.shared_bytes())),
@@ -77,15 +102,40 @@ Cubin::Cubin(const Driver& driver, const v1::Artifact& artifact)
   }
 }
 
+CUtensorMap Cubin::Encode(const v1::Argument::TensorMap& map, Span base) const {
+  static constexpr std::array<cuuint32_t, kMostTensorRank> kEveryElement = {1, 1, 1, 1, 1};
+  // The driver wants an array even where there is no stride.
+  static constexpr cuuint64_t kNoStride = 0;
+  // The driver would say no more than "invalid value".
+  if (const std::string flaw = TensorMapFlaw(map, base); !flaw.empty())
+    Broken("cannot encode a tensor map: {}", flaw);
+  const int rank = map.extents_size();
+  CUtensorMap encoded;
+  cu_.Check(encode_(&encoded, DataTypeOf(map), rank, base.data + map.offset(), map.extents().data(),
+                    rank > 1 ? map.strides().data() : &kNoStride, map.box().data(),
+                    kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, SwizzleOf(map),
+                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+            "encoding a tensor map");
+  return encoded;
+}
+
+// A launch copies its arguments, into a graph too, so no map has to outlive this call.
 void Cubin::Enqueue(const Bindings& bindings, CUstream stream) const {
   for (int i = 0; i < launches_.size(); ++i) {
     const v1::Launch& launch = launches_[i];
     std::vector<char*> values(launch.arguments_size());
     std::vector<void*> arguments(values.size());
+    std::vector<CUtensorMap> maps;
+    maps.reserve(std::ranges::count_if(launch.arguments(), &v1::Argument::has_tensor_map));
     for (int n = 0; n < Count(values); ++n) {
-      values[n] = bindings.Resolve(launch.arguments(n)).data;
-      arguments[n] = launch.arguments(n).has_scalar() ? static_cast<void*>(values[n])
-                                                      : static_cast<void*>(&values[n]);
+      const v1::Argument& argument = launch.arguments(n);
+      const Span span = bindings.Resolve(argument);
+      values[n] = span.data;
+      if (argument.has_tensor_map()) {
+        arguments[n] = &maps.emplace_back(Encode(argument.tensor_map(), span));
+      } else {
+        arguments[n] = argument.has_scalar() ? values[n] : static_cast<void*>(&values[n]);
+      }
     }
     const v1::Dim3& grid = launch.grid();
     const v1::Dim3& block = launch.block();

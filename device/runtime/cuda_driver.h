@@ -64,7 +64,11 @@ class Cubin {
   CUfunction function(int launch) const { return functions_[launch]; }
 
  private:
+  CUtensorMap Encode(const v1::Argument::TensorMap& map, Span base) const;
+
   const Driver& cu_;
+  // Looked up only for an artifact with tensor maps, since drivers before 12.0 lack it.
+  decltype(&cuTensorMapEncodeTiled) encode_ = nullptr;
   google::protobuf::RepeatedPtrField<v1::Launch> launches_;
   std::shared_ptr<CUmod_st> module_;
   std::vector<CUfunction> functions_;

@@ -24,6 +24,7 @@ constexpr int kTurnFile = kWorkerSocket + 1;
 struct AnnouncedTurn {
   int artifact = -1;
   unsigned serial = 0;
+  double deadline_s = 0;
 };
 
 void WriteTurn(int file, AnnouncedTurn turn) {
@@ -68,9 +69,9 @@ bool ReceiveMessage(int socket, google::protobuf::MessageLite& message) {
   return MoveAll(bytes.data(), size, receive) && message.ParseFromString(bytes);
 }
 
-void AnnounceTurn(int artifact) {
+void AnnounceTurn(int artifact, double deadline_s) {
   static unsigned turns = 0;
-  WriteTurn(kTurnFile, {artifact, ++turns});
+  WriteTurn(kTurnFile, {artifact, ++turns, deadline_s});
 }
 
 Worker::Worker() {
@@ -125,11 +126,12 @@ worker::Reply Worker::Call(const worker::Request& request, double deadline_s,
       Kill();
       Fail(ErrorCode::kCancelled, "cancelled");
     }
-    if (const unsigned now = ReadTurn(turn_file_.get()).serial; std::exchange(turn, now) != now)
-      clock = {};
-    if (clock.Seconds() > deadline_s) {
+    const AnnouncedTurn now = ReadTurn(turn_file_.get());
+    if (std::exchange(turn, now.serial) != now.serial) clock = {};
+    if (const double limit_s = now.deadline_s > 0 ? now.deadline_s : deadline_s;
+        clock.Seconds() > limit_s) {
       Kill();
-      throw WorkerLost(fmt::format("it did not finish within {:.3g} s", deadline_s), true);
+      throw WorkerLost(fmt::format("it did not finish within {:.3g} s", limit_s), true);
     }
   }
   worker::Reply reply;

@@ -46,7 +46,8 @@ class Worker {
 constexpr int kWorkerSocket = 3;
 
 // In the worker: this artifact of the request is about to run. The daemon is not woken.
-void AnnounceTurn(int artifact);
+// A `deadline_s` takes the place of the call's, for this turn.
+void AnnounceTurn(int artifact, double deadline_s = 0);
 
 // One length-prefixed message. False if the other side has gone.
 bool SendMessage(int socket, const google::protobuf::MessageLite& message);

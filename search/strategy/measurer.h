@@ -19,11 +19,12 @@ struct Measurement {
   v1::EmulatorCounts counts;
 };
 
-// The best so far.
+// What a candidate's time is held against: the best so far, and its own estimate.
 struct Rival {
   const v1::Artifact* artifact = nullptr;
   double time_us = 0;
   bool lenient = false;  // The candidate is timed, however far behind it is.
+  double own_bound_us = 0;
 };
 
 // One artifact's result in a comparison.

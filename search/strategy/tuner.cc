@@ -264,6 +264,8 @@ class Tuner {
       counts_.set_compiled(counts_.compiled() + (entrant.repeated ? 0 : 1));
       if (!entrant.required && entrant.artifact.spill_bytes() > kMostSpillBytes) {
         Lose(entrant, "spills");
+      } else if (!entrant.required && entrant.artifact.serialized()) {
+        Lose(entrant, "serialized");
       } else if (!entrant.required && OutOfTime()) {
         Prune("out of time");
       } else {
@@ -291,14 +293,14 @@ class Tuner {
   Measurement TimeBesideTheLeader(const Entrant& entrant) {
     while (!finalists_.empty()) {
       try {
-        return measurer_.Time(entrant.artifact,
-                              {&finalists_[0].artifact, best_us(), entrant.required});
+        return measurer_.Time(entrant.artifact, {&finalists_[0].artifact, best_us(),
+                                                 entrant.required, entrant.bound_us});
       } catch (const Relapse& relapse) {
         Disqualify(relapse.artifact, relapse.verdict);
         CheckTheLeader();
       }
     }
-    return measurer_.Time(entrant.artifact, {});
+    return measurer_.Time(entrant.artifact, {.own_bound_us = entrant.bound_us});
   }
 
   // A wrong leader would mislead the search. Where one candidate is wrong, its like may be too.

@@ -1,6 +1,8 @@
 #include <cuda.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -9,6 +11,7 @@
 
 #include "device/compile/compiler.h"
 #include "device/devices.h"
+#include "device/runtime/tensor_map.h"
 #include "tests/stand_ins/stand_in.h"
 
 // NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr): the driver's own types.
@@ -18,13 +21,15 @@ struct CUevent_st {
   int64_t recorded_in = -1;  // The number of synchronizations before it.
 };
 struct CUfunc_st {
+  enum class Parameter { kScalar, kPointer, kTensorMap };
   CUmodule module = nullptr;
   bool reads_through = false;  // It has been seen to read more than L2 holds, and change nothing.
   ugtune::v1::Artifact artifact;
-  std::vector<bool> is_pointer;
+  std::vector<Parameter> parameters;
   unsigned most_shared_bytes = 48 << 10;
 };
 struct CUmod_st {
+  std::string target;
   std::string source;
   std::map<std::string, CUfunc_st> functions;
   bool captured = false;
@@ -34,6 +39,17 @@ namespace stand_in {
 namespace {
 
 constexpr int kL2Bytes = 64 << 10;
+
+using Parameter = CUfunc_st::Parameter;
+
+// What this driver keeps in a CUtensorMap.
+struct EncodedMap {
+  static constexpr uint64_t kMark = 0x70616d726f736e65;
+  uint64_t mark = kMark;
+  CUdeviceptr address = 0;
+  std::array<char, 112> message{};  // A v1::Argument::TensorMap, after its length.
+};
+static_assert(sizeof(EncodedMap) == sizeof(CUtensorMap));
 
 // What L2 holds: a kernel's own data, or that of a larger buffer, written or then read.
 enum class Cache { kWarm, kDirty, kCold };
@@ -88,21 +104,33 @@ ugtune::Span RestOf(CUdeviceptr address, size_t bytes = 0) {
   return {reinterpret_cast<char*>(address), rest};
 }
 
+// Describes one argument of a launch to the emulator, and gives its memory.
+ugtune::Span Bind(Parameter parameter, void** arguments, size_t i, ugtune::v1::Argument& argument) {
+  if (parameter == Parameter::kScalar) {
+    argument.set_scalar(i);
+    return {static_cast<char*>(arguments[i])};
+  }
+  if (parameter == Parameter::kPointer) {
+    argument.set_buffer(i);
+    const CUdeviceptr address = *static_cast<CUdeviceptr*>(arguments[i]);
+    return address == 0 ? ugtune::Span() : RestOf(address);
+  }
+  const EncodedMap& encoded = *static_cast<const EncodedMap*>(arguments[i]);
+  ugtune::v1::Argument::TensorMap& map = *argument.mutable_tensor_map();
+  Require(encoded.mark == EncodedMap::kMark &&
+              map.ParseFromArray(&encoded.message[1], encoded.message[0]),
+          "a tensor map is encoded, and passed by value");
+  map.mutable_base()->set_buffer(i);
+  return RestOf(encoded.address);
+}
+
 // Gives the bytes that it moved.
 int64_t Execute(CUfunc_st& function, void** arguments) {
   ugtune::v1::Launch& launch = *function.artifact.mutable_launches(0);
   launch.clear_arguments();
   ugtune::Bindings bindings;
-  for (size_t i = 0; i < function.is_pointer.size(); ++i) {
-    function.is_pointer[i] ? launch.add_arguments()->set_buffer(i)
-                           : launch.add_arguments()->set_scalar(i);
-    ugtune::Span span = {static_cast<char*>(arguments[i])};
-    if (function.is_pointer[i]) {
-      const CUdeviceptr address = *static_cast<CUdeviceptr*>(arguments[i]);
-      span = address == 0 ? ugtune::Span() : RestOf(address);
-    }
-    bindings.params.push_back(span);
-  }
+  for (size_t i = 0; i < function.parameters.size(); ++i)
+    bindings.params.push_back(Bind(function.parameters[i], arguments, i, *launch.add_arguments()));
   try {
     const std::unique_ptr<ugtune::Module> module = gpu().emulator->Load(function.artifact);
     module->Run(bindings);
@@ -116,7 +144,7 @@ int64_t Execute(CUfunc_st& function, void** arguments) {
 // Runs a kernel, unless nothing can depend on that, and gives its time.
 uint64_t Simulate(CUfunc_st& function, void** arguments) {
   const ugtune::Span flushed = gpu().flushed;
-  if (gpu().cache == Cache::kDirty && function.is_pointer.at(0) &&
+  if (gpu().cache == Cache::kDirty && function.parameters.at(0) == Parameter::kPointer &&
       *static_cast<char**>(arguments[0]) == flushed.data) {
     if (!function.reads_through) {
       const std::string before(flushed.data, flushed.bytes);
@@ -312,8 +340,9 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   ENTER("cuModuleLoadData");
   const std::string text = static_cast<const char*>(image);
-  if (!text.starts_with(std::string(kTarget) + "\n")) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-  *module = new CUmod_st{text.substr(text.find('\n'))};
+  const std::string target = text.substr(0, text.find('\n'));
+  if (target != kTarget && target != kOlderTarget) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  *module = new CUmod_st{target, text.substr(target.size())};
   return CUDA_SUCCESS;
 }
 
@@ -334,9 +363,13 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   const std::regex parameter("[^,]+");
   for (std::sregex_iterator each(header[1].first, header[1].second, parameter), end; each != end;
        ++each) {
-    found.is_pointer.push_back(each->str().find('*') != std::string::npos);
+    const auto has = [&](const char* text) { return each->str().find(text) != std::string::npos; };
+    found.parameters.push_back(has("ug_tensor_map") ? Parameter::kTensorMap
+                               : has("*")           ? Parameter::kPointer
+                                                    : Parameter::kScalar);
   }
   found.artifact.set_backend(ugtune::v1::BACKEND_EMULATOR);
+  found.artifact.set_target(module->target);
   found.artifact.set_source(module->source);
   found.artifact.add_launches()->set_entry(name);
   ugtune::Compile(found.artifact);
@@ -348,6 +381,38 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 227 << 10)
     return CUDA_ERROR_INVALID_VALUE;
   function->most_shared_bytes = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank,
+                                void* address, const cuuint64_t* extents, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion /*promotion*/,
+                                CUtensorMapFloatOOBfill fill) {
+  ENTER("cuTensorMapEncodeTiled");
+  if (rank == 0 || strides == nullptr || reinterpret_cast<uintptr_t>(out) % 64 != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  Require(interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+              fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE &&
+              std::all_of(steps, steps + rank, [](cuuint32_t step) { return step == 1; }),
+          "a tensor map is dense, with zeros outside");
+  ugtune::v1::Argument::TensorMap map;
+  map.set_element_bytes(std::map<CUtensorMapDataType, int>{{CU_TENSOR_MAP_DATA_TYPE_UINT8, 1},
+                                                           {CU_TENSOR_MAP_DATA_TYPE_UINT16, 2},
+                                                           {CU_TENSOR_MAP_DATA_TYPE_UINT32, 4},
+                                                           {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 4}}
+                            .at(type));
+  map.set_tf32(type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
+  map.set_swizzle_bytes(swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0 : 16 << swizzle);
+  map.mutable_extents()->Add(extents, extents + rank);
+  map.mutable_strides()->Add(strides, strides + rank - 1);
+  map.mutable_box()->Add(box, box + rank);
+  EncodedMap encoded = {.address = reinterpret_cast<CUdeviceptr>(address)};
+  if (!ugtune::TensorMapFlaw(map, RestOf(encoded.address)).empty()) return CUDA_ERROR_INVALID_VALUE;
+  encoded.message[0] = static_cast<char>(map.ByteSizeLong());
+  Require(map.SerializeToArray(&encoded.message[1], encoded.message.size() - 1), "a map fits");
+  std::memcpy(out, &encoded, sizeof(encoded));
   return CUDA_SUCCESS;
 }
 

@@ -12,7 +12,8 @@
 // Kernels really run, in the emulator of the program that loads these; their times are made up.
 namespace stand_in {
 
-constexpr const char* kTarget = "sm_90";
+constexpr const char* kTarget = "sm_90a";
+constexpr const char* kOlderTarget = "sm_90";
 // Far apart, so that a test can tell which of these a reported time is.
 constexpr uint64_t kColdKernelNs = 50'000;
 constexpr uint64_t kWarmKernelNs = 5'000;

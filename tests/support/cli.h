@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/files.h"
+#include "base/launchable_targets.h"
 #include "base/process.h"
 #include "client/cli/npy.h"
 #include "db/cache.h"
@@ -81,9 +82,10 @@ class CliFixture : public ::testing::Test {
     Cache cache(Path("home/cache.db"));
     Machine machine;
     for (const uint32_t threads : {0, 1}) {
-      v1::Options options;
-      options.set_threads(threads);
-      cache.PutCeilings(machine.Place(device, options).identity, ceilings);
+      for (v1::Options options : {v1::Options(), ListingNewerTargets<v1::Options>()}) {
+        options.set_threads(threads);
+        cache.PutCeilings(machine.Place(device, options).identity, ceilings);
+      }
     }
   }
 

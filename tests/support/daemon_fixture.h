@@ -7,6 +7,7 @@
 #include <regex>
 #include <thread>
 
+#include "base/launchable_targets.h"
 #include "base/util.h"
 #include "client/rpc/connection.h"
 #include "tests/support/cli.h"
@@ -71,6 +72,7 @@ class DaemonFixture : public CliFixture {
     v1::TuneRequest request;
     request.mutable_kernel()->mutable_notation()->set_text(text);
     request.set_device("cpu");
+    *request.mutable_options() = ListingNewerTargets<v1::Options>();
     request.mutable_budget()->set_seconds(600);
     request.set_max_trials(trials);
     return request;
@@ -87,6 +89,7 @@ class DaemonFixture : public CliFixture {
     v1::LookupRequest request;
     request.add_kernels()->mutable_notation()->set_text(text);
     request.set_device("cpu");
+    *request.mutable_options() = ListingNewerTargets<v1::Options>();
     return Connection(to).Lookup(request).answers(0).state();
   }
   void AwaitTrials(int count) const {

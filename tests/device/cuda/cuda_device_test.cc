@@ -33,7 +33,7 @@ class CudaDeviceTest : public CliFixture {
 TEST_F(CudaDeviceTest, AutoPicksTheGpuAndCuptiTimesItCold) {
   EXPECT_EQ(Json({"devices"}).at(0)["id"], "cuda:0");
   const nlohmann::json result = Tune();
-  EXPECT_EQ(result["device"], "cuda: Stand-in GPU, sm_90");
+  EXPECT_EQ(result["device"], "cuda: Stand-in GPU, sm_90a");
   EXPECT_EQ(result["timer"], "cupti");
   EXPECT_EQ(result["time_us"], stand_in::kColdKernelNs / 1e3);
   EXPECT_EQ(result["trials"]["wrong"].get<int>() + result["trials"]["failed"].get<int>(), 0);
@@ -103,7 +103,7 @@ TEST_F(CudaDeviceTest, AHungFirstCandidateGetsSeconds) {
       "c[i, j] = sum[k](a[i, k] * a[k, j])\n}";
   Machine machine;
   const Placement place = machine.Place("cuda", {});
-  WorkerMeasurer measurer(machine, place, {.checks = false, .least_deadline_s = 3});
+  WorkerMeasurer measurer(machine, place, {.checks = false, .least_deadline_s = 8});
   v1::Kernel kernel;
   kernel.mutable_notation()->set_text(text);
   const Program program = Canonicalize(Parse(text));
@@ -113,6 +113,9 @@ TEST_F(CudaDeviceTest, AHungFirstCandidateGetsSeconds) {
   measurer.CompileOrThrow(artifact);
   EXPECT_THAT(measurer.Time(artifact, {}).detail,
               ::testing::ContainsRegex("did not finish within 3[.][0-9]+ s"));
+  // With an estimate, the kernel's size adds next to nothing. Each try has a new worker.
+  EXPECT_THAT(measurer.Time(artifact, {.own_bound_us = 100}).detail,
+              HasSubstr("did not finish within 2.5 s"));
 }
 
 TEST_F(CudaDeviceTest, PlantedFaultsAreFoundWithoutCopyingTheBuffersBack) {
@@ -184,6 +187,32 @@ TEST(CudaToolkitTest, TheRealNvrtcBuildsTheUtilities) {
     const std::string ptx = CompileToPtx(artifact);
     EXPECT_THAT(ptx.substr(ptx.find(".entry ug_read_through")), HasSubstr("ld.global.v2"));
   }
+}
+
+TEST(CudaToolkitTest, TheRealNvrtcTellsOfASerializedProduct) {
+  const auto is_serialized = [](const std::string& while_pending) {
+    const std::string product = R"(
+        asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%0, %1, %2, %3}, "
+                     "%4, %4, 1, 1, 1, 0, 0;"
+                     : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(tile) : "memory");)";
+    v1::Artifact artifact;
+    artifact.set_backend(v1::BACKEND_CUDA);
+    artifact.set_target("sm_90a");
+    artifact.set_source(R"(extern "C" __global__ void k(float* y, unsigned long long tile) {
+        float a = y[0], b = y[1], c = y[2], d = y[3];
+        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");)" +
+                        product + while_pending + product + R"(
+        asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+                     : "+f"(a), "+f"(b), "+f"(c), "+f"(d) :: "memory");
+        y[threadIdx.x] = a + b + c + d; })");
+    v1::Artifact shown = artifact;
+    Compile(artifact);
+    CompileToPtx(shown);
+    EXPECT_EQ(shown.serialized(), artifact.serialized());
+    return artifact.serialized();
+  };
+  EXPECT_FALSE(is_serialized(""));
+  EXPECT_TRUE(is_serialized("y[9] = a;"));
 }
 
 TEST(CudaToolkitTest, LibrariesAreFoundInPipsWheels) {

@@ -30,6 +30,7 @@ class ScriptedMeasurer : public Measurer {
   bool CompilesWhileTiming() const override { return overlaps; }
   std::vector<std::string> Compile(const std::vector<v1::Artifact*>& artifacts) override {
     compiled += Count(artifacts);
+    for (v1::Artifact* artifact : artifacts) report(*artifact);
     return std::vector<std::string>(artifacts.size());
   }
   Measurement Check(const v1::Artifact& artifact) override {
@@ -57,6 +58,8 @@ class ScriptedMeasurer : public Measurer {
   std::function<Measurement(const v1::Artifact&)> script = [](const v1::Artifact& artifact) {
     return Measurement{.timing = TimingOf(static_cast<double>(artifact.source().size()))};
   };
+  // Sets what the compiler says of it.
+  std::function<void(v1::Artifact&)> report = [](v1::Artifact&) {};
   std::function<bool(const v1::Artifact&)> is_wrong = [](const v1::Artifact&) { return false; };
   // For one that runs again, as a rival or at the end. It gives what is added to its final time.
   std::function<double(const v1::Artifact&, bool final)> again = [](auto&&...) { return 1; };
@@ -107,6 +110,19 @@ TEST_F(SearchTest, NeverPublishesAWrongCandidateHoweverFast) {
   const SearchResult result = Tune();
   EXPECT_EQ(result.schedule, DefaultCandidate(program_, target_).schedule);
   EXPECT_EQ(result.counts.wrong(), 29);
+}
+
+TEST_F(SearchTest, TimesNothingThatSpillsOrIsSerializedButTheDefault) {
+  measurer_.report = [](v1::Artifact& artifact) {
+    const size_t kind = artifact.source().size() % 3;
+    artifact.set_spill_bytes(kind == 1 ? 1000 : 0);
+    artifact.set_serialized(kind == 2);
+  };
+  const SearchResult result = Tune();
+  EXPECT_GT(result.counts.pruned_by().at("spills"), 0);
+  EXPECT_GT(result.counts.pruned_by().at("serialized"), 0);
+  for (int i = 1; i < Count(measurer_.measured); ++i)
+    EXPECT_EQ(measurer_.measured[i].size() % 3, 0);
 }
 
 TEST_F(SearchTest, ChecksEachLeaderAndASampleOfTheRest) {
