@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 namespace ugtune {
 
 Expr Routine::NewVar(std::string name, int64_t extent) {
@@ -21,6 +23,8 @@ std::vector<Block*> Stmt::Blocks() {
   if (auto* branch = std::get_if<If>(this)) return {&branch->then, &branch->otherwise};
   if (auto* pipeline = std::get_if<Pipeline>(this)) return {&pipeline->copies, &pipeline->body};
   if (auto* every = std::get_if<Every>(this)) return {&every->body};
+  if (auto* ring = std::get_if<Ring>(this)) return {&ring->body};
+  if (auto* products = std::get_if<Products>(this)) return {&products->body};
   return {};
 }
 
@@ -43,6 +47,10 @@ Block RewriteValues(const Block& block, Rewriter& rewriter) {
     if (auto* assign = std::get_if<Assign>(&stmt)) {
       for (Write& write : assign->writes) write = write.Rewritten(rewriter);
       std::erase_if(assign->writes, [](const Write& write) { return write.mask->IsConst(0); });
+    } else if (auto* call = std::get_if<Intrinsic>(&stmt)) {
+      for (Intrinsic::Operand& operand : call->operands) operand.value = rewriter(operand.value);
+    } else if (auto* ring = std::get_if<Ring>(&stmt)) {
+      for (Ring::Box& box : ring->boxes) box.coordinates = rewriter(box.coordinates);
     } else if (auto* loop = std::get_if<For>(&stmt)) {
       loop->begin = rewriter(loop->begin);
       loop->end = rewriter(loop->end);
@@ -74,6 +82,8 @@ std::set<int> ReadBy(const Block& block) {
     for (const Expr value : ValuesOf(*assign))
       buffers.insert(value->buffers.begin(), value->buffers.end());
   }
+  for (const Intrinsic* call : All<Intrinsic>(block))
+    buffers.insert(call->reads.begin(), call->reads.end());
   return buffers;
 }
 
@@ -84,6 +94,8 @@ std::set<int> WrittenBy(const Block& block) {
       if (write.kind != Write::Kind::kPrefetch) buffers.insert(write.buffer);
     }
   }
+  for (const Intrinsic* call : All<Intrinsic>(block))
+    buffers.insert(call->writes.begin(), call->writes.end());
   return buffers;
 }
 
@@ -117,6 +129,13 @@ Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t strid
     value = builder.Apply(op, {value, other});
   }
   return value;
+}
+
+Expr RoundToTf32(Builder& builder, Expr value) {
+  const Expr bits = builder.Add(builder.Bitcast(DType::kU32, value), 0x1000);
+  const Expr rounded = builder.And(bits, builder.Int(0xffffe000, DType::kU32));
+  return builder.Select(builder.Apply(Op::kEq, {value, value}),
+                        builder.Bitcast(DType::kF32, rounded), builder.Real(NAN, DType::kF32));
 }
 
 std::pair<Expr, int64_t> SplitOffset(Builder& builder, Expr index) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "base/util.h"
 #include "codegen/target/atom.h"
+#include "codegen/target/tensor_map.h"
 
 // The loop nest: what the passes of the lowering read and write.
 namespace ugtune {
@@ -19,6 +21,7 @@ enum class Space {
   kWorkspace,  // Lives across launches.
   kLocal,      // A GPU block's shared memory, or a CPU thread's scratch.
   kRegister,   // Indexed by constants only, once unrolled.
+  kTensorMap,  // An argument that describes another buffer: see Routine::maps.
 };
 
 struct Buffer {
@@ -28,6 +31,7 @@ struct Buffer {
   int64_t elements = 0;
   int64_t offset = 0;  // In bytes, within the workspace or the local memory.
   int lanes = 1;       // Of each register.
+  int alignment = 64;  // Of a local buffer, in bytes. Its room is a multiple of that.
 
   bool IsGlobal() const { return space == Space::kParam || space == Space::kWorkspace; }
 };
@@ -79,7 +83,9 @@ struct If {
   Block otherwise;
 };
 
-struct Barrier {};
+struct Barrier {
+  int threads = 0;  // If not 0, just so many of the block's first threads meet.
+};
 
 // Closes a group of this thread's copies; or waits until just the latest `pending` groups are left.
 struct CopyFence {
@@ -92,7 +98,30 @@ struct Let {
   Expr value = nullptr;
 };
 
-// The next four say what is to be done, and leave how to the pass of their name.
+// An instruction that is run for its effect, as `ug_NAME<constants>(operands)`.
+struct Intrinsic {
+  struct Operand {
+    enum class Kind { kValue, kAddress, kRegister };
+    Expr value = nullptr;  // Or the element of `buffer`.
+    Kind kind = Kind::kValue;
+    int buffer = 0;
+    bool operator==(const Operand&) const = default;
+  };
+  std::string name;
+  std::vector<int64_t> constants;
+  std::vector<Operand> operands;
+  // The buffers that it uses, and those that may hold other values after it.
+  std::vector<int> reads;
+  std::vector<int> writes;
+};
+inline Intrinsic::Operand AddressOf(int buffer, Expr element) {
+  return {element, Intrinsic::Operand::Kind::kAddress, buffer};
+}
+inline Intrinsic::Operand RegisterOf(int buffer, Expr element) {
+  return {element, Intrinsic::Operand::Kind::kRegister, buffer};
+}
+
+// The rest say what is to be done, and leave how to the pass of their name.
 
 // `copies`. Fills a tile: the write, for all values of the digits.
 struct Copy {
@@ -107,13 +136,21 @@ struct Copy {
   bool in_pipeline = false;
 };
 
-// `atoms`. A warp adds a * b, over all of `depth`, to the sums at each `a.side` and `b.side`.
+// `atoms`. A warp or a warpgroup adds a * b, over all of `depth`, to the sums at each `a.side` and
+// `b.side`.
 struct Mma {
+  // Where a factor lies, if its tile is in panels.
+  struct Panels {
+    int bytes = 0;           // Of a row. 0 if it is not.
+    int64_t stride = 0;      // From one panel to the next, in elements.
+    Expr element = nullptr;  // Before the swizzle.
+  };
   struct Factor {
     Expr value = nullptr;       // Of the atom's type.
     Expr side = nullptr;        // The variable of its rows, or of its columns.
     Expr contiguous = nullptr;  // If it is a load of whole aligned rows, their variable.
     Expr next = nullptr;        // The one in `unrolled` that steps to the next atom on its side.
+    Panels panels;
   };
   const Atom* atom = nullptr;
   Factor a;
@@ -132,13 +169,38 @@ struct Pipeline {
   Block body;
 };
 
+// `rings`. The copy engine fills tiles for `body`, in slots that take turns. If there are several,
+// it stands right inside a loop, or inside a Ring that does, and the copies may run ahead.
+struct Ring {
+  struct Box {
+    int map = 0;
+    std::vector<Expr> coordinates;
+    int tile = 0;
+    Expr element = nullptr;
+  };
+  int depth = 1;
+  Expr slot = nullptr;  // A variable, for the boxes and the body.
+  int barriers = 0;     // A local buffer, with two for each slot.
+  std::vector<Box> boxes;
+  Block body;
+};
+
+// `waits`. Starts the products of a warpgroup that `body` calls. After it, just the latest
+// `pending` of these statements may still be running.
+struct Products {
+  Block body;
+  std::vector<Intrinsic::Operand> registers;  // Those that they use.
+  int pending = 0;
+};
+
 // `cascade`. Stands right inside a loop, and runs at least once in each whole `period` of steps.
 struct Every {
   int64_t period = 1;
   Block body;
 };
 
-struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let, Copy, Mma, Pipeline, Every> {
+struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let, Intrinsic, Copy, Mma, Pipeline,
+                           Ring, Products, Every> {
   using variant::variant;
 
   // The blocks right inside it.
@@ -158,15 +220,21 @@ struct Stmt : std::variant<Assign, For, If, Barrier, CopyFence, Let, Copy, Mma, 
 
 // One launch. Its body runs for each value of `block` and, on a GPU, of `thread`.
 struct Routine {
+  struct Map : TensorMap {
+    int source = 0;  // A buffer.
+  };
   std::shared_ptr<Builder> builder = std::make_shared<Builder>();
   std::vector<Buffer> buffers;  // The program's parameters come first, under their own ids.
   std::vector<std::string> var_names;
   Expr block = nullptr;
   Expr thread = nullptr;
+  Expr warp = nullptr;  // If set, the thread's, in a form that the compiler knows to be uniform.
+  std::map<int, Map> maps;        // By buffer.
   std::vector<Expr> vector_vars;  // Those that become the lanes of CPU vectors.
   int64_t blocks = 1;
   int threads = 1;
   int resident = 1;
+  bool has_producer = false;  // `rings` is to add a warpgroup that only starts copies.
   int64_t local_bytes = 0;
   Block body;
 
@@ -179,7 +247,7 @@ struct Routine {
 Block RewriteBottomUp(Block block, const std::function<Block(Stmt)>& rewrite);
 // Applies `rewriter` to every expression, and drops the writes and branches that become dead.
 Block RewriteValues(const Block& block, Rewriter& rewriter);
-// Calls `visit` on every statement, outermost first.
+// Intrinsics `visit` on every statement, outermost first.
 void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit);
 // Every statement of one kind, in that order.
 template <typename Kind>
@@ -190,7 +258,7 @@ std::vector<const Kind*> All(const Block& block) {
   return found;
 }
 std::vector<Expr> ValuesOf(const Assign& assign);
-// The buffers that the Assigns of a block load from, and store to.
+// The buffers that the Assigns and Intrinsics of a block load from, and store to.
 std::set<int> ReadBy(const Block& block);
 std::set<int> WrittenBy(const Block& block);
 
@@ -204,6 +272,9 @@ Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool gr
 
 // `value`, folded over `count` lanes of a warp that are `stride` apart. Each gets the result.
 Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride = 1);
+
+// The nearest number that tf32 holds. A warpgroup's product would just drop the other bits.
+Expr RoundToTf32(Builder& builder, Expr value);
 
 // An index as a part that is worth a name, and a constant that an addressing mode can add.
 std::pair<Expr, int64_t> SplitOffset(Builder& builder, Expr index);

@@ -14,12 +14,20 @@ class LoopPrinter {
   std::string Print() {
     text_ = fmt::format("launch of {} blocks, {} threads\n", routine_.blocks, routine_.threads);
     for (const Buffer& buffer : routine_.buffers) {
-      if (buffer.IsGlobal() || buffer.space == Space::kScalar) continue;
       const bool local = buffer.space == Space::kLocal;
+      if (!local && buffer.space != Space::kRegister) continue;
       Line(1, fmt::format(
                   "{} {}: {}[{}]{}", local ? "local" : "registers", buffer.name, Name(buffer.type),
                   buffer.elements,
                   local && routine_.local_bytes > 0 ? fmt::format(" at {}", buffer.offset) : ""));
+    }
+    for (const auto& [id, map] : routine_.maps) {
+      const auto each = [&](auto field) {
+        return fmt::format("{}", fmt::join(Map(map.dimensions, field), " x "));
+      };
+      Line(1, fmt::format("tensor map {}: {} as {}, in boxes of {}", routine_.buffers[id].name,
+                          routine_.buffers[map.source].name, each(&TensorMap::Dimension::extent),
+                          each(&TensorMap::Dimension::box)));
     }
     Print(routine_.body, 1);
     return text_;
@@ -102,6 +110,40 @@ class LoopPrinter {
                                         Text(mma.b.value), Masked(mma.counts)));
   }
 
+  std::string Text(const Intrinsic::Operand& operand) {
+    if (operand.kind == Intrinsic::Operand::Kind::kValue) return Text(operand.value);
+    return fmt::format("{}{}[{}]", operand.kind == Intrinsic::Operand::Kind::kAddress ? "&" : "",
+                       routine_.buffers[operand.buffer].name, Text(operand.value));
+  }
+
+  void Print(const Intrinsic& call, int depth) {
+    constexpr int kMostShown = 8;
+    std::vector<std::string> operands =
+        Map(call.operands, [&](const auto& one) { return Text(one); });
+    if (Count(operands) > kMostShown)
+      *operands.erase(operands.begin() + kMostShown - 2, operands.end() - 2) = "...";
+    Line(depth,
+         fmt::format(
+             "{}{}({})", call.name,
+             call.constants.empty() ? "" : fmt::format("<{}>", fmt::join(call.constants, ", ")),
+             fmt::join(operands, ", ")));
+  }
+
+  void Print(const Ring& ring, int depth) {
+    Line(depth, fmt::format("ring of {} slots:", ring.depth));
+    for (const Ring::Box& box : ring.boxes) {
+      const auto at = Map(box.coordinates, [&](Expr coordinate) { return Text(coordinate); });
+      Line(depth + 1, fmt::format("{} <- {}({})", Text(AddressOf(box.tile, box.element)),
+                                  routine_.buffers[box.map].name, fmt::join(at, ", ")));
+    }
+    Print(ring.body, depth + 1);
+  }
+
+  void Print(const Products& products, int depth) {
+    Line(depth, fmt::format("products, leaving {} pending:", products.pending));
+    Print(products.body, depth + 1);
+  }
+
   void Print(const Assign& assign, int depth) {
     depth = Open(depth, Over("unroll ", assign.unrolled) +
                             (assign.lane != nullptr ? Over("vector ", {assign.lane}) : ""));
@@ -151,7 +193,11 @@ class LoopPrinter {
                    if (!branch.otherwise.empty()) Line(depth, "else:");
                    Print(branch.otherwise, depth + 1);
                  },
-                 [&](const Barrier&) { Line(depth, "barrier"); },
+                 [&](const Barrier& barrier) {
+                   Line(depth, barrier.threads == 0
+                                   ? "barrier"
+                                   : fmt::format("barrier of {} threads", barrier.threads));
+                 },
                  [&](const CopyFence& fence) {
                    Line(depth, fence.waits
                                    ? fmt::format("wait for all copies but {} groups", fence.pending)

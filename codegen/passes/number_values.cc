@@ -27,7 +27,7 @@ class Numberer {
     }
     for (const Stmt& stmt : block) {
       stmt.Visit(
-          [&](const Assign& assign) { Add(assign); },
+          [&](const Assign& assign) { Add(assign); }, [&](const Intrinsic& call) { Add(call); },
           [&](const For& inner) {
             Name(inner.begin);
             Name(inner.end);
@@ -104,6 +104,14 @@ class Numberer {
     }
     if (!held.writes.empty()) Emit(held);
     for (const int buffer : WrittenBy({assign})) Forget(buffer);
+  }
+
+  void Add(const Intrinsic& call) {
+    for (const Intrinsic::Operand& operand : call.operands)
+      operand.kind == Intrinsic::Operand::Kind::kValue ? Name(operand.value)
+                                                       : NameIndex(operand.value);
+    Emit(call);
+    for (const int buffer : call.writes) Forget(buffer);
   }
 
   const Routine& routine_;

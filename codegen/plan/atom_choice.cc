@@ -8,7 +8,8 @@ namespace ugtune {
 namespace {
 
 bool Holds(const Atom& atom, const Target& target, Expr value) {
-  if (value->type != DType::kF32) return false;
+  if (value->type != atom.sums) return false;
+  if (IsInteger(atom.type)) return value->range.Within(LimitsOf(atom.type));
   if (atom.type == DType::kF32) return target.tf32;
   if (value->op != Op::kCast) return false;
   const Expr source = value->args[0];
@@ -23,7 +24,8 @@ std::vector<Factor> FactorsOf(const Layout& layout, const Dim& dim) {
   std::vector<Factor> factors;
   for (const LayoutDigit& digit : layout) {
     const Role in_registers = digit.stride == 1 ? Role::kVector : Role::kUnroll;
-    factors.push_back({dim, digit.of_lane ? Role::kLane : in_registers, digit.size});
+    const Role of_threads = digit.stride < kWarpThreads ? Role::kLane : Role::kWarp;
+    factors.push_back({dim, digit.of_lane ? of_threads : in_registers, digit.size});
   }
   return factors;
 }
@@ -38,8 +40,10 @@ std::optional<int> RowFactorOf(const Stage& sum, const Dim& rows, const Dim& col
   return std::nullopt;
 }
 
-const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target,
-                    int64_t depth) {
+std::vector<const Atom*> AtomsFor(const Program& program, const std::vector<int>& stages,
+                                  const Target& target) {
+  std::vector<const Atom*> atoms;
+  if (program.stages[stages[0]].reduced.empty()) return atoms;
   for (const Atom& atom : Atoms()) {
     const auto computes = [&](int id) {
       const Stage& stage = program.stages[id];
@@ -47,11 +51,14 @@ const Atom* AtomFor(const Program& program, const std::vector<int>& stages, cons
       return stage.reduced.empty() ||
              (SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, holds));
     };
-    if (target.Has(atom.needs) && (depth == 0 || depth == atom.depth()) &&
-        !program.stages[stages[0]].reduced.empty() && std::ranges::all_of(stages, computes))
-      return &atom;
+    if (target.Has(atom.needs) && std::ranges::all_of(stages, computes)) atoms.push_back(&atom);
   }
-  return nullptr;
+  return atoms;
+}
+
+const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target) {
+  const std::vector<const Atom*> atoms = AtomsFor(program, stages, target);
+  return atoms.empty() ? nullptr : atoms[0];
 }
 
 }  // namespace ugtune

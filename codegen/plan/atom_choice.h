@@ -16,9 +16,11 @@ std::vector<Factor> FactorsOf(const Layout& layout, const Dim& dim);
 // rows, and the mask of its void terms leaves out one of the two.
 std::optional<int> RowFactorOf(const Stage& sum, const Dim& rows, const Dim& columns);
 
-// The fastest atom, of this depth if that is not 0, that can compute every reduction among
-// `stages`. Each must sum products of two values that the atom's format holds. Null if none can.
-const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target,
-                    int64_t depth = 0);
+// The atoms that can compute every reduction among `stages`, fastest first. Each must sum products
+// of two values that the atom's format holds.
+std::vector<const Atom*> AtomsFor(const Program& program, const std::vector<int>& stages,
+                                  const Target& target);
+// The first of those, or null.
+const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target);
 
 }  // namespace ugtune

@@ -100,12 +100,15 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest) {
   if (!plan.target.gpu) return PlanCpuAtom(plan, nest, parallel, reduced);
   Require(parallel.size() == 2 && reduced.size() == 1 && !nest.combines,
           "an atom takes two parallel factors and a reduced one");
-  const AtomPlan atom = {AtomFor(plan.program, nest.stages, plan.target, reduced[0].size),
-                         parallel[0].dim, parallel[1].dim, reduced[0].dim};
-  Require(atom.instruction != nullptr && ExtentOf(atom.instruction->c.outer) == parallel[0].size &&
-              ExtentOf(atom.instruction->c.inner) == parallel[1].size,
+  AtomPlan atom = {nullptr, parallel[0].dim, parallel[1].dim, reduced[0].dim};
+  for (const Atom* row : AtomsFor(plan.program, nest.stages, plan.target)) {
+    if (atom.instruction == nullptr && row->rows() == parallel[0].size &&
+        row->columns() == parallel[1].size && row->depth() == reduced[0].size)
+      atom.instruction = row;
+  }
+  Require(atom.instruction != nullptr,
           "{} has no {} x {} x {} matrix instruction for `{}`; it must sum products of f16, of "
-          "bf16, or of f32 with --tf32",
+          "bf16, of i8, or of f32 with --tf32",
           plan.target.name, parallel[0].size, parallel[1].size, reduced[0].size,
           plan.program.stages[nest.stages[0]].name);
   for (const int id : nest.stages) {

@@ -229,20 +229,22 @@ class CudaDialect : public Dialect {
     const int sums = atom.c.Slots();
     const int factors = arguments - sums;
     const int of_a = atom.a.Slots() * SizeOf(atom.type) / 4;
+    const bool floats = IsFloat(atom.sums);
     std::string rounding;
     for (int i = 0; i < factors && atom.type == DType::kF32; ++i)
       rounding += fmt::format(
           "  asm(\"cvt.rna.tf32.f32 %0, %1;\" : \"=r\"(x{0}) : \"f\"(__int_as_float(x{0})));\n", i);
     std::string name = fmt::format("ug_mma_{}_{}", atom.shape, atom.format);
-    Define(fmt::format(R"(UG_INLINE {0} {1}({2}, {3}) {{
-{4}  asm volatile("mma.sync.aligned.{5}.row.col.f32.{6}.{6}.f32 {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};" : {10} : {11});
+    Define(fmt::format(
+        R"(UG_INLINE {0} {1}({2}, {3}) {{
+{4}  asm volatile("mma.sync.aligned.{5}.row.col.{13}.{6}.{6}.{13} {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};" : {10} : {11});
   return {{{{{12}}}}};
 }})",
-                       TypeName(DType::kF32, sums), name, Each("unsigned x{}", 0, factors),
-                       Each("float c{}", 0, sums), rounding, atom.shape, atom.format,
-                       Each("%{}", 0, sums), Each("%{}", sums, sums + of_a),
-                       Each("%{}", sums + of_a, arguments), Each(R"("+f"(c{}))", 0, sums),
-                       Each(R"("r"(x{}))", 0, factors), Each("c{}", 0, sums)));
+        TypeName(atom.sums, sums), name, Each("unsigned x{}", 0, factors),
+        Each(ScalarTypeName(atom.sums) + " c{}", 0, sums), rounding, atom.shape, atom.format,
+        Each("%{}", 0, sums), Each("%{}", sums, sums + of_a), Each("%{}", sums + of_a, arguments),
+        Each(floats ? R"("+f"(c{}))" : R"("+r"(c{}))", 0, sums), Each(R"("r"(x{}))", 0, factors),
+        Each("c{}", 0, sums), floats ? "f32" : "s32"));
     return name;
   }
 };

@@ -24,6 +24,7 @@ struct SpelledRoutine {
   std::string body;
   bool streams = false;
   bool copies = false;  // Asynchronously.
+  bool has_named_barriers = false;
 };
 
 // What one language of the C family spells in its own way. It collects the helper functions that
@@ -43,6 +44,8 @@ class Dialect {
                                  const std::string& mask) = 0;
   virtual std::string StoreVector(const Write& write, const std::string& address,
                                   const std::string& value, const std::string& mask) = 0;
+  // Defines `ug_NAME`, for a call that the body makes.
+  virtual void DefineIntrinsic(const Intrinsic& /*call*/) {}
   // `exported` gives the entry internal linkage.
   virtual std::string Function(const SpelledRoutine& routine, bool exported) = 0;
   // Goes before the functions.

@@ -19,8 +19,11 @@ class BodyPrinter {
 
   SpelledRoutine Spell(std::string entry) {
     Print(routine_.body);
-    SpelledRoutine spelled = {
-        .routine = &routine_, .entry = std::move(entry), .streams = streams_, .copies = copies_};
+    SpelledRoutine spelled = {.routine = &routine_,
+                              .entry = std::move(entry),
+                              .streams = streams_,
+                              .copies = copies_,
+                              .has_named_barriers = has_named_barriers_};
     for (const auto& [id, written] : used_) {
       const Buffer& buffer = routine_.buffers[id];
       if (buffer.space != Space::kRegister) {
@@ -168,7 +171,11 @@ class BodyPrinter {
     switch (node->op) {
       case Op::kConst: return Literal(node);
       case Op::kVar: return routine_.var_names[node->var()];
-      case Op::kScalar: return Use(node->buffer(), false).name;
+      case Op::kScalar: {
+        const Buffer& buffer = Use(node->buffer(), false);
+        return buffer.space == Space::kLocal ? fmt::format("ug_shared_address({})", buffer.name)
+                                             : buffer.name;
+      }
       case Op::kLoad: return Load(node);
       case Op::kLoadMatrix:
         return dialect_.LoadVector(node, Address(node->buffer(), node->args[0], false), "");
@@ -236,6 +243,31 @@ class BodyPrinter {
     Line(fence.waits ? fmt::format("ug_wait<{}>();", fence.pending) : "ug_commit();");
   }
 
+  void Print(const Barrier& barrier) {
+    has_named_barriers_ |= barrier.threads > 0;
+    Line(barrier.threads > 0 ? fmt::format("ug_named_barrier(1, {});", barrier.threads)
+                             : "__syncthreads();");
+  }
+
+  std::string Operand(const Intrinsic::Operand& operand, bool written) {
+    if (operand.kind == Intrinsic::Operand::Kind::kValue) return Operand(operand.value);
+    const Buffer& buffer = Use(operand.buffer, written);
+    if (buffer.space == Space::kRegister) return RegisterName(buffer, operand.value->integer);
+    return buffer.space == Space::kTensorMap ? "&" + buffer.name
+                                             : Address(operand.buffer, operand.value, written);
+  }
+
+  void Print(const Intrinsic& call) {
+    dialect_.DefineIntrinsic(call);
+    const auto operands = Map(call.operands, [&](const Intrinsic::Operand& operand) {
+      return Operand(operand, Contains(call.writes, operand.buffer));
+    });
+    Line(fmt::format(
+        "ug_{}{}({});", call.name,
+        call.constants.empty() ? "" : fmt::format("<{}>", fmt::join(call.constants, ", ")),
+        fmt::join(operands, ", ")));
+  }
+
   void Print(const For& loop) {
     Line(fmt::format("for ({0} {1} = {2}; {1} < {3}; ++{1}) {{", TypeOf(loop.var),
                      Operand(loop.var), Operand(loop.begin), Operand(loop.end)));
@@ -264,7 +296,6 @@ class BodyPrinter {
           [&](const Assign& assign) {
             std::ranges::for_each(assign.writes, [&](const Write& write) { Print(write); });
           },
-          [&](const Barrier&) { Line("__syncthreads();"); },
           [&](const auto& other) {
             if constexpr (requires { Print(other); }) return Print(other);
             Broken("a statement was not lowered");
@@ -281,6 +312,7 @@ class BodyPrinter {
   int next_name_ = 0;
   bool streams_ = false;
   bool copies_ = false;
+  bool has_named_barriers_ = false;
 };
 
 }  // namespace
@@ -303,6 +335,8 @@ std::string ScalarTypeName(DType type) {
 
 std::string Declaration(const Declared& argument) {
   const Buffer& buffer = *argument.buffer;
+  if (buffer.space == Space::kTensorMap)
+    return "const __grid_constant__ ug_tensor_map " + buffer.name;
   const std::string type = ScalarTypeName(buffer.type);
   if (buffer.space == Space::kScalar) return fmt::format("{} {}", type, buffer.name);
   return fmt::format("{}{}* __restrict__ {}", argument.written ? "" : "const ", type, buffer.name);

@@ -11,6 +11,9 @@
 // A CPU's dot instruction has depth alone, and each lane of a vector does its own.
 namespace ugtune {
 
+constexpr int kWarpThreads = 32;
+constexpr int kWarpgroupThreads = 128;
+
 // One digit of a row or column number: (lane or slot) / stride % size. A lane's slots are the
 // elements of its fragment, in the order of their registers.
 struct LayoutDigit {
@@ -43,7 +46,12 @@ struct Atom {
   Fragment c;
   int threads = 1;  // That execute it together.
 
+  int64_t rows() const { return ExtentOf(c.outer); }
+  int64_t columns() const { return ExtentOf(c.inner); }
   int64_t depth() const { return ExtentOf(a.inner); }
+  // It then runs asynchronously, and takes B, and perhaps A, from panels in shared memory. B has no
+  // fragment, and a lane is one of the warpgroup's threads.
+  bool IsWarpgroups() const { return threads == kWarpgroupThreads; }
 };
 
 // Fastest first.

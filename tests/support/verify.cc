@@ -10,8 +10,8 @@ namespace {
 
 // A new pass goes here too, with what it promises.
 constexpr auto kPassOrder = std::to_array<std::string_view>(
-    {"build", "copies", "atoms", "pipeline", "cascade", "barriers", "allocate", "edges", "unroll",
-     "vectorize", "legalize", "number"});
+    {"build", "copies", "atoms", "pipeline", "cascade", "barriers", "rings", "waits", "allocate",
+     "edges", "unroll", "vectorize", "legalize", "number"});
 
 class Verifier {
  public:
@@ -113,6 +113,33 @@ class Verifier {
   void Check(const Let& let) {
     Expect(After("number"), "a value is named too early");
     Check(let.value);
+  }
+
+  void Check(const Intrinsic& call) {
+    for (const auto& [value, kind, buffer] : call.operands) {
+      Check(value);
+      if (kind == Intrinsic::Operand::Kind::kValue) continue;
+      CheckAccess(buffer, value, routine_.builder->Bool(true));
+      Expect((kind == Intrinsic::Operand::Kind::kRegister) == routine_.InRegisters(buffer),
+             "a call takes a register for memory, or memory for a register");
+    }
+  }
+
+  void Check(const Ring& ring) {
+    Expect(!After("rings"), "a ring is left");
+    Bind({ring.slot});
+    for (const Ring::Box& box : ring.boxes) {
+      Expect(box.coordinates.size() == routine_.maps.at(box.map).dimensions.size(),
+             "a box lacks a coordinate");
+      CheckAccess(box.tile, box.element, routine_.builder->Bool(true));
+      for (const Expr coordinate : box.coordinates) {
+        Check(coordinate);
+        Expect(!coordinate->Uses(routine_.thread), "a box depends on the thread");
+      }
+    }
+  }
+  void Check(const Products& /*products*/) const {
+    Expect(!After("waits"), "products are left with no wait");
   }
 
   void Check(const Copy& copy) {

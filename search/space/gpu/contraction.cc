@@ -113,8 +113,11 @@ Factors ChooseGrid(const NestShape& shape, const Side& rows, const Side& columns
 // An atom needs one factor of each product to leave out the rows, and the other the columns. By
 // default, the sum must fill half its depth.
 const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& columns, Knobs& knobs) {
-  const Atom* atom = AtomFor(*shape.program, shape.stages, *shape.target);
-  if (atom == nullptr || rows.empty() || columns.empty()) return nullptr;
+  const auto atoms =
+      Filter(AtomsFor(*shape.program, shape.stages, *shape.target),
+             [](const Atom* row) { return !row->IsWarpgroups() && IsFloat(row->type); });
+  if (atoms.empty() || rows.empty() || columns.empty()) return nullptr;
+  const Atom* atom = atoms[0];
   for (const int id : shape.stages) {
     const Stage& stage = shape.program->stages[id];
     if (!stage.reduced.empty() && !RowFactorOf(stage, rows, columns)) return nullptr;

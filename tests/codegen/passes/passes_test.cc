@@ -101,8 +101,12 @@ class AtomsTest : public PassTest {
                          by_rows ? depth_ : nullptr};
     };
     const std::vector<Expr> slots = {routine_.NewVar("high", 2), routine_.NewVar("low", 2)};
-    return {Atoms().data(), factor(row_), factor(routine_.NewVar("column", 8)),
-            depth_,         true_,        Load(acc_, b_.Add(b_.Mul(slots[0], 2), slots[1])),
+    return {&*std::ranges::find(Atoms(), "m16n8k16", &Atom::shape),
+            factor(row_),
+            factor(routine_.NewVar("column", 8)),
+            depth_,
+            true_,
+            Load(acc_, b_.Add(b_.Mul(slots[0], 2), slots[1])),
             slots};
   }
 

@@ -50,6 +50,7 @@ TEST(AtomTest, EachFragmentCoversItsTileOnce) {
   for (const Atom& atom : Atoms()) {
     const int lanes = atom.threads;
     for (const Fragment& fragment : {atom.a, atom.b, atom.c}) {
+      if (fragment.outer.empty() && lanes > 1) continue;  // It stays in memory.
       std::set<int64_t> covered;
       for (int element = 0; element < lanes * fragment.Slots(); ++element) {
         const auto along = [&](const Layout& layout) {
