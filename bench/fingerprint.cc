@@ -17,7 +17,7 @@ namespace {
 
 std::vector<Target> Targets() {
   std::vector<Target> targets;
-  for (const char* name : {"avx2", "avx512bf16", "sm_75", "sm_80", "sm_90", "gfx90a"}) {
+  for (const char* name : {"avx2", "avx512bf16", "sm_75", "sm_80", "sm_90", "sm_90a", "gfx90a"}) {
     Target& target = targets.emplace_back(Target::Named(name));
     target.tf32 = target.name == "sm_80";
     if (!target.gpu) target.cores = target.Has(kAvx512) ? 16 : 2;

@@ -21,7 +21,10 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"atoms", LowerAtoms},
     {"pipeline", LowerPipelines},
     {"cascade", LowerCascades},
+    {"persist", Persist},
     {"barriers", PlaceBarriers},
+    {"rings", LowerRings},
+    {"waits", PlaceWaits},
     {"allocate", Allocate},
     {"edges", SplitEdges},
     {"unroll", Unroll},
@@ -50,10 +53,30 @@ void SetLength(v1::Dim3& dim, int64_t x) {
   dim.set_z(1);
 }
 
-void AddSlice(v1::Launch& launch, int64_t offset, int64_t bytes) {
-  v1::Argument::Slice& slice = *launch.add_arguments()->mutable_workspace();
-  slice.set_offset(offset);
-  slice.set_bytes(bytes);
+void SetSlice(v1::Argument& argument, int64_t offset, int64_t bytes) {
+  argument.mutable_workspace()->set_offset(offset);
+  argument.mutable_workspace()->set_bytes(bytes);
+}
+
+void SetArgument(v1::Argument& argument, const Routine& routine, int id) {
+  const Buffer& buffer = routine.buffers[id];
+  const int bytes = SizeOf(buffer.type);
+  if (buffer.space == Space::kParam) argument.set_buffer(id);
+  if (buffer.space == Space::kScalar) argument.set_scalar(id);
+  if (buffer.space == Space::kWorkspace) SetSlice(argument, buffer.offset, buffer.elements * bytes);
+  if (buffer.space != Space::kTensorMap) return;
+  const Routine::Map& map = routine.maps.at(id);
+  v1::Argument::TensorMap& out = *argument.mutable_tensor_map();
+  SetArgument(*out.mutable_base(), routine, map.source);
+  out.set_offset(map.offset * bytes);
+  out.set_element_bytes(bytes);
+  for (const auto& [extent, stride, box] : map.dimensions) {
+    if (out.extents_size() > 0) out.add_strides(stride * bytes);
+    out.add_extents(extent);
+    out.add_box(box);
+  }
+  out.set_swizzle_bytes(map.dimensions[0].box * bytes);
+  out.set_tf32(map.rounds_to_tf32);
 }
 
 }  // namespace
@@ -74,19 +97,16 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& o
     functions += "\n" + dialect->Function(spelled, exported);
     v1::Launch& launch = *artifact.add_launches();
     launch.set_entry(spelled.entry);
-    for (const auto& [buffer, id, written] : spelled.arguments) {
-      if (buffer->space == Space::kParam) launch.add_arguments()->set_buffer(id);
-      if (buffer->space == Space::kScalar) launch.add_arguments()->set_scalar(id);
-      if (buffer->space == Space::kWorkspace)
-        AddSlice(launch, buffer->offset, buffer->elements * SizeOf(buffer->type));
-    }
+    for (const Declared& argument : spelled.arguments)
+      SetArgument(*launch.add_arguments(), routine, argument.id);
     if (gpu) {
       SetLength(*launch.mutable_grid(), routine.blocks);
       SetLength(*launch.mutable_cluster(), 1);
       SetLength(*launch.mutable_block(), routine.threads);
       launch.set_shared_bytes(routine.local_bytes);
     } else if (!spelled.locals.empty()) {
-      AddSlice(launch, plan.workspace_bytes, routine.local_bytes * routine.threads);
+      SetSlice(*launch.add_arguments(), plan.workspace_bytes,
+               routine.local_bytes * routine.threads);
       scratch_bytes = std::max(scratch_bytes, routine.local_bytes * routine.threads);
     }
   }

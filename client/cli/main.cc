@@ -107,8 +107,8 @@ class CommandLine {
                     "kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx")
         ->required();
     show.add_option("--after", flags_.after_pass,
-                    "For loops: build, copies, atoms, pipeline, cascade, barriers, allocate, "
-                    "edges, unroll, vectorize, legalize or number");
+                    "For loops: build, copies, atoms, pipeline, cascade, persist, barriers, "
+                    "rings, waits, allocate, edges, unroll, vectorize, legalize or number");
     AddSchedule(show);
     AddJson(show);
 

@@ -13,8 +13,10 @@ Block BuildNests(LaunchContext& context, int first) {
     Append(all.before, std::move(parts.before));
     Append(all.loop.body, std::move(parts.loop.body));
     Append(all.after, std::move(parts.after));
+    Append(all.rings, std::move(parts.rings));
   }
-  if (all.loop.var != nullptr) all.before.emplace_back(std::move(all.loop));
+  if (all.loop.var != nullptr)
+    Append(all.before, InRings(std::move(all.rings), {std::move(all.loop)}));
   Append(all.before, std::move(all.after));
   return std::move(all.before);
 }
@@ -24,10 +26,13 @@ Block BuildNests(LaunchContext& context, int first) {
 std::vector<Routine> BuildLoops(const Plan& plan) {
   std::vector<Routine> routines;
   for (const LaunchPlan& launch : plan.launches) {
-    LaunchContext context = {
-        plan,
-        launch,
-        {.blocks = launch.blocks, .threads = launch.threads, .resident = launch.resident}};
+    LaunchContext context = {plan,
+                             launch,
+                             {.blocks = launch.blocks,
+                              .started = launch.started,
+                              .threads = launch.threads,
+                              .resident = launch.resident,
+                              .has_producer = launch.producer}};
     Routine& routine = context.routine;
     routine.block = routine.NewVar("block", launch.blocks);
     if (plan.target.gpu) routine.thread = routine.NewVar("thread", launch.threads);

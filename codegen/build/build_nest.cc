@@ -31,7 +31,7 @@ class NestBuilder {
 
   NestParts Build() {
     if (nest_.Carry() == nullptr) return {Level(0)};
-    NestParts parts = {Enter(0), Loop(0)};
+    NestParts parts = {Enter(0), Loop(0), {}, RingsAt(0)};
     if (!nest_.pivots) {
       if (!folds_.empty() && nest_.register_level == 0) parts.after = Finish();
       return parts;
@@ -46,10 +46,11 @@ class NestBuilder {
   // What stands inside `level` loops.
   Block Level(int level) const {
     Pipeline pipeline = {.body = Enter(level)};
-    Append(pipeline.body, level < Count(loops_) ? Block{Loop(level)} : Step());
+    Append(pipeline.body,
+           InRings(RingsAt(level), level < Count(loops_) ? Block{Loop(level)} : Step()));
     if (!folds_.empty() && level == nest_.register_level) Append(pipeline.body, Finish());
     for (const StagedTile& tile : tiles_) {
-      if (tile.plan().level != level || tile.plan().depth == 1) continue;
+      if (!tile.IsCopiedByThreadsAt(level) || tile.plan().depth == 1) continue;
       pipeline.depth = tile.plan().depth;
       pipeline.copies.emplace_back(tile.MakeCopy());
     }
@@ -59,11 +60,27 @@ class NestBuilder {
   Block Enter(int level) const {
     Block block;
     for (const StagedTile& tile : tiles_) {
-      if (tile.plan().level == level && tile.plan().depth == 1) block.emplace_back(tile.MakeCopy());
+      if (tile.IsCopiedByThreadsAt(level) && tile.plan().depth == 1)
+        block.emplace_back(tile.MakeCopy());
     }
     if (!folds_.empty() && level == nest_.register_level) Append(block, folds_.Start());
     if (level == 1) Append(block, folds_.Rescale());
     return block;
+  }
+
+  std::vector<Ring> RingsAt(int level) const {
+    std::vector<Ring> rings;
+    for (const RingPlan& planned : nest_.rings) {
+      if (planned.level != level) continue;
+      Ring& ring = rings.emplace_back(
+          Ring{.depth = planned.depth, .barriers = launch_.BufferFor(planned.barriers)});
+      for (const StagedTile& tile : tiles_) {
+        if (nest_.RingOf(tile.plan()) != &planned) continue;
+        ring.slot = context_.SlotOf(tile.plan());
+        Append(ring.boxes, tile.MakeBoxes());
+      }
+    }
+    return rings;
   }
 
   For Loop(int level) const {
@@ -181,6 +198,14 @@ class NestBuilder {
 };
 
 }  // namespace
+
+Block InRings(std::vector<Ring> rings, Block body) {
+  for (Ring& ring : rings) {
+    ring.body = std::move(body);
+    body = {std::move(ring)};
+  }
+  return body;
+}
 
 NestParts BuildNest(LaunchContext& launch, const NestPlan& nest) {
   return NestBuilder(launch, nest).Build();

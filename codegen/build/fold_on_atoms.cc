@@ -7,9 +7,10 @@ namespace ugtune {
 
 Mma::Factor Folds::FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const {
   const AtomPlan& atom = nest_.atom;
-  const Fragment& fragment = side == atom.rows ? atom.instruction->a : atom.instruction->b;
+  const bool of_rows = side == atom.rows;
   Mma::Factor factor = {.side = context_.launch().routine.NewVar(
-                            side == atom.rows ? "row" : "column", ExtentOf(fragment.outer))};
+                            of_rows ? "row" : "column",
+                            of_rows ? atom.instruction->rows() : atom.instruction->columns())};
   at.index[side] = b_.Add(at.index[side], factor.side);
   for (const PlacedFactor& f : nest_.factors) {
     if (f.dim == side && !f.of_atom) factor.next = f.InRegisters() ? context_.Digit(f) : nullptr;
@@ -21,7 +22,9 @@ Mma::Factor Folds::FactorOf(Expr operand, const Dim& side, Point at, Expr depth)
                                                              b_.Number(0, operand->type)));
     return factor;
   }
-  factor.value = b_.Cast(tile->type, tiles_[tile - nest_.staged.begin()].Read(at));
+  const StagedTile& staged = tiles_[tile - nest_.staged.begin()];
+  factor.value = b_.Cast(tile->type, staged.Read(at));
+  factor.panels = staged.PanelsAt(at);
   const bool has_rows = DependsOn(operand, side) && tile->pieces.back().dim == tile->rows &&
                         tile->pieces.back().room * SizeOf(tile->type) % kChunkBytes == 0;
   if (has_rows && (tile->rows == side || tile->rows == atom.depth))

@@ -40,12 +40,20 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
       if (factor.role == Role::kVector && !gpu()) routine.vector_vars.push_back(digits_.back());
     }
   }
+  for (const RingPlan& ring : nest.rings) slots_.push_back(routine.NewVar("slot", ring.depth));
   for (const Domain& domain : nest.domains)
     point_.index[domain.axes] = Offset(domain.axes, [](const PlacedFactor&) { return true; });
   for (const Domain& domain : nest.domains) {
     Expr& index = point_.index[domain.axes];
     if (domain.early != nullptr) index = b.Sub(index, ValueAt(point_, domain.early));
   }
+}
+
+Expr NestContext::SlotOf(const StagingPlan& tile) const {
+  if (tile.bulk) return slots_[nest_.RingOf(tile) - nest_.rings.data()];
+  if (tile.depth == 1) return builder().Int(0);
+  return builder().Mod(Number([&](const PlacedFactor& f) { return f.level == tile.level - 1; }),
+                       tile.depth);
 }
 
 std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {

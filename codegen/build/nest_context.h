@@ -42,6 +42,8 @@ class NestContext {
   bool gpu() const { return launch_.plan.target.gpu; }
 
   Expr Digit(const PlacedFactor& factor) const { return digits_[&factor - nest_.factors.data()]; }
+  // Which of a tile's `depth` places this step uses.
+  Expr SlotOf(const StagingPlan& tile) const;
   // The chosen factors as the digits of one number.
   Expr Number(const FactorTest& chosen) const;
   // What the chosen factors add to the index of `dim`.
@@ -78,6 +80,7 @@ class NestContext {
   LaunchContext& launch_;
   const NestPlan& nest_;
   std::vector<Expr> digits_;
+  std::vector<Expr> slots_;  // By ring.
   Point point_;
 };
 
@@ -86,7 +89,9 @@ struct NestParts {
   Block before;
   For loop;
   Block after;
+  std::vector<Ring> rings;  // They have no body yet, and go around the loop.
 };
+Block InRings(std::vector<Ring> rings, Block body);
 NestParts BuildNest(LaunchContext& launch, const NestPlan& nest);
 
 }  // namespace ugtune

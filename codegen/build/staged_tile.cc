@@ -8,13 +8,26 @@ StagedTile::StagedTile(const NestContext& context, const StagingPlan& staging)
     : context_(context),
       staging_(staging),
       b_(context.builder()),
-      buffer_(context.launch().BufferFor(staging.memory)) {}
+      buffer_(context.launch().BufferFor(staging.memory)) {
+  if (staging.panels > 0)
+    context.launch().routine.buffers[buffer_].alignment = kPanelRows * staging.panels;
+}
 
-Expr StagedTile::Read(const Point& at) const {
+StagedTile::Locals StagedTile::LocalsAt(const Point& at) const {
   Locals locals;
   for (const TilePiece& piece : staging_.pieces)
     locals[piece.dim] = b_.Sub(at.index.at(piece.dim), Start(piece.dim));
-  const Expr held = b_.Load(buffer_, staging_.type, Element(locals));
+  return locals;
+}
+
+Mma::Panels StagedTile::PanelsAt(const Point& at) const {
+  if (!context_.nest().WarpgroupsRead(staging_)) return {};
+  return {staging_.panels, staging_.Across().size * staging_.pieces.back().size,
+          Element(LocalsAt(at), /*swizzled=*/false)};
+}
+
+Expr StagedTile::Read(const Point& at) const {
+  const Expr held = b_.Load(buffer_, staging_.type, Element(LocalsAt(at)));
   return context_.nest().atom.TakesPairs() ? held : b_.Cast(staging_.value->type, held);
 }
 
@@ -38,6 +51,33 @@ Copy StagedTile::MakeCopy() const {
   return copy;
 }
 
+std::vector<Ring::Box> StagedTile::MakeBoxes() const {
+  Routine& routine = context_.launch().routine;
+  const auto& [access, map, others] = staging_.source;
+  const int source =
+      access->op == Op::kLoad ? access->buffer() : context_.BufferOf(access->temporary());
+  const int id = routine.NewBuffer({"map", map.type, Space::kTensorMap});
+  routine.maps[id] = {map, source};
+  Point corner;
+  for (const Domain& domain : context_.nest().domains)
+    corner.index[domain.axes] = Start(domain.axes);
+  Linear third = {.constant = others.constant};
+  for (const auto& [term, step] : others.terms)
+    third.Add(Linear::Of(context_.ValueAt(corner, term)), step);
+
+  const Dim& along = staging_.rows;
+  const Dim& across = staging_.Across().dim;
+  std::vector<Ring::Box> boxes;
+  for (int64_t x = 0; x < LocalExtent(along); x += map.dimensions[0].box) {
+    for (int64_t y = 0; y < LocalExtent(across); y += map.dimensions[1].box) {
+      std::vector<Expr> at = {b_.Add(Start(along), x), b_.Add(Start(across), y), b_.Sum(third)};
+      at.resize(map.dimensions.size());
+      boxes.push_back({id, at, buffer_, Element({{along, b_.Int(x)}, {across, b_.Int(y)}})});
+    }
+  }
+  return boxes;
+}
+
 int64_t StagedTile::SourceStride(const TilePiece& piece) const {
   const int64_t stride = StrideAlong(context_.program(), staging_.value, piece.dim);
   return stride == 0 ? kScattered : stride;
@@ -52,27 +92,29 @@ Expr StagedTile::Start(const Dim& dim) const {
   return context_.Offset(dim, [&](const PlacedFactor& f) { return !f.IsInside(staging_.level); });
 }
 
-Expr StagedTile::Element(const Locals& locals) const {
+Expr StagedTile::Element(const Locals& locals, bool swizzled) const {
   Expr element = b_.Int(0);
   for (const TilePiece& piece : staging_.pieces) {
     Expr digit = b_.Div(locals.at(piece.dim), piece.step);
     if (piece.step * piece.size < LocalExtent(piece.dim)) digit = b_.Mod(digit, piece.size);
     element = b_.Add(b_.Mul(element, piece.room), digit);
   }
-  if (staging_.swizzle > 0) {
-    constexpr int kChunks = kBankRowBytes / kChunkBytes;
-    const int chunk = kChunkBytes / SizeOf(staging_.type);
-    const Expr key =
-        b_.Mod(b_.Div(element, staging_.pieces.back().room * staging_.swizzle), kChunks);
-    const Expr place = b_.Apply(Op::kXor, {b_.Mod(b_.Div(element, chunk), kChunks), key});
-    element =
-        b_.Add(b_.Mul(b_.Add(b_.Mul(b_.Div(element, chunk * kChunks), kChunks), place), chunk),
-               b_.Mod(element, chunk));
-  }
-  if (staging_.depth == 1) return element;
-  const Expr step =
-      context_.Number([&](const PlacedFactor& f) { return f.level == staging_.level - 1; });
-  return b_.Add(b_.Mul(b_.Mod(step, staging_.depth), staging_.Elements()), element);
+  return b_.Add(b_.Mul(context_.SlotOf(staging_), staging_.Elements()),
+                swizzled ? Swizzled(element) : element);
+}
+
+// A panel's key changes with each row of banks, and moves chunks only within a row of the panel.
+Expr StagedTile::Swizzled(Expr element) const {
+  constexpr int kChunks = kBankRowBytes / kChunkBytes;
+  if (staging_.swizzle == 0 && staging_.panels == 0) return element;
+  const int chunk = kChunkBytes / SizeOf(staging_.type);
+  const Expr key =
+      staging_.panels > 0
+          ? b_.Mod(b_.Div(element, chunk * kChunks), staging_.panels / kChunkBytes)
+          : b_.Mod(b_.Div(element, staging_.pieces.back().room * staging_.swizzle), kChunks);
+  const Expr place = b_.Apply(Op::kXor, {b_.Mod(b_.Div(element, chunk), kChunks), key});
+  return b_.Add(b_.Mul(b_.Add(b_.Mul(b_.Div(element, chunk * kChunks), kChunks), place), chunk),
+                b_.Mod(element, chunk));
 }
 
 // A CPU copies whole vectors wherever the tile has room for the last one.
@@ -100,6 +142,7 @@ Expr StagedTile::ValueAt(const Locals& locals) const {
     const Expr counts = nest.pads_with_zeros ? context_.GuardOf(at, reduced) : b_.Bool(true);
     value = b_.Cast(staging_.type, b_.Select(counts, context_.ValueAt(at, staging_.value),
                                              b_.Number(0, staging_.value->type)));
+    if (nest.RoundsToTf32(staging_)) value = RoundToTf32(b_, value);
   }
   for (const auto& [dim, local] : locals)
     value =

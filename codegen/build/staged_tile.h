@@ -14,7 +14,12 @@ class StagedTile {
   const StagingPlan& plan() const { return staging_; }
   // The operand's value, or for a dot atom its pair.
   Expr Read(const Point& at) const;
+  // Where `at` lies, if a warpgroup takes the tile as it is.
+  Mma::Panels PanelsAt(const Point& at) const;
+
+  bool IsCopiedByThreadsAt(int level) const { return staging_.level == level && !staging_.bulk; }
   Copy MakeCopy() const;
+  std::vector<Ring::Box> MakeBoxes() const;
 
  private:
   // For each dim of the tile, the distance from the tile's start.
@@ -23,7 +28,9 @@ class StagedTile {
   int64_t SourceStride(const TilePiece& piece) const;
   int64_t LocalExtent(const Dim& dim) const;
   Expr Start(const Dim& dim) const;
-  Expr Element(const Locals& locals) const;
+  Locals LocalsAt(const Point& at) const;
+  Expr Element(const Locals& locals, bool swizzled = true) const;
+  Expr Swizzled(Expr element) const;
   Copy::Run RunOf(const TilePiece& piece, bool last) const;
   Expr ValueAt(const Locals& locals) const;
 

@@ -18,6 +18,13 @@ int Routine::NewBuffer(Buffer buffer) {
   return Count(buffers) - 1;
 }
 
+Expr Routine::Warp() {
+  if (warp == nullptr)
+    warp =
+        NewVar("warp", (thread->extent() + (has_producer ? kWarpgroupThreads : 0)) / kWarpThreads);
+  return warp;
+}
+
 std::vector<Block*> Stmt::Blocks() {
   if (auto* loop = std::get_if<For>(this)) return {&loop->body};
   if (auto* branch = std::get_if<If>(this)) return {&branch->then, &branch->otherwise};
@@ -68,6 +75,13 @@ void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit) 
     visit(stmt);
     for (const Block* inner : stmt.Blocks()) ForEach(*inner, visit);
   }
+}
+
+int PendingAfter(const Block& block) {
+  if (block.empty()) return 0;
+  if (const Ring* ring = block.back().As<Ring>()) return PendingAfter(ring->body);
+  const Products* products = block.back().As<Products>();
+  return products == nullptr ? 0 : products->pending;
 }
 
 std::vector<Expr> ValuesOf(const Assign& assign) {

@@ -232,14 +232,17 @@ struct Routine {
   std::map<int, Map> maps;        // By buffer.
   std::vector<Expr> vector_vars;  // Those that become the lanes of CPU vectors.
   int64_t blocks = 1;
+  int64_t started = 1;  // `persist` is to leave so many blocks.
   int threads = 1;
   int resident = 1;
-  bool has_producer = false;  // `rings` is to add a warpgroup that only starts copies.
+  // `rings` is to add a warpgroup that only starts copies. There, `thread` is past its extent.
+  bool has_producer = false;
   int64_t local_bytes = 0;
   Block body;
 
   Expr NewVar(std::string name, int64_t extent);
   int NewBuffer(Buffer buffer);
+  Expr Warp();  // Sets `warp`, the first time.
   bool InRegisters(int buffer) const { return buffers[buffer].space == Space::kRegister; }
 };
 
@@ -257,6 +260,8 @@ std::vector<const Kind*> All(const Block& block) {
   std::erase(found, nullptr);
   return found;
 }
+// How many Products may still be running after a block that ends with one, perhaps in Rings.
+int PendingAfter(const Block& block);
 std::vector<Expr> ValuesOf(const Assign& assign);
 // The buffers that the Assigns and Intrinsics of a block load from, and store to.
 std::set<int> ReadBy(const Block& block);

@@ -35,6 +35,8 @@ Touches TouchesOf(const Routine& routine, const Stmt& stmt) {
     if (assign->runs_ahead) own.written.clear();
     touches.Add(own);
   }
+  for (const Block block = {stmt}; const Intrinsic* call : All<Intrinsic>(block))
+    touches.read.insert(call->reads.begin(), call->reads.end());
   const auto is_private = [&](int buffer) { return routine.InRegisters(buffer); };
   std::erase_if(touches.read, is_private);
   std::erase_if(touches.written, is_private);
@@ -45,6 +47,7 @@ Exposure Synchronize(const Routine& routine, Block& block, bool repeats);
 
 // A test may differ between threads, so no barrier goes under one.
 Exposure ExposureOf(const Routine& routine, Stmt& stmt) {
+  if (Ring* ring = std::get_if<Ring>(&stmt)) return Synchronize(routine, ring->body, false);
   const Touches all = TouchesOf(routine, stmt);
   For* loop = std::get_if<For>(&stmt);
   if (loop == nullptr) return {all, all, stmt.As<Barrier>() != nullptr};

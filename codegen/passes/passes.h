@@ -12,6 +12,7 @@ namespace ugtune {
 Block LowerCopies(Routine& routine, const Target& target);
 
 // Turns each Mma into loads of fragments and the instruction, with a second path for void terms.
+// Those of a warpgroup become Products.
 Block LowerAtoms(Routine& routine, const Target& target);
 
 // Starts each Pipeline's first copies before its loop, and the others ahead of their step. Runs
@@ -22,9 +23,20 @@ Block LowerPipelines(Routine& routine, const Target& target);
 // which needs loops whole.
 Block LowerCascades(Routine& routine, const Target& target);
 
+// Where fewer blocks start than there are tiles, makes each take several in turn.
+Block Persist(Routine& routine, const Target& target);
+
 // On a GPU, puts a barrier wherever a thread may read what another wrote, or overwrite what another
 // reads. Runs once all accesses are Assigns, and before any test depends on the thread's tile.
 Block PlaceBarriers(Routine& routine, const Target& target);
+
+// Turns each Ring into copies, and waits and arrivals on its barriers. The copies go to a warpgroup
+// of their own, or to the first thread. Runs after PlaceBarriers, since the first may not join
+// those.
+Block LowerRings(Routine& routine, const Target& target);
+
+// Gives each Products its fences and its wait.
+Block PlaceWaits(Routine& routine, const Target& target);
 
 // Gives each local buffer its offset, and the routine their sum.
 Block Allocate(Routine& routine, const Target& target);

@@ -50,9 +50,14 @@ Block ForStep(Builder& b, Block half, const For& loop, Expr step) {
   return exists->IsConst(1) ? half : Block{If{exists, half, {}}};
 }
 
-Block FirstCopies(Builder& b, const Halves& halves, const For& loop, int depth) {
+// Products that run on into the next step keep their slot for it.
+int StepsAhead(const Pipeline& pipeline) {
+  return pipeline.depth - 1 - PendingAfter(pipeline.body);
+}
+
+Block FirstCopies(Builder& b, const Halves& halves, const For& loop, int steps) {
   Block block;
-  for (int step = 0; step < depth - 1; ++step) {
+  for (int step = 0; step < steps; ++step) {
     Append(block, ForStep(b, halves.start, loop, b.Add(loop.begin, step)));
     Append(block, ForStep(b, halves.finish, loop, b.Add(loop.begin, step)));
     if (halves.asynchronous) block.emplace_back(CopyFence{});
@@ -63,9 +68,9 @@ Block FirstCopies(Builder& b, const Halves& halves, const For& loop, int depth) 
 // One barrier says both that this step's tiles have arrived, and that all threads are done with
 // those of the step before.
 Block SteadyStep(Builder& b, const Halves& halves, const For& loop, const Pipeline& pipeline) {
-  const Expr ahead = b.Add(loop.var, pipeline.depth - 1);
+  const Expr ahead = b.Add(loop.var, StepsAhead(pipeline));
   Block block;
-  if (halves.asynchronous) block.emplace_back(CopyFence{true, pipeline.depth - 2});
+  if (halves.asynchronous) block.emplace_back(CopyFence{true, StepsAhead(pipeline) - 1});
   block.emplace_back(Barrier{});
   Append(block, ForStep(b, halves.start, loop, ahead));
   if (halves.asynchronous) block.emplace_back(CopyFence{});
@@ -98,7 +103,7 @@ Block WithPipelines(Routine& routine, Block block) {
         continue;
       }
       const Halves halves = HalvesOf(routine, pipeline->copies);
-      InsertEarly(result, FirstCopies(*routine.builder, halves, *loop, pipeline->depth));
+      InsertEarly(result, FirstCopies(*routine.builder, halves, *loop, StepsAhead(*pipeline)));
       Append(loop->body, SteadyStep(*routine.builder, halves, *loop, *pipeline));
     }
     result.push_back(std::move(stmt));

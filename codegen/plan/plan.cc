@@ -87,7 +87,9 @@ class Planner {
   LaunchPlan PlanLaunch(const Launch& launch) {
     LaunchPlan result = {.blocks = SizeOfRole(launch.loops, Role::kGrid),
                          .threads = launch.threads,
-                         .resident = launch.resident};
+                         .resident = launch.resident,
+                         .producer = launch.producer};
+    const int extra_threads = launch.producer ? kWarpgroupThreads : 0;
     Require(result.blocks <= INT32_MAX, "a grid of {} blocks is too large", result.blocks);
     Require(launch.threads >= 1 && launch.threads <= (gpu() ? 1 : plan_.target.cores),
             "it asks for {} CPU threads, and {} are allowed", launch.threads,
@@ -99,14 +101,19 @@ class Planner {
       result.nest_lanes = warp / std::max<int64_t>(SizeOfRole(launch.loops, Role::kLane), 1);
       const int64_t threads =
           Product({SizeOfRole(launch.loops, Role::kWarp), result.nest_warps, warp});
-      Require(threads <= plan_.target.most_block_threads,
+      Require(threads <= plan_.target.most_block_threads - extra_threads,
               "a block of {} threads is over the limit of {}", threads,
-              plan_.target.most_block_threads);
+              plan_.target.most_block_threads - extra_threads);
       result.threads = static_cast<int>(threads);
     }
-    Require(launch.resident == 1 || (gpu() && launch.resident > 1 &&
-                                     launch.resident <= kMostResidentThreads / result.threads),
+    Require(launch.resident == 1 ||
+                (gpu() && launch.resident > 1 &&
+                 launch.resident <= kMostResidentThreads / (result.threads + extra_threads)),
             "{} blocks cannot be resident", launch.resident);
+    Require(gpu() || !launch.persistent, "only a GPU has persistent blocks");
+    result.started =
+        std::min(result.blocks,
+                 launch.persistent ? int64_t{plan_.target.cores} * launch.resident : INT64_MAX);
     for (const Nest& nest : launch.nests) {
       result.nests.push_back(PlanNest(launch, result, nest));
       for (const int stage : result.nests.back().nest.stages) {
@@ -117,6 +124,7 @@ class Planner {
     CheckSharing(launch, result);
     PlanCarryLoops(plan_, result);
     for (NestPlan& nest : result.nests) PlanStaging(plan_, nest);
+    CheckWarpgroups(plan_, launch, result);
     BoundDomains(plan_.program, launch, live_, result);
     return result;
   }
@@ -265,9 +273,12 @@ class Planner {
 
   void NumberThreads(NestPlan& nest, const LaunchPlan& shape) const {
     const auto number = [&](Role role, bool of_launch, int64_t stride) {
-      for (auto factor = nest.factors.rbegin(); factor != nest.factors.rend(); ++factor) {
-        if (factor->role != role || factor->of_launch != of_launch) continue;
-        factor->thread_stride = std::exchange(stride, stride * factor->size);
+      // An atom's threads are neighbours.
+      for (const bool of_atom : {true, false}) {
+        for (auto f = nest.factors.rbegin(); f != nest.factors.rend(); ++f) {
+          if (f->role == role && f->of_launch == of_launch && f->of_atom == of_atom)
+            f->thread_stride = std::exchange(stride, stride * f->size);
+        }
       }
     };
     const int warp = plan_.target.warp;

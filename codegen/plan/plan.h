@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "codegen/plan/atom_choice.h"
 #include "codegen/plan/carry.h"
+#include "codegen/plan/tensor_source.h"
 #include "codegen/plan/void_terms.h"
 #include "codegen/schedule/schedule.h"
 #include "codegen/target/target.h"
@@ -97,14 +98,26 @@ inline int64_t ElementsOf(const std::vector<TilePiece>& pieces) {
   return Product(Map(pieces, &TilePiece::room));
 }
 
+constexpr int kDeepestPipeline = 8;
+
 struct StagingPlan : Staging {
   Expr value = nullptr;
   DType type = DType::kF32;       // In the tile.
   std::vector<TilePiece> pieces;  // Outermost first.
   Memory memory;
+  TensorSource source;  // Of a bulk copy.
 
   // Of each of the `depth` tiles.
   int64_t Elements() const;
+  // What counts the rows of a panel.
+  const TilePiece& Across() const { return pieces[pieces.size() - 2]; }
+};
+
+// The bulk copies of one level and depth arrive together.
+struct RingPlan {
+  int level = 0;
+  int depth = 1;
+  Memory barriers;
 };
 
 struct AtomPlan {
@@ -138,6 +151,7 @@ struct NestPlan {
   std::vector<PlacedFactor> factors;  // The launch's, then its own.
   std::vector<int> folds;             // The reductions among its stages.
   std::vector<StagingPlan> staged;
+  std::vector<RingPlan> rings;
   int64_t parts = 1;  // How many partial results it writes, or combines.
   // Accumulators live inside this many serial loops. Where a reduced loop is among them, sums so
   // far wait in scratch memory between its steps.
@@ -161,6 +175,14 @@ struct NestPlan {
   // The factor of the loop that it shares with its neighbours, if any.
   const PlacedFactor* Carry() const;
   bool SharesLoopWith(const NestPlan& other) const;
+
+  // True if its atom takes this tile as it lies, and not from registers.
+  bool WarpgroupsRead(const StagingPlan& tile) const;
+  // The copy must then round, since that atom would just drop the low bits.
+  bool RoundsToTf32(const StagingPlan& tile) const {
+    return tile.type == DType::kF32 && WarpgroupsRead(tile);
+  }
+  const RingPlan* RingOf(const StagingPlan& tile) const;
 
   bool WritesParts() const { return parts > 1 && !nest.combines; }
   // A reduced loop around the accumulators.
@@ -194,6 +216,8 @@ struct LaunchPlan {
   int64_t nest_warps = 1;
   int64_t nest_lanes = 1;
   int resident = 1;
+  bool producer = false;    // Its warpgroup is not among `threads`.
+  int64_t started = 1;      // How many blocks do the work of `blocks`.
   int64_t local_bytes = 0;  // Of shared memory, or of each CPU thread's scratch.
 
   // The position after the nests that share the loop of the one at `first`.

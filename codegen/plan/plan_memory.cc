@@ -23,6 +23,8 @@ Memory InLaunch(LaunchPlan& launch, const std::string& name, DType type, int64_t
 void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
   for (StagingPlan& tile : nest.staged)
     tile.memory = InLaunch(launch, "tile", tile.type, Product({tile.Elements(), tile.depth}));
+  for (const RingPlan& ring : nest.rings)
+    launch.local_bytes += LocalRoom(ring.barriers.elements * SizeOf(ring.barriers.type));
   const int64_t warps = nest.Size(&PlacedFactor::IsReducedWarp);
   for (const int id : nest.folds) {
     const Stage& stage = plan.program.stages[id];

@@ -7,8 +7,6 @@
 namespace ugtune {
 namespace {
 
-constexpr int kDeepestPipeline = 8;
-
 StagingPlan PlanTile(const Plan& plan, const NestPlan& nest, const Staging& staging, Expr value) {
   const bool gpu = plan.target.gpu;
   StagingPlan result = {staging, value, value->type};
@@ -129,6 +127,8 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
   for (const Staging& staging : nest.nest.staged) {
     Require(staging.operand < Count(operands), "there is no operand {} to stage", staging.operand);
     nest.staged.push_back(PlanTile(plan, nest, staging, operands[staging.operand]));
+    Require(!staging.bulk || staging.panels != 0, "a bulk copy needs panels");
+    if (staging.panels != 0) PlanPanels(plan, nest, nest.staged.back());
     if (staging.swizzle > 0) CheckSwizzle(nest.staged.back());
     if (staging.depth != 1) CheckPipeline(plan, nest, nest.staged.back());
   }

@@ -19,6 +19,9 @@ AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Facto
                      const std::vector<Factor>& reduced);
 // Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.
 void PlanStaging(const Plan& plan, NestPlan& nest);
+// Cuts a tile into panels, and finds the source and the ring of a bulk copy.
+void PlanPanels(const Plan& plan, NestPlan& nest, StagingPlan& tile);
+void CheckWarpgroups(const Plan& plan, const Launch& launch, const LaunchPlan& planned);
 // Checks each run of nests that share a carry loop, and makes their terms use finite pivots.
 // It may add stages, for what the loop needs to know of a pivot.
 void PlanCarryLoops(Plan& plan, LaunchPlan& launch);

@@ -6,13 +6,14 @@
 #include <bit>
 
 #include "codegen/print/dialect.h"
+#include "codegen/print/ptx.h"
 #include "codegen/target/atom.h"
 
 namespace ugtune {
 namespace {
 
 constexpr std::string_view kShared =
-    R"(extern __shared__ __align__(16) unsigned char ug_shared_memory[];
+    R"(extern __shared__ __align__(1024) unsigned char ug_shared_memory[];
 template <class T> UG_INLINE T* ug_shared(int offset, int /* bytes */) { return (T*)(ug_shared_memory + offset); })";
 
 constexpr std::string_view kPack =
@@ -79,13 +80,6 @@ constexpr std::string_view kCopies =
 }
 UG_INLINE void ug_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int N> UG_INLINE void ug_wait() { asm volatile("cp.async.wait_group %0;" :: "n"(N) : "memory"); })";
-
-// `form`, with each number from `first` to before `last` in turn.
-std::string Each(std::string_view form, int first, int last) {
-  std::vector<std::string> items;
-  for (int i = first; i < last; ++i) items.push_back(fmt::format(fmt::runtime(form), i));
-  return fmt::format("{}", fmt::join(items, ", "));
-}
 
 class CudaDialect : public Dialect {
  public:
@@ -173,6 +167,10 @@ class CudaDialect : public Dialect {
     return fmt::format("ug_store({}, {})", address, value);
   }
 
+  void DefineIntrinsic(const Intrinsic& call) override {
+    for (std::string& definition : DefinitionsOf(call)) Define(std::move(definition));
+  }
+
   std::string Function(const SpelledRoutine& spelled, bool exported) override {
     const Routine& routine = *spelled.routine;
     const std::vector<std::string> parameters = Map(spelled.arguments, Declaration);
@@ -181,6 +179,11 @@ class CudaDialect : public Dialect {
     if (routine.blocks > 1)
       head +=
           fmt::format("  const int {} = blockIdx.x;\n", routine.var_names[routine.block->var()]);
+    if (routine.warp != nullptr)
+      head +=
+          fmt::format("  const int {} = __shfl_sync(0xffffffffu, (int)(threadIdx.x / 32), 0);\n",
+                      routine.var_names[routine.warp->var()]);
+    if (spelled.has_named_barriers) DefineIntrinsic({"named_barrier"});
     if (spelled.copies) Define(std::string(kCopies));
     for (const Declared& local : spelled.locals) {
       Define(std::string(kShared));
@@ -189,10 +192,11 @@ class CudaDialect : public Dialect {
                       ScalarTypeName(local.buffer->type), local.buffer->name, local.buffer->offset,
                       local.buffer->elements * SizeOf(local.buffer->type));
     }
-    return fmt::format("{} __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n",
-                       exported ? "static" : "extern \"C\"", routine.threads,
-                       routine.resident > 1 ? fmt::format(", {}", routine.resident) : "",
-                       spelled.entry, fmt::join(parameters, ", "), head, spelled.body);
+    return fmt::format(
+        "{} __global__ void __launch_bounds__({}{}) {}({}) {{\n{}{}}}\n",
+        exported ? "static" : "extern \"C\"", routine.threads,
+        routine.resident > 1 || routine.has_producer ? fmt::format(", {}", routine.resident) : "",
+        spelled.entry, fmt::join(parameters, ", "), head, spelled.body);
   }
 
   std::string Prelude() override {

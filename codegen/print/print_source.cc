@@ -253,7 +253,7 @@ class BodyPrinter {
     if (operand.kind == Intrinsic::Operand::Kind::kValue) return Operand(operand.value);
     const Buffer& buffer = Use(operand.buffer, written);
     if (buffer.space == Space::kRegister) return RegisterName(buffer, operand.value->integer);
-    return buffer.space == Space::kTensorMap ? "&" + buffer.name
+    return buffer.space == Space::kTensorMap ? buffer.name
                                              : Address(operand.buffer, operand.value, written);
   }
 

@@ -115,6 +115,10 @@ class ScheduleParser {
       launch.threads = Number();
     } else if (tokens_.Accept("resident")) {
       launch.resident = Number();
+    } else if (tokens_.Accept("producer")) {
+      launch.producer = true;
+    } else if (tokens_.Accept("persistent")) {
+      launch.persistent = true;
     } else if (tokens_.Accept("align")) {
       launch.aligned_axis = Named(program_.axes, "axis");
       launch.alignment = Number();
@@ -132,6 +136,8 @@ class ScheduleParser {
       staging.rows = ParseDim();
       if (tokens_.Accept("pad")) staging.pad = Number();
       if (tokens_.Accept("swizzle")) staging.swizzle = Number();
+      if (tokens_.Accept("panels")) staging.panels = Number();
+      staging.bulk = tokens_.Accept("bulk");
     } else if (!tokens_.Accept("packed")) {
       tokens_.Expected("`rows` or `packed`");
     }
@@ -184,6 +190,8 @@ std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
         staging.rows.empty() ? "packed" : "rows " + DimName(program, staging.rows, naming));
     if (staging.pad != 0) text += fmt::format(" pad {}", staging.pad);
     if (staging.swizzle != 0) text += fmt::format(" swizzle {}", staging.swizzle);
+    if (staging.panels != 0) text += fmt::format(" panels {}", staging.panels);
+    if (staging.bulk) text += " bulk";
     if (staging.width != 1) text += fmt::format(" width {}", staging.width);
     if (staging.depth != 1) text += fmt::format(" depth {}", staging.depth);
   }
@@ -213,6 +221,8 @@ std::string PrintSchedule(const Program& program, const Schedule& schedule, Nami
     text += "launch" + PrintFactors(program, launch.loops, naming) + "\n";
     if (launch.threads != 1) text += fmt::format("  threads {}\n", launch.threads);
     if (launch.resident != 1) text += fmt::format("  resident {}\n", launch.resident);
+    if (launch.producer) text += "  producer\n";
+    if (launch.persistent) text += "  persistent\n";
     if (launch.alignment != 1)
       text += fmt::format("  align {} {}\n", DimName(program, {launch.aligned_axis}, naming),
                           launch.alignment);

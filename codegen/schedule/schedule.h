@@ -51,6 +51,9 @@ struct Staging {
   int swizzle = 0;
   // How many steps of the loop around the copy have a tile. All but one are being fetched.
   int depth = 1;
+  // If not 0, the tile is cut along its rows into panels of so many bytes, with Hopper's swizzle.
+  int panels = 0;
+  bool bulk = false;  // The copy engine fills those.
   bool operator==(const Staging&) const = default;
 };
 
@@ -77,6 +80,8 @@ struct Launch {
   // If above 1, the tiles of this axis start where its rows are aligned to so many elements.
   int alignment = 1;
   int aligned_axis = 0;
+  bool producer = false;    // One more warpgroup starts the bulk copies, and does nothing else.
+  bool persistent = false;  // No more blocks start than can be resident. They take tiles in turn.
   bool operator==(const Launch&) const = default;
 };
 

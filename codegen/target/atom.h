@@ -13,6 +13,7 @@ namespace ugtune {
 
 constexpr int kWarpThreads = 32;
 constexpr int kWarpgroupThreads = 128;
+constexpr int64_t kMostAtomColumns = 256;
 
 // One digit of a row or column number: (lane or slot) / stride % size. A lane's slots are the
 // elements of its fragment, in the order of their registers.

@@ -47,10 +47,9 @@ Atom OfWarpgroup(Atom atom, int columns) {
 }  // namespace
 
 std::vector<Atom> GpuAtoms() {
-  constexpr int kMostColumns = 256;
   std::vector<Atom> atoms;
   for (const Atom& atom : WarpAtoms()) {
-    for (int columns = kMostColumns; columns > 0 && atom.needs == kAmpereMma; columns -= 8) {
+    for (int columns = kMostAtomColumns; columns > 0 && atom.needs == kAmpereMma; columns -= 8) {
       if (IsFloat(atom.type) || columns <= 32 || columns % 16 == 0)
         atoms.push_back(OfWarpgroup(atom, columns));
     }

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
 #include "ir/expr/dtype.h"
 
 namespace ugtune {
+
+// The copy engine writes, and a warpgroup reads, panels whose rows have one of these sizes. The
+// 16-byte chunks of a row change places, in a pattern that repeats after so many rows.
+constexpr std::array<int, 3> kPanelBytes = {32, 64, 128};
+constexpr int kPanelRows = 8;
 
 // A box has at most so many elements on a side.
 constexpr int64_t kLongestBoxSide = 256;

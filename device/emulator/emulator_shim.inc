@@ -50,6 +50,7 @@ struct ug_dim3 { unsigned x, y, z; };
 #define gridDim (ug_dim3{ug_emu_geometry(3), 1, 1})
 #define __syncthreads ug_emu_barrier
 #define __syncwarp ug_emu_sync_warp
+#define ug_sync_warp ug_emu_sync_warp
 #define ug_named_barrier ug_emu_named_barrier
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int lane_xor) {

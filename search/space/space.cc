@@ -170,10 +170,11 @@ Candidate DefaultCandidate(const Program& program, const Target& target) {
   return Generate(program, target, Knobs(apart));
 }
 
-Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed) {
+Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed,
+                          const KnobValues& given) {
   constexpr int kAttempts = 200;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    Candidate candidate = Generate(program, target, Knobs({}, Mix(seed, attempt)));
+    Candidate candidate = Generate(program, target, Knobs(given, Mix(seed, attempt)));
     if (IsLegal(program, target, candidate)) return candidate;
   }
   return DefaultCandidate(program, target);

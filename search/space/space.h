@@ -21,6 +21,7 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs);
 
 // Both are always legal. The default needs no measuring.
 Candidate DefaultCandidate(const Program& program, const Target& target);
-Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed);
+Candidate RandomCandidate(const Program& program, const Target& target, uint64_t seed,
+                          const KnobValues& given = {});
 
 }  // namespace ugtune

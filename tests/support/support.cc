@@ -76,9 +76,11 @@ std::vector<std::string> WorkloadNames() {
   return names;
 }
 
-Kernel SmallWorkload(const std::string& name) {
-  return Parse(ReadFile(SourcePath("bench/workloads/" + name + ".ug")), SmallSizes().at(name));
+Kernel Workload(const std::string& name, const std::map<std::string, int64_t>& sizes) {
+  return Parse(ReadFile(SourcePath("bench/workloads/" + name + ".ug")), sizes);
 }
+
+Kernel SmallWorkload(const std::string& name) { return Workload(name, SmallSizes().at(name)); }
 
 std::vector<Target> RunnableCpuTargets() {
   std::vector<Target> targets = Map(HostTargets(), Target::Named);
@@ -94,11 +96,12 @@ v1::Artifact Build(const Program& program, const Schedule& schedule, const Targe
   return artifact;
 }
 
-void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules) {
+void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules,
+                          const KnobValues& given) {
   const Program program = Canonicalize(kernel);
   std::vector<Schedule> schedules = {DefaultCandidate(program, target).schedule};
   for (int seed = 0; seed < random_schedules; ++seed) {
-    const Schedule schedule = RandomCandidate(program, target, seed).schedule;
+    const Schedule schedule = RandomCandidate(program, target, seed, given).schedule;
     if (std::ranges::count(schedules, schedule) == 0) schedules.push_back(schedule);
   }
   ExpectRight(kernel, program, target, schedules);
@@ -110,6 +113,11 @@ v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& targe
   return ExpectRight(kernel, program, target,
                      {schedule.empty() ? DefaultCandidate(program, target).schedule
                                        : ParseSchedule(program, schedule)});
+}
+
+v1::Artifact CodeOf(const Kernel& kernel, const Target& target, const KnobValues& knobs) {
+  const Program program = Canonicalize(kernel);
+  return GenerateCode(MakePlan(program, Generate(program, target, Knobs(knobs)).schedule, target));
 }
 
 std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs) {

@@ -21,6 +21,7 @@ std::filesystem::path SourcePath(const std::string& relative);
 
 Kernel Parse(const std::string& text, const std::map<std::string, int64_t>& sizes = {});
 std::vector<std::string> WorkloadNames();
+Kernel Workload(const std::string& name, const std::map<std::string, int64_t>& sizes);
 // At its sizes in bench/small-sizes.txt.
 Kernel SmallWorkload(const std::string& name);
 
@@ -29,9 +30,11 @@ std::vector<Target> RunnableCpuTargets();
 // For a GPU target, the emulator's build. Arguments are in the kernel's own order.
 v1::Artifact Build(const Program& program, const Schedule& schedule, const Target& target);
 
-// Checks the default and some random schedules against the reference, in this process. Here and
-// below, an ARM target that the host lacks is exported, cross-compiled and emulated.
-void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules);
+// Checks the default and some random schedules, which keep to the `given` knobs, against the
+// reference, in this process. Here and below, an ARM target that the host lacks is exported,
+// cross-compiled and emulated.
+void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules,
+                          const KnobValues& given = {});
 // The default, if `schedule` is empty. Gives what the emulator counted.
 v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target,
                                        const std::string& schedule = "");
@@ -40,6 +43,7 @@ v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& targe
 // Gives the strings back.
 std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
                                  std::vector<std::string> arguments, const KnobValues& knobs = {});
+v1::Artifact CodeOf(const Kernel& kernel, const Target& target, const KnobValues& knobs = {});
 std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs = {});
 
 // Runs it on the CPU and in the emulator, on a case file of ../shared/ug-samples.

@@ -10,8 +10,8 @@ namespace {
 
 // A new pass goes here too, with what it promises.
 constexpr auto kPassOrder = std::to_array<std::string_view>(
-    {"build", "copies", "atoms", "pipeline", "cascade", "barriers", "rings", "waits", "allocate",
-     "edges", "unroll", "vectorize", "legalize", "number"});
+    {"build", "copies", "atoms", "pipeline", "cascade", "persist", "barriers", "rings", "waits",
+     "allocate", "edges", "unroll", "vectorize", "legalize", "number"});
 
 class Verifier {
  public:
@@ -19,12 +19,14 @@ class Verifier {
 
   void Run() {
     Expect(Contains(kPassOrder, pass_), "the verifier does not know the pass");
-    Bind({routine_.block, routine_.thread});
+    Bind({routine_.block, routine_.thread, routine_.warp});
     Check(routine_.body);
     int64_t end = 0;
-    for (const Buffer& buffer : routine_.buffers) {
+    std::vector<Buffer> buffers = routine_.buffers;
+    std::ranges::stable_sort(buffers, {}, &Buffer::offset);
+    for (const Buffer& buffer : buffers) {
       if (buffer.space != Space::kLocal || !After("allocate")) continue;
-      Expect(buffer.offset >= end && buffer.offset % kChunkBytes == 0,
+      Expect(buffer.offset >= end && buffer.offset % buffer.alignment == 0,
              "a local buffer overlaps another, or is misaligned");
       end = buffer.offset + buffer.elements * SizeOf(buffer.type);
     }

@@ -1,27 +1,14 @@
 // How the operands of a block's tile lie in shared memory, and how far ahead they are copied.
 #include "search/space/gpu/block_tile.h"
 
+#include "search/space/gpu/warpgroups.h"
+
 namespace ugtune {
 namespace {
 
-constexpr int kDeepest = 4;  // Of a pipeline of copies.
-
-// True if `operand` is in an earlier nest's tile already.
-bool IsOnChip(const Fusion& fusion, Expr operand) {
-  while (operand->op == Op::kCast) operand = operand->args[0];
-  return operand->op == Op::kRead && operand->temporary() >= fusion.nests[0].id();
-}
-
-// Only then can a wide access serve it: masks and odd offsets leave each element on its own.
-bool IsChunked(const Program& program, Expr operand, const Dim& dim) {
-  return std::ranges::any_of(Reachable({operand}), [&](Expr node) {
-    return node->IsAccess() && program.Offset(node).Stride(dim.back()) == 1 &&
-           !node->mask()->Uses(dim.back());
-  });
-}
-
 // Lays an operand's tile out so that its copy is wide, and no access to it has a bank conflict.
-Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs& knobs) {
+Staging LayOut(const Fusion& fusion, const NestShape& shape, int number, const BlockTile& tile,
+               Knobs& knobs) {
   const Expr operand = shape.operands[number];
   const bool of_rows = DependsOn(operand, tile.rows.dim);
   const Side& side = of_rows ? tile.rows : tile.columns;
@@ -37,6 +24,9 @@ Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs&
   if (IsChunked(*shape.program, operand, staging.rows)) {
     const int64_t widest = WidestVector(shape, staging.rows, std::max(source_bytes, bytes / 2));
     staging.width = static_cast<int>(std::gcd(widest, length));
+  }
+  if (tile.HasWarpgroups()) {
+    if (const auto in_panels = InPanels(fusion, shape, tile, staging, knobs)) return *in_panels;
   }
 
   // Plain multiply-adds want a thread's elements side by side: along the side, or along the depth.
@@ -61,6 +51,21 @@ Staging LayOut(const NestShape& shape, int number, const BlockTile& tile, Knobs&
 
 }  // namespace
 
+bool IsChunked(const Program& program, Expr operand, const Dim& dim) {
+  return std::ranges::any_of(Reachable({operand}), [&](Expr node) {
+    return node->IsAccess() && program.Offset(node).Stride(dim.back()) == 1 &&
+           !node->mask()->Uses(dim.back());
+  });
+}
+
+bool IsStaged(const Fusion& fusion, const BlockTile& tile, Expr operand) {
+  if (DependsOn(operand, tile.rows.dim) == DependsOn(operand, tile.columns.dim) ||
+      !DependsOn(operand, tile.depth))
+    return false;
+  while (operand->op == Op::kCast) operand = operand->args[0];
+  return operand->op != Op::kRead || operand->temporary() < fusion.nests[0].id();
+}
+
 Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
               const Factors& outer, int64_t most_repeats, Knobs& knobs) {
   const bool atom = tile.atom != nullptr;
@@ -72,29 +77,31 @@ Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& til
   Nest nest = shape.In(outer + Repeated(tile.depth, steps, repeats) + inner, /*splits_edges=*/true);
   for (int i = 0; i < Count(shape.operands); ++i) {
     const Expr operand = shape.operands[i];
-    if (DependsOn(operand, tile.rows.dim) == DependsOn(operand, tile.columns.dim) ||
-        !DependsOn(operand, tile.depth) || IsOnChip(fusion, operand))
-      continue;
-    Staging& staging = nest.staged.emplace_back(LayOut(shape, i, tile, knobs));
+    if (!IsStaged(fusion, tile, operand)) continue;
+    Staging& staging = nest.staged.emplace_back(LayOut(fusion, shape, i, tile, knobs));
     if (outer.empty()) continue;
     // One that the innermost of those loops leaves alone is copied before it.
     const bool varies = DependsOn(operand, outer.back().dim);
     staging.level = Count(outer) - (varies ? 0 : 1);
-    if (varies && ReadsSince(fusion.nests[0].id(), {operand}).empty()) staging.depth = kDeepest;
+    if (varies && ReadsSince(fusion.nests[0].id(), {operand}).empty())
+      staging.depth = kDeepestPipeline;
   }
   return nest;
 }
 
-std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, int64_t step_bytes,
-                                 int64_t steps, int64_t usual, Knobs& knobs) {
+Depths DepthsOfWarps(const Target& target, int64_t step_bytes, int64_t steps, int64_t usual) {
   // A copy through registers can be only one step ahead.
-  const int64_t deepest = std::min<int64_t>(target.Has(kAsyncCopies) ? kDeepest : 2, steps);
-  usual = std::min(usual, std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2));
+  return {std::min<int64_t>(target.Has(kAsyncCopies) ? 4 : 2, steps),
+          std::min(usual, std::max<int64_t>(target.most_shared_bytes / 2 / step_bytes, 2))};
+}
+
+std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, Depths depths, Knobs& knobs) {
   int64_t depth = 0;  // Asked only if it matters.
   for (Nest& nest : nests) {
     for (Staging& staging : nest.staged) {
       if (staging.depth == 1) continue;
-      if (depth == 0) depth = knobs.Pick("pipeline", UpTo({1, 2, 3, 4}, deepest), usual);
+      if (depth == 0)
+        depth = knobs.Pick("pipeline", UpTo({1, 2, 3, 4, 5, 6, 8}, depths.most), depths.usual);
       staging.depth = static_cast<int>(depth);
     }
   }

@@ -30,10 +30,17 @@ struct BlockTile {
 
   // The size of a staged element, which is `plain` without an atom.
   int Bytes(int plain) const { return atom == nullptr ? plain : SizeOf(atom->type); }
+  bool HasWarpgroups() const { return atom != nullptr && atom->IsWarpgroups(); }
   // An atom's depth, or a chunk of f32.
   int64_t LeastStep() const { return atom == nullptr ? 4 : atom->depth(); }
 };
 
+// Only then can a wide access serve it: masks and odd offsets leave each element on its own.
+bool IsChunked(const Program& program, Expr operand, const Dim& dim);
+// True if one side of `tile` reuses `operand`, and it is not in an earlier nest's tile already.
+bool IsStaged(const Fusion& fusion, const BlockTile& tile, Expr operand);
+
+// Of one warp, or null.
 const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& columns, Knobs& knobs);
 // A contraction of a chain, over the `row_count` rows of its block.
 Nest ContractRows(const Fusion& fusion, const NestShape& shape, int64_t row_count, Knobs& knobs);
@@ -41,8 +48,14 @@ Nest ContractRows(const Fusion& fusion, const NestShape& shape, int64_t row_coun
 // copies that can run ahead are as deep as any may be, until ChoosePipeline.
 Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
               const Factors& outer, int64_t most_repeats, Knobs& knobs);
-// `nests`, with copies no deeper than leaves room for two blocks on a multiprocessor.
-std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, const Target& target, int64_t step_bytes,
-                                 int64_t steps, int64_t usual, Knobs& knobs);
+
+// Of a pipeline.
+struct Depths {
+  int64_t most = 1;
+  int64_t usual = 1;
+};
+// By default, no deeper than leaves room for two blocks on a multiprocessor.
+Depths DepthsOfWarps(const Target& target, int64_t step_bytes, int64_t steps, int64_t usual);
+std::vector<Nest> ChoosePipeline(std::vector<Nest> nests, Depths depths, Knobs& knobs);
 
 }  // namespace ugtune

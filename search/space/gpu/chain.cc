@@ -1,6 +1,6 @@
 // GPU schedules for chained contractions, with what lies between them kept on the chip.
 
-#include "search/space/gpu/block_tile.h"
+#include "search/space/gpu/warpgroups.h"
 
 namespace ugtune {
 namespace {
@@ -15,6 +15,35 @@ std::vector<const Atom*> ChooseAtoms(const Fusion& fusion, int count, Knobs& kno
   }
   knobs.Enter(fusion.nests[0].id());
   return atoms;
+}
+
+// True if this nest of the loop over `axis` sums along it into columns of its own.
+bool SumsIntoColumns(const Fusion& fusion, const NestShape& shape, const Dim& axis) {
+  return shape.reduced == axis && !fusion.Own(shape).empty();
+}
+
+// The rows lie alike in all the nests, so every product must take warpgroups, or none.
+bool TakesWarpgroups(const Fusion& fusion, const Carried& carried,
+                     const std::vector<const Atom*>& atoms, Knobs& knobs) {
+  const Dim rows = Last(fusion.shared);
+  Fit fit = carried.widest <= kMostAtomColumns ? Fit::kGood : Fit::kNone;
+  for (int i = 0; i < carried.nests; ++i) {
+    const NestShape& shape = fusion.nests[i];
+    if (!shape.IsContraction() && !SumsIntoColumns(fusion, shape, carried.axis)) continue;
+    const BlockTile tile = {{rows}, {fusion.Own(shape)}, atoms[i], shape.ReducedInOrder()};
+    fit = std::min(fit, FitOfWarpgroups(fusion, shape, tile));
+  }
+  return ChooseWarpgroups(fit, fusion.nests[0].Extent(rows), knobs);
+}
+
+// As in FlashAttention-3: while one warpgroup takes its softmax, another can multiply.
+Side RowsOfWarpgroups(const Fusion& fusion, const Atom& like, Knobs& knobs) {
+  const NestShape& first = fusion.nests[0];
+  Side rows = {Last(fusion.shared), {}, &WarpgroupAtom(first, like, 1)->c.outer};
+  const bool plenty = first.Extent(fusion.shared) / rows.size() > first.target->cores;
+  rows.mapping.warps =
+      knobs.Pick("warpgroups", UpTo({1, 2, 3}, first.Tiles(rows.dim, rows.size())), plenty ? 2 : 1);
+  return rows;
 }
 
 // Two atoms of rows halve the reads of shared memory, and more warps those of L2, so a block takes
@@ -63,27 +92,37 @@ Launch WithWholeRows(Launch launch, const Fusion& fusion, int64_t row_count, Kno
 Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   const auto& [axis, count, widest] = carried;
-  const std::vector<const Atom*> atoms = ChooseAtoms(fusion, count, knobs);
+  std::vector<const Atom*> atoms = ChooseAtoms(fusion, count, knobs);
+  const bool warpgroups = TakesWarpgroups(fusion, carried, atoms, knobs);
   const Atom* last = nullptr;
   for (const Atom* atom : atoms) last = atom != nullptr ? atom : last;
   // As in FlashAttention-2, whose tile is 128 x 64 in 4 warps for heads of up to 128.
   const bool flash = atoms.back() != nullptr && SizeOf(last->type) == 2 && widest <= 128;
-  const Side rows = ChooseRows(fusion, last, widest, flash, knobs);
+  const Side rows = warpgroups ? RowsOfWarpgroups(fusion, *atoms[0], knobs)
+                               : ChooseRows(fusion, last, widest, flash, knobs);
   // The more registers the sums take, the fewer are left for a long step, or for an operand.
   const int64_t sums = rows.mapping.unroll * widest;
+  const int64_t of_warps = widest <= 64 || (flash && sums <= 192) ? 64 : 32;
   const int64_t step = knobs.Pick("step", UpTo({32, 64, 128}, Covering(first.Extent(axis))),
-                                  widest <= 64 || (flash && sums <= 192) ? 64 : 32);
+                                  warpgroups ? (flash ? 128 : 64) : of_warps);
+  for (int i = 0; i < count && warpgroups; ++i) {
+    const NestShape& shape = fusion.nests[i];
+    const int64_t columns = shape.reduced == axis ? shape.Extent(fusion.Own(shape)) : step;
+    if (atoms[i] != nullptr) atoms[i] = WarpgroupAtom(shape, *atoms[i], columns);
+  }
   const Factors grid = first.EachAxis(fusion.shared, Role::kGrid, rows.size());
-  const Cut parts = SplitReduction(*first.target, grid, first.Tiles(axis, step), knobs);
+  const Cut parts = SplitReduction(*first.target, grid, first.Tiles(axis, step), knobs,
+                                   /*blocks_each=*/warpgroups ? 1 : 2);
   const Factors carry = Split(axis, Role::kCarry, parts.size);
 
   std::vector<Nest> nests;
   int64_t step_bytes = 0;
+  int64_t row_bytes = 0;  // Of the operands that stay from step to step.
   for (int i = 0; i < count; ++i) {
     const NestShape& shape = fusion.nests[i];
     knobs.Enter(shape.id());
     BlockTile tile = {rows, WarpColumns(rows, axis, step, atoms[0]), atoms[i], axis, step};
-    if (const Dim own = fusion.Own(shape); shape.reduced == axis && !own.empty()) {
+    if (const Dim own = fusion.Own(shape); SumsIntoColumns(fusion, shape, axis)) {
       tile.columns = WarpColumns(rows, own, shape.Extent(own), tile.atom);
       nests.push_back(Multiply(fusion, shape, tile, carry, /*most_repeats=*/8, knobs));
       step_bytes += step * tile.columns.size() * tile.Bytes(4);
@@ -92,10 +131,12 @@ Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
       tile.step = RoundUp(shape.Extent(shape.reduced), tile.LeastStep());
       tile.prefers_depth = true;
       // Written out whole, it keeps the rows' operand in registers from step to step.
-      const int64_t repeats =
-          knobs.Pick("repeat", {1, 2, 4, 8}, tile.atom == nullptr || sums <= 128 ? 8 : 4);
+      const int64_t repeats = warpgroups ? 16
+                                         : knobs.Pick("repeat", {1, 2, 4, 8},
+                                                      tile.atom == nullptr || sums <= 128 ? 8 : 4);
       nests.push_back(Multiply(fusion, shape, tile, carry, repeats, knobs));
       step_bytes += step * tile.step * tile.Bytes(4);
+      row_bytes += tile.step * tile.Bytes(4);
     } else {
       const Factors inner =
           SerialReduction(shape, axis) + rows.Over(false) + tile.columns.Over(false);
@@ -103,9 +144,14 @@ Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
     }
   }
   knobs.Enter(first.id());
-  nests = ChoosePipeline(nests, *first.target, step_bytes, parts.size, /*usual=*/2, knobs);
-  const Launch launch = {.loops = grid + GridOf(axis, parts.count), .nests = nests};
-  return parts.count > 1 ? launch : WithWholeRows(launch, fusion, rows.size(), knobs);
+  const Target& target = *first.target;
+  const Depths depths =
+      warpgroups ? DepthsOfWarpgroups(target, rows.size() * row_bytes, step_bytes, parts.size, 2)
+                 : DepthsOfWarps(target, step_bytes, parts.size, 2);
+  Launch launch = {.loops = grid + GridOf(axis, parts.count),
+                   .nests = ChoosePipeline(nests, depths, knobs)};
+  if (parts.count == 1) launch = WithWholeRows(launch, fusion, rows.size(), knobs);
+  return warpgroups ? ChooseRoles(fusion, launch, knobs) : launch;
 }
 
 }  // namespace

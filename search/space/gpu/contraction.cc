@@ -1,6 +1,6 @@
 // The sizes of a GPU contraction's tile, and the grid of a lone one.
 
-#include "search/space/gpu/block_tile.h"
+#include "search/space/gpu/warpgroups.h"
 
 namespace ugtune {
 namespace {
@@ -39,11 +39,11 @@ Side Grown(Side side, const std::string& name, int64_t extent, int64_t each, int
 
 // By default, four warps of atoms share a tile of that scale, or up to eight plain ones with their
 // lanes 4 x 8. Several sums, or wide ones, leave registers for less.
-BlockTile ChooseSides(const NestShape& shape, const Dim& rows, int64_t height, const Dim& columns,
-                      Scale scale, Knobs& knobs) {
+BlockTile ChooseSides(const NestShape& shape, const Atom* atom, const Dim& rows, int64_t height,
+                      const Dim& columns, Scale scale, Knobs& knobs) {
   const int64_t width = shape.Extent(columns);
   const int bytes = shape.widest;
-  if (const Atom* atom = ChooseAtom(shape, rows, columns, knobs)) {
+  if (atom != nullptr) {
     const int64_t each = scale == Scale::k128x128 && shape.folds == 1 ? 64 : 32;
     const Side down = Grown({rows, {}, &atom->c.outer}, "row", height, each, 2, bytes, knobs);
     const int64_t warps = 4 / down.mapping.warps;
@@ -92,7 +92,10 @@ Nest Reduce(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
   const int64_t elements = (tile.rows.size() + shape.folds * tile.columns.size()) * tile.step;
   const int64_t usual = tile.atom == nullptr ? 3 : 4;  // Atoms use a step up sooner.
   const int64_t bytes = elements * tile.Bytes(shape.widest);
-  return ChoosePipeline({nest}, *shape.target, bytes, steps, usual, knobs)[0];
+  const Depths depths = tile.HasWarpgroups()
+                            ? DepthsOfWarpgroups(*shape.target, 0, bytes, steps, /*usual=*/6)
+                            : DepthsOfWarps(*shape.target, bytes, steps, usual);
+  return ChoosePipeline({nest}, depths, knobs)[0];
 }
 
 // Blocks that run together cover a square, not a strip, so that L2 holds their operands.
@@ -113,9 +116,8 @@ Factors ChooseGrid(const NestShape& shape, const Side& rows, const Side& columns
 // An atom needs one factor of each product to leave out the rows, and the other the columns. By
 // default, the sum must fill half its depth.
 const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& columns, Knobs& knobs) {
-  const auto atoms =
-      Filter(AtomsFor(*shape.program, shape.stages, *shape.target),
-             [](const Atom* row) { return !row->IsWarpgroups() && IsFloat(row->type); });
+  const auto atoms = Filter(AtomsFor(*shape.program, shape.stages, *shape.target),
+                            [](const Atom* row) { return !row->IsWarpgroups(); });
   if (atoms.empty() || rows.empty() || columns.empty()) return nullptr;
   const Atom* atom = atoms[0];
   for (const int id : shape.stages) {
@@ -127,7 +129,8 @@ const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& colum
 
 Nest ContractRows(const Fusion& fusion, const NestShape& shape, int64_t row_count, Knobs& knobs) {
   const auto [rows, columns] = SidesOf(shape, fusion.shared);
-  BlockTile tile = ChooseSides(shape, rows, row_count, columns, Scale::k64x64, knobs);
+  const Atom* atom = ChooseAtom(shape, rows, columns, knobs);
+  BlockTile tile = ChooseSides(shape, atom, rows, row_count, columns, Scale::k64x64, knobs);
   tile = WithDepth(shape, tile, knobs);
   const Factors outer = shape.EachAxis(Without(fusion.Own(shape), columns), Role::kLoop) +
                         LoopOf(rows, CeilDiv(row_count, tile.rows.size())) +
@@ -141,12 +144,18 @@ Launch ScheduleContraction(const Fusion& fusion, Knobs& knobs) {
   // The largest tile that still gives each multiprocessor one.
   const int64_t small = shape.Extent(shape.parallel) / (64 * 64) / shape.target->cores;
   const Scale scale = small >= 4 ? Scale::k128x128 : (small >= 2 ? Scale::k64x128 : Scale::k64x64);
-  BlockTile tile = ChooseSides(shape, rows, shape.Extent(rows), columns, scale, knobs);
+  BlockTile tile = {
+      {rows}, {columns}, ChooseAtom(shape, rows, columns, knobs), shape.ReducedInOrder()};
+  tile = ChooseWarpgroups(FitOfWarpgroups(fusion, shape, tile), shape.Extent(rows), knobs)
+             ? OnWarpgroups(shape, tile, knobs)
+             : ChooseSides(shape, tile.atom, rows, shape.Extent(rows), columns, scale, knobs);
   const Factors grid = ChooseGrid(shape, tile.rows, tile.columns, knobs);
   tile = WithDepth(shape, tile, knobs);
-  const Cut parts = SplitReduction(*shape.target, grid, shape.Tiles(tile.depth, tile.step), knobs);
+  const Cut parts = SplitReduction(*shape.target, grid, shape.Tiles(tile.depth, tile.step), knobs,
+                                   /*blocks_each=*/tile.HasWarpgroups() ? 1 : 2);
   Launch launch = {.loops = grid + GridOf(tile.depth, parts.count),
                    .nests = {Reduce(fusion, shape, tile, {}, parts.size, knobs)}};
+  if (tile.HasWarpgroups()) return ChooseRoles(fusion, launch, knobs);
   // A full tile of plain multiply-adds just fits 128 registers, which lets a second block in.
   const int usual = shape.folds == 1 && shape.widest == 4 ? 2 : 1;
   if (tile.atom == nullptr && tile.rows.mapping.warps * tile.columns.mapping.warps == 8)

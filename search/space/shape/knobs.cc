@@ -12,7 +12,7 @@ int64_t Knobs::Pick(const std::string& name, std::vector<int64_t> options, int64
   if (options.size() == 1) return options[0];
 
   const std::string full_name = scope_ + name;
-  if (seed_ && !given_.contains(full_name))
+  if (seed_ && !given_.contains(full_name) && !given_.contains(name))
     given_[full_name] = options[Mix(*seed_, asked_.size()) % options.size()];
   auto given = given_.find(full_name);
   if (given == given_.end()) given = given_.find(name);

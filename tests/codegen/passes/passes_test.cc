@@ -212,6 +212,70 @@ TEST_F(PassTest, AnUpdateInPlaceWaitsOnlyForOtherStatementsThatReadIt) {
               ElementsAre("acc", "barrier", "for", "x"));
 }
 
+TEST_F(PassTest, PersistentBlocksTakeTilesInTurn) {
+  routine_.block = routine_.NewVar("block", routine_.blocks = 10);
+  routine_.started = 4;
+  EXPECT_EQ(Run(Persist, {Move(acc_, x_, routine_.block)}), "");
+  EXPECT_EQ(routine_.blocks, 4);
+}
+
+class RingsTest : public PassTest {
+ protected:
+  RingsTest() {
+    routine_.thread = routine_.NewVar("t", routine_.threads = 256);
+    routine_.maps[map_] = {{DType::kF32, 0, {{4096, 1, 32}}}, x_};
+  }
+
+  For LoopOver(const Stmt& step) {
+    const Expr slot = routine_.NewVar("slot", 3);
+    const int barriers = NewBuffer("barriers", Space::kLocal, DType::kI64);
+    return Loop(k_, {Ring{3, slot, barriers, {{map_, {k_}, tile_, b_.Mul(slot, 32)}}, {step}}});
+  }
+  Products Product(int pending) {
+    const Intrinsic::Operand sum = RegisterOf(acc_, b_.Int(0));
+    return {{Intrinsic{"product", {}, {sum}, {tile_}, {acc_}}}, {sum}, pending};
+  }
+  // The names of the calls, from the first of this name on.
+  std::string Intrinsics(Block (*pass)(Routine&, const Target&), Block body,
+                         const std::string& first) {
+    Run(pass, std::move(body));
+    const std::string names =
+        fmt::format("{}", fmt::join(Map(All<Intrinsic>(routine_.body), &Intrinsic::name), " "));
+    return std::regex_replace(names.substr(names.find(first)), std::regex("mbarrier_| sync_warp"),
+                              "");
+  }
+
+  int map_ = NewBuffer("map", Space::kTensorMap);
+  Expr k_ = routine_.NewVar("k", 10);
+};
+
+TEST_F(RingsTest, TheFirstThreadFillsAheadAndLoadsAreFencedBeforeTheRelease) {
+  EXPECT_EQ(Intrinsics(LowerRings, {LoopOver(Move(acc_, tile_, b_.Int(0)))}, "mbarrier_wait"),
+            "wait expect tensor_copy wait expect tensor_copy wait proxy_fence arrive");
+}
+
+TEST_F(RingsTest, ProductsThatRunOnReleaseTheSlotBeforeTheirOwn) {
+  EXPECT_EQ(Intrinsics(LowerRings, {LoopOver(Product(1))}, "product"),
+            "product arrive wait expect tensor_copy arrive");
+}
+
+TEST_F(RingsTest, AProducerGivesUpItsRegistersAndJoinsNoLaterBarrier) {
+  routine_.has_producer = true;
+  EXPECT_EQ(Intrinsics(LowerRings, {LoopOver(Product(0)), Barrier{}}, "grow"),
+            "grow_registers wait product arrive shrink_registers wait expect tensor_copy");
+  EXPECT_THAT(PrintLoops(routine_),
+              AllOf(HasSubstr("384 threads"), HasSubstr("grow_registers<240>"),
+                    HasSubstr("shrink_registers<24>")));
+  EXPECT_THAT(Map(All<Barrier>(routine_.body), &Barrier::threads), ElementsAre(0, 256));
+}
+
+TEST_F(RingsTest, WaitsEndALoopOfProductsAndFenceTheStoresThatThoseRead) {
+  EXPECT_EQ(Intrinsics(PlaceWaits, {Barrier{}, Loop(k_, {Product(1)})}, ""),
+            "hold wgmma_fence product wgmma_commit wgmma_wait wgmma_wait hold");
+  EXPECT_EQ(Intrinsics(PlaceWaits, {Move(tile_, x_, thread_), Barrier{}, Product(0)}, ""),
+            "proxy_fence hold wgmma_fence product wgmma_commit wgmma_wait hold");
+}
+
 TEST_F(PassTest, AllocateLaysLocalBuffersEndToEndOnWholeLines) {
   const int odd = routine_.NewBuffer({"odd", DType::kU8, Space::kLocal, 65});
   const int last = routine_.NewBuffer({"last", DType::kF64, Space::kLocal, 1});

@@ -2,7 +2,6 @@
 #include <cmath>
 #include <set>
 
-#include "base/files.h"
 #include "base/util.h"
 #include "device/compile/compiler.h"
 #include "search/model/estimate.h"
@@ -18,19 +17,10 @@ using ::testing::HasSubstr;
 using ::testing::IsNan;
 using ::testing::Not;
 
-Kernel Workload(const std::string& name, const std::map<std::string, int64_t>& sizes) {
-  return Parse(ReadFile(SourcePath("bench/workloads/" + name + ".ug")), sizes);
-}
-
 Target WithTf32(const std::string& name) {
   Target target = Target::Named(name);
   target.tf32 = true;
   return target;
-}
-
-v1::Artifact CodeOf(const Kernel& kernel, const Target& target, const KnobValues& knobs = {}) {
-  const Program program = Canonicalize(kernel);
-  return GenerateCode(MakePlan(program, Generate(program, target, Knobs(knobs)).schedule, target));
 }
 
 // `a` and `b` are the operands' indices, which pick their layouts.
@@ -40,9 +30,9 @@ Kernel Product(const std::string& type, const std::string& a, const std::string&
                            : (index == "k, i" ? "80, 40" : (index == "k, j" ? "80, 72" : "72, 80"));
   };
   return Parse(fmt::format(
-      "kernel k(a: {0}[{1}], b: {0}[{2}]) -> (c: f32[40, 72]) {{\naxis i: 40, j: 72, k: 80\n"
-      "c[i, j] = max(sum[k](f32(a[{3}]) * f32(b[{4}])), 0)\n}}",
-      type, shape(a), shape(b), a, b));
+      "kernel k(a: {0}[{1}], b: {0}[{2}]) -> (c: {5}[40, 72]) {{\naxis i: 40, j: 72, k: 80\n"
+      "c[i, j] = max(sum[k]({5}(a[{3}]) * {5}(b[{4}])), 0)\n}}",
+      type, shape(a), shape(b), a, b, type == "i8" ? "i32" : "f32"));
 }
 
 TEST(AtomTest, EachFragmentCoversItsTileOnce) {
@@ -81,6 +71,18 @@ TEST(AtomTest, EveryFormatAndLayoutIsRightAndFreeOfBankConflicts) {
       EXPECT_EQ(counts.shared_load_conflicts() + counts.shared_store_conflicts(), 0);
     }
   }
+}
+
+TEST(AtomTest, BytesAreMultipliedExactlyInEitherLayout) {
+  for (const auto& [a, b] : {std::pair{"i, k", "j, k"}, {"k, i", "k, j"}}) {
+    const Kernel kernel = Product("i8", a, b);
+    v1::Artifact artifact = CodeOf(kernel, Target::Named("sm_80"));
+    EXPECT_THAT(artifact.source(), HasSubstr("m16n8k32.row.col.s32.s8.s8.s32"));
+    if (UG_TUNE_HAS_CUDA) Compile(artifact);
+    ExpectSchedulesRight(kernel, Target::Named("sm_80"), 2, {{"tiled", 1}, {"atom", 1}});
+  }
+  EXPECT_THAT(CodeOf(Workload("linear_i8", {}), Target::Named("sm_75")).source(),
+              Not(HasSubstr("mma")));
 }
 
 TEST(AtomTest, Tf32NeedsTheRequestsConsent) {

@@ -1,0 +1,74 @@
+#include "codegen/plan/tensor_source.h"
+
+#include <numeric>
+
+#include "base/util.h"
+
+namespace ugtune {
+namespace {
+
+// Coordinates are signed 32-bit numbers, and those of padding must fit too.
+constexpr int64_t kLongestTensorSide = int64_t{1} << 30;
+
+// With a stride of 0 if the axes do not step through `offset` as one range.
+TensorMap::Dimension DimensionOf(const Program& program, const Linear& offset, const Dim& dim) {
+  TensorMap::Dimension dimension = {1, offset.Stride(dim.back()).value_or(0)};
+  for (auto axis = dim.rbegin(); axis != dim.rend(); ++axis) {
+    if (offset.Stride(*axis) != dimension.stride * dimension.extent) return {1, 0};
+    dimension.extent *= program.axes[*axis].extent;
+  }
+  return dimension;
+}
+
+int64_t ElementsUnder(const Program& program, Expr access) {
+  return access->op == Op::kLoad ? program.params[access->buffer()].elements()
+                                 : program.Points(program.stages[access->temporary()].axes);
+}
+
+}  // namespace
+
+std::optional<TensorSource> TensorSourceOf(const Program& program, const Target& target,
+                                           Expr operand, DType type, const Dim& rows,
+                                           const Dim& across) {
+  const Expr access = operand->op == Op::kCast ? operand->args[0] : operand;
+  if (!target.Has(kTensorCopies) || target.alignment < kChunkBytes || !access->IsAccess() ||
+      access->type != type || SizeOf(type) > 4 || !access->mask()->IsConst(1))
+    return std::nullopt;
+  const Linear offset = program.Offset(access);
+  TensorSource source = {
+      access,
+      {type,
+       offset.constant,
+       {DimensionOf(program, offset, rows), DimensionOf(program, offset, across)}},
+      offset.Where([&](Expr term, int64_t) {
+        return !Intersects(term->vars, rows) && !Intersects(term->vars, across);
+      })};
+  TensorMap& map = source.map;
+  TensorMap::Dimension others = {1, 0};
+  for (const auto& [term, step] : source.others.terms)
+    others.stride = std::gcd(others.stride, step);
+  for (auto& [term, step] : source.others.terms) {
+    if (term->reads_memory || !term->range.Within({-kLongestTensorSide, kLongestTensorSide}))
+      return std::nullopt;
+    step /= others.stride;
+    others.extent += std::abs(step) * (term->range.max - term->range.min);
+    source.others.constant -= step * (step > 0 ? term->range.min : term->range.max);
+  }
+  map.offset -= source.others.constant * others.stride;
+  if (others.stride != 0) map.dimensions.push_back(others);
+
+  const int chunk = kChunkBytes / SizeOf(type);
+  int64_t last = map.offset;
+  for (const TensorMap::Dimension& dimension : map.dimensions) {
+    const bool fits = &dimension == map.dimensions.data()
+                          ? dimension.stride == 1
+                          : dimension.stride > 0 && dimension.stride % chunk == 0;
+    if (!fits || dimension.extent > kLongestTensorSide) return std::nullopt;
+    last += (dimension.extent - 1) * dimension.stride;
+  }
+  if (map.offset < 0 || map.offset % chunk != 0 || last >= ElementsUnder(program, access))
+    return std::nullopt;
+  return source;
+}
+
+}  // namespace ugtune
