@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,13 +16,15 @@ constexpr bool EveryClientLaunches(std::string_view target) {
   return target == "portable" || target == "avx2" || target == "avx512" || target == "avx512bf16";
 }
 
-// A request's Options, or a ListDevicesRequest, that lists all the others that this release knows.
+// A request's Options, or a ListDevicesRequest, that lists all the others that this release knows,
+// but for CPUs whose features are not `wanted`.
 template <typename Message>
-Message ListingNewerTargets() {
+Message ListingNewerTargets(const std::function<bool(Features)>& wanted = nullptr) {
   Message message;
   message.add_launchable_targets("sm_90a");
   for (const CpuTarget& cpu : kCpuTargets) {
-    if (!EveryClientLaunches(cpu.name)) message.add_launchable_targets(std::string(cpu.name));
+    if (!EveryClientLaunches(cpu.name) && (!wanted || wanted(cpu.features)))
+      message.add_launchable_targets(std::string(cpu.name));
   }
   return message;
 }

@@ -16,6 +16,7 @@ from typing import Any
 import peers
 import torch
 from cupti import Cupti, CuptiError
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from workloads import Parameter
 
 SAMPLES, MOST_TRIES = 9, 30
@@ -23,6 +24,12 @@ LONGEST_NAME = 160
 # As in device/cuda/cuda_device.cc.
 FLUSHED_L2S = 3
 Call = Callable[[], Any]
+# PyTorch's own choice among these is not always the fastest.
+ATTENTION_BACKENDS = [
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+]
 
 
 @functools.cache
@@ -73,10 +80,7 @@ def time_by_events(call: Call, flush: Call) -> dict[str, Any]:
     return {"time_us": statistics.median(times), "timer": "events", "kernels": []}
 
 
-def measure(name: str, parameters: list[dict[str, Any]], compiled: bool, timer: str) -> Any:
-    described = [Parameter(**parameter) for parameter in parameters]
-    arguments = [peers.make_argument(parameter, "cuda") for parameter in described]
-    call, flush = peers.bind(name, described, arguments, compiled), make_flush()
+def time_call(call: Call, flush: Call, timer: str) -> dict[str, Any]:
     # The first calls compile, and choose among algorithms.
     for _ in range(3):
         call()
@@ -87,6 +91,28 @@ def measure(name: str, parameters: list[dict[str, Any]], compiled: bool, timer: 
         return time_by_cupti(call, flush)
     except CuptiError as error:
         return time_by_events(call, flush) | {"fallback": str(error)}
+
+
+def time_fastest_attention(call: Call, flush: Call, timer: str) -> dict[str, Any]:
+    found = []
+    for backend in ATTENTION_BACKENDS:
+        with sdpa_kernel(backend):
+            try:
+                call()
+            except RuntimeError:
+                continue  # It does not take these types or sizes, or this GPU.
+            found.append(time_call(call, flush, timer) | {"backend": backend.name})
+    if not found:
+        raise RuntimeError("no backend of attention runs")
+    return min(found, key=lambda timed: (timed["timer"] != timer, timed["time_us"]))
+
+
+def measure(name: str, parameters: list[dict[str, Any]], compiled: bool, timer: str) -> Any:
+    described = [Parameter(**parameter) for parameter in parameters]
+    arguments = [peers.make_argument(parameter, "cuda") for parameter in described]
+    call, flush = peers.bind(name, described, arguments, compiled), make_flush()
+    has_backends = getattr(peers, name) is peers.attention and not compiled
+    return (time_fastest_attention if has_backends else time_call)(call, flush, timer)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Writes bench/gpu-report.md: what the compiler and the emulator say of each default for sm_90.
+"""Writes bench/gpu-report.md: what the compiler and the emulator say of each default for sm_90a.
 
 It needs no GPU, but the toolkit's ptxas, and nvdisasm. It fails if a requirement is missed.
 """
@@ -15,12 +15,20 @@ from typing import Any
 
 from workloads import BENCH, CONTRACTIONS, NAMES, Cli, kernel_arguments
 
-TARGET = ["--target", "sm_90", "--schedule", "default"]
+TARGET = ["--target", "sm_90a", "--schedule", "default"]
 # The emulator counts no integer arithmetic.
 INTEGER_SUMS = {"linear_i8", "matvec_q4"}
-ARITHMETIC = {"FFMA", "FADD", "FMUL", "HMMA"}
+ARITHMETIC = {"FFMA", "FADD", "FMUL", "HMMA", "IMMA", "HGMMA", "IGMMA"}
+# wgmma on floats and on integers, TMA, and setmaxnreg.
+HOPPERS_OWN = ["HGMMA", "IGMMA", "UTMALDG", "USETMAXREG"]
+WARPGROUP_PRODUCTS = {
+    "attention_bf16": "HGMMA",
+    "gated_f16": "HGMMA",
+    "linear_i8": "IGMMA",
+    "matmul_bf16": "HGMMA",
+}
 
-INTRODUCTION = """# The default schedules for sm_90
+INTRODUCTION = """# The default schedules for sm_90a
 
 `bench/gpu_report.py` writes this file. It holds counts, and no times: nothing here ran on a GPU.
 
@@ -31,6 +39,15 @@ mix is of the loop with the most arithmetic, or of the whole kernel if it has no
 
 | workload | threads | registers | spilled bytes | shared bytes | occupancy | instructions | mix |
 | --- | ---: | ---: | ---: | ---: | ---: | ---: | --- |
+"""
+HOPPER = f"""
+### Hopper's own instructions
+
+These count the whole launch's code. HGMMA and IGMMA are `wgmma` on floats and on integers, and
+UTMALDG is a TMA load. After USETMAXREG, consumers have more registers than those above.
+
+| workload | {" | ".join(HOPPERS_OWN)} | serialized |
+| --- |{" ---: |" * len(HOPPERS_OWN)} --- |
 """
 EMULATED = """
 ## Emulated, at the sizes in `reduced-sizes.txt`
@@ -51,6 +68,8 @@ class Launch:
     registers: int
     spilled: int
     shared: int
+    serialized: bool
+    opcodes: collections.Counter[str]
     mix: collections.Counter[str]
 
     def occupancy(self) -> float:
@@ -65,7 +84,8 @@ def run(*command: str | Path) -> str:
     return done.stdout + done.stderr
 
 
-def busiest_loop(assembly: str) -> collections.Counter[str]:
+def count_opcodes(assembly: str) -> tuple[collections.Counter[str], collections.Counter[str]]:
+    """Of the whole kernel, and of its busiest loop."""
     opcodes: list[str] = []
     labels: dict[str, int] = {}
     loops = []
@@ -78,26 +98,30 @@ def busiest_loop(assembly: str) -> collections.Counter[str]:
             if found[1] == "BRA" and goal and labels.get(goal[1], len(opcodes)) < len(opcodes) - 1:
                 loops.append(collections.Counter(opcodes[labels[goal[1]] :]))
     whole = collections.Counter(opcode for opcode in opcodes if opcode != "NOP")
-    return max(
+    return whole, max(
         loops or [whole], key=lambda mix: (sum(mix[name] for name in ARITHMETIC), -mix.total())
     )
 
 
 def compiled(cli: Cli, name: str, folder: Path) -> list[Launch]:
     kernel = [*kernel_arguments(name, "gpu"), *TARGET]
-    (folder / "k.ptx").write_text(cli.text("show", *kernel, "--as", "ptx"))
+    ptx = folder / "k.ptx"
+    ptx.write_text(cli.text("show", *kernel, "--as", "ptx"))
     launches = []
     for source in cli.text("show", *kernel, "--as", "cuda").split("__launch_bounds__(")[1:]:
         entry = re.findall(r"ug_launch_\d+", source)[0]
-        log = run("ptxas", "-v", "-arch=sm_90", "-e", entry, folder / "k.ptx", "-o", folder / "k")
+        log = run("ptxas", "-v", "-arch=sm_90a", "-e", entry, ptx, "-o", folder / "k")
         arrays = re.findall(r"ug_shared<.*>\((\d+), (\d+)\)", source)
+        opcodes, mix = count_opcodes(run("nvdisasm", "--print-code", folder / "k"))
         launches.append(
             Launch(
                 threads=int(re.findall(r"\d+", source)[0]),
                 registers=int(re.findall(r"Used (\d+) registers", log)[0]),
                 spilled=int(re.findall(r"(\d+) bytes spill stores", log)[0]),
                 shared=max((int(start) + int(size) for start, size in arrays), default=0),
-                mix=busiest_loop(run("nvdisasm", "--print-code", folder / "k")),
+                serialized="Potential Performance Loss" in log,
+                opcodes=opcodes,
+                mix=mix,
             )
         )
     return launches
@@ -112,7 +136,7 @@ def tiles(cli: Cli, name: str, sizes: str) -> list[str]:
 
 def emulated(cli: Cli, name: str) -> dict[str, Any]:
     kernel = kernel_arguments(name, "reduced")
-    counts = cli.json("check", *kernel, "--device", "emu:sm_90", "--schedules", "0")["counts"]
+    counts = cli.json("check", *kernel, "--device", "emu:sm_90a", "--schedules", "0")["counts"]
     estimate = cli.json("show", *kernel, *TARGET, "--as", "estimate")
     for kind in ("requested", "fetched"):
         counts[kind] = counts[f"{kind}_sector_bytes_used"] / counts[f"{kind}_sectors"] / 32
@@ -130,9 +154,14 @@ def misses(name: str, launches: list[Launch], counts: dict[str, Any]) -> list[st
         "no bank conflicts": name not in CONTRACTIONS
         or counts["shared_load_conflicts"] + counts["shared_store_conflicts"] == 0,
         "80% FFMA": name != "matmul" or mix["FFMA"] >= 0.8 * mix.total(),
-        "HMMA, LDSM and LDGSTS": name != "matmul_bf16" or {"HMMA", "LDSM", "LDGSTS"} <= set(mix),
-        "one launch, with its products on HMMA": name != "attention_bf16"
-        or (len(launches) == 1 and mix["FFMA"] < mix["HMMA"]),
+        "nothing serialized": not any(launch.serialized for launch in launches),
+        "one launch, with wgmma and TMA": name not in WARPGROUP_PRODUCTS
+        or (
+            len(launches) == 1
+            and mix[WARPGROUP_PRODUCTS[name]] > 0
+            and launches[0].opcodes["UTMALDG"] > 0
+            and not {"HMMA", "IMMA"} & set(launches[0].opcodes)
+        ),
         "no I2F": name != "matvec_q8" or not any(opcode.startswith("I2F") for opcode in mix),
         "flops estimated within 10%": counts["flops"] is None or abs(counts["flops"] - 1) <= 0.1,
         "bytes estimated within 10%": abs(counts["bytes"] - 1) <= 0.1,
@@ -145,7 +174,7 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", help="with any, the file is left alone")
     chosen = parser.parse_args().workloads
     cli = Cli(BENCH.parent / "build/bin")
-    first, second, missed = INTRODUCTION, EMULATED, []
+    first, hopper, second, missed = INTRODUCTION, HOPPER, EMULATED, []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["UG_TUNE_HOME"] = folder
         for name in chosen or NAMES:
@@ -157,6 +186,9 @@ def main() -> int:
                     f"| {name} | {launch.threads} | {launch.registers} | {launch.spilled} "
                     f"| {launch.shared} | {launch.occupancy():.0%} | {total} | {mix} |\n"
                 )
+                if any(uses := [launch.opcodes[opcode] for opcode in HOPPERS_OWN]):
+                    cells = [name, *map(str, uses), "YES" if launch.serialized else "no"]
+                    hopper += f"| {' | '.join(cells)} |\n"
             flops = "" if counts["flops"] is None else f"{counts['flops']:.2f}"
             second += (
                 f"| {name} | {counts['requested']:.0%} | {counts['fetched']:.0%} "
@@ -168,7 +200,7 @@ def main() -> int:
             if tiles(cli, name, "gpu") != tiles(cli, name, "reduced"):
                 missed.append(f"{name}: the same tiles at both sizes")
         cli.text("stop")
-    report = f"{first}{second}\nRequirements missed: {'; '.join(missed) or 'none'}.\n"
+    report = f"{first}{hopper}{second}\nRequirements missed: {'; '.join(missed) or 'none'}.\n"
     print(report)
     if not chosen:
         (BENCH / "gpu-report.md").write_text(report)

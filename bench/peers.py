@@ -44,10 +44,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0]
 
 
-def attention_bf16(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    # FlashAttention-2, where PyTorch might choose cuDNN.
-    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        return attention(q, k, v)
+attention_bf16 = attention
 
 
 def bias_gelu(x: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:

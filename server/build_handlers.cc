@@ -181,6 +181,7 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
                            .least_deadline_s = daemon.limits.trial_s,
                            .cancelled = turn.cancelled});
   measurer.SetKernel(request.kernel(), placed.program);
+  const std::optional<v1::Ceilings> ceilings = daemon.cache.FindCeilings(placed.id.device);
   const int64_t count = int64_t{request.random_schedules()} + 1;
   for (int64_t start = 0; start < count; start += measurer.Parallelism()) {
     if (turn.cancelled()) Fail(ErrorCode::kCancelled, "the check was cancelled");
@@ -188,6 +189,7 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
         std::min<int64_t>(measurer.Parallelism(), count - start));
     std::vector<v1::Artifact> artifacts(responses.size());
     std::vector<v1::Artifact*> pointers;
+    std::vector<double> bounds_us;
     for (int i = 0; i < Count(responses); ++i) {
       v1::ScheduleChoice choice = request.schedule();
       if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
@@ -196,14 +198,16 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
                                  ? fmt::format("random:{}", choice.random_seed())
                                  : (choice.has_text() ? "given" : "default"));
       responses[i].set_schedule(PrintSchedule(placed.program, schedule));
-      artifacts[i] = GenerateCode(MakePlan(placed.program, schedule, placed.place.target));
+      const Plan plan = MakePlan(placed.program, schedule, placed.place.target);
+      bounds_us.push_back(ceilings ? EstimateCost(plan, *ceilings).lower_bound_us : 0);
+      artifacts[i] = GenerateCode(plan);
       pointers.push_back(&artifacts[i]);
     }
     const std::vector<std::string> complaints = measurer.Compile(pointers);
     for (int i = 0; i < Count(responses); ++i) {
-      const Measurement checked = complaints[i].empty()
-                                      ? measurer.Measure(artifacts[i], {})
-                                      : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
+      const Measurement checked =
+          complaints[i].empty() ? measurer.Measure(artifacts[i], {.expected_us = bounds_us[i]})
+                                : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
       responses[i].set_outcome(checked.outcome);
       responses[i].set_detail(checked.detail);
       responses[i].set_spill_bytes(artifacts[i].spill_bytes());

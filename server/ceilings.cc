@@ -33,7 +33,7 @@ kernel copy(x: f32[B * K]) -> (y: f32[B * K]) {
 })";
 
 // Only a broken device makes a probe hang, so this can be generous.
-constexpr double kProbeDeadlineS = 120;
+constexpr double kProbeDeadlineS = 400;
 
 struct Probe {
   v1::Kernel kernel;
@@ -166,6 +166,7 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
                                    })->second);
   }
   ceilings.set_peak_matrix_gflops(PeakMatrixGflops(target, ceilings));
+  // Derived, as a probe with wgmma would put every search at the mercy of the riskiest code.
   if (target.Has(kWarpgroups)) ceilings.set_matrix_gflops(ceilings.peak_matrix_gflops());
   return ceilings;
 }

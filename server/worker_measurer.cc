@@ -76,6 +76,7 @@ void RequireRoom(const Program& program, const v1::Device& device) {
 void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program) {
   kernel_ = kernel;
   program_ = &program;
+  slowest_timed_us_ = 0;
   work_ = WorkOf(program);
   work_.footprint = BufferBytes(program);
   prepared_ = false;
@@ -162,7 +163,7 @@ WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(worker::Request request, const R
   const double deadline_s =
       options_.least_deadline_s * (emulated ? 10 : 1) + work_.footprint / rates.checked + run_s;
   if (place_.device.backend() == v1::BACKEND_CUDA) {
-    if (rival.own_bound_us > 0) run_s = std::min(run_s, kHopeless * rival.own_bound_us / 1e6);
+    if (rival.expected_us > 0) run_s = std::min(run_s, kHopeless * rival.expected_us / 1e6);
     request.set_run_deadline_s(kShareOfAGpuRun * options_.least_deadline_s + run_s);
   }
 
@@ -203,10 +204,14 @@ std::optional<Measurement> WorkerMeasurer::RefuseWorkspace(const v1::Artifact& a
 }
 
 Measurement WorkerMeasurer::Check(const v1::Artifact& artifact) {
+  return CheckWithin(artifact, slowest_timed_us_);
+}
+
+Measurement WorkerMeasurer::CheckWithin(const v1::Artifact& artifact, double expected_us) {
   if (auto refusal = RefuseWorkspace(artifact)) return *refusal;
   worker::Request request;
   *request.mutable_check() = ForWorker(artifact);
-  Run run = RunOnDevice(std::move(request));
+  Run run = RunOnDevice(std::move(request), {.expected_us = expected_us});
   run.verdict.counts = run.reply.counts();
   return run.verdict;
 }
@@ -224,13 +229,15 @@ Measurement WorkerMeasurer::Time(const v1::Artifact& artifact, const Rival& riva
   const Run run = RunOnDevice(std::move(request), rival);
   if (run.culprit == 1) throw Relapse(rival.artifact, run.verdict);
   if (run.verdict.outcome != v1::OUTCOME_OK) return run.verdict;
+  if (!run.reply.abandoned())
+    slowest_timed_us_ = std::max(slowest_timed_us_, run.reply.timings(0).median_us());
   return {.timing = run.reply.abandoned() ? v1::Timing() : run.reply.timings(0),
           .over_rival = run.reply.over_rival(),
           .abandoned = run.reply.abandoned()};
 }
 
 Measurement WorkerMeasurer::Measure(const v1::Artifact& artifact, const Rival& rival) {
-  Measurement checked = options_.checks ? Check(artifact) : Measurement();
+  Measurement checked = options_.checks ? CheckWithin(artifact, rival.expected_us) : Measurement();
   return options_.times && checked.outcome == v1::OUTCOME_OK ? Time(artifact, rival) : checked;
 }
 
@@ -240,7 +247,7 @@ std::vector<Standing> WorkerMeasurer::Compare(const std::vector<const v1::Artifa
   for (const v1::Artifact* artifact : artifacts)
     *request.mutable_compare()->add_artifacts() = ForWorker(*artifact);
   request.mutable_compare()->set_seconds(seconds);
-  const Run run = RunOnDevice(std::move(request));
+  const Run run = RunOnDevice(std::move(request), {.expected_us = slowest_timed_us_});
   if (run.culprit) throw Relapse(artifacts.at(*run.culprit), run.verdict);
   std::vector<Standing> standings;
   for (int i = 0; i < run.reply.beats_first_size(); ++i)

@@ -58,7 +58,8 @@ class WorkerMeasurer : public Measurer {
   void Prepare();
   void AwaitPrepared();
   std::optional<Measurement> RefuseWorkspace(const v1::Artifact& artifact) const;
-  Run RunOnDevice(worker::Request request, const Rival& rival = {});
+  Measurement CheckWithin(const v1::Artifact& artifact, double expected_us);
+  Run RunOnDevice(worker::Request request, const Rival& rival);
   v1::Artifact ForWorker(v1::Artifact artifact) const;
 
   Machine& machine_;
@@ -67,6 +68,7 @@ class WorkerMeasurer : public Measurer {
   v1::Kernel kernel_;
   const Program* program_ = nullptr;
   Work work_;
+  double slowest_timed_us_ = 0;  // A search checks and compares only what it has timed.
   std::vector<std::unique_ptr<Worker>> compilers_;
   std::unique_ptr<Worker> runner_;
   bool prepared_ = false;

@@ -6,13 +6,14 @@ from enum import Enum
 
 from workloads import CONTRACTIONS
 
+from . import hopper
 from .results import Record, Results, Status
-from .verdicts import Verdict, judge
+from .verdicts import PEER_AIMS, Verdict, judge
 
-STAGES = ["smoke", "random", "sanitizer", "timers", "torch", "tune", "profile"]
-LEADING = ["matmul_bf16", "matmul", "attention_bf16", "attention", "softmax"]
+STAGES = ["smoke", "hopper", "random", "sanitizer", "timers", "torch", "tune", "profile"]
+LEADING = ["matmul_bf16", "attention_bf16", "gated_f16", "matmul", "attention", "softmax"]
 # Each uses something that the leading ones do not.
-FOLLOWING = ["gated_f16", "decode_attention", "matvec_q4", "add", "dot", "transpose", "linear_i8"]
+FOLLOWING = ["linear_i8", "decode_attention", "matvec_q4", "add", "dot", "transpose"]
 SMOKE_WORKLOAD = "add"
 
 
@@ -30,6 +31,7 @@ class Traits:
 
 class Kind(Enum):
     SMOKE = Traits("smoke", "smoke", 0, 90)
+    HOPPER = Traits("hopper", "hopper", 5, 90)
     TUNE = Traits("tune", "tune", 8, 75)
     EAGER = Traits("eager", "tune", 5, 75, in_pytorch=True, needs_winner=True)
     COMPILED = Traits("compiled", "tune", 15, 75, in_pytorch=True, needs_winner=True)
@@ -61,6 +63,7 @@ class Plan:
     def __init__(self, options: Namespace, results: Results, build: str) -> None:
         self.options, self.results, self.build = options, results, build
         self.sizes = "small" if options.small else "gpu"
+        self.target = ""  # The GPU's, once that is known.
         first = [name for name in LEADING + FOLLOWING if name in options.workloads]
         self.workloads = list(dict.fromkeys(first + options.workloads))
 
@@ -72,9 +75,13 @@ class Plan:
 
         lead = [name for name in self.workloads if name in LEADING]
         rest = [name for name in self.workloads if name not in LEADING]
+        # torch.compile is slow to start, so it comes early only where an aim needs it.
+        aimed = [name for name in lead if name in PEER_AIMS and PEER_AIMS[name].form == "compiled"]
         steps = [
             Step(Kind.SMOKE, SMOKE_WORKLOAD),
+            *each(hopper.FEATURES, Kind.HOPPER),
             *each(lead, Kind.TUNE, Kind.EAGER),
+            *each(aimed, Kind.COMPILED),
             *each(lead, Kind.RANDOM, Kind.WINNER),
             Step(Kind.CALLS, "pytorch"),
             Step(Kind.TIMERS, "softmax" if "softmax" in lead else self.workloads[0]),
@@ -86,12 +93,14 @@ class Plan:
             Step(Kind.EXAMPLE, "gpt2_block"),
             Step(Kind.PROFILE, self.slowest()),
         ]
-        return [step for step in steps if self._wanted(step)]
+        return [step for step in dict.fromkeys(steps) if self._wanted(step)]
 
     def _wanted(self, step: Step) -> bool:
         traits = step.kind.value
         if traits.stage not in self.options.stages or traits.in_pytorch and self.options.no_peers:
             return False
+        if step.kind is Kind.HOPPER:
+            return self.target == hopper.TARGET and bool(hopper.forms_among(self.workloads))
         if step.kind is Kind.WINNER and "tune" not in self.options.stages:
             return self.winner(step.subject) is not None
         return True
@@ -106,6 +115,8 @@ class Plan:
         return record if record is not None and record.figures else None
 
     def basis(self, step: Step) -> str:
+        if step.kind is Kind.HOPPER:
+            return f"{self.sizes}: {' '.join(hopper.forms_among(self.workloads))}"
         if not step.kind.value.needs_winner:
             return self.sizes if step.kind in (Kind.TUNE, Kind.TIMERS) else ""
         if (winner := self.winner(step.subject)) is None:

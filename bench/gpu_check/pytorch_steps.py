@@ -39,6 +39,8 @@ class PyTorch:
             summary += f", which cannot be set beside ours by {timer}: {reply['fallback']}"
             return Outcome(Status.NOT_RUN, summary, figures=reply)
         summary += f", with PyTorch {reply['torch']}"
+        if "backend" in reply:
+            summary += f", by {reply['backend']}"
         return Outcome(Status.PASSED, summary, "\n".join(reply["kernels"]), reply)
 
     def run_script(self, script: Path, *arguments: str) -> Outcome:

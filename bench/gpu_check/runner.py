@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workloads import BENCH
 
-from . import kernel_steps
+from . import hopper, kernel_steps
 from .daemon import Daemon
 from .evidence import PROFILE, Evidence
 from .nvidia_tools import NCU, NvidiaTools, find_program
@@ -45,7 +45,7 @@ class Runner:
     def run(self) -> None:
         """Raises RuntimeError if there is no GPU."""
         try:
-            self.gpu = self._find_gpu()
+            self.gpu, self.plan.target = self._find_gpu()
             self.plan.forget_what_must_be_redone(self.gpu)
             self._save()
             if any(step.kind.value.in_pytorch for step in self.plan.steps()):
@@ -58,14 +58,16 @@ class Runner:
             self._stop_processes()
             self.evidence.collect()
 
-    def _find_gpu(self) -> str:
+    def _find_gpu(self) -> tuple[str, str]:
+        """Its model and its target."""
         self.daemon.deadline = time.monotonic() + LONGEST_START_S
         try:
             listing = self.daemon.run("devices")
             if not re.search("^cuda", listing.out, re.MULTILINE):
                 raise RuntimeError(f"ug-tune finds no GPU:\n{listing.output}")
             print(listing.output, flush=True)
-            return self.daemon.json("devices")["model"]
+            device = self.daemon.json("devices")
+            return device["model"], device["target"]
         except OutOfTime:
             raise RuntimeError("`ug-tune devices` hangs") from None
 
@@ -144,6 +146,8 @@ class Runner:
         match step.kind:
             case Kind.SMOKE:
                 return kernel_steps.search(daemon, name, "aligned", "--trials=2", "--budget=1m")
+            case Kind.HOPPER:
+                return hopper.check_feature(daemon, name, self.plan.workloads, self.options.small)
             case Kind.TUNE:
                 flags = [f"--budget={self.plan.budget(step):.3f}"]
                 flags += [f"--trials={self.options.trials}"] if self.options.trials else []

@@ -12,14 +12,17 @@ from .results import Record, Status
 class Aim:
     share: float
     of: str
+    # Which of PyTorch's forms that is. None is the device's ceiling.
+    form: str | None = None
 
 
 BANDWIDTH = Aim(0.85, "the bandwidth")
-# PyTorch's eager form of each of these is a call of that library.
-LIBRARY_AIMS = {
-    "matmul": Aim(0.85, "cuBLAS"),
-    "matmul_bf16": Aim(0.6, "cuBLAS"),
-    "attention_bf16": Aim(0.7, "FlashAttention-2"),
+PEER_AIMS = {
+    "matmul": Aim(0.85, "cuBLAS", "eager"),
+    "matmul_bf16": Aim(0.95, "cuBLAS", "eager"),
+    "gated_f16": Aim(1, "torch.compile", "compiled"),
+    # Its eager time is the best of all the backends.
+    "attention_bf16": Aim(0.9, "PyTorch's fastest", "eager"),
 }
 MEAN_SPEED_UP_AIM = 1.1
 # The steps that can show a kernel to be wrong.
@@ -85,7 +88,7 @@ def judge(name: str, records: dict[str, Record]) -> Verdict:
         return peer.get("time_us") if peer.get("timer") == ours.get("timer") else None
 
     of_ceiling = ratio(ours.get("floor_us"), ours.get("time_us"))
-    aim = LIBRARY_AIMS.get(name) if name in CONTRACTIONS else BANDWIDTH
+    aim = PEER_AIMS.get(name) if name in CONTRACTIONS else BANDWIDTH
     return Verdict(
         right=rightness(records),
         time_us=ours.get("time_us"),
@@ -93,5 +96,5 @@ def judge(name: str, records: dict[str, Record]) -> Verdict:
         eager_us=peer_us("eager"),
         compiled_us=peer_us("compiled"),
         aim=aim,
-        reached=of_ceiling if aim is BANDWIDTH else ratio(peer_us("eager"), ours.get("time_us")),
+        reached=ratio(peer_us(aim.form), ours.get("time_us")) if aim and aim.form else of_ceiling,
     )

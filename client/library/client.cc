@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/host_cpu.h"
 #include "base/launchable_targets.h"
 #include "client/library/loaded_kernel.h"
 #include "client/rpc/connection.h"
@@ -48,13 +49,21 @@ v1::Kernel MessageOf(const Kernel& kernel) {
   return message;
 }
 
+// The code runs in this process, whose CPU may be older than a remote daemon's. Asking about AMX
+// has a cost, which a program that uses only its GPU is spared.
+v1::Options LaunchableHere(const std::string& device) {
+  return ugtune::ListingNewerTargets<v1::Options>([&](ugtune::Features needs) {
+    return !device.starts_with("cuda") && ugtune::HostHas(needs);
+  });
+}
+
 v1::TuneRequest RequestFor(const Kernel& kernel, const Options& options) {
   if (!(options.budget_s >= 0 && options.budget_s < 1e8))
     Refuse("the budget must be a number of seconds, not {}", options.budget_s);
   v1::TuneRequest request;
   *request.mutable_kernel() = MessageOf(kernel);
   request.set_device(options.device);
-  *request.mutable_options() = ugtune::ListingNewerTargets<v1::Options>();
+  *request.mutable_options() = LaunchableHere(options.device);
   request.mutable_options()->set_tf32(options.tf32);
   request.mutable_options()->set_threads(options.threads);
   request.mutable_options()->set_alignment(options.alignment);

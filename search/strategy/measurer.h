@@ -23,8 +23,8 @@ struct Measurement {
 struct Rival {
   const v1::Artifact* artifact = nullptr;
   double time_us = 0;
-  bool lenient = false;  // The candidate is timed, however far behind it is.
-  double own_bound_us = 0;
+  bool lenient = false;    // The candidate is timed, however far behind it is.
+  double expected_us = 0;  // Of the candidate. On a GPU, a run that takes far longer has hung.
 };
 
 // One artifact's result in a comparison.

@@ -300,7 +300,7 @@ class Tuner {
         CheckTheLeader();
       }
     }
-    return measurer_.Time(entrant.artifact, {.own_bound_us = entrant.bound_us});
+    return measurer_.Time(entrant.artifact, {.expected_us = entrant.bound_us});
   }
 
   // A wrong leader would mislead the search. Where one candidate is wrong, its like may be too.

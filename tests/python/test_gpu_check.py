@@ -85,7 +85,7 @@ def programs(daemon):
             (folder / program).symlink_to(BUILD / "bin" / program)
         (folder / "ug-tuned").write_text(f"""#!/bin/sh
 [ -e "$UG_TUNE_HOME/cache.db" ] || cp '{folder}'/cache.db* "$UG_TUNE_HOME"
-exec '{BUILD}/bin/ug-tuned' "$@"
+exec '{BUILD}/bin/ug-tuned' --trial-timeout=300 "$@"
 """)
         (folder / "ug-tuned").chmod(0o755)
         yield folder
@@ -124,7 +124,7 @@ def test_a_whole_run_gives_verdicts_and_a_profile_and_says_that_it_is_a_rehearsa
     # A kernel of PyTorch's takes 40 us from a cold and clean L2, and one that follows it takes 4.
     right, ours, _, *peers, aim = report.row("matmul_bf16")
     assert [right, ours, *peers] == ["yes", "50.0", "40.0", "40.0", "0.80"]
-    assert aim == "60% of cuBLAS: met, at 80.0%"
+    assert aim == "95% of cuBLAS: MISSED, at 80.0%"
     assert report.row("swiglu_bf16")[3:6] == ["44.0", "44.0", "0.88"]
     assert "85% of the bandwidth: MISSED" in report.row("swiglu_bf16")[-1]
     assert report.row("timers/matmul_bf16")[-1] == "50.0 us by CUPTI, and 53.0 by events"
@@ -297,9 +297,9 @@ def test_aligned_sizes_bring_in_wide_copies_and_winners_shrink_to_them(programs,
 
 def test_the_most_telling_searches_come_first():
     steps = [step.name for step in Plan(make_parser().parse_args([]), Results(), "").steps()]
-    assert steps[:11] == ["smoke/add"] + [
-        f"{k}/{name}" for name in LEADING for k in ("tune", "eager")
-    ]
+    searches = [f"{kind}/{name}" for name in LEADING for kind in ("tune", "eager")]
+    first = ["smoke/add", *searches, "compiled/gated_f16"]
+    assert steps[: len(first)] == first and len(set(steps)) == len(steps)
     assert {f"{kind}/{name}" for name in NAMES for kind in ("tune", "random", "winner")} < set(
         steps
     )
@@ -322,9 +322,11 @@ def test_a_ratio_never_spans_two_models_of_gpu(check, tmp_path):
         ("matmul", 99, 84, "cupti", False),
         ("matmul", 1, 86, "cupti", True),
         ("matmul", 99, 500, "events", None),
-        ("matmul_bf16", 1, 61, "cupti", True),
-        ("attention_bf16", 99, 69, "cupti", False),
-        ("attention_bf16", 1, 71, "cupti", True),
+        ("matmul_bf16", 99, 94, "cupti", False),
+        ("matmul_bf16", 1, 96, "cupti", True),
+        ("attention_bf16", 99, 89, "cupti", False),
+        ("attention_bf16", 1, 91, "cupti", True),
+        ("gated_f16", 99, 500, "cupti", None),
         ("decode_attention", 84, 500, "cupti", False),
         ("softmax", 86, 0, "cupti", True),
         ("conv3x3", 99, 500, "cupti", None),
@@ -335,3 +337,27 @@ def test_each_kernel_is_held_to_its_own_aim(name, floor_us, eager_us, timer, met
     figures = {"tune": ours, "eager": {"time_us": eager_us, "timer": timer}}
     records = {kind: Record(Status.PASSED, "", figures=each) for kind, each in figures.items()}
     assert judge(name, records).met is met
+
+
+@pytest.mark.parametrize("compiled_us, met", [(99, False), (101, True)])
+def test_a_fused_product_is_held_to_torch_compile(compiled_us, met):
+    times = {"tune": 100, "eager": 500, "compiled": compiled_us}
+    records = {
+        kind: Record(Status.PASSED, "", figures={"time_us": time_us, "timer": "cupti"})
+        for kind, time_us in times.items()
+    }
+    assert judge("gated_f16", records).met is met
+
+
+def test_attention_is_set_beside_the_fastest_backend_that_runs(monkeypatch):
+    import gpu_peer
+    import torch
+
+    def time_us():
+        if torch.backends.cuda.mem_efficient_sdp_enabled():
+            raise RuntimeError("No available kernel")
+        return 3 if torch.backends.cuda.cudnn_sdp_enabled() else 5
+
+    monkeypatch.setattr(gpu_peer, "time_call", lambda call, *_: {"time_us": call(), "timer": ""})
+    fastest = gpu_peer.time_fastest_attention(time_us, None, "")
+    assert (fastest["time_us"], fastest["backend"]) == (3, "CUDNN_ATTENTION")

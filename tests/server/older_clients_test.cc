@@ -20,6 +20,8 @@ TEST(BestTargetTest, IsTheNewestThatTheDeviceRunsAndTheClientLaunches) {
     EXPECT_EQ(BestTarget(own), older);
     EXPECT_EQ(BestTarget(own, listing), own);
   }
+  const auto without_tiles = [](Features needs) { return !Includes(needs, kAmx); };
+  EXPECT_EQ(BestTarget("amx", ListingNewerTargets<v1::Options>(without_tiles)), "avx512bf16");
   v1::Options some;
   some.add_launchable_targets("neon");
   some.add_launchable_targets("of_a_later_release");
@@ -126,6 +128,7 @@ class OlderClientOnHopperTest : public OlderClientTest {
   OlderClientOnHopperTest() {
     device_ = "cuda";
     AssumeCeilings(device_);
+    Start({"--trial-timeout", "300"});  // The stand-in is an emulator.
   }
 
   ScopedVariable libraries_{"LD_LIBRARY_PATH", UG_TUNE_STAND_INS};
@@ -134,6 +137,7 @@ class OlderClientOnHopperTest : public OlderClientTest {
 TEST_F(OlderClientOnHopperTest, GetsTensorCoresAndNoTensorMaps) {
   ExpectEachGetsItsOwn("sm_90a", "sm_90");
   EXPECT_THAT(Compile({}).source(), HasSubstr("mma.sync"));
+  EXPECT_TRUE(HasTensorMaps(Compile(newer_)));
 
   v1::TuneRequest named = Asking({});
   named.set_target("sm_90a");

@@ -114,7 +114,7 @@ TEST_F(CudaDeviceTest, AHungFirstCandidateGetsSeconds) {
   EXPECT_THAT(measurer.Time(artifact, {}).detail,
               ::testing::ContainsRegex("did not finish within 3[.][0-9]+ s"));
   // With an estimate, the kernel's size adds next to nothing. Each try has a new worker.
-  EXPECT_THAT(measurer.Time(artifact, {.own_bound_us = 100}).detail,
+  EXPECT_THAT(measurer.Time(artifact, {.expected_us = 100}).detail,
               HasSubstr("did not finish within 2.5 s"));
 }
 
