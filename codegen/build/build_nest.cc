@@ -63,6 +63,7 @@ class NestBuilder {
       if (tile.IsCopiedByThreadsAt(level) && tile.plan().depth == 1)
         block.emplace_back(tile.MakeCopy());
     }
+    Append(block, folds_.FindExcesses(level));
     if (!folds_.empty() && level == nest_.register_level) Append(block, folds_.Start());
     if (level == 1) Append(block, folds_.Rescale());
     return block;

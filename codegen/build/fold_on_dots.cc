@@ -1,54 +1,99 @@
-// A step of a sum of products, on a CPU's dot instruction.
+// A sum of products, on a CPU's dot instruction.
 #include <algorithm>
 
 #include "codegen/build/folds.h"
 
 namespace ugtune {
 
-Expr NestContext::PairAt(Expr operand, const Point& at) const {
-  Builder& b = builder();
-  std::array<Expr, 2> halves{};
-  for (const int half : {0, 1}) {
-    Point own = at;
-    own.index[nest_.atom.depth] = b.Add(at.index.at(nest_.atom.depth), half);
-    halves[half] = b.Select(GuardOf(own, program().stages[nest_.folds[0]].reduced),
-                            ValueAt(own, operand), b.Number(0, operand->type));
-  }
-  const auto is_load = [](Expr half) {
-    return half->op == Op::kCast && half->args[0]->op == Op::kLoad &&
-           half->args[0]->type == DType::kBF16;
-  };
-  if (std::ranges::all_of(halves, is_load)) {
-    const Expr low = halves[0]->args[0];
-    const Expr next = b.Load(low->buffer(), low->type, b.Add(low->index(), 1), low->mask());
-    Linear pairs = Linear::Of(low->index());
-    for (auto& term : pairs.terms) term.second /= 2;
-    pairs.constant /= 2;
-    if (halves[1]->args[0] == next && b.Mul(b.Sum(pairs), 2) == low->index())
-      return b.Load(low->buffer(), DType::kU32, b.Sum(pairs), low->mask());
-  }
-  const Expr low = b.Apply(Op::kShr, {b.Bitcast(DType::kU32, halves[0]), b.Int(16, DType::kU32)});
-  return b.Or(low, b.Bitcast(DType::kU32, halves[1]));
+const DotFold& Folds::DotOf(const Fold& fold) const {
+  return nest_.atom.dots[IndexOf(nest_.folds, fold.stage)];
 }
 
-Write Folds::AccumulatePairs(const Fold& fold) const {
-  const Term term = TermOf(program_.stages[fold.stage]);
+Expr Folds::GroupOf(Expr factor, bool from_tile) const {
+  return from_tile ? staged_.at(factor) : context_.GroupAt(factor, context_.point());
+}
+
+Write Folds::AddDot(Expr sums, const std::array<Expr, 2>& groups) const {
+  const Expr dot = b_.Intern({.op = Op::kDotPairs,
+                              .type = sums->type,
+                              .id = static_cast<int>(nest_.atom.instruction - Atoms().data()),
+                              .args = {groups[0], groups[1], sums}});
+  return {sums->buffer(), sums->index(), dot, b_.Bool(true)};
+}
+
+Write Folds::AccumulateDot(const Fold& fold) const {
+  const Expr counts = TermOf(program_.stages[fold.stage]).counts;
+  // Only a sum of floats has void terms, and those come in pairs.
   Expr kept = b_.Int(0, DType::kU32);
-  for (int half = 0; half < 2 && term.counts != nullptr; ++half) {
+  for (int half = 0; half < 2 && counts != nullptr; ++half) {
     Point at = context_.point();
     at.index[nest_.atom.depth] = b_.Add(at.index[nest_.atom.depth], half);
     kept = b_.Add(
-        kept, b_.Select(context_.ValuesAt(at, staged_)(term.counts),
+        kept, b_.Select(context_.ValuesAt(at, staged_)(counts),
                         b_.Int(int64_t{0xffff} << 16 * half, DType::kU32), b_.Int(0, DType::kU32)));
   }
-  std::vector<Expr> pairs;
-  for (const Expr factor : term.value->args) {
-    const Expr pair =
-        staged_.contains(factor) ? staged_.at(factor) : context_.PairAt(factor, context_.point());
-    pairs.push_back(term.counts == nullptr ? pair : b_.And(pair, kept));
+  std::array<Expr, 2> groups = DotOf(fold).factors;
+  for (Expr& group : groups) {
+    group = GroupOf(group, staged_.contains(group));
+    if (counts != nullptr) group = b_.And(group, kept);
   }
-  return {fold.accumulator->buffer(), fold.accumulator->index(),
-          b_.Apply(Op::kDotPairs, {pairs[0], pairs[1], fold.accumulator}), b_.Bool(true)};
+  return AddDot(fold.accumulator, groups);
+}
+
+Expr Folds::ExcessOf(const Fold& fold) const {
+  if (!nest_.atom.IsDot() || DotOf(fold).Summed() == nullptr) return nullptr;
+  const DotFold& dot = DotOf(fold);
+  return b_.Load(
+      context_.launch().BufferFor(dot.excess), dot.excess.type,
+      context_.Number([&](const PlacedFactor& f) { return nest_.NumbersExcess(dot, f); }));
+}
+
+// The same instruction, with the offset in place of its factor, in the loops that the other has.
+Block Folds::FindExcess(const Fold& fold) const {
+  const DotFold& dot = DotOf(fold);
+  const auto matters = [&](const PlacedFactor& f) {
+    return f.reduced || DependsOn(dot.Summed(), f.dim);
+  };
+  const auto over_tile = [&](const Write& write, bool with_reduced) {
+    Assign assign = context_.OverTile({write}, with_reduced);
+    std::erase_if(assign.unrolled, [&](Expr var) { return !write.index->Uses(var); });
+    if (assign.lane != nullptr && !write.index->Uses(assign.lane)) assign.lane = nullptr;
+    return assign;
+  };
+  const auto in_loops = [&](Block block, int first, int end) {
+    for (auto f = nest_.factors.rbegin(); f != nest_.factors.rend(); ++f) {
+      if (f->level < first || f->level >= end || !matters(*f)) continue;
+      // A tile has all its steps, with zeros in the padding.
+      const auto [begin, last] =
+          dot.from_tile ? std::pair(b_.Int(0), b_.Int(f->size)) : context_.StepsOf(*f);
+      block = {For{context_.Digit(*f), begin, last, f->role == Role::kRepeat, std::move(block)}};
+    }
+    return block;
+  };
+  const Expr sums = Registers("excess", dot.excess.type,
+                              [&](const PlacedFactor& f) { return f.InRegisters() && matters(f); });
+  const int64_t element = (int64_t{1} << 32 / nest_.atom.Group()) - 1;
+  std::array<Expr, 2> groups{};
+  for (const int i : {0, 1}) {
+    groups[i] = dot.offsets[i] == 0
+                    ? GroupOf(dot.factors[i], dot.from_tile)
+                    : b_.Int((dot.offsets[i] & element) * (UINT32_MAX / element), DType::kU32);
+  }
+  const Expr all = b_.Bool(true);
+  const Expr excess = ExcessOf(fold);
+  Block block = {over_tile({sums->buffer(), sums->index(), Identity(fold), all}, true)};
+  Append(block, in_loops({over_tile(AddDot(sums, groups), true)}, nest_.register_level, INT32_MAX));
+  block.emplace_back(
+      over_tile({excess->buffer(), excess->index(), FoldTile(fold, sums), all}, false));
+  return in_loops(std::move(block), dot.level, nest_.register_level);
+}
+
+Block Folds::FindExcesses(int level) const {
+  Block block;
+  for (const Fold& fold : folds_) {
+    if (ExcessOf(fold) != nullptr && DotOf(fold).level == level) Append(block, FindExcess(fold));
+  }
+  return block;
 }
 
 }  // namespace ugtune

@@ -214,8 +214,8 @@ Block Folds::Step() const {
   for (const Fold& fold : folds_) {
     if (nest_.atom.instruction == nullptr) {
       writes.push_back(Accumulate(fold));
-    } else if (nest_.atom.TakesPairs()) {
-      writes.push_back(AccumulatePairs(fold));
+    } else if (nest_.atom.IsDot()) {
+      writes.push_back(AccumulateDot(fold));
     } else {
       block.emplace_back(MatrixStep(fold));
     }
@@ -241,6 +241,7 @@ Assign Folds::CombineTileAndLanes() const {
   for (const Fold& fold : folds_) {
     const DType type = fold.total->type;
     Expr value = folds_each_step_ ? fold.accumulator : FoldTile(fold, fold.accumulator);
+    if (const Expr excess = ExcessOf(fold)) value = b_.Sub(value, excess);
     if (fold.above != nullptr)
       value = b_.Cast(type, b_.Add(fold.above, b_.Cast(fold.above->type, value)));
     for (const PlacedFactor& factor : nest_.factors) {

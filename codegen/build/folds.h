@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <vector>
 
@@ -16,6 +17,8 @@ class Folds {
 
   bool empty() const { return folds_.empty(); }
 
+  // What stands inside `level` loops, after their copies, for the dots that have an excess.
+  Block FindExcesses(int level) const;
   Block Start() const;
   // Brings the sums that follow a pivot up to its current value.
   Block Rescale() const;
@@ -57,7 +60,12 @@ class Folds {
 
   Expr FoldTile(const Fold& fold, Expr value) const;
   Write Accumulate(const Fold& fold) const;
-  Write AccumulatePairs(const Fold& fold) const;
+  const DotFold& DotOf(const Fold& fold) const;
+  Expr GroupOf(Expr factor, bool from_tile) const;
+  Write AddDot(Expr sums, const std::array<Expr, 2>& groups) const;
+  Write AccumulateDot(const Fold& fold) const;
+  Expr ExcessOf(const Fold& fold) const;  // A load, or null.
+  Block FindExcess(const Fold& fold) const;
   Mma::Factor FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const;
   Mma MatrixStep(const Fold& fold) const;
   Assign CombineTileAndLanes() const;

@@ -63,8 +63,8 @@ class NestContext {
   // Evaluates program expressions at `at`. Nodes in `known` are replaced instead.
   Rewriter ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const;
   Expr ValueAt(const Point& at, Expr value) const { return ValuesAt(at, {})(value); }
-  // A factor of a dot atom at `at` and one step deeper, as two bf16 in a u32. Zeros in the padding.
-  Expr PairAt(Expr operand, const Point& at) const;
+  // A dot's factor, with its offset, from `at` on along the depth, as a u32. Zeros in the padding.
+  Expr GroupAt(Expr factor, const Point& at) const;
   Expr AxisAt(const Point& at, int axis) const;
   std::vector<Expr> IndicesOf(const std::vector<int>& axes) const;  // At the nest's point.
   // The element of a temporary's buffer, given an index for each of its axes.

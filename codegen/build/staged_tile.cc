@@ -28,7 +28,7 @@ Mma::Panels StagedTile::PanelsAt(const Point& at) const {
 
 Expr StagedTile::Read(const Point& at) const {
   const Expr held = b_.Load(buffer_, staging_.type, Element(LocalsAt(at)));
-  return context_.nest().atom.TakesPairs() ? held : b_.Cast(staging_.value->type, held);
+  return context_.nest().atom.IsDot() ? held : b_.Cast(staging_.value->type, held);
 }
 
 Copy StagedTile::MakeCopy() const {
@@ -42,7 +42,8 @@ Copy StagedTile::MakeCopy() const {
   for (const Domain& domain : context_.nest().domains) locals[domain.axes] = b_.Int(0);
   for (const TilePiece& piece : order) {
     const Copy::Run run = RunOf(piece, &piece == &order.back());
-    const int64_t size = RoundUp(piece.size, run == Copy::Run::kNeither ? 1 : staging_.width);
+    const bool exact = run == Copy::Run::kNeither || IsQuads(piece);
+    const int64_t size = RoundUp(piece.size, exact ? 1 : staging_.width);
     const Expr var = context_.launch().routine.NewVar("copy", size);
     copy.digits.push_back({var, run});
     locals[piece.dim] = b_.Add(locals[piece.dim], b_.Mul(var, piece.step));
@@ -117,11 +118,19 @@ Expr StagedTile::Swizzled(Expr element) const {
                 b_.Mod(element, chunk));
 }
 
+// A few of a dot's words, which are transposed four at a time and need no whole square.
+bool StagedTile::IsQuads(const TilePiece& piece) const {
+  const AtomPlan& atom = context_.nest().atom;
+  return atom.IsDot() && piece.dim == atom.depth && piece.size < staging_.width &&
+         piece.size % 4 == 0 && piece.dim != staging_.pieces.back().dim;
+}
+
 // A CPU copies whole vectors wherever the tile has room for the last one.
 Copy::Run StagedTile::RunOf(const TilePiece& piece, bool last) const {
   const bool is_all = piece.step * piece.size >= LocalExtent(piece.dim);
   const int64_t room = is_all && !context_.gpu() ? piece.room : piece.size;
-  if (staging_.width == 1 || RoundUp(piece.size, staging_.width) > room) return Copy::Run::kNeither;
+  if (staging_.width == 1 || (RoundUp(piece.size, staging_.width) > room && !IsQuads(piece)))
+    return Copy::Run::kNeither;
   const TilePiece& row = staging_.pieces.back();
   if (piece.dim == row.dim && piece.step == row.step) return Copy::Run::kInTile;
   return last && SourceStride(piece) == 1 ? Copy::Run::kInSource : Copy::Run::kNeither;
@@ -135,8 +144,8 @@ Expr StagedTile::ValueAt(const Locals& locals) const {
     if (DependsOn(staging_.value, dim)) at.index[dim] = b_.Add(Start(dim), local);
   }
   Expr value = nullptr;
-  if (nest.atom.TakesPairs()) {
-    value = context_.PairAt(staging_.value, at);
+  if (nest.atom.IsDot()) {
+    value = context_.GroupAt(staging_.value, at);
   } else {
     const std::vector<int>& reduced = context_.program().stages[nest.nest.stages[0]].reduced;
     const Expr counts = nest.pads_with_zeros ? context_.GuardOf(at, reduced) : b_.Bool(true);

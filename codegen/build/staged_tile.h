@@ -12,7 +12,7 @@ class StagedTile {
   StagedTile(const NestContext& context, const StagingPlan& staging);
 
   const StagingPlan& plan() const { return staging_; }
-  // The operand's value, or for a dot atom its pair.
+  // The operand's value, or for a dot its group.
   Expr Read(const Point& at) const;
   // Where `at` lies, if a warpgroup takes the tile as it is.
   Mma::Panels PanelsAt(const Point& at) const;
@@ -31,6 +31,7 @@ class StagedTile {
   Locals LocalsAt(const Point& at) const;
   Expr Element(const Locals& locals, bool swizzled = true) const;
   Expr Swizzled(Expr element) const;
+  bool IsQuads(const TilePiece& piece) const;
   Copy::Run RunOf(const TilePiece& piece, bool last) const;
   Expr ValueAt(const Locals& locals) const;
 

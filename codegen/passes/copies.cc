@@ -1,3 +1,4 @@
+#include <numeric>
 #include <optional>
 
 #include "codegen/passes/passes.h"
@@ -79,7 +80,8 @@ Block InLoops(Routine& routine, const Copy& copy) {
   std::map<int, Expr> digits;
   std::vector<Expr> loops;
   for (const auto& [var, run] : copy.digits) {
-    const int64_t width = run == Copy::Run::kNeither ? 1 : copy.width;
+    const int64_t width =
+        run == Copy::Run::kNeither ? 1 : std::gcd<int64_t>(copy.width, var->extent());
     const Expr inner = routine.NewVar(run == Copy::Run::kInTile ? "element" : "column", width);
     if (run == Copy::Run::kInTile) routine.vector_vars.push_back(assign.lane = inner);
     if (run == Copy::Run::kInSource) assign.unrolled.push_back(inner);

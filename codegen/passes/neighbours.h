@@ -11,9 +11,11 @@ namespace ugtune {
 template <typename Access>
 class Neighbours {
  public:
-  void Add(Builder& b, int buffer, Expr index, Expr mask, Access access) {
+  // Each access spans `unit` elements, and offsets count in those.
+  void Add(Builder& b, int buffer, Expr index, Expr mask, Access access, int unit = 1) {
     const auto [base, offset] = SplitOffset(b, index);
-    groups_[{buffer, base->serial, mask->serial}][offset] = access;
+    const int64_t whole = FloorDiv(offset, unit);
+    groups_[{buffer, base->serial, mask->serial, unit, offset - whole * unit}][whole] = access;
   }
 
   // Removes and returns the runs of consecutive offsets. `length` says how long a run must be to
@@ -39,7 +41,7 @@ class Neighbours {
   }
 
  private:
-  std::map<std::tuple<int, int, int>, std::map<int64_t, Access>> groups_;
+  std::map<std::tuple<int, int, int, int, int64_t>, std::map<int64_t, Access>> groups_;
 };
 
 }  // namespace ugtune

@@ -13,11 +13,12 @@ constexpr int64_t kLargestShuffledStride = 4;
 // Turns the values of one lane variable into CPU vectors. What does not use it stays scalar.
 class LaneVectorizer {
  public:
-  LaneVectorizer(Builder& builder, Expr lane)
-      : b_(builder),
+  LaneVectorizer(const Routine& routine, Expr lane)
+      : routine_(routine),
+        b_(*routine.builder),
         lane_(lane),
         width_(static_cast<int>(lane->extent())),
-        vector_(builder, [this](Expr node, Rewriter&) { return Widen(node); }) {
+        vector_(b_, [this](Expr node, Rewriter&) { return Widen(node); }) {
     for (int i = 0; i < width_; ++i)
       at_lane_.push_back(Substitution(b_, {{lane->var(), b_.Int(i)}}));
   }
@@ -72,8 +73,20 @@ class LaneVectorizer {
   }
 
  private:
+  // One of `count` strided loads that are neighbours in memory.
+  struct Column {
+    Expr first = nullptr;
+    int count = 0;
+    int position = 0;
+  };
+
   // 0 if it is not a constant.
   int64_t StrideOf(Expr index) const { return Linear::Of(index).Stride(lane_->var()).value_or(0); }
+
+  // How many elements of its buffer a load takes: more than one for a dot's word.
+  int UnitOf(Expr load) const {
+    return SizeOf(load->type) / SizeOf(routine_.buffers[load->buffer()].type);
+  }
 
   Expr Shuffle(Expr a, Expr b, const std::function<int64_t(int)>& source) {
     std::vector<int64_t> lanes(width_);
@@ -100,19 +113,20 @@ class LaneVectorizer {
   }
 
   // Each step is one x86 instruction: two unpacks transpose the 4 x 4 blocks, and then blocks swap.
+  // Of just four rows, the blocks stay where they are.
   std::vector<Expr> Transposed(std::vector<Expr> rows) {
     const auto unpack = [&](Expr a, Expr b, int group, int half) {
       return Shuffle(a, b, [&](int i) {
         return i / 4 * 4 + half * 2 + (group == 1 ? i % 4 / 2 : i % 2) + i / group % 2 * width_;
       });
     };
-    for (int r = 0; r < width_; r += 4) {
+    for (int r = 0; r < Count(rows); r += 4) {
       const std::array pairs = {
           unpack(rows[r], rows[r + 1], 1, 0), unpack(rows[r], rows[r + 1], 1, 1),
           unpack(rows[r + 2], rows[r + 3], 1, 0), unpack(rows[r + 2], rows[r + 3], 1, 1)};
       for (int c = 0; c < 4; ++c) rows[r + c] = unpack(pairs[c / 2], pairs[2 + c / 2], 2, c % 2);
     }
-    for (int block = 4; block < width_; block *= 2) {
+    for (int block = 4; block < Count(rows); block *= 2) {
       for (int r = 0; r < width_; ++r) {
         if ((r & block) != 0) continue;
         const Expr a = rows[r];
@@ -128,12 +142,32 @@ class LaneVectorizer {
   void FindTransposedLoads(const Assign& assign) {
     Neighbours<Expr> columns;
     for (const Expr node : NodesOf(Op::kLoad, ValuesOf(assign))) {
-      if (StrideOf(node->index()) > 1 && !node->mask()->Uses(lane_))
-        columns.Add(b_, node->buffer(), node->index(), node->mask(), node);
+      const int unit = UnitOf(node);
+      if (StrideOf(node->index()) > unit && (unit > 1 || !node->mask()->Uses(lane_)))
+        columns.Add(b_, node->buffer(), node->index(), node->mask(), node, unit);
     }
-    for (const std::vector<Expr>& run : columns.TakeRuns([&](Expr) { return width_; })) {
-      for (int i = 0; i < width_; ++i) squares_[run[i]] = {run[0], i};
+    const auto add = [&](const std::vector<std::vector<Expr>>& runs) {
+      for (const std::vector<Expr>& run : runs) {
+        for (int i = 0; i < Count(run); ++i) columns_[run[i]] = {run[0], Count(run), i};
+      }
+    };
+    add(columns.TakeRuns([&](Expr) { return width_; }));
+    add(columns.TakeRuns([&](Expr load) { return UnitOf(load) > 1 ? 4 : 0; }));
+  }
+
+  // Each lane loads its run whole. Runs of four lie side by side, in as many rows.
+  Expr LoadColumn(const Column& column) {
+    const Expr first = column.first;
+    std::vector<Expr> rows;
+    for (int row = 0; row < column.count; ++row) {
+      std::vector<Expr> runs;
+      for (int i = row; i < width_; i += column.count) {
+        runs.push_back(b_.Load(first->buffer(), first->type, at_lane_[i](first->index()),
+                               at_lane_[i](first->mask()), column.count));
+      }
+      rows.push_back(runs.size() == 1 ? runs[0] : b_.Pack(runs));
     }
+    return Transposed(rows)[column.position];
   }
 
   void StoreTogether(const std::vector<const Write*>& run, std::vector<Write>& writes) {
@@ -165,7 +199,8 @@ class LaneVectorizer {
                         Lanes([&](int i) { return b_.Bool((start + i) % stride == 0); }));
       }
       chunks.push_back(b_.Load(load->buffer(), load->type,
-                               b_.Add(at_lane_[0](load->index()), start), wanted, width_));
+                               b_.Add(at_lane_[0](load->index()), start * UnitOf(load)), wanted,
+                               width_));
     }
     return Pick(chunks, [&](int i) {
       const int64_t chunk = i * stride / width_;
@@ -174,15 +209,10 @@ class LaneVectorizer {
   }
 
   Expr Load(Expr load) {
-    if (const auto square = squares_.find(load); square != squares_.end()) {
-      const Expr first = square->second.first;
-      std::vector<Expr> rows(width_);
-      for (int i = 0; i < width_; ++i)
-        rows[i] = b_.Load(first->buffer(), first->type, at_lane_[i](first->index()), first->mask(),
-                          width_);
-      return Transposed(rows)[square->second.second];
-    }
-    const int64_t stride = StrideOf(load->index());
+    if (const auto column = columns_.find(load); column != columns_.end())
+      return LoadColumn(column->second);
+    const int64_t step = StrideOf(load->index());
+    const int64_t stride = step % UnitOf(load) == 0 ? step / UnitOf(load) : 0;
     if (stride == 1)
       return b_.Load(load->buffer(), load->type, at_lane_[0](load->index()), vector_(load->mask()),
                      width_);
@@ -194,6 +224,12 @@ class LaneVectorizer {
   Expr Widen(Expr node) {
     if (!node->Uses(lane_)) return node;
     if (node->op == Op::kLoad) return Load(node);
+    if (node->op == Op::kDotPairs) {
+      Node dot = *node;
+      dot.lanes = width_;
+      dot.args = Map(node->args, [&](Expr arg) { return Vector(arg); });
+      return b_.Intern(std::move(dot));
+    }
     const auto fits = [](Expr value) {
       return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
     };
@@ -216,12 +252,13 @@ class LaneVectorizer {
     return b_.Cast(node->type, b_.Rebuild(node, args));
   }
 
+  const Routine& routine_;
   Builder& b_;
   Expr lane_;
   int width_;
   Rewriter vector_;
   std::vector<Rewriter> at_lane_;
-  std::map<Expr, std::pair<Expr, int>> squares_;  // A load's square, by its first, and its column.
+  std::map<Expr, Column> columns_;
 };
 
 }  // namespace
@@ -231,13 +268,13 @@ Block Vectorize(Routine& routine, const Target& target) {
   Builder& b = *routine.builder;
   Rewriter folds(b, [&](Expr node, Rewriter&) {
     return node->op == Op::kReduce
-               ? LaneVectorizer(b, node->args[1]).Fold(node->reduction(), node->args[0])
+               ? LaneVectorizer(routine, node->args[1]).Fold(node->reduction(), node->args[0])
                : nullptr;
   });
   return RewriteBottomUp(RewriteValues(routine.body, folds), [&](Stmt stmt) -> Block {
     const Assign* assign = stmt.As<Assign>();
     if (assign != nullptr && assign->lane != nullptr)
-      return {LaneVectorizer(b, assign->lane).Run(*assign)};
+      return {LaneVectorizer(routine, assign->lane).Run(*assign)};
     return {std::move(stmt)};
   });
 }

@@ -9,7 +9,7 @@ namespace {
 
 bool Holds(const Atom& atom, const Target& target, Expr value) {
   if (value->type != atom.sums) return false;
-  if (IsInteger(atom.type)) return value->range.Within(LimitsOf(atom.type));
+  if (IsInteger(atom.type)) return atom.IsDot() || value->range.Within(LimitsOf(atom.type));
   if (atom.type == DType::kF32) return target.tf32;
   if (value->op != Op::kCast) return false;
   const Expr source = value->args[0];
@@ -51,7 +51,9 @@ std::vector<const Atom*> AtomsFor(const Program& program, const std::vector<int>
       return stage.reduced.empty() ||
              (SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, holds));
     };
-    if (target.Has(atom.needs) && std::ranges::all_of(stages, computes)) atoms.push_back(&atom);
+    if (target.Has(atom.needs) && std::ranges::all_of(stages, computes) &&
+        (!atom.IsDot() || DotTermsOf(atom, program, stages)))
+      atoms.push_back(&atom);
   }
   return atoms;
 }

@@ -172,6 +172,11 @@ class Planner {
     for (const Factor& factor : launch.loops) AddFactor(result, factor, true);
     result.atom = PlanAtom(plan_, nest);
     for (const Factor& factor : nest.loops) AddOwnFactor(result, factor);
+    // A dot's depth lies within each lane, so the lanes are still the innermost that code sees.
+    if (const auto last = result.factors.rbegin(); result.atom.IsDot() &&
+                                                   result.factors.size() > 1 && last->of_atom &&
+                                                   last[1].role == Role::kVector)
+      std::iter_swap(last, last + 1);
     CheckCoverage(result);
     if (!nest.combines) {
       result.parts =
@@ -314,7 +319,7 @@ class Planner {
     for (const PlacedFactor& factor : nest.factors) {
       if (gpu() || factor.role != Role::kVector) continue;
       Require(&factor == &nest.factors.back() && IsVectorWidth(factor.size),
-              "on a CPU, the one vector factor comes last, and is 4, 8 or 16");
+              "on a CPU, the one vector factor comes last but for an atom, and is 4, 8 or 16");
     }
   }
 

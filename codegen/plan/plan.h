@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "codegen/plan/atom_choice.h"
 #include "codegen/plan/carry.h"
+#include "codegen/plan/dot_terms.h"
 #include "codegen/plan/tensor_source.h"
 #include "codegen/plan/void_terms.h"
 #include "codegen/schedule/schedule.h"
@@ -120,14 +121,25 @@ struct RingPlan {
   Memory barriers;
 };
 
+// A sum on a CPU's dot instruction. Its excess is found inside `level` serial loops: once for a
+// staged tile of the factor that it sums, or else for each tile of sums.
+struct DotFold : DotTerm {
+  int level = 0;
+  bool from_tile = false;
+  Memory excess;
+};
+
 struct AtomPlan {
   const Atom* instruction = nullptr;
   Dim rows;
   Dim columns;
   Dim depth;
+  std::vector<DotFold> dots;  // For each fold, if the instruction is a dot.
 
-  // The CPU's dot instruction: its operands are held as pairs along the depth.
-  bool TakesPairs() const { return instruction != nullptr && rows.empty(); }
+  bool IsDot() const { return instruction != nullptr && instruction->IsDot(); }
+  // A dot's factors are held in words of this many neighbours along the depth.
+  int64_t Group() const { return IsDot() ? instruction->depth() : 1; }
+  int64_t OffsetOf(Expr factor) const;
 };
 
 // The additions in one chain of an f32 sum. That is about a BLAS's block of the depth, and it keeps
@@ -194,6 +206,7 @@ struct NestPlan {
     return !f.reduced && (f.IsThread() || f.InRegisters());
   }
   bool NumbersBlockedSums(const PlacedFactor& factor) const;
+  bool NumbersExcess(const DotFold& fold, const PlacedFactor& f) const;
   // A loop that begins and ends where its domain does, and not at its own size.
   bool IsBounded(const PlacedFactor& f) const {
     return (f.role == Role::kLoop || f.role == Role::kCarry) &&

@@ -1,16 +1,49 @@
-// Which of a CPU's instructions a nest's atom factors ask for.
+// Which of a CPU's instructions a nest's atom factors ask for, and how its sums go into a dot.
+#include <algorithm>
+
 #include "codegen/plan/plan_steps.h"
 
 namespace ugtune {
 
 AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Factor>& parallel,
                      const std::vector<Factor>& reduced) {
-  const Atom* dot = AtomFor(plan.program, nest.stages, plan.target);
-  Require(
-      dot != nullptr && parallel.empty() && reduced.size() == 1 &&
-          reduced[0].size == dot->depth() && !nest.combines,
-      "on a CPU, an atom is one reduced factor of 2, for sums of products of bf16 on avx512bf16");
-  return {.instruction = dot, .depth = reduced[0].dim};
+  Require(parallel.empty() && reduced.size() == 1 && !nest.combines,
+          "on a CPU, an atom is one reduced factor");
+  const std::vector<const Atom*> rows = AtomsFor(plan.program, nest.stages, plan.target);
+  const auto dot = std::ranges::find_if(
+      rows, [&](const Atom* row) { return row->IsDot() && row->depth() == reduced[0].size; });
+  Require(dot != rows.end(),
+          "{} has no dot instruction of depth {} for `{}`; it must sum products of bf16, or of "
+          "small integers in i32",
+          plan.target.name, reduced[0].size, plan.program.stages[nest.stages[0]].name);
+  return {.instruction = *dot, .depth = reduced[0].dim};
+}
+
+void PlanDotTerms(const Plan& plan, NestPlan& nest) {
+  const PlacedFactor& last = nest.factors.back();
+  const auto terms = DotTermsOf(*nest.atom.instruction, plan.program, nest.folds,
+                                last.role == Role::kVector ? last.dim : Dim{});
+  if (!terms) Broken("a dot was chosen for factors that it cannot take");
+  for (const DotTerm& term : *terms) {
+    DotFold& fold = nest.atom.dots.emplace_back(DotFold{term, nest.register_level});
+    if (term.Summed() == nullptr) continue;
+    Require(nest.Carry() == nullptr,
+            "in a carry loop, a dot takes only factors that fit as they are");
+    const auto tile = std::ranges::find(nest.staged, term.Summed(), &StagingPlan::value);
+    fold.from_tile = tile != nest.staged.end() && tile->level <= nest.register_level;
+    if (fold.from_tile) fold.level = tile->level;
+  }
+}
+
+int64_t AtomPlan::OffsetOf(Expr factor) const {
+  for (const DotFold& fold : dots) {
+    if (const int i = IndexOf(fold.factors, factor); i >= 0) return fold.offsets[i];
+  }
+  return 0;
+}
+
+bool NestPlan::NumbersExcess(const DotFold& fold, const PlacedFactor& f) const {
+  return f.IsInside(fold.level) && (f.reduced ? IsBlockLoop(f) : DependsOn(fold.Summed(), f.dim));
 }
 
 }  // namespace ugtune

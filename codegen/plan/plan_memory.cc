@@ -25,6 +25,11 @@ void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
     tile.memory = InLaunch(launch, "tile", tile.type, Product({tile.Elements(), tile.depth}));
   for (const RingPlan& ring : nest.rings)
     launch.local_bytes += LocalRoom(ring.barriers.elements * SizeOf(ring.barriers.type));
+  for (DotFold& dot : nest.atom.dots) {
+    if (dot.Summed() == nullptr) continue;
+    const auto numbers = [&](const PlacedFactor& f) { return nest.NumbersExcess(dot, f); };
+    dot.excess = InLaunch(launch, "excess", DType::kI32, nest.Size(numbers));
+  }
   const int64_t warps = nest.Size(&PlacedFactor::IsReducedWarp);
   for (const int id : nest.folds) {
     const Stage& stage = plan.program.stages[id];

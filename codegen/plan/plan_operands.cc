@@ -29,7 +29,7 @@ StagingPlan PlanTile(const Plan& plan, const NestPlan& nest, const Staging& stag
       if (factor.IsInside(staging.level)) local *= factor.size;
       in_registers = factor.InRegisters() ? in_registers * factor.size : 1;
     }
-    const int64_t step = nest.atom.TakesPairs() && dim.axes == nest.atom.depth ? 2 : 1;
+    const int64_t step = dim.axes == nest.atom.depth ? nest.atom.Group() : 1;
     local /= step;
     if (local == 1) continue;
     if (dim.axes == staging.rows) {
@@ -141,7 +141,7 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
     });
   };
   nest.pads_with_zeros =
-      (plan.target.gpu || nest.atom.TakesPairs()) && !nest.nest.combines && !nest.folds.empty() &&
+      (plan.target.gpu || nest.atom.IsDot()) && !nest.nest.combines && !nest.folds.empty() &&
       std::ranges::all_of(nest.folds, [&](int id) {
         const Stage& stage = plan.program.stages[id];
         return SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, gets_zeros);
@@ -154,6 +154,7 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
     Require(Contains(factors, tile.value), "operand {} is not a factor of the atom's products",
             tile.operand);
   }
+  if (nest.atom.IsDot()) PlanDotTerms(plan, nest);
 }
 
 }  // namespace ugtune

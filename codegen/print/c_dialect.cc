@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "codegen/print/c_helper.h"
 #include "codegen/print/c_neon.h"
 #include "codegen/print/dialect.h"
 
@@ -23,19 +24,8 @@ constexpr std::string_view kPreamble = R"(#if defined(__clang__)
 #endif
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define UG_INLINE static inline __attribute__((always_inline))
-typedef unsigned ug_pair __attribute__((aligned(1), may_alias));
+typedef unsigned ug_word __attribute__((aligned(1), may_alias));
 )";
-
-// $T is the helper's vector or scalar type, $E its element, $N its lanes, $M its mask, and $I the
-// integers of its size.
-struct Helper {
-  std::string name;
-  std::string signature;  // With @ for the name.
-  std::string portable;
-  std::string condition;  // For the preprocessor: when `fast` applies.
-  std::string fast;
-  bool rare = false;
-};
 
 void ReplaceAll(std::string& text, std::string_view from, const std::string& to) {
   for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
@@ -101,7 +91,9 @@ class CDialect : public Dialect {
                          node->type == DType::kBool ? " != 0" : "");
     }
     if (node->op == Op::kPatch) return Patch(node, args);
-    if (node->op == Op::kDotPairs) return DotPairs(node, args);
+    if (node->op == Op::kDotPairs) return Call(DotHelper(node, *this), node, args);
+    if (node->op == Op::kPack && node->args[0]->lanes > 1)
+      return Call(JoinHelper(node, *this), node, args);
     if (node->lanes > 1) return VectorOperation(node, args);
     if (node->op == Op::kBitcast) return Bitcast(node->type, node->args[0]->type, args[0]);
     return IsLibraryCall(node)
@@ -190,6 +182,8 @@ class CDialect : public Dialect {
                           : fmt::format("{{\n{}#else\n  {}\n#endif\n}}", cases, helper.portable);
     ReplaceAll(text, "@", name);
     ReplaceAll(text, "$E", ScalarTypeName(type));
+    // Only AVX-512's encodings reach the upper 16 registers, which "v" allows and "x" does not.
+    ReplaceAll(text, "$R", lanes == 16 ? "v" : "x");
     ReplaceAll(text, "$N", std::to_string(lanes));
     for (const auto& [mark, marked] :
          {std::pair{"$T", type}, {"$M", DType::kBool}, {"$I", IntegerLike(type)}}) {
@@ -245,11 +239,8 @@ class CDialect : public Dialect {
   static Helper Instruction(Expr node, Helper helper, std::string_view instruction) {
     if (node->type != DType::kF32) return helper;
     helper.condition = ExtensionFor(node->lanes);
-    // Only AVX-512's encodings reach the upper 16 registers, which "v" allows and "x" does not.
-    const char* place = node->lanes == 16 ? "v" : "x";
-    helper.fast =
-        fmt::format(R"($T r; __asm__("{0}" : "={1}"(r) : "{1}"(a){2}); return r;)", instruction,
-                    place, node->args.size() == 2 ? fmt::format(", \"{}\"(b)", place) : "");
+    helper.fast = fmt::format(R"($T r; __asm__("{}" : "=$R"(r) : "$R"(a){}); return r;)",
+                              instruction, node->args.size() == 2 ? R"(, "$R"(b))" : "");
     return helper;
   }
 
@@ -304,21 +295,6 @@ class CDialect : public Dialect {
     return Call({"patch_" + name, "$T @($T v, $M m, $T x)",
                  fmt::format("return {} ? {} : v;", any, mended)},
                 node, args);
-  }
-
-  std::string DotPairs(Expr node, const std::vector<std::string>& args) {
-    const auto half = [&](const std::string& bits) {
-      return node->lanes == 1 ? Bitcast(DType::kF32, DType::kU32, bits)
-                              : fmt::format("($T)({})", bits);
-    };
-    Helper helper = {"dot_pairs",
-                     fmt::format("$T @({0} a, {0} b, $T c)", TypeName(DType::kU32, node->lanes)),
-                     fmt::format("return c + {} * {} + {} * {};", half("a & 0xffff0000"),
-                                 half("b & 0xffff0000"), half("a << 16"), half("b << 16")),
-                     "defined(__AVX512BF16__) && defined(__AVX512VL__)"};
-    if (node->lanes > 1)
-      helper.fast = R"(__asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c;)";
-    return Call(helper, node, args);
   }
 
   std::string Select(Expr like, const std::string& mask, const std::string& a,

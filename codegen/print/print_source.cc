@@ -95,9 +95,9 @@ class BodyPrinter {
   }
 
   // The constant is added to the pointer, and last, so that it goes into the addressing mode.
-  std::string Address(int buffer, Expr index, bool writes, bool in_pairs = false) {
+  std::string Address(int buffer, Expr index, bool writes) {
     const auto [base, constant] = SplitOffset(*routine_.builder, index);
-    std::string text = (in_pairs ? "(const ug_pair*)" : "") + Use(buffer, writes).name;
+    std::string text = Use(buffer, writes).name;
     if (!base->IsConst()) text += " + " + Operand(base);
     return constant == 0 ? text : fmt::format("{} + {}", text, constant);
   }
@@ -112,8 +112,9 @@ class BodyPrinter {
                  ? name
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
-    const std::string address =
-        Address(load->buffer(), index, false, SizeOf(load->type) > SizeOf(buffer.type));
+    std::string address = Address(load->buffer(), index, false);
+    if (SizeOf(load->type) > SizeOf(buffer.type))
+      address = fmt::format("(const ug_word*)({})", address);
     std::string text =
         load->lanes == 1 ? fmt::format("*({})", address)
                          : dialect_.LoadVector(load, address, mask->lanes > 1 ? Operand(mask) : "");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -46,10 +47,14 @@ struct Atom {
   Fragment b;
   Fragment c;
   int threads = 1;  // That execute it together.
+  // For a dot of integers, the values that its first and second factors may have.
+  std::array<Interval, 2> ranges{};
+  int temporaries = 0;  // The vector registers that it needs, if it is a sequence of instructions.
 
   int64_t rows() const { return ExtentOf(c.outer); }
   int64_t columns() const { return ExtentOf(c.inner); }
   int64_t depth() const { return ExtentOf(a.inner); }
+  bool IsDot() const { return c.inner.empty(); }
   // It then runs asynchronously, and takes B, and perhaps A, from panels in shared memory. B has no
   // fragment, and a lane is one of the warpgroup's threads.
   bool IsWarpgroups() const { return threads == kWarpgroupThreads; }

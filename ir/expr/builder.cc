@@ -197,7 +197,7 @@ Expr Builder::Splat(Expr value, int lanes) {
 }
 
 Expr Builder::Pack(std::vector<Expr> values) {
-  const int lanes = Count(values);
+  const int lanes = Count(values) * values[0]->lanes;
   if (std::ranges::count(values, values[0]) == lanes) return Splat(values[0], lanes);
   const DType type = values[0]->type;
   return Intern({.op = Op::kPack, .type = type, .lanes = lanes, .args = std::move(values)});
@@ -206,7 +206,7 @@ Expr Builder::Pack(std::vector<Expr> values) {
 Expr Builder::Extract(Expr vector, int lane) {
   if (vector->lanes == 1) return vector;
   if (vector->op == Op::kSplat) return vector->args[0];
-  if (vector->op == Op::kPack) return vector->args[lane];
+  if (vector->op == Op::kPack && Count(vector->args) == vector->lanes) return vector->args[lane];
   return Intern({.op = Op::kExtract, .type = vector->type, .integer = lane, .args = {vector}});
 }
 

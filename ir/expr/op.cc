@@ -59,7 +59,7 @@ constexpr auto kTraits = std::to_array<OpTraits>({
     {Op::kMinOrSecond, kOperator, "min_or_second", 2, kFloats, 0, false, 1, 1},
     {Op::kMaxOrSecond, kOperator, "max_or_second", 2, kFloats, 0, false, 1, 1},
     {Op::kPatch, kOpaque, "patch", 3},
-    {Op::kDotPairs, kOperator, "dot_pairs", 3},
+    {Op::kDotPairs, kOpaque, "dot", 3},
     {Op::kBitcast, kOperator, "bitcast", 1},
     {Op::kSplat, kOperator, "splat", 1},
     {Op::kPack, kOperator, "pack"},

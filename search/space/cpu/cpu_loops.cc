@@ -34,8 +34,10 @@ Cut CutEvenly(const CpuNest& nest, const Dim& dim, int64_t tiles, int64_t wanted
 // A loop for each reduced axis, outermost first, even if it has one step.
 Factors ReducedSteps(const CpuNest& nest, const RegisterTile& tile) {
   Factors steps;
-  for (const int axis : Without(nest.shape.ReducedInOrder(), tile.vector))
-    steps.push_back({{axis}, Role::kLoop, nest.Tiles({axis}, tile.paired == Dim{axis} ? 2 : 1)});
+  for (const int axis : Without(nest.shape.ReducedInOrder(), tile.vector)) {
+    const int64_t step = tile.dot.depth == Dim{axis} ? tile.dot.group() * tile.depth_count : 1;
+    steps.push_back({{axis}, Role::kLoop, nest.Tiles({axis}, step)});
+  }
   if (!tile.parallel && !tile.vector.empty())
     steps.push_back({tile.vector, Role::kLoop, nest.Tiles(tile.vector, tile.width())});
   return steps;
@@ -120,8 +122,26 @@ bool LiesWell(const CpuNest& nest, const RegisterTile& tile, Expr operand, int64
            (row_tiles <= kTilesWorthPacking || down <= tile.width());
   // Rows a multiple of 4 KiB apart share one set of L1, which has as few as 8 ways.
   const int64_t apart = nest.Stride(operand, tile.rows);
-  const bool one_set = tile.rows.size() == 1 && apart * nest.shape.widest % 4096 == 0;
+  const int64_t bytes = apart * nest.shape.widest / tile.dot.group();
+  const bool one_set = tile.rows.size() == 1 && bytes % 4096 == 0;
   return !(one_set && tile.row_count > 6) && std::min(down, apart) <= kLineElements;
+}
+
+// A dot takes a plain read as it lies, if its words lie side by side and its sums have no excess.
+// It can stage only its factors, so any other operand gives null.
+Expr ReadForDot(const CpuNest& nest, const RegisterTile& tile, Expr operand) {
+  const NestShape& shape = nest.shape;
+  const std::vector<DotTerm> terms =
+      DotTermsOf(*tile.dot.row, *shape.program, shape.stages, tile.vector)
+          .value_or(std::vector<DotTerm>{});
+  const auto term = std::ranges::find_if(
+      terms, [&](const DotTerm& known) { return Contains(known.factors, operand); });
+  if (term == terms.end()) return nullptr;
+  const bool as_it_lies = operand->op == Op::kCast && term->Summed() == nullptr &&
+                          SizeOf(operand->args[0]->type) * tile.dot.group() == 4 &&
+                          nest.Stride(operand, tile.dot.depth) == 1 &&
+                          !DependsOn(operand, tile.vector);
+  return as_it_lies ? operand->args[0] : operand;
 }
 
 // Copies the operands of an outer product that lie badly, or that cost more than a load.
@@ -129,14 +149,14 @@ std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile,
                                   int vector_level, int row_level, Knobs& knobs) {
   const NestShape& shape = nest.shape;
   const Dim along = Last(shape.ReducedInOrder());
+  const int64_t steps = nest.Tiles(along, tile.dot.Along(along));
   std::vector<Staging> staged;
   for (int i = 0; i < Count(shape.operands); ++i) {
     const Expr operand = shape.operands[i];
     const bool in_lanes = DependsOn(operand, tile.vector);
     if (in_lanes == DependsOn(operand, tile.rows) || !DependsOn(operand, shape.reduced)) continue;
-    // Pairs that lie side by side need no conversion.
-    const bool pairs = nest.Stride(operand, tile.paired) == 1 && nest.Extent(tile.paired) % 2 == 0;
-    const Expr read = pairs && !in_lanes && operand->op == Op::kCast ? operand->args[0] : operand;
+    const Expr read = tile.dot.row == nullptr ? operand : ReadForDot(nest, tile, operand);
+    if (read == nullptr) continue;
     const bool plain = read->IsAccess() && read->mask()->IsConst(1);
     const bool in_tile = read->op == Op::kRead && shape.tile_rows.contains(read->temporary());
     if (plain && in_tile && (!in_lanes || nest.Stride(operand, tile.vector) == 1)) continue;
@@ -144,10 +164,10 @@ std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile,
     if (!knobs.Flag("stage" + std::to_string(i), usual)) continue;
     Staging& copy = staged.emplace_back(Staging{.operand = i, .width = tile.lanes});
     copy.level = in_lanes ? vector_level : row_level;
-    const bool deep = nest.Stride(operand, along) == 1 && nest.Extent(along) >= tile.lanes;
+    const bool deep = nest.Stride(operand, along) == 1 && steps >= tile.lanes;
     if (!in_lanes) copy.rows = deep ? along : tile.rows;
     // A line of padding spreads long rows over the sets of L1.
-    if (!in_lanes && deep && nest.Extent(along) >= 256) copy.pad = kLineElements;
+    if (!in_lanes && deep && steps >= 256) copy.pad = kLineElements;
   }
   return staged;
 }
@@ -174,10 +194,13 @@ Factors ChooseRepeats(const CpuNest& nest, const RegisterTile& tile, const Facto
 }
 
 Factors Registers(const RegisterTile& tile) {
-  return Split(tile.paired, Role::kAtom, 2) + Split(tile.rows, Role::kUnroll, tile.row_count) +
+  const Factors atom = Split(tile.dot.depth, Role::kUnroll, tile.depth_count) +
+                       Split(tile.dot.depth, Role::kAtom, tile.dot.group());
+  const bool in_lanes = tile.dot.depth == tile.vector;
+  return (in_lanes ? Factors{} : atom) + Split(tile.rows, Role::kUnroll, tile.row_count) +
          Split(tile.columns, Role::kUnroll, tile.column_count) +
          Split(tile.vector, Role::kUnroll, tile.vector_count) +
-         Split(tile.vector, Role::kVector, tile.lanes);
+         Split(tile.vector, Role::kVector, tile.lanes) + (in_lanes ? atom : Factors{});
 }
 
 }  // namespace

@@ -51,6 +51,20 @@ struct CpuNest {
   }
 };
 
+// A dot instruction for a nest's sums, and the axis of its depth.
+struct DotChoice {
+  const Atom* row = nullptr;
+  Dim depth;
+
+  int64_t group() const { return row == nullptr ? 1 : row->depth(); }
+  // How many points along `dim` one lane takes in a step.
+  int64_t Along(const Dim& dim) const { return dim == depth ? group() : 1; }
+};
+// The fastest that fits, if any. One whose factors are widened first needs them `staged`.
+DotChoice FindDot(const CpuNest& nest, bool staged);
+// True if four of the dot's words lie side by side in `operand`, so that lanes may lie anywhere.
+bool HasQuads(const CpuNest& nest, const DotChoice& dot, Expr operand);
+
 // What the innermost body holds: the axes of its lanes, rows and columns, and their sizes.
 struct RegisterTile {
   Dim vector;
@@ -60,7 +74,8 @@ struct RegisterTile {
   bool transposes = false;  // An operand is contiguous along the rows.
   Dim rows;
   Dim columns;
-  Dim paired;  // The depth of a dot atom.
+  DotChoice dot;
+  int64_t depth_count = 1;  // Words of the dot that are taken side by side.
   int64_t vector_count = 1;
   int64_t row_count = 1;
   int64_t column_count = 1;
@@ -68,12 +83,13 @@ struct RegisterTile {
   int64_t down = 1;    // How many such tiles cover the rows,
   int64_t across = 1;  // and a parallel vector dim.
 
-  int64_t width() const { return vector_count * lanes; }
+  int64_t span() const { return lanes * dot.Along(vector); }  // The points of one vector.
+  int64_t width() const { return vector_count * span(); }
   bool IsOuterProduct() const { return reuses && parallel; }
 };
 
 // A tile of one vector.
-RegisterTile ChooseLanes(const CpuNest& nest, Knobs& knobs);
+RegisterTile ChooseLanes(const CpuNest& nest, const DotChoice& dot, Knobs& knobs);
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs);
 // The nest around `tile`, in a launch with the grid that it adds.
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs);

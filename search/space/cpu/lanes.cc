@@ -31,6 +31,17 @@ double CostOfLoading(const CpuNest& nest, Expr operand, const Dim& dim, bool pac
   return CostOfGathering(operand, dim, lanes);
 }
 
+// The same for a vector of a dot's words. Those that do not lie so in memory are put together.
+double CostOfLoadingWords(const CpuNest& nest, const DotChoice& dot, Expr operand, const Dim& dim,
+                          bool packed) {
+  constexpr double kInQuads = 5;  // Three inserts, and two unpacks.
+  const auto group = static_cast<double>(dot.group());
+  if (nest.Stride(operand, dot.depth) != 1)
+    return group * CostOfLoading(nest, operand, dim, packed) + 2 * (group - 1);
+  if (dim == dot.depth || nest.Stride(operand, dim) == dot.group()) return 1;
+  return HasQuads(nest, dot, operand) ? kInQuads : CostOfLoading(nest, operand, dim, packed);
+}
+
 // Of what follows a vector's last term: adding up its lanes, or storing it, whole or lane by lane.
 double CostOfFinishing(const CpuNest& nest, const Dim& dim) {
   constexpr double kToAddALane = 8;
@@ -47,11 +58,11 @@ double CostOfFinishing(const CpuNest& nest, const Dim& dim) {
 }
 
 // For each point, if `dim` fills the lanes.
-double CostOfVectorizing(const CpuNest& nest, const Dim& dim) {
+double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& dim) {
   constexpr int64_t kRowsOfATile = 5;
   constexpr int64_t kRowsOfAPanel = 512;
   const NestShape& shape = nest.shape;
-  const auto vectors = static_cast<double>(nest.Tiles(dim, LanesFor(shape)));
+  const auto vectors = static_cast<double>(nest.Tiles(dim, LanesFor(shape) * dot.Along(dim)));
   // A scalar of a product that serves just one vector keeps the load ports busy.
   const double scalar = vectors == 1 && shape.IsContraction() ? 0.7 : 0.2;
   const bool reduces = Contains(shape.reduced, dim[0]);
@@ -68,10 +79,14 @@ double CostOfVectorizing(const CpuNest& nest, const Dim& dim) {
     // With the lanes on a reduced axis nothing is packed, so a gather serves one register tile.
     const int64_t most = reduces && stride > kNearStride ? kRowsOfATile : kRowsOfAPanel;
     const int64_t reuse = shared && shape.folds > 0 ? std::min(nest.Extent(reused), most) : 1;
-    cost += CostOfLoading(nest, operand, dim, shared) / static_cast<double>(reuse);
+    const double loading = dot.row == nullptr ? CostOfLoading(nest, operand, dim, shared)
+                                              : CostOfLoadingWords(nest, dot, operand, dim, shared);
+    cost += loading / static_cast<double>(reuse);
     if (reuse > 1 && !reduces) rows = reused;
   }
-  return (cost + CostOfFinishing(nest, dim)) * vectors / static_cast<double>(nest.Extent(dim));
+  const auto group = static_cast<double>(dot.group());
+  return (cost / group + CostOfFinishing(nest, dim)) * vectors /
+         static_cast<double>(nest.Extent(dim)) * static_cast<double>(dot.Along(dim));
 }
 
 // Rows that lie end to end, in the output or in a contraction's operand, can share vectors where
@@ -86,7 +101,7 @@ bool RowsShareVectors(const CpuNest& nest, int outer, int inner) {
           (shape.IsContraction() && std::ranges::any_of(shape.operands, is_run)));
 }
 
-Dim ChooseVectorDim(const CpuNest& nest, Knobs& knobs) {
+Dim ChooseVectorDim(const CpuNest& nest, const DotChoice& dot, Knobs& knobs) {
   std::vector<Dim> dims;
   for (const int axis : nest.shape.reduced) dims.push_back({axis});
   for (const int inner : nest.free) {
@@ -97,7 +112,7 @@ Dim ChooseVectorDim(const CpuNest& nest, Knobs& knobs) {
     }
   }
   if (dims.empty()) return {};
-  const auto cost = [&](const Dim& dim) { return CostOfVectorizing(nest, dim); };
+  const auto cost = [&](const Dim& dim) { return CostOfVectorizing(nest, dot, dim); };
   std::ranges::stable_sort(dims, {}, cost);
   // The costs are rough, so the search may try the best three, within three times the least.
   std::vector<int64_t> ranks = {0};
@@ -109,17 +124,17 @@ Dim ChooseVectorDim(const CpuNest& nest, Knobs& knobs) {
 
 }  // namespace
 
-RegisterTile ChooseLanes(const CpuNest& nest, Knobs& knobs) {
-  const Dim dim = ChooseVectorDim(nest, knobs);
+RegisterTile ChooseLanes(const CpuNest& nest, const DotChoice& dot, Knobs& knobs) {
+  const Dim dim = ChooseVectorDim(nest, dot, knobs);
   int lanes = LanesFor(nest.shape);
   if (dim.empty()) return {.lanes = lanes};
-  const int64_t extent = nest.Extent(dim);
+  const int64_t extent = nest.Tiles(dim, dot.Along(dim));
   while (lanes > kFewestLanes && (nest.IsExact(dim) ? extent % lanes != 0 : extent <= lanes / 2))
     lanes /= 2;
   // Under eight vectors, a ragged last one may waste more than half-width vectors do.
   if (lanes == 16 && extent % lanes != 0 && extent < 8 * lanes)
     lanes = static_cast<int>(knobs.Pick("lanes", {8, 16}, 16));
-  return {.vector = dim, .lanes = lanes, .parallel = Contains(nest.free, dim[0])};
+  return {.vector = dim, .lanes = lanes, .parallel = Contains(nest.free, dim[0]), .dot = dot};
 }
 
 }  // namespace ugtune

@@ -39,10 +39,37 @@ RegisterTile WithColumns(const CpuNest& nest, RegisterTile tile) {
   return tile;
 }
 
-bool ChooseDots(const NestShape& shape, Knobs& knobs) {
-  const auto is_deep = [&](Expr operand) { return Without(shape.reduced, operand->vars).empty(); };
-  return AtomFor(*shape.program, shape.stages, *shape.target) != nullptr &&
-         std::ranges::all_of(shape.operands, is_deep) && knobs.Flag("atom", true);
+// Integers always gain from a dot, so it has a say in where their lanes go.
+DotChoice ChooseIntegerDot(const CpuNest& nest, Knobs& knobs) {
+  const DotChoice dot = FindDot(nest, /*staged=*/false);
+  return dot.row != nullptr && IsInteger(dot.row->sums) && knobs.Flag("atom", true) ? dot
+                                                                                    : DotChoice{};
+}
+
+// Floats gain from one in an outer product, and where whole vectors of pairs lie ready.
+RegisterTile WithDot(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  constexpr int64_t kRowsWorthWidening = 16;
+  const std::vector<Expr>& operands = nest.shape.operands;
+  const bool staged = tile.IsOuterProduct() && nest.shape.IsContraction() &&
+                      nest.Extent(tile.rows) >= kRowsWorthWidening;
+  const DotChoice dot = FindDot(nest, staged);
+  if (dot.row == nullptr) return tile;
+  const bool ready =
+      tile.vector == dot.depth && nest.Extent(dot.depth) >= tile.lanes * dot.group() &&
+      std::ranges::all_of(operands, [&](Expr operand) {
+        return operand->op == Op::kCast && operand->args[0]->op == Op::kLoad &&
+               operand->args[0]->type == dot.row->type && nest.Stride(operand, dot.depth) == 1;
+      });
+  if ((tile.dot.row != nullptr || tile.IsOuterProduct() || ready) && knobs.Flag("atom", true))
+    tile.dot = dot;
+  // An operand that no other row shares is not staged, so the tile itself transposes it.
+  const auto is_transposed_here = [&](Expr operand) {
+    return DependsOn(operand, tile.vector) && nest.Reusing(operand, tile.vector).empty() &&
+           HasQuads(nest, tile.dot, operand);
+  };
+  if (tile.vector != dot.depth && std::ranges::any_of(operands, is_transposed_here))
+    tile.depth_count = 4;
+  return tile;
 }
 
 // Those of `counts`, up to `most`, for which so many `unit`s suit `dim`.
@@ -57,8 +84,9 @@ std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
 int64_t MostVectors(const RegisterTile& tile) { return std::max<int64_t>(192 / tile.cost, 1); }
 
 // One register holds a broadcast, and two more what a longer term works out.
-int64_t SpareRegisters(const NestShape& shape) {
-  return shape.target->vector_registers - (shape.cost > 1 ? 3 : 1);
+int64_t SpareRegisters(const NestShape& shape, const RegisterTile& tile) {
+  const int temporaries = tile.dot.row == nullptr ? 0 : tile.dot.row->temporaries;
+  return shape.target->vector_registers - 1 - std::max(temporaries, shape.cost > 1 ? 2 : 0);
 }
 
 // Useful results for each cycle, on a core that starts two operations and two loads in each.
@@ -74,13 +102,13 @@ double Throughput(const CpuNest& nest, const RegisterTile& tile, int64_t rows, i
   // With no register to spare, compilers spill.
   const double room = rows * vectors + vectors + 2 > shape.target->vector_registers ? 0.9 : 1;
   return room * sums * nest.Filled(tile.rows, rows) *
-         nest.Filled(tile.vector, vectors * tile.lanes) / (busy + kLoopCycles + traffic);
+         nest.Filled(tile.vector, vectors * tile.span()) / (busy + kLoopCycles + traffic);
 }
 
 // An outer product keeps its sums and one row of vectors. Other tiles leave about half for loads.
 std::vector<int64_t> RowCounts(const CpuNest& nest, const RegisterTile& tile, int64_t vectors) {
   if (tile.rows.empty() || (nest.shape.folds == 0 && !nest.IsExact(tile.rows))) return {1};
-  const int64_t spare = SpareRegisters(nest.shape);
+  const int64_t spare = SpareRegisters(nest.shape, tile);
   const int64_t room = tile.IsOuterProduct() ? spare - vectors : spare / 2 + 2;
   const int64_t sums = std::min(room / std::max(nest.shape.folds, 1), MostVectors(tile));
   return Fitting(nest, tile.rows, 1, {1, 2, 3, 4, 5, 6, 7, 8, 12, 14}, sums / vectors);
@@ -89,7 +117,7 @@ std::vector<int64_t> RowCounts(const CpuNest& nest, const RegisterTile& tile, in
 // Rows of several vectors each. By default, no side passes 4 unless its lanes are separate sums.
 RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   const auto best_rows = [&](int64_t vectors) {
-    const int64_t most = !tile.reuses ? 1 : (tile.parallel ? SpareRegisters(nest.shape) : 4);
+    const int64_t most = !tile.reuses ? 1 : (tile.parallel ? SpareRegisters(nest.shape, tile) : 4);
     return std::ranges::max(UpTo(RowCounts(nest, tile, vectors), most), {},
                             [&](int64_t rows) { return Throughput(nest, tile, rows, vectors); });
   };
@@ -99,7 +127,7 @@ RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& k
            (vectors == 3 && !tile.reuses ? 0.97 : 1);
   };
   const auto counts =
-      Fitting(nest, tile.vector, tile.lanes, {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(tile));
+      Fitting(nest, tile.vector, tile.span(), {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(tile));
   const std::vector<int64_t> usual = UpTo(counts, nest.shape.folds > 0 && tile.parallel ? 8 : 4);
   const int64_t vectors = knobs.Pick("vectors", counts, std::ranges::max(usual, {}, merit));
   tile.vector_count = vectors;
@@ -116,11 +144,19 @@ RegisterTile WithRowsAndColumns(const CpuNest& nest, RegisterTile tile, Knobs& k
                         return nest.Filled(dim, count) / (1 + 1 / static_cast<double>(count));
                       }));
   };
-  const int64_t spare = SpareRegisters(nest.shape);
+  const int64_t spare = SpareRegisters(nest.shape, tile);
   const int64_t most = MostVectors(tile);
   tile.column_count = pick("columns", tile.columns, std::min(spare / nest.shape.folds / 5, most));
   const int64_t sums = std::min((spare - tile.column_count) / nest.shape.folds, most);
   tile.row_count = pick("rows", tile.rows, sums / tile.column_count);
+  return tile;
+}
+
+// Each word of a quad has sums of its own, and loading them takes as many registers again.
+RegisterTile WithQuads(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  const int64_t most = SpareRegisters(nest.shape, tile) / (2 * tile.depth_count * nest.shape.folds);
+  if (!tile.rows.empty())
+    tile.row_count = knobs.Pick("rows", Fitting(nest, tile.rows, 1, {1, 2, 3}, most), 1);
   return tile;
 }
 
@@ -145,12 +181,13 @@ int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
 }  // namespace
 
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
-  RegisterTile tile = WithRows(nest, ChooseLanes(nest, knobs), knobs);
+  RegisterTile tile =
+      WithRows(nest, ChooseLanes(nest, ChooseIntegerDot(nest, knobs), knobs), knobs);
   tile.cost = VectorCost(nest, tile);
-  if (tile.IsOuterProduct() && ChooseDots(nest.shape, knobs))
-    tile.paired = Last(nest.shape.ReducedInOrder());
-  if (tile.reuses && !tile.parallel) tile = WithColumns(nest, tile);
-  const auto with_counts = tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns;
+  tile = WithDot(nest, tile, knobs);
+  if (tile.reuses && !tile.parallel && tile.depth_count == 1) tile = WithColumns(nest, tile);
+  auto with_counts = tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns;
+  if (tile.depth_count > 1) with_counts = WithQuads;
   if (!tile.vector.empty()) tile = (tile.transposes ? WithSquares : with_counts)(nest, tile, knobs);
   tile.down = nest.Tiles(tile.rows, tile.row_count);
   if (tile.parallel) tile.across = nest.Tiles(tile.vector, tile.width());
