@@ -19,6 +19,10 @@ constexpr std::string_view kPreamble = R"(#if defined(__clang__)
 #define UG_KERNEL static __attribute__((noinline, min_vector_width(512)))
 #else
 #pragma GCC optimize("fp-contract=off")
+#if defined(__aarch64__)
+/* These would start all of a tile's loads or products at once, and spill its sums. */
+#pragma GCC optimize("no-schedule-insns", "no-tree-reassoc")
+#endif
 #define UG_SHUFFLE(a, b, indices, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
 #define UG_KERNEL static __attribute__((noinline))
 #endif

@@ -7,6 +7,9 @@
 namespace ugtune::test {
 namespace {
 
+using ::testing::HasSubstr;
+using ::testing::Not;
+
 Target TwoCoresOf(const std::string& name) {
   Target target = Target::Named(name);
   target.cores = 2;
@@ -24,6 +27,33 @@ TEST_P(ArmWorkloadTest, MatchesTheReference) {
 TEST(ArmTest, CornersMatchTheReference) {
   for (const Kernel& kernel : ParseNotation(ReadFile(SourcePath("tests/kernels.ug"))))
     ExpectSchedulesRight(kernel, TwoCoresOf("neon"), 0);
+}
+
+// At full size, with gcc and with clang.
+void ExpectInnerLoops(const std::string& workload, std::string_view instruction,
+                      const ::testing::Matcher<std::string>& matcher) {
+  const Target target = TwoCoresOf("neondot");
+  const Program program =
+      Canonicalize(Parse(ReadFile(SourcePath("bench/workloads/" + workload + ".ug"))));
+  const std::string source =
+      GenerateCode(MakePlan(program, DefaultCandidate(program, target).schedule, target)).source();
+  for (const std::vector<std::string>& compiler : CompilersFor(target.features)) {
+    EXPECT_THAT(InnerLoopsWith(AssemblyOf(compiler, source), instruction),
+                ::testing::AllOf(Not(::testing::IsEmpty()), ::testing::Each(matcher)))
+        << workload << " by " << compiler[0];
+  }
+}
+
+TEST(ArmTest, ProductsKeepTheirSumsInRegisters) {
+  ExpectInnerLoops("matmul", "fmla", Not(HasSubstr("[sp")));
+  ExpectInnerLoops("gated_f16", "fmla", Not(HasSubstr("[sp")));
+  ExpectInnerLoops("linear_i8", "sdot", Not(HasSubstr("[sp")));
+}
+
+TEST(ArmTest, ConversionsTakeWholeVectors) {
+  const auto moves_lanes = ::testing::ContainsRegex("\\.[bhs]\\[[0-9]+\\]");
+  ExpectInnerLoops("gated_f16", "fcvtl", Not(moves_lanes));
+  ExpectInnerLoops("swiglu_bf16", "frintm", Not(moves_lanes));
 }
 
 }  // namespace
