@@ -96,8 +96,12 @@ class Planner {
             gpu() ? 1 : plan_.target.cores);
     if (gpu()) {
       const int warp = plan_.target.warp;
-      for (const Nest& nest : launch.nests)
-        result.nest_warps = std::max(result.nest_warps, SizeOfRole(nest.loops, Role::kWarp));
+      for (const Nest& nest : launch.nests) {
+        const Atom* atom = PlanAtom(plan_, nest).instruction;
+        result.nest_warps = std::max(
+            result.nest_warps,
+            Product({SizeOfRole(nest.loops, Role::kWarp), atom ? atom->threads / warp : 1}));
+      }
       result.nest_lanes = warp / std::max<int64_t>(SizeOfRole(launch.loops, Role::kLane), 1);
       const int64_t threads =
           Product({SizeOfRole(launch.loops, Role::kWarp), result.nest_warps, warp});

@@ -215,7 +215,9 @@ TEST_F(PassTest, AnUpdateInPlaceWaitsOnlyForOtherStatementsThatReadIt) {
 TEST_F(PassTest, PersistentBlocksTakeTilesInTurn) {
   routine_.block = routine_.NewVar("block", routine_.blocks = 10);
   routine_.started = 4;
-  EXPECT_EQ(Run(Persist, {Move(acc_, x_, routine_.block)}), "");
+  EXPECT_EQ(Run(Persist, {Move(acc_, x_, routine_.block)}),
+            "  for turn in 0..((block * -1 + 13) / 4):\n"
+            "    acc[min((block + turn * 4), 9)] = x[min((block + turn * 4), 9)]\n");
   EXPECT_EQ(routine_.blocks, 4);
 }
 

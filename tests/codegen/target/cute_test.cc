@@ -268,7 +268,7 @@ SharedTile TileOf(DType type, int swizzle) {
       cute::make_tensor(cute::make_smem_ptr(reinterpret_cast<Element*>(&shared_window[kTileStart])),
                         cute::tile_to_shape(Pattern<Element>{},
                                             cute::Shape<Outers, cute::Int<kTileSteps * kDepth>>{}));
-  SharedTile tile = {type, Major == cute::GMMA::Major::MN, swizzle};
+  SharedTile tile = {type, Major == cute::GMMA::Major::MN, swizzle, {}, {}};
   for (int step = 0; step < kTileSteps; ++step) {
     const auto part = cute::local_tile(tensor, cute::Shape<Outers, cute::Int<kDepth>>{},
                                        cute::make_coord(0, step));

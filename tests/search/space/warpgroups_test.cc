@@ -6,8 +6,10 @@ namespace ugtune::test {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Gt;
 using ::testing::HasSubstr;
 using ::testing::Not;
+using ::testing::SizeIs;
 
 // With so few multiprocessors, small kernels get large tiles, and persistent blocks.
 Target SmallHopper() {
@@ -25,6 +27,8 @@ struct SizedWorkload {
   std::map<std::string, int64_t> real;
   std::map<std::string, int64_t> small;  // No tile divides these, but their rows are aligned.
 };
+
+void PrintTo(const SizedWorkload& workload, std::ostream* out) { *out << workload.name; }
 
 class WarpgroupWorkloadTest : public ::testing::TestWithParam<SizedWorkload> {};
 
@@ -45,6 +49,13 @@ TEST_P(WarpgroupWorkloadTest, TheDefaultUsesWgmmaAndTmaWithNothingSpilledOrSeria
 TEST_P(WarpgroupWorkloadTest, RandomSchedulesAreRight) {
   const Kernel kernel = Workload(GetParam().name, GetParam().small);
   ASSERT_THAT(ScheduleText(kernel, SmallHopper()), HasSubstr("bulk"));
+  const Program program = Canonicalize(kernel);
+  std::set<std::string> schedules;
+  for (int seed = 0; seed < 8; ++seed) {
+    const Schedule schedule = RandomCandidate(program, SmallHopper(), seed, kOnWarpgroups).schedule;
+    schedules.insert(PrintSchedule(program, schedule));
+  }
+  EXPECT_THAT(schedules, AllOf(SizeIs(Gt(4)), ::testing::Each(HasSubstr(":atom:64 "))));
   ExpectSchedulesRight(kernel, SmallHopper(), PropertyRuns(8), kOnWarpgroups);
 }
 
