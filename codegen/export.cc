@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/compiler_flags.h"
 #include "base/error.h"
 #include "codegen/lower.h"
 #include "codegen/print/dialect.h"
@@ -88,6 +89,16 @@ constexpr std::string_view kOnlyForHopper =
 std::string NvccFlag(const Target& target) {
   if (!target.Has(kWarpgroups)) return "-arch=" + target.name;
   return fmt::format("-gencode=arch=compute_{0},code=sm_{0}", target.name.substr(3));
+}
+
+std::string CCommand(const Target& target) {
+  const std::vector<std::string> flags = CompilerFlags(target.features);
+  std::string text = "cc -O2 -march=native -fopenmp, and link with -lm";
+  if (!flags.empty()) {
+    text += fmt::format("\n * To build it on another kind of CPU, replace -march=native by: {}",
+                        fmt::join(flags, " "));
+  }
+  return text;
 }
 
 std::string Encoding(const v1::Argument::TensorMap& map, const std::string& name) {
@@ -202,7 +213,7 @@ ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::strin
           "#pragma once\n{5}\n#ifdef __cplusplus\nextern \"C\"\n#endif\n{6};\n",
           plan.target.name, kernel.name + suffix,
           gpu ? (hip ? "hipcc --offload-arch=" + plan.target.name : "nvcc " + NvccFlag(plan.target))
-              : "cc -O2 -march=native -fopenmp, and link with -lm",
+              : CCommand(plan.target),
           description,
           plan.target.alignment > 1 ? fmt::format("{} bytes", plan.target.alignment)
                                     : "their element's size",

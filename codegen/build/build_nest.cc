@@ -135,7 +135,7 @@ class NestBuilder {
     Block block = folds_.Combine();
     const Block results = {nest_.WritesParts() ? folds_.PartialResults() : Results({})};
     Append(block, nest_.blocked ? folds_.Suspended(results) : results);
-    return block;
+    return folds_.ReadingSums(std::move(block));
   }
 
   Assign PartPivots() const {

@@ -1,4 +1,5 @@
 // The words that a CPU's dot instruction takes: neighbours along its depth, side by side.
+#include <algorithm>
 #include <optional>
 
 #include "codegen/build/nest_context.h"
@@ -174,9 +175,14 @@ Expr NestContext::GroupAt(Expr factor, const Point& at) const {
   const Expr element = launch_.routine.NewVar("element", atom.Group());
   Point each = at;
   each.index[atom.depth] = builder().Add(at.index.at(atom.depth), element);
-  return GroupPacker(builder(), element)
-      .Pack(ValueAt(each, factor), atom.OffsetOf(factor),
-            GuardOf(each, program().stages[nest_.folds[0]].reduced));
+  const Stage& sum = program().stages[nest_.folds[0]];
+  Expr counts = GuardOf(each, sum.reduced);
+  const auto masks = [&](const DotFold& dot) {
+    return dot.masked >= 0 && dot.factors[dot.masked] == factor;
+  };
+  if (std::ranges::any_of(atom.dots, masks))
+    counts = builder().And(counts, ValueAt(each, TermOf(sum).counts));
+  return GroupPacker(builder(), element).Pack(ValueAt(each, factor), atom.OffsetOf(factor), counts);
 }
 
 }  // namespace ugtune

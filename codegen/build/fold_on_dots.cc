@@ -14,10 +14,15 @@ Expr Folds::GroupOf(Expr factor, bool from_tile) const {
 }
 
 Write Folds::AddDot(Expr sums, const std::array<Expr, 2>& groups) const {
-  const Expr dot = b_.Intern({.op = Op::kDotPairs,
-                              .type = sums->type,
-                              .id = static_cast<int>(nest_.atom.instruction - Atoms().data()),
-                              .args = {groups[0], groups[1], sums}});
+  const Atom& atom = *nest_.atom.instruction;
+  const auto is_its_dot = [&](const Atom& row) {
+    return atom.IsDot() ? &row == &atom : row.IsDot() && row.format == atom.format;
+  };
+  const Expr dot = b_.Intern(
+      {.op = Op::kDotPairs,
+       .type = sums->type,
+       .id = static_cast<int>(std::ranges::find_if(Atoms(), is_its_dot) - Atoms().begin()),
+       .args = {groups[0], groups[1], sums}});
   return {sums->buffer(), sums->index(), dot, b_.Bool(true)};
 }
 

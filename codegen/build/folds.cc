@@ -43,6 +43,12 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
   for (Fold& fold : folds_) {
     const Stage& stage = program_.stages[fold.stage];
     const DType type = stage.value->type;
+    if (nest_.atom.IsTiles()) {
+      fold.accumulator = InScratch(DotOf(fold).sums, true);
+      fold.total = Registers(stage.name, type, IsParallelTile);
+      if (nest_.cascade.level >= 0) fold.above = InScratch(DotOf(fold).above, false);
+      continue;
+    }
     fold.accumulator = Registers("acc", type, [&](const PlacedFactor& f) {
       return folds_each_step_ ? IsParallelTile(f) : f.InRegisters();
     });
@@ -134,6 +140,11 @@ void Folds::MoveScaleOut(Fold& fold) const {
   fold.term = own;
 }
 
+Block Folds::Restart(std::vector<Write> identities) const {
+  return nest_.atom.IsTiles() ? ZeroTiles()
+                              : Block{context_.OverTile(std::move(identities), !folds_each_step_)};
+}
+
 Block Folds::Start() const {
   std::vector<Write> accumulators;
   std::vector<Write> above;
@@ -145,8 +156,8 @@ Block Folds::Start() const {
     if (fold.pivot != nullptr)
       block.emplace_back(SetPivot(fold, b_.Identity(Op::kMax, fold.pivot->type)));
   }
-  block.emplace_back(context_.OverTile(accumulators, !folds_each_step_));
-  if (!above.empty()) block.emplace_back(context_.OverTile(above, false));
+  Append(block, Restart(accumulators));
+  if (!above.empty()) Append(block, EachRow({context_.OverTile(above, false)}));
   return block;
 }
 
@@ -209,6 +220,7 @@ Write Folds::Accumulate(const Fold& fold) const {
 }
 
 Block Folds::Step() const {
+  if (nest_.atom.IsTiles()) return TileStep();
   Block block;
   std::vector<Write> writes;
   for (const Fold& fold : folds_) {
@@ -232,7 +244,9 @@ Block Folds::Flush() const {
     sums.push_back(Into(b_, fold.above, b_.Add(fold.above, b_.Cast(fold.above->type, block))));
     restarts.push_back(Into(b_, fold.accumulator, Identity(fold)));
   }
-  return {context_.OverTile(sums, false), context_.OverTile(restarts, !folds_each_step_)};
+  Block block = ReadingSums({context_.OverTile(sums, false)});
+  Append(block, Restart(restarts));
+  return block;
 }
 
 // Always in the same order, and alike in every thread that takes part.

@@ -26,6 +26,8 @@ class Folds {
   Block Step() const;
   // Ends a block of the cascade: the accumulators go into the sums above them, and start again.
   Block Flush() const;
+  // `block`, which reads the accumulators, after whatever brings them out of tile registers.
+  Block ReadingSums(Block block) const;
   // After these, each thread that took part has the Total of each stage.
   Block Combine() const;
   Expr Total(int stage) const;
@@ -40,11 +42,18 @@ class Folds {
     Expr term = nullptr;    // At the nest's point. Null on a matrix or dot instruction.
     Expr counts = nullptr;  // False in the padding, and where the term is void.
     Expr scale = nullptr;   // If set, a factor that `term` lacks, and that a whole vector shares.
-    // These load from registers.
+    // These load from registers, or the first two from the scratch behind tile registers.
     Expr accumulator = nullptr;
     Expr above = nullptr;  // In a cascade, the sum of the blocks so far.
     Expr total = nullptr;
     Expr pivot = nullptr;  // The one that the accumulator's terms have used.
+  };
+
+  // Loads of the words of three tiles.
+  struct TileProduct {
+    Expr sums = nullptr;
+    Expr a = nullptr;
+    Expr b = nullptr;
   };
 
   Expr ValueOf(Expr value) const;
@@ -58,6 +67,7 @@ class Folds {
   Expr RescalingFactor(const Rescaling& rescaling, Expr from, Expr to) const;
   Assign SetPivot(const Fold& fold, Expr value) const;
 
+  Block Restart(std::vector<Write> identities) const;
   Expr FoldTile(const Fold& fold, Expr value) const;
   Write Accumulate(const Fold& fold) const;
   const DotFold& DotOf(const Fold& fold) const;
@@ -69,6 +79,20 @@ class Folds {
   Mma::Factor FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const;
   Mma MatrixStep(const Fold& fold) const;
   Assign CombineTileAndLanes() const;
+
+  Expr InScratch(const Memory& memory, bool with_reduced) const;
+  // Of the rows, the columns or the words of a tile.
+  Expr AtomVariable(const Dim& dim) const;
+  For Along(const Dim& dim, Block body) const;
+  Block EachRow(Block block) const;  // Just `block`, unless the sums are in tile registers.
+  std::vector<TileProduct> TileProducts() const;
+  bool PassesThroughL1(Expr load) const;
+  Intrinsic MoveTile(bool stores, int number, Expr load, const Dim& rows) const;
+  Block MoveSums(bool stores) const;
+  Block ZeroTiles() const;
+  Block MultiplyTiles() const;
+  Expr VoidTermsAreZero() const;
+  Block TileStep() const;
 
   const NestContext& context_;
   const NestPlan& nest_;

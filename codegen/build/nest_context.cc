@@ -26,8 +26,9 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
       digits_.push_back(b.Mod(b.Div(routine.block, blocks_inside), factor.size));
     } else if (factor.IsThread()) {
       digits_.push_back(b.Mod(b.Div(routine.thread, factor.thread_stride), factor.size));
-    } else if (factor.role == Role::kAtom && !gpu()) {
-      digits_.push_back(b.Int(0));
+    } else if (factor.role == Role::kAtom && factor.reduced && !gpu()) {
+      const int64_t group = nest.atom.Group();
+      digits_.push_back(b.Mul(routine.NewVar("word", factor.size / group), group));
     } else if (factor.role == Role::kCarry) {
       Expr& shared = launch.carry_vars[factor.dim];
       if (shared == nullptr || shared->integer != factor.size)
@@ -56,7 +57,7 @@ Expr NestContext::SlotOf(const StagingPlan& tile) const {
                        tile.depth);
 }
 
-std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
+std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop, int level) const {
   Builder& b = builder();
   Expr begin = b.Int(0);
   if (!nest_.IsBounded(loop)) return {begin, b.Int(loop.size)};
@@ -66,11 +67,18 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop) const {
   const Expr left = b.Sub(b.Int(domain.extent + loop.stride - 1), start);
   Expr end = b.Min(b.Div(left, loop.stride), b.Int(loop.size));
   if (domain.tests.empty()) return {begin, end};
-  const Expr inside = Number([&](const PlacedFactor& f) { return f.IsInside(loop.level + 1); });
+  Expr inside =
+      Number([&](const PlacedFactor& f) { return f.IsInside(level) && f.level != loop.level; });
+  Point at = point_;
+  if (nest_.atom.TakesWords()) {  // No digit counts the elements of a word.
+    const Expr element = launch_.routine.NewVar("element", nest_.atom.Group());
+    at.index[nest_.atom.depth] = b.Add(at.index[nest_.atom.depth], element);
+    inside = b.Add(inside, element);
+  }
   const auto natural = [&](Expr value) { return b.Max(value, b.Int(0)); };
   for (const Expr test : domain.tests) {
     const Expr least =
-        Extreme(b, ValueAt(point_, b.Sub(test->args[0], test->args[1])), inside->vars, false);
+        Extreme(b, ValueAt(at, b.Sub(test->args[0], test->args[1])), inside->vars, false);
     if (least == nullptr) continue;
     // Step s is live if first + s * change < 0.
     const int64_t change = *Linear::Of(test->args[0]).Stride(loop.dim[0]) * loop.stride;

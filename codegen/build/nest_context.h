@@ -49,7 +49,11 @@ class NestContext {
   // What the chosen factors add to the index of `dim`.
   Expr Offset(const Dim& dim, const FactorTest& chosen) const;
   // The first step of a serial loop and the one after its last: see Domain.
-  std::pair<Expr, Expr> StepsOf(const PlacedFactor& loop) const;
+  std::pair<Expr, Expr> StepsOf(const PlacedFactor& loop) const {
+    return StepsOf(loop, loop.level);
+  }
+  // The same, for all the steps of the loops around it from `level` on.
+  std::pair<Expr, Expr> StepsOf(const PlacedFactor& loop, int level) const;
   // False where `at` lies outside the domain of one of these axes.
   Expr GuardOf(const Point& at, const std::vector<int>& axes) const;
   Expr GuardOf(const std::vector<int>& axes) const { return GuardOf(point_, axes); }

@@ -28,7 +28,7 @@ Mma::Panels StagedTile::PanelsAt(const Point& at) const {
 
 Expr StagedTile::Read(const Point& at) const {
   const Expr held = b_.Load(buffer_, staging_.type, Element(LocalsAt(at)));
-  return context_.nest().atom.IsDot() ? held : b_.Cast(staging_.value->type, held);
+  return context_.nest().atom.TakesWords() ? held : b_.Cast(staging_.value->type, held);
 }
 
 Copy StagedTile::MakeCopy() const {
@@ -45,7 +45,7 @@ Copy StagedTile::MakeCopy() const {
     const bool exact = run == Copy::Run::kNeither || IsQuads(piece);
     const int64_t size = RoundUp(piece.size, exact ? 1 : staging_.width);
     const Expr var = context_.launch().routine.NewVar("copy", size);
-    copy.digits.push_back({var, run});
+    copy.digits.push_back({var, run, LiveEnd(piece)});
     locals[piece.dim] = b_.Add(locals[piece.dim], b_.Mul(var, piece.step));
   }
   copy.write = {buffer_, Element(locals), ValueAt(locals), b_.Bool(true)};
@@ -87,6 +87,19 @@ int64_t StagedTile::SourceStride(const TilePiece& piece) const {
 int64_t StagedTile::LocalExtent(const Dim& dim) const {
   return context_.nest().Size(
       [&](const PlacedFactor& f) { return f.dim == dim && f.IsInside(staging_.level); });
+}
+
+// Null unless a mask ends the loop over it early. An excess is summed over the whole tile.
+Expr StagedTile::LiveEnd(const TilePiece& piece) const {
+  const NestPlan& nest = context_.nest();
+  const auto loop = std::ranges::find_if(nest.factors, [&](const PlacedFactor& f) {
+    return f.dim == piece.dim && f.IsInside(staging_.level);
+  });
+  if (context_.gpu() || !nest.IsBounded(*loop) || nest.DomainOf(piece.dim).tests.empty() ||
+      std::ranges::any_of(nest.atom.dots, &DotFold::from_tile))
+    return nullptr;
+  const Expr end = b_.Mul(context_.StepsOf(*loop, staging_.level).second, loop->stride);
+  return b_.Div(b_.Add(end, piece.step - 1), piece.step);
 }
 
 Expr StagedTile::Start(const Dim& dim) const {
@@ -144,7 +157,7 @@ Expr StagedTile::ValueAt(const Locals& locals) const {
     if (DependsOn(staging_.value, dim)) at.index[dim] = b_.Add(Start(dim), local);
   }
   Expr value = nullptr;
-  if (nest.atom.IsDot()) {
+  if (nest.atom.TakesWords()) {
     value = context_.GroupAt(staging_.value, at);
   } else {
     const std::vector<int>& reduced = context_.program().stages[nest.nest.stages[0]].reduced;

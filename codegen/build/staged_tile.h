@@ -27,6 +27,7 @@ class StagedTile {
 
   int64_t SourceStride(const TilePiece& piece) const;
   int64_t LocalExtent(const Dim& dim) const;
+  Expr LiveEnd(const TilePiece& piece) const;
   Expr Start(const Dim& dim) const;
   Locals LocalsAt(const Point& at) const;
   Expr Element(const Locals& locals, bool swizzled = true) const;

@@ -136,6 +136,17 @@ Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool gr
                      greatest ? reach.max : reach.min);
 }
 
+Expr HoldsOver(Builder& builder, Expr test, const std::vector<int>& vars, bool throughout) {
+  Expr holds = builder.Bool(true);
+  for (const Expr part : Conjuncts(test)) {
+    const Expr extreme =
+        IsIndexTest(part) ? Extreme(builder, part->args[0], vars, throughout) : nullptr;
+    holds = builder.And(holds, extreme == nullptr ? builder.Bool(!throughout)
+                                                  : builder.Less(extreme, part->args[1]));
+  }
+  return holds;
+}
+
 Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride) {
   for (int64_t bit = count / 2; bit > 0; bit /= 2) {
     const Expr other = builder.Intern(

@@ -129,6 +129,7 @@ struct Copy {
   struct Digit {
     Expr var = nullptr;
     Run run = Run::kNeither;  // Where it is contiguous, if it is a whole number of widths.
+    Expr end = nullptr;       // If set, nothing reads the tile from this value on.
   };
   Write write;
   std::vector<Digit> digits;  // In the order of the source.
@@ -250,7 +251,7 @@ struct Routine {
 Block RewriteBottomUp(Block block, const std::function<Block(Stmt)>& rewrite);
 // Applies `rewriter` to every expression, and drops the writes and branches that become dead.
 Block RewriteValues(const Block& block, Rewriter& rewriter);
-// Intrinsics `visit` on every statement, outermost first.
+// Calls `visit` on every statement, outermost first.
 void ForEach(const Block& block, const std::function<void(const Stmt&)>& visit);
 // Every statement of one kind, in that order.
 template <typename Kind>
@@ -274,6 +275,9 @@ Expr MaskLoads(const Routine& routine, Expr value, Expr test, const std::vector<
 bool IsIndexTest(Expr test);
 // The least or greatest that `index` comes to as `vars` take all their values. Null if it may wrap.
 Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool greatest);
+// Whether `test` holds for all the values of `vars`, and false in doubt; or, unless `throughout`,
+// for some, and true in doubt.
+Expr HoldsOver(Builder& builder, Expr test, const std::vector<int>& vars, bool throughout);
 
 // `value`, folded over `count` lanes of a warp that are `stride` apart. Each gets the result.
 Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride = 1);

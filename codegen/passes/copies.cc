@@ -79,7 +79,8 @@ Block InLoops(Routine& routine, const Copy& copy) {
   Assign assign = {.splits_edges = true};
   std::map<int, Expr> digits;
   std::vector<Expr> loops;
-  for (const auto& [var, run] : copy.digits) {
+  std::map<Expr, Expr> ends;
+  for (const auto& [var, run, end] : copy.digits) {
     const int64_t width =
         run == Copy::Run::kNeither ? 1 : std::gcd<int64_t>(copy.width, var->extent());
     const Expr inner = routine.NewVar(run == Copy::Run::kInTile ? "element" : "column", width);
@@ -87,6 +88,7 @@ Block InLoops(Routine& routine, const Copy& copy) {
     if (run == Copy::Run::kInSource) assign.unrolled.push_back(inner);
     loops.push_back(routine.NewVar("copy", var->extent() / width));
     digits[var->var()] = b.Add(b.Mul(loops.back(), width), inner);
+    if (end != nullptr) ends[loops.back()] = b.Div(b.Add(end, width - 1), width);
   }
   Rewriter in_loops = Substitution(b, digits);
   assign.writes = {copy.write.Rewritten(in_loops)};
@@ -95,8 +97,10 @@ Block InLoops(Routine& routine, const Copy& copy) {
   for (auto var = loops.rbegin(); var != loops.rend(); ++var) {
     if ((*var)->IsConst()) continue;
     copies *= (*var)->extent();
-    block = {For{*var, b.Int(0), b.Int((*var)->extent()),
-                 copies <= kMostRepeatedCopies && assign.unrolled.empty(), std::move(block)}};
+    const bool repeats = copies <= kMostRepeatedCopies && assign.unrolled.empty();
+    Expr end = b.Int((*var)->extent());
+    if (!repeats && ends.contains(*var)) end = b.Min(end, ends.at(*var));
+    block = {For{*var, b.Int(0), end, repeats, std::move(block)}};
   }
   return block;
 }

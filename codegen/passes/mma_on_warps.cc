@@ -178,12 +178,7 @@ Expr CountsOver(Builder& b, const Mma& mma, std::vector<int> vars, bool througho
   if (mma.counts->IsConst()) return mma.counts;
   Append(vars, Map(mma.unrolled, &Node::var));
   Append(vars, {mma.a.side->var(), mma.b.side->var(), mma.depth->var()});
-  Expr holds = b.Bool(true);
-  for (const Expr part : Conjuncts(mma.counts)) {
-    const Expr extreme = IsIndexTest(part) ? Extreme(b, part->args[0], vars, throughout) : nullptr;
-    holds = b.And(holds, extreme == nullptr ? b.Bool(!throughout) : b.Less(extreme, part->args[1]));
-  }
-  return holds;
+  return HoldsOver(b, mma.counts, vars, throughout);
 }
 
 std::vector<Expr> SumsOf(Builder& b, const Mma& mma) {

@@ -1,21 +1,34 @@
 #include "codegen/plan/atom_choice.h"
 
 #include <algorithm>
+#include <array>
 
 #include "codegen/plan/plan.h"
 
 namespace ugtune {
 namespace {
 
-bool Holds(const Atom& atom, const Target& target, Expr value) {
-  if (value->type != atom.sums) return false;
-  if (IsInteger(atom.type)) return atom.IsDot() || value->range.Within(LimitsOf(atom.type));
-  if (atom.type == DType::kF32) return target.tf32;
+bool IsWidenedFrom(DType type, Expr value) {
   if (value->op != Op::kCast) return false;
   const Expr source = value->args[0];
-  const int64_t exact = atom.type == DType::kF16 ? 2048 : 256;
-  return source->type == atom.type ||
-         (IsInteger(source->type) && source->range.Within({-exact, exact}));
+  const int64_t exact = type == DType::kF16 ? 2048 : 256;
+  return source->type == type || (IsInteger(source->type) && source->range.Within({-exact, exact}));
+}
+
+bool Holds(const Atom& atom, const Target& target, Expr value) {
+  if (value->type != atom.sums) return false;
+  if (IsInteger(atom.type)) return atom.threads == 1 || value->range.Within(LimitsOf(atom.type));
+  if (atom.type == DType::kF32) return target.tf32;
+  if (atom.threads > 1) return IsWidenedFrom(atom.type, value);
+  // A CPU packs any value that loses no bits, such as a ReLU's or a mask's.
+  const auto keeps_bits = [](Expr node) {
+    constexpr std::array kChoices = {Op::kSelect, Op::kMin, Op::kMax, Op::kNeg, Op::kAbs};
+    return IsFloat(node->type) && Contains(kChoices, node->op);
+  };
+  return std::ranges::all_of(Reachable({value}, keeps_bits), [&](Expr node) {
+    return keeps_bits(node) || node->type == DType::kBool || IsWidenedFrom(atom.type, node) ||
+           (node->IsConst() && RoundTo(node->real, atom.type) == node->real);
+  });
 }
 
 }  // namespace
@@ -52,10 +65,26 @@ std::vector<const Atom*> AtomsFor(const Program& program, const std::vector<int>
              (SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, holds));
     };
     if (target.Has(atom.needs) && std::ranges::all_of(stages, computes) &&
-        (!atom.IsDot() || DotTermsOf(atom, program, stages)))
+        (atom.threads > 1 || DotTermsOf(atom, program, stages)))
       atoms.push_back(&atom);
   }
   return atoms;
+}
+
+const Atom* TilesFor(const Program& program, const std::vector<int>& stages, const Target& target,
+                     const Dim& rows, const Dim& columns) {
+  for (const Atom* atom : AtomsFor(program, stages, target)) {
+    const auto takes = [&](int id) {
+      const Stage& stage = program.stages[id];
+      if (stage.reduced.empty()) return true;
+      const std::optional<int> a = RowFactorOf(stage, rows, columns);
+      const std::vector<Expr>& factors = TermOf(stage).value->args;
+      return a && (IsFloat(atom->sums) || (factors[*a]->range.Within(atom->ranges[0]) &&
+                                           factors[1 - *a]->range.Within(atom->ranges[1])));
+    };
+    if (atom->IsTiles() && std::ranges::all_of(stages, takes)) return atom;
+  }
+  return nullptr;
 }
 
 const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target) {

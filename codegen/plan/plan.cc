@@ -177,9 +177,9 @@ class Planner {
     result.atom = PlanAtom(plan_, nest);
     for (const Factor& factor : nest.loops) AddOwnFactor(result, factor);
     // A dot's depth lies within each lane, so the lanes are still the innermost that code sees.
-    if (const auto last = result.factors.rbegin(); result.atom.IsDot() &&
+    if (const auto last = result.factors.rbegin(); result.atom.TakesWords() &&
                                                    result.factors.size() > 1 && last->of_atom &&
-                                                   last[1].role == Role::kVector)
+                                                   last->reduced && last[1].role == Role::kVector)
       std::iter_swap(last, last + 1);
     CheckCoverage(result);
     if (!nest.combines) {
@@ -254,7 +254,10 @@ class Planner {
             nest.factors, [&](const PlacedFactor& f) { return f.of_atom && f.dim == factor.dim; }),
         "an atom factor must be the last of `{}`", NameOf(factor.dim));
     std::vector<Factor> parts = {factor};
-    if (factor.role == Role::kAtom && factor.dim != nest.atom.depth) {
+    // The rows of a tile register are read one after another.
+    const bool stays =
+        factor.dim == nest.atom.depth || (nest.atom.IsTiles() && factor.dim == nest.atom.rows);
+    if (factor.role == Role::kAtom && !stays) {
       const Fragment& sums = nest.atom.instruction->c;
       parts = FactorsOf(factor.dim == nest.atom.rows ? sums.outer : sums.inner, factor.dim);
     }

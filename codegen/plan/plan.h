@@ -127,6 +127,10 @@ struct DotFold : DotTerm {
   int level = 0;
   bool from_tile = false;
   Memory excess;
+  // In tile registers, its factors are A and B, and its sums pass through memory.
+  Memory sums;
+  Memory above;
+  int masked = -1;  // The factor, if any, that is staged with zeros in the void terms.
 };
 
 struct AtomPlan {
@@ -134,11 +138,15 @@ struct AtomPlan {
   Dim rows;
   Dim columns;
   Dim depth;
-  std::vector<DotFold> dots;  // For each fold, if the instruction is a dot.
+  std::vector<DotFold> dots;  // For each fold, if the instruction is a CPU's.
 
   bool IsDot() const { return instruction != nullptr && instruction->IsDot(); }
-  // A dot's factors are held in words of this many neighbours along the depth.
-  int64_t Group() const { return IsDot() ? instruction->depth() : 1; }
+  bool IsTiles() const { return instruction != nullptr && instruction->IsTiles(); }
+  // A CPU's instruction takes its factors in words, of so many neighbours along the depth.
+  bool TakesWords() const { return IsDot() || IsTiles(); }
+  int64_t Group() const {
+    return TakesWords() ? instruction->depth() / (IsTiles() ? kTileSide : 1) : 1;
+  }
   int64_t OffsetOf(Expr factor) const;
 };
 
@@ -201,9 +209,12 @@ struct NestPlan {
   bool IsBlockLoop(const PlacedFactor& f) const {
     return f.reduced && f.IsSerial() && f.level < register_level;
   }
-  // A digit of a total's place among those of a warp, or among the blocked sums.
+  // A digit of a total's place among those of a warp, of the tile registers, or of a blocked nest.
   static bool NumbersWarpTotals(const PlacedFactor& f) {
     return !f.reduced && (f.IsThread() || f.InRegisters());
+  }
+  static bool NumbersTileSums(const PlacedFactor& f) {
+    return f.InRegisters() || (f.of_atom && !f.reduced);
   }
   bool NumbersBlockedSums(const PlacedFactor& factor) const;
   bool NumbersExcess(const DotFold& fold, const PlacedFactor& f) const;

@@ -7,8 +7,9 @@ namespace ugtune {
 
 AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Factor>& parallel,
                      const std::vector<Factor>& reduced) {
-  Require(parallel.empty() && reduced.size() == 1 && !nest.combines,
-          "on a CPU, an atom is one reduced factor");
+  Require((parallel.empty() || parallel.size() == 2) && reduced.size() == 1 && !nest.combines,
+          "on a CPU, an atom is one reduced factor, and for AMX two parallel ones");
+  if (!parallel.empty()) return PlanTileAtom(plan, nest, parallel[0], parallel[1], reduced[0]);
   const std::vector<const Atom*> rows = AtomsFor(plan.program, nest.stages, plan.target);
   const auto dot = std::ranges::find_if(
       rows, [&](const Atom* row) { return row->IsDot() && row->depth() == reduced[0].size; });

@@ -30,6 +30,14 @@ void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
     const auto numbers = [&](const PlacedFactor& f) { return nest.NumbersExcess(dot, f); };
     dot.excess = InLaunch(launch, "excess", DType::kI32, nest.Size(numbers));
   }
+  for (int i = 0; i < Count(nest.folds) && nest.atom.IsTiles(); ++i) {
+    const Stage& stage = plan.program.stages[nest.folds[i]];
+    const int64_t sums = nest.Size(NestPlan::NumbersTileSums);
+    nest.atom.dots[i].sums = InLaunch(launch, "acc", stage.value->type, sums);
+    if (nest.cascade.level >= 0)
+      nest.atom.dots[i].above =
+          InLaunch(launch, "above", SumType(stage, nest.cascade.blocks), sums);
+  }
   const int64_t warps = nest.Size(&PlacedFactor::IsReducedWarp);
   for (const int id : nest.folds) {
     const Stage& stage = plan.program.stages[id];

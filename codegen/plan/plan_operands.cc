@@ -141,7 +141,7 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
     });
   };
   nest.pads_with_zeros =
-      (plan.target.gpu || nest.atom.IsDot()) && !nest.nest.combines && !nest.folds.empty() &&
+      (plan.target.gpu || nest.atom.TakesWords()) && !nest.nest.combines && !nest.folds.empty() &&
       std::ranges::all_of(nest.folds, [&](int id) {
         const Stage& stage = plan.program.stages[id];
         return SumsProducts(stage) && std::ranges::all_of(TermOf(stage).value->args, gets_zeros);
@@ -155,6 +155,7 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
             tile.operand);
   }
   if (nest.atom.IsDot()) PlanDotTerms(plan, nest);
+  if (nest.atom.IsTiles()) PlanTileTerms(plan, nest);
 }
 
 }  // namespace ugtune

@@ -15,10 +15,13 @@ inline bool IsVectorWidth(int64_t lanes) { return lanes == 4 || lanes == 8 || la
 
 // The instruction that the nest's atom factors ask for, if it has any.
 AtomPlan PlanAtom(const Plan& plan, const Nest& nest);
+AtomPlan PlanTileAtom(const Plan& plan, const Nest& nest, const Factor& rows, const Factor& columns,
+                      const Factor& depth);
 AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Factor>& parallel,
                      const std::vector<Factor>& reduced);
-// Fills in `atom.dots`, once the nest's tiles are planned.
+// These fill in `atom.dots`, once the nest's tiles are planned.
 void PlanDotTerms(const Plan& plan, NestPlan& nest);
+void PlanTileTerms(const Plan& plan, NestPlan& nest);
 // Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.
 void PlanStaging(const Plan& plan, NestPlan& nest);
 // Cuts a tile into panels, and finds the source and the ring of a bulk copy.

@@ -7,6 +7,7 @@
 
 #include "codegen/print/c_helper.h"
 #include "codegen/print/c_neon.h"
+#include "codegen/print/c_tiles.h"
 #include "codegen/print/dialect.h"
 
 namespace ugtune {
@@ -132,6 +133,9 @@ class CDialect : public Dialect {
                 vector, {address, value, mask});
   }
 
+  // A CPU's only intrinsics are AMX's.
+  void DefineIntrinsic(const Intrinsic& /*call*/) override { Define(TileInstructions()); }
+
   std::string Function(const SpelledRoutine& spelled, bool exported) override {
     const Routine& routine = *spelled.routine;
     std::string parameters;
@@ -148,20 +152,22 @@ class CDialect : public Dialect {
                             ScalarTypeName(local.buffer->type), spelled.arguments.size(),
                             routine.local_bytes, local.buffer->offset);
     }
+    const bool has_tiles = !All<Intrinsic>(routine.body).empty();
+    std::string ending = has_tiles ? " ug_tile_release();\n" : "";
+    if (spelled.streams) ending += "#if defined(__SSE2__)\n __builtin_ia32_sfence();\n#endif\n";
     return fmt::format(
-        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n"
+        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n{10}"
         " for (long long {2} = first; {2} < last; ++{2}) {{\n{3} }}\n{4}}}\n\n"
         "{5}void {0}(void* const* arguments) {{\n{6}"
         "  for (int thread = 0; thread < {7}; ++thread) {{\n"
         "    {0}_blocks({8}LL * thread / {7}, {8}LL * (thread + 1) / {7}{9});\n  }}\n}}\n",
-        spelled.entry, parameters, routine.var_names[0], spelled.body,
-        spelled.streams ? "#if defined(__SSE2__)\n __builtin_ia32_sfence();\n#endif\n" : "",
+        spelled.entry, parameters, routine.var_names[0], spelled.body, ending,
         exported ? "static " : "",
         routine.threads > 1
             ? fmt::format("#pragma omp parallel for num_threads({}) schedule(static)\n",
                           routine.threads)
             : "",
-        routine.threads, routine.blocks, values);
+        routine.threads, routine.blocks, values, has_tiles ? " ug_tile_begin();\n" : "");
   }
 
   std::string Prelude() override {
@@ -433,8 +439,16 @@ class CDialect : public Dialect {
         "  const {0} rounded = ((bits + ((0x7fff + (bits >> 16 & 1)) & ~nan)) | (nan & 0x400000)) "
         ">> 16;\n  return {3};",
         words, bits, lanes == 1 ? "-" : "", Convert("rounded", DType::kBF16, lanes));
-    return Call({"from_f32", fmt::format("$T @({} x)", TypeName(DType::kF32, lanes)), body},
-                DType::kBF16, lanes, {value});
+    Helper helper = {"from_f32", fmt::format("$T @({} x)", TypeName(DType::kF32, lanes)), body};
+    if (lanes == 16) {  // The instruction gives the same bits, but for subnormals: class 32.
+      helper.condition = "defined(__AVX512BF16__) && " + ExtensionFor(lanes);
+      helper.fast =
+          "if (__builtin_expect(__builtin_ia32_fpclassps512_mask(x, 32, -1) == 0, 1)) {\n"
+          R"(    $T r; __asm__("vcvtneps2bf16 %1, %0" : "=v"(r) : "v"(x)); return r;)"
+          "\n  }\n  " +
+          body;
+    }
+    return Call(helper, DType::kBF16, lanes, {value});
   }
 
   std::string Cast(Expr node, const std::string& value) {

@@ -15,6 +15,10 @@ namespace ugtune {
 constexpr int kWarpThreads = 32;
 constexpr int kWarpgroupThreads = 128;
 constexpr int64_t kMostAtomColumns = 256;
+// Each of AMX's registers is a square of 32-bit words. Two are needed for the factors.
+constexpr int kTileSide = 16;
+constexpr int kTileRegisters = 8;
+constexpr int kMostTilesOfSums = kTileRegisters - 2;
 
 // One digit of a row or column number: (lane or slot) / stride % size. A lane's slots are the
 // elements of its fragment, in the order of their registers.
@@ -55,6 +59,8 @@ struct Atom {
   int64_t columns() const { return ExtentOf(c.inner); }
   int64_t depth() const { return ExtentOf(a.inner); }
   bool IsDot() const { return c.inner.empty(); }
+  // AMX's: one thread holds all three matrices in tile registers.
+  bool IsTiles() const { return threads == 1 && !IsDot(); }
   // It then runs asynchronously, and takes B, and perhaps A, from panels in shared memory. B has no
   // fragment, and a lane is one of the warpgroup's threads.
   bool IsWarpgroups() const { return threads == kWarpgroupThreads; }

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "codegen/target/atom.h"
 
 namespace ugtune {
@@ -24,10 +26,25 @@ Atom IntegerDot(std::string_view format, Features needs, double rate, Interval f
   return atom;
 }
 
+// AMX does a dot for each row of A, column of B and word of their depth.
+Atom Tiles(Atom dot) {
+  const int depth = kTileSide * static_cast<int>(dot.depth());
+  dot.shape = fmt::format("m{0}n{0}k{1}", kTileSide, depth);
+  dot.a = dot.b = {{{false, kTileSide, depth}}, {{false, depth, 1}}};
+  dot.c = {{{false, kTileSide, kTileSide}}, {{false, kTileSide, 1}}};
+  return dot;
+}
+
 }  // namespace
 
 std::vector<Atom> CpuAtoms() {
   return {
+      // By Intel's manual, each takes 16 cycles.
+      Tiles(Dot("bf16", kAmx, 16, 2)),
+      Tiles(IntegerDot("s8s8", kAmx, 32, kS8, kS8)),
+      Tiles(IntegerDot("s8u8", kAmx, 32, kS8, kU8)),
+      Tiles(IntegerDot("u8s8", kAmx, 32, kU8, kS8)),
+      Tiles(IntegerDot("u8u8", kAmx, 32, kU8, kU8)),
       Dot("bf16", kAvx512Bf16, 2, 2),
       IntegerDot("u8s8", kAvx512Vnni, 4, kU8, kS8),
       IntegerDot("u8s8", kAvxVnni, 4, kU8, kS8),

@@ -137,8 +137,8 @@ class NestCounter {
     const double steps = points / Points(&PlacedFactor::InRegisters);
     const double chain =
         Points([&](const PlacedFactor& f) { return f.reduced && f.level >= nest_.register_level; });
-    return std::max({arithmetic, loads,
-                     chain >= kLongChain && SumsFloatProducts() ? steps * kSlotsOfLatency : 0});
+    const bool waits = chain >= kLongChain && SumsFloatProducts() && !nest_.atom.IsTiles();
+    return std::max({arithmetic, loads, waits ? steps * kSlotsOfLatency : 0});
   }
 
  private:

@@ -59,7 +59,7 @@ int64_t PanelDepth(const CpuNest& nest, const RegisterTile& tile) {
   const NestShape& shape = nest.shape;
   const Dim along = Last(shape.ReducedInOrder());
   const bool scattered = std::ranges::any_of(shape.operands, [&](Expr operand) {
-    return !DependsOn(operand, tile.vector) &&
+    return !tile.dot.IsTiles() && !DependsOn(operand, tile.vector) &&
            nest.Stride(operand, along) * shape.widest > kLineBytes;
   });
   return std::min(scattered ? shape.target->l1_bytes / 2 / kLineBytes : kDeepestPanel,
@@ -72,10 +72,12 @@ Cut ChooseDepth(const CpuNest& nest, const RegisterTile& tile, const Factors& st
   constexpr int64_t kLongestUncut = 32;
   constexpr int64_t kStreamsAtOnce = 8;  // Few enough for the hardware to prefetch each.
   const int64_t length = steps[0].size;
-  if (!tile.parallel || Volume(steps) <= kLongestUncut || tile.down * tile.across == 1)
+  if (!tile.parallel || Volume(steps) * tile.words() <= kLongestUncut ||
+      tile.down * tile.across == 1)
     return {1, length};
   const int64_t untiled = tile.reuses ? length : kStreamsAtOnce;
-  const int64_t usual = tiled ? PanelDepth(nest, tile) / (Volume(steps) / length) : untiled;
+  const int64_t usual =
+      tiled ? PanelDepth(nest, tile) / tile.words() / (Volume(steps) / length) : untiled;
   const int64_t count = CeilDiv(length, knobs.Share("depth", length, INT64_MAX, usual));
   const int64_t size = CeilDiv(length, count);
   // Copies move whole vectors, and past four of them rounding up adds under a quarter.
@@ -178,7 +180,9 @@ Factors ChooseRepeats(const CpuNest& nest, const RegisterTile& tile, const Facto
   constexpr int64_t kMostInstructions = 512;
   constexpr int64_t kShortBody = 32;
   constexpr int64_t kWidestWindow = 7;  // Of a convolution. 9 and 27 are its 3 x 3 and 3 x 3 x 3.
-  if (steps.empty()) return {};
+  // A step in tile registers takes far longer than its loop's own instructions.
+  if (steps.empty() || tile.dot.IsTiles())
+    return Filter(steps, [](const Factor& step) { return step.size > 1; });
   const int64_t body = tile.row_count * tile.column_count * tile.vector_count * (tile.cost + 1);
   const int64_t usual = tile.reuses ? (body < kShortBody ? 4 : 2) : 1;
   const int64_t most = knobs.Pick("repeat", UpTo({1, 2, 4, 9, 27}, kMostInstructions / body),
@@ -194,6 +198,12 @@ Factors ChooseRepeats(const CpuNest& nest, const RegisterTile& tile, const Facto
 }
 
 Factors Registers(const RegisterTile& tile) {
+  if (tile.dot.IsTiles()) {
+    return Split(tile.rows, Role::kUnroll, tile.row_count / kTileSide) +
+           Split(tile.vector, Role::kUnroll, tile.vector_count) +
+           Split(tile.rows, Role::kAtom, kTileSide) + Split(tile.vector, Role::kAtom, kTileSide) +
+           Split(tile.dot.depth, Role::kAtom, tile.dot.group());
+  }
   const Factors atom = Split(tile.dot.depth, Role::kUnroll, tile.depth_count) +
                        Split(tile.dot.depth, Role::kAtom, tile.dot.group());
   const bool in_lanes = tile.dot.depth == tile.vector;
@@ -206,7 +216,8 @@ Factors Registers(const RegisterTile& tile) {
 }  // namespace
 
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) {
-  const bool tiled = (tile.transposes || tile.IsOuterProduct()) && knobs.Flag("tiled", true);
+  const bool tiled = tile.dot.IsTiles() ||
+                     ((tile.transposes || tile.IsOuterProduct()) && knobs.Flag("tiled", true));
   Factors grid;
   for (const int axis : Without(Without(nest.free, tile.vector), tile.rows, tile.columns))
     grid += GridOf({axis}, nest.Extent({axis}));
@@ -220,7 +231,7 @@ Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) 
     outer = LoopOf(steps[0].dim, depth.count);
     steps[0].size = depth.size;
   }
-  Blocks blocks = tiled ? ChoosePanels(nest, tile, grid, Volume(steps), knobs)
+  Blocks blocks = tiled ? ChoosePanels(nest, tile, grid, Volume(steps) * tile.words(), knobs)
                         : ChooseStrips(nest, tile, grid, !outer.empty());
   if (nest.fused) {  // The launch has its grid already.
     for (Factor& factor : blocks.grid) factor.role = Role::kLoop;
@@ -236,8 +247,11 @@ Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) 
   const int vector_level = Count(rows_outside ? outer : first);
   const int row_level = Count(rows_outside ? first : outer);
   Nest result = nest.shape.In(first + (rows_outside ? vectors : rows), /*splits_edges=*/true);
-  if (tiled && !tile.transposes)
+  if (tile.dot.IsTiles()) {
+    result.staged = CopiesForTileRegisters(nest, tile, vector_level, row_level);
+  } else if (tiled && !tile.transposes) {
     result.staged = ChooseCopies(nest, tile, blocks.rows, vector_level, row_level, knobs);
+  }
   result.loops += LoopOf(tile.columns, nest.Tiles(tile.columns, tile.column_count)) +
                   ChooseRepeats(nest, tile, steps, knobs) + Registers(tile);
   return {.loops = blocks.grid, .nests = {result}};

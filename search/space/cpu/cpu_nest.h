@@ -56,12 +56,15 @@ struct DotChoice {
   const Atom* row = nullptr;
   Dim depth;
 
+  bool IsTiles() const { return row != nullptr && row->IsTiles(); }
   int64_t group() const { return row == nullptr ? 1 : row->depth(); }
   // How many points along `dim` one lane takes in a step.
   int64_t Along(const Dim& dim) const { return dim == depth ? group() : 1; }
 };
 // The fastest that fits, if any. One whose factors are widened first needs them `staged`.
 DotChoice FindDot(const CpuNest& nest, bool staged);
+// The reduced axis that is read fastest, of those that steps of `group` fill well.
+Dim DepthAxis(const CpuNest& nest, int64_t group);
 // True if four of the dot's words lie side by side in `operand`, so that lanes may lie anywhere.
 bool HasQuads(const CpuNest& nest, const DotChoice& dot, Expr operand);
 
@@ -85,12 +88,21 @@ struct RegisterTile {
 
   int64_t span() const { return lanes * dot.Along(vector); }  // The points of one vector.
   int64_t width() const { return vector_count * span(); }
+  int64_t words() const { return dot.IsTiles() ? kTileSide : 1; }  // In each step of the depth.
   bool IsOuterProduct() const { return reuses && parallel; }
 };
 
 // A tile of one vector.
 RegisterTile ChooseLanes(const CpuNest& nest, const DotChoice& dot, Knobs& knobs);
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs);
+// Those of `counts`, up to `most`, for which so many `unit`s suit `dim`.
+std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
+                             std::vector<int64_t> counts, int64_t most);
+// `tile` in AMX's registers, if they can take it and are chosen.
+std::optional<RegisterTile> InTileRegisters(const CpuNest& nest, RegisterTile tile, Knobs& knobs);
+// Both factors of such a tile, as its instruction loads them.
+std::vector<Staging> CopiesForTileRegisters(const CpuNest& nest, const RegisterTile& tile,
+                                            int vector_level, int row_level);
 // The nest around `tile`, in a launch with the grid that it adds.
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs);
 

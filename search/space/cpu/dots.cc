@@ -2,9 +2,7 @@
 #include "search/space/cpu/cpu_nest.h"
 
 namespace ugtune {
-namespace {
 
-// The one that is read fastest, of those that whole words fill well.
 Dim DepthAxis(const CpuNest& nest, int64_t group) {
   constexpr double kWellFilled = 0.8;
   const Dim axes = nest.shape.ReducedInOrder();
@@ -12,8 +10,6 @@ Dim DepthAxis(const CpuNest& nest, int64_t group) {
     return std::min(nest.Filled({axis}, group), kWellFilled);
   })};
 }
-
-}  // namespace
 
 DotChoice FindDot(const CpuNest& nest, bool staged) {
   const NestShape& shape = nest.shape;

@@ -72,14 +72,6 @@ RegisterTile WithDot(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   return tile;
 }
 
-// Those of `counts`, up to `most`, for which so many `unit`s suit `dim`.
-std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
-                             std::vector<int64_t> counts, int64_t most) {
-  if (nest.IsExact(dim))
-    std::erase_if(counts, [&](int64_t n) { return nest.tile % (n * unit) != 0; });
-  return UpTo(counts, std::min(most, nest.Tiles(dim, unit)));
-}
-
 // Past a few hundred instructions, a longer body gains nothing and compiles slowly.
 int64_t MostVectors(const RegisterTile& tile) { return std::max<int64_t>(192 / tile.cost, 1); }
 
@@ -180,11 +172,19 @@ int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
 
 }  // namespace
 
+std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
+                             std::vector<int64_t> counts, int64_t most) {
+  if (nest.IsExact(dim))
+    std::erase_if(counts, [&](int64_t n) { return nest.tile % (n * unit) != 0; });
+  return UpTo(counts, std::min(most, nest.Tiles(dim, unit)));
+}
+
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
   RegisterTile tile =
       WithRows(nest, ChooseLanes(nest, ChooseIntegerDot(nest, knobs), knobs), knobs);
   tile.cost = VectorCost(nest, tile);
   tile = WithDot(nest, tile, knobs);
+  if (const std::optional<RegisterTile> large = InTileRegisters(nest, tile, knobs)) return *large;
   if (tile.reuses && !tile.parallel && tile.depth_count == 1) tile = WithColumns(nest, tile);
   auto with_counts = tile.columns.empty() ? WithVectorsAndRows : WithRowsAndColumns;
   if (tile.depth_count > 1) with_counts = WithQuads;
