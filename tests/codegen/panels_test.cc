@@ -54,14 +54,14 @@ TEST(PanelsTest, WarpgroupsMayLieSideBySideAndTakeAFromRegisters) {
 
 TEST(PanelsTest, ATensorMapTellsWhereItsOperandLies) {
   const Kernel kernel =
-      Parse(R"(kernel k(a: f16[64, 3, 72], b: f16[32, 64]) -> (c: f32[2, 64, 32]) {
+      Parse(R"(kernel k(a: f16[64, 3, 72], b: f16[2, 32, 64]) -> (c: f32[2, 64, 32]) {
     axis n: 2, i: 64, j: 32, k: 64
-    c[n, i, j] = sum[k](f32(a[i, 2 - n, k + 8]) * f32(b[j, k]))
+    c[n, i, j] = sum[k](f32(a[i, 2 - n, k + 8]) * f32(b[n, j, k]))
   })");
   const v1::Artifact artifact = CodeOf(kernel, HopperOfTwo());
   const auto& arguments = artifact.launches(0).arguments();
   const auto of_a = std::ranges::find_if(arguments, [](const v1::Argument& argument) {
-    return argument.tensor_map().extents_size() == 3;
+    return argument.tensor_map().offset() > 0;
   });
   ASSERT_NE(of_a, arguments.end());
   const v1::Argument::TensorMap& map = of_a->tensor_map();

@@ -178,7 +178,7 @@ TEST(TritonTest, ItsPipelineNeedsItsWaitsAndFences) {
 }
 
 TEST(TritonTest, ItsRolesNeedTheirBarriers) {
-  for (const auto& [dropped, fault] : {std::pair{"bar.sync 3, 128", "skipped phase"},
+  for (const auto& [dropped, fault] : {std::pair{"bar.sync 3, 128", "wgmma may read it"},
                                        {"mbarrier.arrive.shared", "deadlock"},
                                        {"setmaxnreg.dec.sync.aligned.u32 40", "overdrawn"}}) {
     EXPECT_THAT(SpecialisedByTriton().Translated(dropped).Run(), HasSubstr(fault)) << dropped;

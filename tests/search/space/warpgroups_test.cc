@@ -116,7 +116,7 @@ TEST(WarpgroupTest, KernelsThatNoLibraryHasGetThemToo) {
               y[t, o] = f16(sum[k](f32(x[t, k]) * f32(q[o, k])))
               })",
        // A triangle, updated in place.
-       R"(kernel k(a: bf16[200, 200], b: bf16[200, 48], inout c: f32[200, 48]) {
+       R"(kernel k(a: bf16[200, 200], b: bf16[200, 48], c: f32[200, 48]) -> (c: f32[200, 48]) {
               axis i: 200, j: 48, k: 200
               c[i, j] = c[i, j] + sum[k](select(k <= i, f32(a[i, k]), 0) * f32(b[k, j]))
               })",
