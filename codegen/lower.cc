@@ -9,6 +9,7 @@
 #include "codegen/build/build_loops.h"
 #include "codegen/passes/passes.h"
 #include "codegen/print/dialect.h"
+#include "ir/canonical/quotients.h"
 
 namespace ugtune {
 namespace {
@@ -21,6 +22,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"atoms", LowerAtoms},
     {"pipeline", LowerPipelines},
     {"cascade", LowerCascades},
+    {"order", OrderBlocks},
     {"persist", Persist},
     {"barriers", PlaceBarriers},
     {"rings", LowerRings},
@@ -29,6 +31,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"edges", SplitEdges},
     {"unroll", Unroll},
     {"vectorize", Vectorize},
+    {"sectors", FillSectors},
     {"legalize", Legalize},
     {"number", NumberValues},
 });
@@ -84,7 +87,8 @@ void SetArgument(v1::Argument& argument, const Routine& routine, int id) {
 v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& observe) {
   const bool gpu = plan.target.gpu;
   const std::vector<Routine> routines = Lower(plan, kPasses.back().first, observe);
-  const std::unique_ptr<Dialect> dialect = gpu ? MakeCudaDialect(plan.target.hip) : MakeCDialect();
+  const std::unique_ptr<Dialect> dialect =
+      gpu ? MakeCudaDialect(plan.target.hip, HasOnlyRoughQuotients(plan.program)) : MakeCDialect();
   v1::Artifact artifact;
   artifact.set_backend(gpu ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   artifact.set_target(plan.target.name);

@@ -147,12 +147,14 @@ Expr HoldsOver(Builder& builder, Expr test, const std::vector<int>& vars, bool t
   return holds;
 }
 
+Expr FromLane(Builder& builder, Expr value, int64_t distance) {
+  return builder.Intern(
+      {.op = Op::kLaneXor, .type = value->type, .integer = distance, .args = {value}});
+}
+
 Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride) {
-  for (int64_t bit = count / 2; bit > 0; bit /= 2) {
-    const Expr other = builder.Intern(
-        {.op = Op::kLaneXor, .type = value->type, .integer = bit * stride, .args = {value}});
-    value = builder.Apply(op, {value, other});
-  }
+  for (int64_t bit = count / 2; bit > 0; bit /= 2)
+    value = builder.Apply(op, {value, FromLane(builder, value, bit * stride)});
   return value;
 }
 

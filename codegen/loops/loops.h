@@ -279,6 +279,8 @@ Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool gr
 // for some, and true in doubt.
 Expr HoldsOver(Builder& builder, Expr test, const std::vector<int>& vars, bool throughout);
 
+// What `value` is in the lane of a warp whose number differs by the bits of `distance`.
+Expr FromLane(Builder& builder, Expr value, int64_t distance);
 // `value`, folded over `count` lanes of a warp that are `stride` apart. Each gets the result.
 Expr FoldLanes(Builder& builder, Op op, Expr value, int64_t count, int64_t stride = 1);
 

@@ -23,6 +23,10 @@ Block LowerPipelines(Routine& routine, const Target& target);
 // which needs loops whole.
 Block LowerCascades(Routine& routine, const Target& target);
 
+// On a GPU, reverses a grid whose last block takes more steps than its first. A long block that
+// starts late would leave the other multiprocessors idle.
+Block OrderBlocks(Routine& routine, const Target& target);
+
 // Where fewer blocks start than there are tiles, makes each take several in turn.
 Block Persist(Routine& routine, const Target& target);
 
@@ -35,7 +39,7 @@ Block PlaceBarriers(Routine& routine, const Target& target);
 // those.
 Block LowerRings(Routine& routine, const Target& target);
 
-// Gives each Products its fences and its wait.
+// Gives each Products its fences and its wait. One whose sums were just zeroed sets them instead.
 Block PlaceWaits(Routine& routine, const Target& target);
 
 // Gives each local buffer its offset, and the routine their sum.
@@ -53,6 +57,9 @@ Block Unroll(Routine& routine, const Target& target);
 Block Vectorize(Routine& routine, const Target& target);
 // What Vectorize does on a GPU: joins neighbours that are provably aligned into wide accesses.
 Block WidenAccesses(const Routine& routine, const Target& target, const Block& block);
+
+// On a GPU, lets neighbouring lanes trade values where their stores would each half fill a sector.
+Block FillSectors(Routine& routine, const Target& target);
 
 // Expands what the target has no operator for, or where C's differs from the notation's.
 Block Legalize(Routine& routine, const Target& target);

@@ -71,6 +71,10 @@ constexpr std::string_view kBits =
 constexpr std::string_view kExp2 =
     R"(UG_INLINE float ug_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; })";
 
+// Within 2 ulp. A correctly rounded one has a branch, which keeps an epilogue's from overlapping.
+constexpr std::string_view kDivide =
+    R"(UG_INLINE float ug_divide(float a, float b) { float r; asm("div.full.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; })";
+
 // A copy that is masked off reads nothing, and writes zeros. Only 16 bytes can skip L1.
 constexpr std::string_view kCopies =
     R"(template <int N> UG_INLINE void ug_copy(void* to, const void* from, bool reads) {
@@ -83,6 +87,8 @@ template <int N> UG_INLINE void ug_wait() { asm volatile("cp.async.wait_group %0
 
 class CudaDialect : public Dialect {
  public:
+  explicit CudaDialect(bool rough_quotients = false) : rough_quotients_(rough_quotients) {}
+
   std::string TypeName(DType type, int lanes) override {
     if (lanes == 1) return type == DType::kBool ? "bool" : ScalarTypeName(type);
     Define(std::string(kPack));
@@ -120,7 +126,7 @@ class CudaDialect : public Dialect {
       case Op::kExtract: return fmt::format("{}.v[{}]", args[0], node->integer);
       case Op::kBitcast:
         Define(std::string(kBits));
-        return call(fmt::format("ug_bits<{}>", ScalarTypeName(node->type)));
+        return call(fmt::format("ug_bits<{}>", TypeName(node->type, node->lanes)));
       case Op::kMatrixProduct: return call(DefineProduct(Atoms()[node->atom()], Count(args)));
       case Op::kLaneXor:
         return fmt::format("__shfl_xor_sync(0xffffffffu, {}, {})", args[0], node->integer);
@@ -139,7 +145,10 @@ class CudaDialect : public Dialect {
       case Op::kAdd: return rounded("add");
       case Op::kSub: return rounded("sub");
       case Op::kMul: return rounded("mul");
-      case Op::kDiv: return rounded("div");
+      case Op::kDiv:
+        if (!single || !rough_quotients_) return rounded("div");
+        Define(std::string(kDivide));
+        return call("ug_divide");
       case Op::kMod: return library("fmod");
       case Op::kAbs: return library("fabs");
       case Op::kMin:
@@ -251,6 +260,8 @@ class CudaDialect : public Dialect {
         Each("c{}", 0, sums), floats ? "f32" : "s32"));
     return name;
   }
+
+  bool rough_quotients_;
 };
 
 // Its targets have no atoms and no asynchronous copies, so no PTX is left to spell.
@@ -282,8 +293,8 @@ class HipDialect : public CudaDialect {
 
 }  // namespace
 
-std::unique_ptr<Dialect> MakeCudaDialect(bool hip) {
-  return hip ? std::make_unique<HipDialect>() : std::make_unique<CudaDialect>();
+std::unique_ptr<Dialect> MakeCudaDialect(bool hip, bool rough_quotients) {
+  return hip ? std::make_unique<HipDialect>() : std::make_unique<CudaDialect>(rough_quotients);
 }
 
 }  // namespace ugtune

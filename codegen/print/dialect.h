@@ -62,7 +62,8 @@ class Dialect {
 
 std::unique_ptr<Dialect> MakeCDialect();
 // HIP is CUDA but for a few spellings.
-std::unique_ptr<Dialect> MakeCudaDialect(bool hip);
+// With `rough_quotients`, a division of f32 need not be correctly rounded.
+std::unique_ptr<Dialect> MakeCudaDialect(bool hip, bool rough_quotients);
 
 // The same in every dialect. The 16-bit floats are held as their bits.
 std::string ScalarTypeName(DType type);

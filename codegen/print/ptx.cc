@@ -66,12 +66,15 @@ std::string TensorCopy(int rank) {
       Each("int x{}", 0, rank), rank, Each("%{}", 3, 3 + rank), Each(R"("r"(x{}))", 0, rank));
 }
 
-// It takes A as a descriptor or as four registers, B as a descriptor, and then the sums.
+// It takes A as a descriptor or as four registers, B as a descriptor, and then the sums. If its
+// name ends in "_anew", it sets them.
 std::string WarpgroupProduct(const Intrinsic& call) {
   const Atom& atom = *std::ranges::find_if(Atoms(), [&](const Atom& row) {
-    return row.IsWarpgroups() && call.name.ends_with(fmt::format("_{}", row.format));
+    return row.IsWarpgroups() &&
+           call.name.find(fmt::format("_{}", row.format)) != std::string::npos;
   });
   const bool in_registers = call.constants.size() == 1;
+  const bool adds = !call.name.ends_with("_anew");
   const int of_a = in_registers ? 4 : 1;
   const int sums = Count(call.operands) - of_a - 1;
   const int b = sums + of_a;
@@ -80,7 +83,7 @@ std::string WarpgroupProduct(const Intrinsic& call) {
   if (SizeOf(atom.type) == 2) options += ", " + Each("%{}", b + 1, b + 1 + Count(call.constants));
   return fmt::format(
       R"(template <{0}int TB> UG_INLINE void ug_{1}({2}, unsigned long long b, {3}) {{
-  asm volatile("{{\n.reg .pred adds;\nsetp.ne.b32 adds, 1, 0;\nwgmma.mma_async.sync.aligned.m{4}n{5}k{6}.{7}.{8}.{8} {{{9}}}, {10}, %{11}, adds{12};\n}}"
+  asm volatile("{{\n.reg .pred adds;\nsetp.ne.b32 adds, {16:d}, 0;\nwgmma.mma_async.sync.aligned.m{4}n{5}k{6}.{7}.{8}.{8} {{{9}}}, {10}, %{11}, adds{12};\n}}"
       : {13} : {14}, "l"(b), {15}"n"(TB));
 }})",
       in_registers ? "" : "int TA, ", call.name,
@@ -88,9 +91,10 @@ std::string WarpgroupProduct(const Intrinsic& call) {
       Each(floats ? "float& d{}" : "int& d{}", 0, sums), atom.rows(),
       sums * atom.threads / atom.rows(), atom.depth(), floats ? "f32" : "s32", atom.format,
       Each("%{}", 0, sums), in_registers ? "{" + Each("%{}", sums, b) + "}" : Each("%{}", sums, b),
-      b, options, Each(floats ? R"("+f"(d{}))" : R"("+r"(d{}))", 0, sums),
-      in_registers ? Each(R"("r"(a{}))", 0, of_a) : R"("l"(a))",
-      in_registers ? "" : R"("n"(TA), )");
+      b, options,
+      Each(fmt::format(R"("{}{}"(d{{}}))", adds ? '+' : '=', floats ? 'f' : 'r'), 0, sums),
+      in_registers ? Each(R"("r"(a{}))", 0, of_a) : R"("l"(a))", in_registers ? "" : R"("n"(TA), )",
+      adds);
 }
 
 }  // namespace

@@ -12,23 +12,24 @@ struct Architecture {
   std::string_view name;
   int shared_kib;       // For each block, opted in.
   int multiprocessors;  // Of a common card, for when none is present.
+  int l2_mib;           // Likewise.
   Features features = kTuringMma | kAmpereMma | kAsyncCopies;
 };
 
 constexpr std::array<Architecture, 13> kArchitectures = {{
-    {"sm_75", 64, 40, kTuringMma},
-    {"sm_80", 163, 108},
-    {"sm_86", 99, 82},
-    {"sm_87", 163, 16},
-    {"sm_88", 99, 16},
-    {"sm_89", 99, 128},
-    {"sm_90", 227, 132},
-    {"sm_90a", 227, 132, kTuringMma | kAmpereMma | kAsyncCopies | kWarpgroups | kTensorCopies},
-    {"sm_100", 227, 148},
-    {"sm_103", 227, 148},
-    {"sm_110", 227, 20},
-    {"sm_120", 99, 170},
-    {"sm_121", 99, 48},
+    {"sm_75", 64, 40, 4, kTuringMma},
+    {"sm_80", 163, 108, 40},
+    {"sm_86", 99, 82, 6},
+    {"sm_87", 163, 16, 4},
+    {"sm_88", 99, 16, 4},
+    {"sm_89", 99, 128, 72},
+    {"sm_90", 227, 132, 50},
+    {"sm_90a", 227, 132, 50, kTuringMma | kAmpereMma | kAsyncCopies | kWarpgroups | kTensorCopies},
+    {"sm_100", 227, 148, 126},
+    {"sm_103", 227, 148, 126},
+    {"sm_110", 227, 20, 32},
+    {"sm_120", 99, 170, 96},
+    {"sm_121", 99, 48, 24},
 }};
 
 struct AmdGpu {
@@ -64,6 +65,7 @@ Target Target::Named(std::string_view name) {
     target.architecture = std::stoi(target.name.substr(3));
     target.features = architecture.features;
     target.cores = architecture.multiprocessors;
+    target.l2_bytes = int64_t{architecture.l2_mib} << 20;
     target.alignment = 16;
     target.most_shared_bytes = int64_t{architecture.shared_kib} << 10;
     return target;

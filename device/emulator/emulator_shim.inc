@@ -32,7 +32,7 @@ void ug_emu_mbarrier_fence();
 void ug_emu_mbarrier_arrive(void* mbarrier, int bytes);
 void ug_emu_mbarrier_wait(void* mbarrier, int parity);
 void ug_emu_tensor_copy(void* to, const void* map, void* mbarrier, const int* corner, int rank);
-void ug_emu_wgmma(const char* type, bool transposes_a, bool transposes_b, unsigned long long a, unsigned long long b,
+void ug_emu_wgmma(const char* type, bool adds, bool transposes_a, bool transposes_b, unsigned long long a, unsigned long long b,
                   const void* const* registers, int factors, int sums);
 void ug_emu_wgmma_fence();
 void ug_emu_wgmma_commit();
@@ -126,19 +126,20 @@ template <class... X> UG_UNCHECKED void ug_tensor_copy(void* to, const ug_tensor
 }
 
 // Registers go by their addresses, so the compiler keeps them in memory, where each use is seen.
-#define UG_WGMMA(format, type, Sum) \
+#define UG_WGMMA(name, type, Sum, adds) \
   template <int TA, int TB, class... S> \
-  UG_UNCHECKED void ug_wgmma_##format(unsigned long long a, unsigned long long b, S&... d) { \
+  UG_UNCHECKED void ug_wgmma_##name(unsigned long long a, unsigned long long b, S&... d) { \
     const void* const registers[] = {static_cast<Sum*>(&d)...}; \
-    ug_emu_wgmma(type, TA, TB, a, b, registers, 0, sizeof...(d)); \
+    ug_emu_wgmma(type, adds, TA, TB, a, b, registers, 0, sizeof...(d)); \
   } \
   template <int TB, class A0, class A1, class A2, class A3, class... S> \
-  UG_UNCHECKED void ug_wgmma_from_registers_##format(A0& a0, A1& a1, A2& a2, A3& a3, unsigned long long b, S&... d) { \
+  UG_UNCHECKED void ug_wgmma_from_registers_##name(A0& a0, A1& a1, A2& a2, A3& a3, unsigned long long b, S&... d) { \
     static_assert(sizeof a0 == 4 && sizeof a1 == 4 && sizeof a2 == 4 && sizeof a3 == 4); \
     const void* const registers[] = {&a0, &a1, &a2, &a3, static_cast<Sum*>(&d)...}; \
-    ug_emu_wgmma(type, false, TB, 0, b, registers, 4, sizeof...(d)); \
+    ug_emu_wgmma(type, adds, false, TB, 0, b, registers, 4, sizeof...(d)); \
   }
-UG_WGMMA(f16, "f16", float) UG_WGMMA(bf16, "bf16", float) UG_WGMMA(tf32, "f32", float) UG_WGMMA(s8, "i8", int)
+#define UG_WGMMAS(format, type, Sum) UG_WGMMA(format, type, Sum, true) UG_WGMMA(format##_anew, type, Sum, false)
+UG_WGMMAS(f16, "f16", float) UG_WGMMAS(bf16, "bf16", float) UG_WGMMAS(tf32, "f32", float) UG_WGMMAS(s8, "i8", int)
 #define ug_wgmma_fence ug_emu_wgmma_fence
 #define ug_wgmma_commit ug_emu_wgmma_commit
 template <int N> void ug_wgmma_wait() { ug_emu_wgmma_wait(N); }
@@ -171,6 +172,12 @@ UG_LIBRARY(exp) UG_LIBRARY(exp2) UG_LIBRARY(log) UG_LIBRARY(log2) UG_LIBRARY(sqr
 UG_LIBRARY(cos) UG_LIBRARY(tanh) UG_LIBRARY(erf) UG_LIBRARY(fabs) UG_LIBRARY(floor) UG_LIBRARY(pow)
 UG_LIBRARY(fmin) UG_LIBRARY(fmax) UG_LIBRARY(fmod) UG_LIBRARY(fma)
 inline float ug_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+// A product with a reciprocal, as the hardware's is, but of a significand so that it cannot overflow.
+inline float ug_divide(float a, float b) {
+  int exponent;
+  const float inverse = 1 / __builtin_frexpf(b, &exponent);
+  return ug_emu_flops(1), (float)__builtin_ldexp((double)a * inverse, __builtin_isfinite(b) ? -exponent : 0);
+}
 #define rsqrtf(x) (1 / sqrtf(x))
 #define rsqrt(x) (1 / sqrt(x))
 

@@ -94,10 +94,11 @@ void ug_emu_tensor_copy(void* to, const void* map, void* mbarrier, const int* co
 }
 
 // `registers` are the `factors` of A, and then the sums.
-void ug_emu_wgmma(const char* type, bool transposes_a, bool transposes_b, uint64_t a, uint64_t b,
-                  uint32_t* const* registers, int factors, int sums) {
-  running->Multiply({*DTypeNamed(type), 2 * sums, factors > 0, transposes_a, transposes_b, a, b},
-                    registers);
+void ug_emu_wgmma(const char* type, bool adds, bool transposes_a, bool transposes_b, uint64_t a,
+                  uint64_t b, uint32_t* const* registers, int factors, int sums) {
+  running->Multiply(
+      {*DTypeNamed(type), 2 * sums, factors > 0, transposes_a, transposes_b, a, b, adds},
+      registers);
 }
 void ug_emu_wgmma_fence() { running->warpgroups().Fence(); }
 void ug_emu_wgmma_commit() { running->warpgroups().Commit(); }

@@ -91,7 +91,7 @@ void MultiplyTiles(const WarpgroupProduct& product, const ChunkReader& read,
       // Four threads hold two of these each.
       for (int i = 0; i < 8; ++i) {
         uint32_t& sum = of_row[i / 2 * columns / 2 + n / 2 + i % 2];
-        sum = AddToSum(sum, terms[i], product.type);
+        sum = AddToSum(product.adds ? sum : 0, terms[i], product.type);
       }
     }
   }

@@ -24,6 +24,7 @@ struct WarpgroupProduct {
   bool transposes_b = false;
   uint64_t a = 0;  // Descriptors.
   uint64_t b = 0;
+  bool adds = true;  // If not, the old sums are dropped.
 
   int depth() const { return kDepthBytes / SizeOf(type); }
   int SharedBytes() const { return (columns + (a_in_registers ? 0 : kProductRows)) * kDepthBytes; }

@@ -17,35 +17,14 @@ constexpr std::array kApproximations = {Op::kExp, Op::kExp2, Op::kLog,  Op::kLog
 
 class QuotientFinder {
  public:
-  QuotientFinder(const Kernel& kernel, MultiplyAdds& forms) : kernel_(kernel), forms_(forms) {}
-
-  std::unordered_set<uint64_t> Run() {
-    for (const Statement& statement : kernel_.statements) {
-      if (!statement.WritesAny()) continue;
-      Visit(statement.value, SizeOf(statement.value->type) == 2 ? Use::kNarrowed : Use::kPlain);
-    }
-    return exact_;
+  // `definitions` are by temporary.
+  QuotientFinder(std::vector<Expr> definitions, const std::vector<Expr>& outputs)
+      : definitions_(std::move(definitions)) {
+    for (const Expr value : outputs)
+      Visit(value, SizeOf(value->type) == 2 ? Use::kNarrowed : Use::kPlain);
   }
 
- private:
-  enum class Use {
-    kPlain,
-    kNarrowed,  // Rounded to 16 bits, as it is.
-    kDecides,   // An integer or a truth follows from it, perhaps after more arithmetic.
-  };
-
-  Expr Definition(Expr read) const { return kernel_.statements[read->temporary()].value; }
-
-  static Use UseOfOperands(Expr node, Use use) {
-    if (!IsFloat(node->type) || node->op == Op::kFloor || node->op == Op::kMod)
-      return Use::kDecides;
-    if (Contains(kApproximations, node->op)) return Use::kPlain;
-    if (use == Use::kDecides || Contains(kChoices, node->op)) {
-      const bool narrows = node->op == Op::kCast && SizeOf(node->type) == 2;
-      return narrows && use == Use::kPlain ? Use::kNarrowed : use;
-    }
-    return Use::kPlain;
-  }
+  const std::vector<Expr>& exact() const { return exact_; }
 
   // Such a value has no exact quotient to keep.
   bool IsApproximate(Expr node) {
@@ -59,20 +38,39 @@ class QuotientFinder {
     return approximate_[node] = result;
   }
 
+ private:
+  enum class Use {
+    kPlain,
+    kNarrowed,  // Rounded to 16 bits, as it is.
+    kDecides,   // An integer or a truth follows from it, perhaps after more arithmetic.
+  };
+
+  Expr Definition(Expr read) const { return definitions_[read->temporary()]; }
+
+  static Use UseOfOperands(Expr node, Use use) {
+    if (!IsFloat(node->type) || node->op == Op::kFloor || node->op == Op::kMod)
+      return Use::kDecides;
+    if (Contains(kApproximations, node->op)) return Use::kPlain;
+    if (use == Use::kDecides || Contains(kChoices, node->op)) {
+      const bool narrows = node->op == Op::kCast && SizeOf(node->type) == 2;
+      return narrows && use == Use::kPlain ? Use::kNarrowed : use;
+    }
+    return Use::kPlain;
+  }
+
   void Visit(Expr node, Use use) {
     if (!seen_.insert({node, use}).second) return;
     if (node->op == Op::kDiv && IsFloat(node->type) &&
         (use == Use::kDecides || (use == Use::kNarrowed && !IsApproximate(node))))
-      exact_.insert(forms_.FormOf(node));
+      exact_.push_back(node);
     if (node->op == Op::kRead) Visit(Definition(node), use);
     for (const Expr arg : node->args) Visit(arg, UseOfOperands(node, use));
   }
 
-  const Kernel& kernel_;
-  MultiplyAdds& forms_;
+  std::vector<Expr> definitions_;
   absl::flat_hash_set<std::pair<Expr, Use>> seen_;
   absl::flat_hash_map<Expr, bool> approximate_;
-  std::unordered_set<uint64_t> exact_;
+  std::vector<Expr> exact_;
 };
 
 // True if `value` is 0, infinite or NaN, or else far from both ends of its type's range.
@@ -86,7 +84,24 @@ bool IsMidRange(Expr value) {
 }  // namespace
 
 std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, MultiplyAdds& forms) {
-  return QuotientFinder(kernel, forms).Run();
+  std::vector<Expr> outputs;
+  for (const Statement& statement : kernel.statements) {
+    if (statement.WritesAny()) outputs.push_back(statement.value);
+  }
+  const QuotientFinder finder(Map(kernel.statements, &Statement::value), outputs);
+  std::unordered_set<uint64_t> exact;
+  for (const Expr quotient : finder.exact()) exact.insert(forms.FormOf(quotient));
+  return exact;
+}
+
+bool HasOnlyRoughQuotients(const Program& program) {
+  std::vector<Expr> outputs;
+  for (const Stage& stage : program.stages) Append(outputs, Map(stage.stores, &Store::value));
+  QuotientFinder finder(Map(program.stages, &Stage::value), outputs);
+  return finder.exact().empty() &&
+         std::ranges::all_of(NodesOf(Op::kDiv, program.Roots()), [&](Expr quotient) {
+           return !IsFloat(quotient->type) || finder.IsApproximate(quotient);
+         });
 }
 
 Expr TimesReciprocal(Builder& builder, Expr a, Expr b, bool exact) {

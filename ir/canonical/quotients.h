@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "ir/canonical/multiply_adds.h"
+#include "ir/canonical/program.h"
 #include "ir/expr/builder.h"
 #include "ir/kernel/kernel.h"
 
@@ -12,6 +13,9 @@ namespace ugtune {
 // The forms of the divisions whose last bit matters: they are truncated, rounded or compared.
 // 41 * (1 / 41) is below 1.
 std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, MultiplyAdds& forms);
+
+// True if no division's last bit matters, and each has an operand that is approximate already.
+bool HasOnlyRoughQuotients(const Program& program);
 
 // a / b within 4 ulp, with no division that depends on `a`, unless `b` is a literal with no usable
 // reciprocal. If `exact`, that is any but a power of two.

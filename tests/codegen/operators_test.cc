@@ -107,5 +107,18 @@ TEST_P(OperatorTest, MatchesTheReferenceAtEdgeValuesOnEveryTarget) {
   }
 }
 
+TEST(DivisionTest, AGpuTakesTheQuickOneOnlyWhereNothingIsExactOrDecides) {
+  const auto is_quick = [](const std::string& value) {
+    const Kernel kernel = Parse(
+        "kernel k(a: f32[99], b: f32[99]) -> (y: f32[99]) {\naxis i: 99\ny[i] = " + value + "\n}");
+    ExpectScheduleRight(kernel, Target::Named("sm_80"));
+    return CodeOf(kernel, Target::Named("sm_80")).source().find("div.full") != std::string::npos;
+  };
+  EXPECT_TRUE(is_quick("a[i] / (1 + exp(100 * b[i]))"));
+  EXPECT_FALSE(is_quick("a[i] / b[i]"));
+  EXPECT_FALSE(is_quick("a[i] / exp(b[i]) + b[i] / a[i]"));
+  EXPECT_FALSE(is_quick("floor(a[i] / exp(b[i]))"));
+}
+
 }  // namespace
 }  // namespace ugtune::test

@@ -96,9 +96,15 @@ def test_the_walkthrough_shows_every_pass_as_it_is():
     excerpts = re.findall(r"^## `(\w+)`$.*?^```text\n(.*?)^```", page, re.M | re.S)
     refusal = subprocess.run([*show, "--after=none"], capture_output=True, text=True, check=False)
     assert refusal.stderr.strip().endswith("they are " + ", ".join(name for name, _ in excerpts))
+    shows = [show]
+    for workload in ("matmul_bf16", "attention_bf16"):
+        path = ROOT / f"bench/workloads/{workload}.ug"
+        sizes = re.search("gpu: (.*)", path.read_text())[1].split()
+        shows.append(["ug-tune", "show", path, *sizes, "--target=sm_90a", "--as=loops"])
     for name, excerpt in excerpts:
-        loops = words(re.sub(r"_b?\d+", "", run(*show, f"--after={name}")))
-        assert re.search(".*".join(map(re.escape, words(excerpt).split("..."))), loops), name
+        pattern = "".join(f"(?>.*?{re.escape(part)})" for part in words(excerpt).split("..."))
+        texts = (words(re.sub(r"_b?\d+", "", run(*show, f"--after={name}"))) for show in shows)
+        assert any(re.match(pattern, text) for text in texts), name
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "testing.md"])

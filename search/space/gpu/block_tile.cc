@@ -66,6 +66,13 @@ bool IsStaged(const Fusion& fusion, const BlockTile& tile, Expr operand) {
   return operand->op != Op::kRead || operand->temporary() < fusion.nests[0].id();
 }
 
+bool SkipsTerms(const Fusion& fusion) {
+  return std::ranges::any_of(fusion.nests, [](const NestShape& shape) {
+    const Stage& stage = shape.program->stages[shape.id()];
+    return !stage.reduced.empty() && TermOf(stage).counts != nullptr;
+  });
+}
+
 Nest Multiply(const Fusion& fusion, const NestShape& shape, const BlockTile& tile,
               const Factors& outer, int64_t most_repeats, Knobs& knobs) {
   const bool atom = tile.atom != nullptr;

@@ -40,6 +40,9 @@ bool IsChunked(const Program& program, Expr operand, const Dim& dim);
 // True if one side of `tile` reuses `operand`, and it is not in an earlier nest's tile already.
 bool IsStaged(const Fusion& fusion, const BlockTile& tile, Expr operand);
 
+// True if a mask voids terms, so that blocks may take unequal times.
+bool SkipsTerms(const Fusion& fusion);
+
 // Of one warp, or null.
 const Atom* ChooseAtom(const NestShape& shape, const Dim& rows, const Dim& columns, Knobs& knobs);
 // A contraction of a chain, over the `row_count` rows of its block.

@@ -88,6 +88,21 @@ Launch WithWholeRows(Launch launch, const Fusion& fusion, int64_t row_count, Kno
   return launch;
 }
 
+// Where tiles differ in length, as many heads as half of L2 holds go through theirs together. Then
+// the grid can end with nothing but short ones.
+Factors WithHeadsGrouped(const Fusion& fusion, Factors grid, int64_t head_bytes, Knobs& knobs) {
+  const Target& target = *fusion.nests[0].target;
+  if (grid.size() < 2 || Volume(grid) <= target.cores || !SkipsTerms(fusion)) return grid;
+  const Factor tiles = grid.back();
+  const Factor heads = grid[grid.size() - 2];
+  std::vector<int64_t> groups = {1, 2, 3, 4, 6, 8, 12, 16};
+  std::erase_if(groups, [&](int64_t n) { return heads.size % n != 0; });
+  const int64_t group =
+      knobs.Pick("group", groups, UpTo(groups, target.l2_bytes / 2 / head_bytes).back());
+  grid.resize(grid.size() - 2);
+  return grid + GridOf(heads.dim, heads.size / group) + Factors{tiles} + GridOf(heads.dim, group);
+}
+
 // A row's tile lies within one warp, so the passes between the contractions stay in registers.
 Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
@@ -148,8 +163,10 @@ Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
   const Depths depths =
       warpgroups ? DepthsOfWarpgroups(target, rows.size() * row_bytes, step_bytes, parts.size, 2)
                  : DepthsOfWarps(target, step_bytes, parts.size, 2);
-  Launch launch = {.loops = grid + GridOf(axis, parts.count),
-                   .nests = ChoosePipeline(nests, depths, knobs)};
+  const int64_t head_bytes = step_bytes * first.Tiles(axis, step);
+  Launch launch = {
+      .loops = WithHeadsGrouped(fusion, grid, head_bytes, knobs) + GridOf(axis, parts.count),
+      .nests = ChoosePipeline(nests, depths, knobs)};
   if (parts.count == 1) launch = WithWholeRows(launch, fusion, rows.size(), knobs);
   return warpgroups ? ChooseRoles(fusion, launch, knobs) : launch;
 }

@@ -130,17 +130,12 @@ Launch ChooseRoles(const Fusion& fusion, Launch launch, Knobs& knobs) {
   const auto has_bulk = [](const Nest& nest) {
     return std::ranges::any_of(nest.staged, &Staging::bulk);
   };
-  const auto skips_terms = [](const NestShape& shape) {
-    const Stage& stage = shape.program->stages[shape.id()];
-    return !stage.reduced.empty() && TermOf(stage).counts != nullptr;
-  };
   knobs.Enter(fusion.nests[0].id());
   launch.producer = std::ranges::any_of(launch.nests, has_bulk) && knobs.Flag("producer", true);
   // A producer fetches the next tile during the epilogue. But tiles that take unequal times are
   // better dealt out by the hardware.
-  launch.persistent =
-      Volume(launch.loops) > fusion.nests[0].target->cores &&
-      knobs.Flag("persistent", launch.producer && std::ranges::none_of(fusion.nests, skips_terms));
+  launch.persistent = Volume(launch.loops) > fusion.nests[0].target->cores &&
+                      knobs.Flag("persistent", launch.producer && !SkipsTerms(fusion));
   return launch;
 }
 

@@ -212,6 +212,34 @@ TEST_F(PassTest, AnUpdateInPlaceWaitsOnlyForOtherStatementsThatReadIt) {
               ElementsAre("acc", "barrier", "for", "x"));
 }
 
+TEST_F(PassTest, OrderStartsTheLongerEndOfAGridThatWaitsForMultiprocessors) {
+  const auto blocks_of = [&](int64_t blocks, int64_t first_steps, int64_t change) {
+    routine_.block = routine_.NewVar("block", routine_.blocks = blocks);
+    For loop = Loop(routine_.NewVar("j", 1000), {Move(acc_, x_, routine_.block)});
+    loop.end = b_.Add(b_.Mul(routine_.block, change), first_steps);
+    return Run(OrderBlocks, {loop});
+  };
+  EXPECT_THAT(blocks_of(200, 1, 1), HasSubstr("x[(block * -1 + 199)]"));
+  EXPECT_THAT(blocks_of(200, 200, -1), HasSubstr("x[block]"));
+  EXPECT_THAT(blocks_of(200, 9, 0), HasSubstr("x[block]"));
+  EXPECT_THAT(blocks_of(100, 1, 1), HasSubstr("x[block]"));
+}
+
+TEST_F(PassTest, LanesTradeHalfSectorsOnlyWhereAllOfThemStore) {
+  const int halves = NewBuffer("halves", Space::kParam, DType::kF16);
+  const auto runs = [&](int64_t start, int64_t distance, Expr mask) {
+    const Expr index = b_.Add(b_.Mul(b_.Div(thread_, 4), 64), b_.Mul(b_.Mod(thread_, 4), 2));
+    const Expr pair = b_.Splat(b_.Cast(DType::kF16, Load(acc_, b_.Int(0))), 2);
+    return Assign{{{halves, b_.Add(index, start), pair, mask},
+                   {halves, b_.Add(index, start + distance), pair, mask}}};
+  };
+  const Expr some = b_.Less(thread_, 5);
+  EXPECT_THAT(Outline(FillSectors, {runs(0, 8, true_)}), ::testing::Contains("halves").Times(1));
+  for (const Stmt& kept : Block{runs(2, 8, true_), runs(0, 16, true_), runs(0, 8, some),
+                                If{some, {runs(0, 8, true_)}, {}}})
+    EXPECT_THAT(Outline(FillSectors, {kept}), ::testing::Contains("halves").Times(2));
+}
+
 TEST_F(PassTest, PersistentBlocksTakeTilesInTurn) {
   routine_.block = routine_.NewVar("block", routine_.blocks = 10);
   routine_.started = 4;
@@ -276,6 +304,17 @@ TEST_F(RingsTest, WaitsEndALoopOfProductsAndFenceTheStoresThatThoseRead) {
             "hold wgmma_fence product wgmma_commit wgmma_wait wgmma_wait hold");
   EXPECT_EQ(Intrinsics(PlaceWaits, {Move(tile_, x_, thread_), Barrier{}, Product(0)}, ""),
             "proxy_fence hold wgmma_fence product wgmma_commit wgmma_wait hold");
+}
+
+TEST_F(RingsTest, AProductSetsSumsThatWereJustZeroed) {
+  const Assign zero = {{{acc_, b_.Int(0), b_.Real(0, DType::kF32), true_}}};
+  EXPECT_THAT(Intrinsics(PlaceWaits, {zero, Product(0), Product(0)}, "product"),
+              ::testing::MatchesRegex("product_anew .* product .*"));
+  EXPECT_TRUE(All<Assign>(routine_.body).at(0)->writes.empty());
+  for (const Block& block :
+       {Block{zero, Loop(k_, {Product(1)})}, Block{zero, Move(y_, acc_, b_.Int(0)), Product(0)},
+        Block{zero, Move(acc_, x_, b_.Int(0)), Product(0)}})
+    EXPECT_THAT(Intrinsics(PlaceWaits, block, ""), Not(HasSubstr("anew")));
 }
 
 TEST_F(PassTest, AllocateLaysLocalBuffersEndToEndOnWholeLines) {

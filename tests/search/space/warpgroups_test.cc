@@ -74,6 +74,19 @@ INSTANTIATE_TEST_SUITE_P(, WarpgroupWorkloadTest,
                                                          {{"H", 2}, {"T", 275}, {"D", 40}}}),
                          [](const auto& info) { return info.param.name; });
 
+TEST(WarpgroupTest, SumsInSixteenBitsAreStoredAsWholeSectors) {
+  const Kernel kernel = Workload("matmul_bf16", {{"M", 128}, {"N", 128}, {"K", 64}});
+  const v1::EmulatorCounts counts = ExpectScheduleRight(kernel, SmallHopper());
+  EXPECT_GE(counts.requested_sectors(), 128 * 128 * 2 / 32);
+  EXPECT_EQ(counts.requested_sector_bytes_used(), counts.requested_sectors() * 32);
+}
+
+TEST(WarpgroupTest, CausalHeadsThatFitInL2GoThroughTheirTilesTogether) {
+  const Kernel kernel = Workload("attention_bf16", {{"H", 64}, {"T", 4096}, {"D", 128}});
+  EXPECT_THAT(ScheduleText(kernel, Target::Named("sm_90a")),
+              HasSubstr("launch h:grid:8 i:grid:32 h:grid:8\n"));
+}
+
 // `a` and `b` are the operands' indices, which pick their layouts.
 Kernel BatchOfProducts(const std::string& type, const std::string& a, const std::string& b) {
   const auto shape = [](const std::string& index) {
