@@ -106,9 +106,10 @@ class CommandLine {
     show.add_option("--as", flags_.view,
                     "kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx")
         ->required();
-    show.add_option("--after", flags_.after_pass,
-                    "For loops: build, copies, atoms, pipeline, cascade, persist, barriers, "
-                    "rings, waits, allocate, edges, unroll, vectorize, legalize or number");
+    show.add_option(
+        "--after", flags_.after_pass,
+        "For loops: build, copies, atoms, pipeline, cascade, order, persist, barriers, "
+        "rings, waits, allocate, edges, unroll, vectorize, sectors, legalize or number");
     AddSchedule(show);
     AddJson(show);
 

@@ -34,6 +34,7 @@ def test_samples_run(page, tmp_path):
     for name, target in [
         ("examples", ROOT / "examples"),
         ("proto", ROOT / "proto"),
+        ("bench", ROOT / "bench"),
         ("build", BUILD),
     ]:
         (tmp_path / name).symlink_to(target)

@@ -10,8 +10,8 @@ namespace {
 
 // A new pass goes here too, with what it promises.
 constexpr auto kPassOrder = std::to_array<std::string_view>(
-    {"build", "copies", "atoms", "pipeline", "cascade", "persist", "barriers", "rings", "waits",
-     "allocate", "edges", "unroll", "vectorize", "legalize", "number"});
+    {"build", "copies", "atoms", "pipeline", "cascade", "order", "persist", "barriers", "rings",
+     "waits", "allocate", "edges", "unroll", "vectorize", "sectors", "legalize", "number"});
 
 class Verifier {
  public:
