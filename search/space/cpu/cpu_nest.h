@@ -100,6 +100,8 @@ std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
                              std::vector<int64_t> counts, int64_t most);
 // `tile` in AMX's registers, if they can take it and are chosen.
 std::optional<RegisterTile> InTileRegisters(const CpuNest& nest, RegisterTile tile, Knobs& knobs);
+// The tile that fused nests should share, if those registers may take one of them.
+std::optional<int64_t> RowsForTileRegisters(const Fusion& fusion);
 // Both factors of such a tile, as its instruction loads them.
 std::vector<Staging> CopiesForTileRegisters(const CpuNest& nest, const RegisterTile& tile,
                                             int vector_level, int row_level);

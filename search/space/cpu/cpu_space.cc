@@ -49,11 +49,7 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
     usual = 4 * lanes;
   if (first.Extent(first.reduced) < lanes && first.folds > 0) usual = 2 * lanes;
   if (fusion.Contracts()) usual = kRowsOfProducts;
-  const auto suits_tile_registers = [](const NestShape& shape) {
-    const Atom* fastest = AtomFor(*shape.program, shape.stages, *shape.target);
-    return shape.IsContraction() && fastest != nullptr && fastest->IsTiles();
-  };
-  if (std::ranges::any_of(fusion.nests, suits_tile_registers)) usual = int64_t{4} * kTileSide;
+  usual = RowsForTileRegisters(fusion).value_or(usual);
   const std::vector<int64_t> sizes = {1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256};
   return knobs.Pick("tile", UpTo(sizes, Covering(first.Extent({axis}))), usual);
 }

@@ -6,7 +6,7 @@ namespace {
 
 // The instruction is eight times as fast as a dot, but its factors and sums pass through memory.
 constexpr double kFilledEnoughToTry = 1.0 / 16;
-constexpr double kFilledEnoughToWin = 0.25;
+constexpr double kFilledEnoughToWin = 1.0 / 3;
 
 // Those that are staged as A, or as B.
 std::vector<Expr> FactorsOnSide(const NestShape& shape, const RegisterTile& tile, bool of_rows) {
@@ -29,17 +29,26 @@ bool CanBeStaged(const NestShape& shape, const RegisterTile& tile) {
   return all_vary(true, tile.rows) && all_vary(false, tile.vector);
 }
 
+// Stores lane by lane would then take longer than the products, and so would the next copy of a
+// tile.
+bool ResultsRunAlongRows(const CpuNest& nest, const RegisterTile& tile) {
+  const NestShape& shape = nest.shape;
+  const auto is_temporary = [&](int id) { return shape.program->stages[id].IsTemporary(); };
+  if (nest.fused && std::ranges::all_of(shape.stages, is_temporary))
+    return nest.IsExact(tile.vector);
+  return shape.WriteStride(tile.rows) < shape.WriteStride(tile.vector);
+}
+
 }  // namespace
 
 std::optional<RegisterTile> InTileRegisters(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   const NestShape& shape = nest.shape;
   if (!tile.IsOuterProduct() || tile.dot.row == nullptr || shape.folds > kMostTilesOfSums)
     return std::nullopt;
-  // The passes after it then have whole rows in their lanes, as another product's copy needs them.
-  const auto is_temporary = [&](int id) { return shape.program->stages[id].IsTemporary(); };
-  if (nest.IsExact(tile.vector) && std::ranges::all_of(shape.stages, is_temporary))
-    std::swap(tile.rows, tile.vector);
-  const Atom* row = TilesFor(*shape.program, shape.stages, *shape.target, tile.rows, tile.vector);
+  const auto row_for = [&] {
+    return TilesFor(*shape.program, shape.stages, *shape.target, tile.rows, tile.vector);
+  };
+  const Atom* row = row_for();
   const bool is_exact = nest.IsExact(tile.rows) || nest.IsExact(tile.vector);
   if (row == nullptr || !CanBeStaged(shape, tile) || (is_exact && nest.tile % kTileSide != 0))
     return std::nullopt;
@@ -48,6 +57,10 @@ std::optional<RegisterTile> InTileRegisters(const CpuNest& nest, RegisterTile ti
                         nest.Filled(tile.dot.depth, row->depth());
   if (filled < kFilledEnoughToTry || !knobs.Flag("tile_registers", filled >= kFilledEnoughToWin))
     return std::nullopt;
+  if (ResultsRunAlongRows(nest, tile) && knobs.Flag("swap_tile_sides", true)) {
+    std::swap(tile.rows, tile.vector);
+    tile.dot.row = row_for();
+  }
 
   // With two by two tiles of sums, each of the four that are loaded serves twice.
   const auto pick = [&](const std::string& name, const Dim& dim, int64_t most, int64_t usual) {
@@ -61,6 +74,23 @@ std::optional<RegisterTile> InTileRegisters(const CpuNest& nest, RegisterTile ti
   tile.down = nest.Tiles(tile.rows, tile.row_count);
   tile.across = nest.Tiles(tile.vector, tile.width());
   return tile;
+}
+
+// Each tile copies its other factor anew, which takes as long as the products of 64 rows.
+std::optional<int64_t> RowsForTileRegisters(const Fusion& fusion) {
+  constexpr int64_t kRows = int64_t{4} * kTileSide;
+  const auto suits = [](const NestShape& shape) {
+    const Atom* fastest = AtomFor(*shape.program, shape.stages, *shape.target);
+    return shape.IsContraction() && fastest != nullptr && fastest->IsTiles();
+  };
+  if (std::ranges::none_of(fusion.nests, suits)) return std::nullopt;
+  const NestShape& first = fusion.nests[0];
+  int64_t row_bytes = 0;
+  for (const NestShape& shape : fusion.nests)
+    row_bytes += shape.Extent(Without(shape.parallel, fusion.shared)) * shape.widest;
+  const bool has_room = 2 * kRows * row_bytes <= first.target->l2_bytes / 2 &&
+                        first.Extent(fusion.shared) >= 2 * kRows * first.target->cores;
+  return has_room ? 2 * kRows : kRows;
 }
 
 std::vector<Staging> CopiesForTileRegisters(const CpuNest& nest, const RegisterTile& tile,
