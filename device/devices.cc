@@ -1,8 +1,10 @@
 #include "device/devices.h"
 
 #include <cpuinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/host_cpu.h"
@@ -21,12 +23,12 @@ v1::Device DescribeCpuForTuning() {
   const std::vector<std::string_view> targets = HostTargets();
   const auto built = std::ranges::find_if(targets, CCompilerBuilds);
   cpu.set_target(std::string(built == targets.end() ? targets[0] : *built));
-  // On ARM, the C library does not know the caches. The first core is one of the largest.
-  if (cpuinfo_initialize()) {
-    for (const cpuinfo_cache* cache : {cpuinfo_get_l1d_cache(0), cpuinfo_get_l2_cache(0)}) {
-      if (cache != nullptr) cpu.add_cache_bytes(cache->size);
-    }
-  }
+  // On ARM, the C library does not know the caches. Without /sys, as in a sandbox, only it does.
+  std::array sizes = {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
+  // The first core is one of the largest.
+  if (cpuinfo_initialize() && cpuinfo_get_l1d_caches_count() * cpuinfo_get_l2_caches_count() > 0)
+    sizes = {cpuinfo_get_l1d_cache(0)->size, cpuinfo_get_l2_cache(0)->size};
+  if (std::ranges::min(sizes) > 0) cpu.mutable_cache_bytes()->Add(sizes.begin(), sizes.end());
   return cpu;
 }
 

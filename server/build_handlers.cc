@@ -215,7 +215,8 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
       if (placed.place.device.backend() == v1::BACKEND_EMULATOR &&
           checked.outcome == v1::OUTCOME_OK)
         *responses[i].mutable_counts() = checked.counts;
-      responses[i].set_device(placed.place.device.id());
+      responses[i].set_device(placed.place.on_twins ? "emu:" + placed.place.target.name
+                                                    : placed.place.device.id());
       send(responses[i]);
     }
   }

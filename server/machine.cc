@@ -15,6 +15,7 @@ namespace {
 // Starting a driver can take many seconds on a host with several GPUs.
 constexpr double kDescribeDeadlineS = 120;
 constexpr uint32_t kLargestAlignment = 256;
+constexpr uint32_t kMostThreadsElsewhere = 256;  // For a CPU that is not this one.
 
 std::vector<v1::Device> Describe(const std::string& kind) {
   worker::Request request;
@@ -42,6 +43,14 @@ std::string IdentityOf(const Placement& place, const std::string& target) {
                      place.target.cores == 1 ? "" : "s");
 }
 
+// Empty unless these ask for a CPU's target on an emulator.
+std::string EmulatedCpu(const std::string& device, const std::string& target) {
+  const std::string named = device.starts_with("emu:") ? device.substr(4) : "";
+  const std::string& wanted = target.empty() ? named : target;
+  const bool may_be_cpu = device == "emu" || CpuTargetNamed(named) != nullptr;
+  return may_be_cpu && CpuTargetNamed(wanted) != nullptr ? wanted : "";
+}
+
 void RefuseHip(const Placement& place) {
   if (place.target.hip)
     Refuse("code for {} can only be shown or exported: hipcc builds it", place.target.name);
@@ -58,9 +67,9 @@ std::string BestTarget(const std::string& own, const v1::Options& options) {
 
 void RequireRunnable(const Placement& place) {
   RefuseHip(place);
-  if (!place.native && place.device.backend() != v1::BACKEND_EMULATOR)
+  if (!place.native && !place.on_twins && place.device.backend() != v1::BACKEND_EMULATOR)
     Fail(ErrorCode::kMissingTool,
-         "no device here runs {}; the emulator (--device emu:TARGET) runs any CUDA target",
+         "no device here runs {0}; `check` and `run` can emulate it, with --device emu:{0}",
          place.target.name);
 }
 
@@ -115,6 +124,12 @@ v1::Device Machine::Named(const std::string& name) {
 
 Placement Machine::Place(const std::string& device, const v1::Options& options,
                          const std::string& target) {
+  if (const std::string emulated = EmulatedCpu(device, target); !emulated.empty()) {
+    Placement place = Place("cpu", options, emulated);
+    place.native = false;
+    place.on_twins = true;
+    return place;
+  }
   Placement place;
   const bool for_gpu = target.starts_with("sm_");
   const bool automatic = device.empty() || device == "auto";
@@ -144,8 +159,10 @@ Placement Machine::Place(const std::string& device, const v1::Options& options,
     if (caches.size() > 1) built.l1_bytes = static_cast<int64_t>(caches[0]);
     built.l2_bytes = static_cast<int64_t>(*caches.rbegin());
   }
-  if (cpu && options.threads() > 0)
-    built.cores = static_cast<int>(std::min(options.threads(), place.device.cores()));
+  if (cpu && options.threads() > 0) {
+    built.cores = static_cast<int>(
+        std::min(options.threads(), place.native ? place.device.cores() : kMostThreadsElsewhere));
+  }
   if (options.alignment() > 0) {
     if (!std::has_single_bit(options.alignment()))
       Refuse("the alignment must be a power of two, not {}", options.alignment());

@@ -17,6 +17,8 @@ struct Placement {
   Target target;
   // False if the request named a target that this device does not run, or no device at all.
   bool native = true;
+  // Asked for as `emu:TARGET`: the CPU runs the code, with twins of the instructions that it lacks.
+  bool on_twins = false;
   std::string identity;  // The device's kind and model, the target, and a CPU's thread count.
   // For a target that the first release lacked: the identity under which that filed this device.
   std::string older_identity;

@@ -52,7 +52,7 @@ void Tune(const Call& call, const v1::TuneRequest& request, const Stream<v1::Tun
   Daemon& daemon = call.daemon;
   const Placement place = PlaceOf(daemon, request);
   AskedKernel asked(daemon.spellings, request.kernel());
-  if (place.device.backend() == v1::BACKEND_EMULATOR)
+  if (place.on_twins || place.device.backend() == v1::BACKEND_EMULATOR)
     Refuse("the emulator gives no times, so it cannot tune: use it with `check` or `run`");
   if (BudgetSeconds(request) < 0) Refuse("the budget cannot be negative");
 

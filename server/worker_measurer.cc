@@ -95,6 +95,8 @@ std::vector<std::string> WorkerMeasurer::Compile(const std::vector<v1::Artifact*
       worker::Request request;
       *request.mutable_compile() = *artifacts[i];
       request.mutable_compile()->set_backend(place_.device.backend());
+      if (place_.on_twins)
+        request.mutable_compile()->set_target(BestTarget(place_.device.target()));
       try {
         TwiceIfLost([&] {
           if (compiler == nullptr || !compiler->alive()) compiler = std::make_unique<Worker>();

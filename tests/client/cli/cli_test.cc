@@ -277,6 +277,19 @@ TEST_F(CliTest, ExportedCBuildsAloneAndOwnsItsWorkspace) {
       HasSubstr("cannot name a C function"));
 }
 
+TEST_F(CliTest, ChecksAnotherCpusCodeOnTwinsAndPlansForItsThreads) {
+  const std::string file = SourcePath("tests/amx.ug");
+  EXPECT_THAT(
+      Succeeds({"check", file, "-k", "unsigned_bytes", "--device", "emu:amx", "--schedules", "0"}),
+      HasSubstr("emu:amx"));
+  EXPECT_THAT(Fails(2, {"tune", file_, "--device", "emu:amx"}), HasSubstr("cannot tune"));
+  const std::string other = Json({"devices"}).back()["target"] == "neondot" ? "amx" : "neondot";
+  EXPECT_THAT(Fails(1, {"check", file_, "--target", other}), HasSubstr("--device emu:" + other));
+  EXPECT_THAT(Succeeds({"show", SourcePath("bench/workloads/matmul.ug"), "--target", other,
+                        "--threads", "128", "--as", "schedule"}),
+              HasSubstr("threads 128"));
+}
+
 TEST_F(CliTest, ExportedCudaBuildsWithNvcc) {
   if (!RunCommand({"nvcc", "--version"})) GTEST_SKIP() << "nvcc is not installed";
   Succeeds({"export", SourcePath("bench/workloads/attention.ug"), "--target", "sm_90", "--out",
