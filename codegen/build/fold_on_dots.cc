@@ -15,14 +15,16 @@ Expr Folds::GroupOf(Expr factor, bool from_tile) const {
 
 Write Folds::AddDot(Expr sums, const std::array<Expr, 2>& groups) const {
   const Atom& atom = *nest_.atom.instruction;
+  // Beside AMX, the dot of bytes is VNNI's, which takes the unsigned factor first.
   const auto is_its_dot = [&](const Atom& row) {
-    return atom.IsDot() ? &row == &atom : row.IsDot() && row.format == atom.format;
+    return atom.IsDot() ? &row == &atom : row.IsDot() && row.sums == atom.sums;
   };
+  const int first = atom.IsTiles() && atom.ranges[0].min < atom.ranges[1].min ? 1 : 0;
   const Expr dot = b_.Intern(
       {.op = Op::kDotPairs,
        .type = sums->type,
        .id = static_cast<int>(std::ranges::find_if(Atoms(), is_its_dot) - Atoms().begin()),
-       .args = {groups[0], groups[1], sums}});
+       .args = {groups[first], groups[1 - first], sums}});
   return {sums->buffer(), sums->index(), dot, b_.Bool(true)};
 }
 
@@ -46,7 +48,7 @@ Write Folds::AccumulateDot(const Fold& fold) const {
 }
 
 Expr Folds::ExcessOf(const Fold& fold) const {
-  if (!nest_.atom.IsDot() || DotOf(fold).Summed() == nullptr) return nullptr;
+  if (!nest_.atom.TakesWords() || DotOf(fold).Summed() == nullptr) return nullptr;
   const DotFold& dot = DotOf(fold);
   return b_.Load(
       context_.launch().BufferFor(dot.excess), dot.excess.type,
@@ -75,8 +77,11 @@ Block Folds::FindExcess(const Fold& fold) const {
     }
     return block;
   };
-  const Expr sums = Registers("excess", dot.excess.type,
-                              [&](const PlacedFactor& f) { return f.InRegisters() && matters(f); });
+  // A row of a tile register's first factor is one vector of words, which its lanes then take.
+  const bool by_rows = nest_.atom.IsTiles() && dot.offsets[0] == 0;
+  const Expr sums = Registers("excess", dot.excess.type, [&](const PlacedFactor& f) {
+    return f.InRegisters() && (matters(f) || (by_rows && f.of_atom));
+  });
   const int64_t element = (int64_t{1} << 32 / nest_.atom.Group()) - 1;
   std::array<Expr, 2> groups{};
   for (const int i : {0, 1}) {
@@ -87,10 +92,17 @@ Block Folds::FindExcess(const Fold& fold) const {
   const Expr all = b_.Bool(true);
   const Expr excess = ExcessOf(fold);
   Block block = {over_tile({sums->buffer(), sums->index(), Identity(fold), all}, true)};
-  Append(block, in_loops({over_tile(AddDot(sums, groups), true)}, nest_.register_level, INT32_MAX));
-  block.emplace_back(
-      over_tile({excess->buffer(), excess->index(), FoldTile(fold, sums), all}, false));
-  return in_loops(std::move(block), dot.level, nest_.register_level);
+  Expr total = FoldTile(fold, sums);
+  if (by_rows) {
+    groups[0] = WordsInLanes(groups[0]);
+    total = b_.Reduce(Op::kAdd, total, AtomVariable(nest_.atom.columns));
+  }
+  Block step = {over_tile(AddDot(sums, groups), true)};
+  if (nest_.atom.IsTiles() && !by_rows) step = {Along(nest_.atom.depth, std::move(step))};
+  Append(block, in_loops(std::move(step), nest_.register_level, INT32_MAX));
+  block.emplace_back(over_tile({excess->buffer(), excess->index(), total, all}, false));
+  return in_loops(by_rows ? EachRow(std::move(block)) : std::move(block), dot.level,
+                  nest_.register_level);
 }
 
 Block Folds::FindExcesses(int level) const {

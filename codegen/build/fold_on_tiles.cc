@@ -42,6 +42,11 @@ Expr Folds::AtomVariable(const Dim& dim) const {
   return Linear::Of(context_.Digit(*std::ranges::find_if(nest_.factors, is_it))).terms[0].first;
 }
 
+Expr Folds::WordsInLanes(Expr of_a) const {
+  return Substitution(
+      b_, {{AtomVariable(nest_.atom.depth)->var(), AtomVariable(nest_.atom.columns)}})(of_a);
+}
+
 For Folds::Along(const Dim& dim, Block body) const {
   return {AtomVariable(dim), b_.Int(0), b_.Int(kTileSide), false, std::move(body)};
 }
@@ -149,7 +154,7 @@ Expr Folds::VoidTermsAreZero() const {
   for (const DotFold& dot : atom.dots) {
     if (dot.masked < 0) return b_.Bool(false);
     Expr other = staged_.at(dot.factors[1 - dot.masked]);
-    if (dot.masked == 1) other = Substitution(b_, {{AtomVariable(atom.depth)->var(), lane}})(other);
+    if (dot.masked == 1) other = WordsInLanes(other);
     // Adding one to a full exponent carries into the place of the sign.
     found = b_.Or(found, b_.Add(b_.And(other, word(kExponents)), word(kOnes)));
   }

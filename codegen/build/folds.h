@@ -83,6 +83,7 @@ class Folds {
   Expr InScratch(const Memory& memory, bool with_reduced) const;
   // Of the rows, the columns or the words of a tile.
   Expr AtomVariable(const Dim& dim) const;
+  Expr WordsInLanes(Expr of_a) const;
   For Along(const Dim& dim, Block body) const;
   Block EachRow(Block block) const;  // Just `block`, unless the sums are in tile registers.
   std::vector<TileProduct> TileProducts() const;

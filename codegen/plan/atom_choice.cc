@@ -73,18 +73,19 @@ std::vector<const Atom*> AtomsFor(const Program& program, const std::vector<int>
 
 const Atom* TilesFor(const Program& program, const std::vector<int>& stages, const Target& target,
                      const Dim& rows, const Dim& columns) {
+  const auto has_sides = [&](int id) {
+    return program.stages[id].reduced.empty() || RowFactorOf(program.stages[id], rows, columns);
+  };
+  const Atom* with_offset = nullptr;
   for (const Atom* atom : AtomsFor(program, stages, target)) {
-    const auto takes = [&](int id) {
-      const Stage& stage = program.stages[id];
-      if (stage.reduced.empty()) return true;
-      const std::optional<int> a = RowFactorOf(stage, rows, columns);
-      const std::vector<Expr>& factors = TermOf(stage).value->args;
-      return a && (IsFloat(atom->sums) || (factors[*a]->range.Within(atom->ranges[0]) &&
-                                           factors[1 - *a]->range.Within(atom->ranges[1])));
-    };
-    if (atom->IsTiles() && std::ranges::all_of(stages, takes)) return atom;
+    if (!atom->IsTiles() || !std::ranges::all_of(stages, has_sides)) continue;
+    const auto terms = DotTermsOf(*atom, program, stages, columns, rows);
+    if (!terms) continue;
+    if (std::ranges::none_of(*terms, &DotTerm::Summed)) return atom;
+    // The excess is found by VNNI's dot, whose factors differ in sign.
+    if (with_offset == nullptr && atom->ranges[0] != atom->ranges[1]) with_offset = atom;
   }
-  return nullptr;
+  return with_offset;
 }
 
 const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target) {

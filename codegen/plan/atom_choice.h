@@ -23,7 +23,7 @@ std::vector<const Atom*> AtomsFor(const Program& program, const std::vector<int>
 // The first of those, or null.
 const Atom* AtomFor(const Program& program, const std::vector<int>& stages, const Target& target);
 
-// The one of AMX's that takes their factors as they are, with these rows and columns. Null if none.
+// The one of AMX's that takes their factors best, with these rows and columns. Null if none.
 const Atom* TilesFor(const Program& program, const std::vector<int>& stages, const Target& target,
                      const Dim& rows, const Dim& columns);
 

@@ -34,7 +34,8 @@ std::vector<DotTerm> WaysToTake(const Atom& dot, Expr product) {
 }  // namespace
 
 std::optional<std::vector<DotTerm>> DotTermsOf(const Atom& dot, const Program& program,
-                                               const std::vector<int>& stages, const Dim& lanes) {
+                                               const std::vector<int>& stages, const Dim& lanes,
+                                               const Dim& rows) {
   // A factor that several sums share is staged once, so it has one offset.
   std::map<Expr, int64_t> offsets;
   const auto disagrees = [&](const DotTerm& way) {
@@ -55,7 +56,12 @@ std::optional<std::vector<DotTerm>> DotTermsOf(const Atom& dot, const Program& p
     if (stage.value->type != dot.sums) return std::nullopt;
     std::vector<DotTerm> ways = WaysToTake(dot, TermOf(stage).value);
     std::erase_if(ways, disagrees);
-    if (ways.empty()) return lanes.empty() ? std::nullopt : DotTermsOf(dot, program, stages);
+    std::erase_if(ways, [&](const DotTerm& way) {
+      return !rows.empty() &&
+             (Intersects(way.factors[0]->vars, lanes) || Intersects(way.factors[1]->vars, rows));
+    });
+    if (ways.empty())
+      return lanes.empty() || !rows.empty() ? std::nullopt : DotTermsOf(dot, program, stages);
     const DotTerm& term = terms.emplace_back(std::ranges::min(ways, {}, cost));
     for (const int i : {0, 1}) offsets[term.factors[i]] = term.offsets[i];
   }

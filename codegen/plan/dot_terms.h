@@ -24,8 +24,9 @@ struct DotTerm {
 
 // One for each reduction among `stages`, which must all sum products, or nothing if the factors do
 // not fit. Where it has the choice, the excess sums a factor that varies along `lanes`.
+// With the `rows` of a tile register, the first factor is theirs, and the second is the lanes'.
 std::optional<std::vector<DotTerm>> DotTermsOf(const Atom& dot, const Program& program,
                                                const std::vector<int>& stages,
-                                               const Dim& lanes = {});
+                                               const Dim& lanes = {}, const Dim& rows = {});
 
 }  // namespace ugtune

@@ -14,8 +14,8 @@ AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Facto
   const auto dot = std::ranges::find_if(
       rows, [&](const Atom* row) { return row->IsDot() && row->depth() == reduced[0].size; });
   Require(dot != rows.end(),
-          "{} has no dot instruction of depth {} for `{}`; it must sum products of bf16, or of "
-          "small integers in i32",
+          "{} has no dot instruction of depth {} for `{}`; a target that has dots sums products in "
+          "fours if they are of bytes, and in pairs if of bf16 or of 16 bits",
           plan.target.name, reduced[0].size, plan.program.stages[nest.stages[0]].name);
   return {.instruction = *dot, .depth = reduced[0].dim};
 }
@@ -23,7 +23,7 @@ AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Facto
 void PlanDotTerms(const Plan& plan, NestPlan& nest) {
   const PlacedFactor& last = nest.factors.back();
   const auto terms = DotTermsOf(*nest.atom.instruction, plan.program, nest.folds,
-                                last.role == Role::kVector ? last.dim : Dim{});
+                                last.role == Role::kVector ? last.dim : Dim{}, nest.atom.rows);
   if (!terms) Broken("a dot was chosen for factors that it cannot take");
   for (const DotTerm& term : *terms) {
     DotFold& fold = nest.atom.dots.emplace_back(DotFold{term, nest.register_level});

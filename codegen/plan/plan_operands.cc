@@ -154,7 +154,7 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
     Require(Contains(factors, tile.value), "operand {} is not a factor of the atom's products",
             tile.operand);
   }
-  if (nest.atom.IsDot()) PlanDotTerms(plan, nest);
+  if (nest.atom.TakesWords()) PlanDotTerms(plan, nest);
   if (nest.atom.IsTiles()) PlanTileTerms(plan, nest);
 }
 

@@ -19,7 +19,7 @@ AtomPlan PlanTileAtom(const Plan& plan, const Nest& nest, const Factor& rows, co
                       const Factor& depth);
 AtomPlan PlanCpuAtom(const Plan& plan, const Nest& nest, const std::vector<Factor>& parallel,
                      const std::vector<Factor>& reduced);
-// These fill in `atom.dots`, once the nest's tiles are planned.
+// These fill in `atom.dots`, once the nest's tiles are planned. The second adds to the first.
 void PlanDotTerms(const Plan& plan, NestPlan& nest);
 void PlanTileTerms(const Plan& plan, NestPlan& nest);
 // Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.

@@ -34,14 +34,10 @@ void PlanTileTerms(const Plan& plan, NestPlan& nest) {
             "tile registers need one factor staged with `rows {}` and the other with `rows {}` or "
             "`packed`, and no swizzle",
             DimName(plan.program, atom.depth), DimName(plan.program, atom.columns));
-    return factor;
   };
-  for (const int id : nest.folds) {
-    const Stage& sum = plan.program.stages[id];
-    const std::vector<Expr>& factors = TermOf(sum).value->args;
-    const int a = RowFactorOf(sum, atom.rows, atom.columns).value_or(0);
-    atom.dots.emplace_back().factors = {require_rows(factors[a], atom.depth),
-                                        require_rows(factors[1 - a], atom.columns)};
+  for (const DotFold& dot : atom.dots) {
+    require_rows(dot.factors[0], atom.depth);
+    require_rows(dot.factors[1], atom.columns);
   }
   // Sums may share a factor, so all must have one mask.
   const auto mask_of = [&](int id) { return TermOf(plan.program.stages[id]).counts; };
