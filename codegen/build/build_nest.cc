@@ -95,12 +95,19 @@ class NestBuilder {
 
   Block Step() const {
     Block block = folds_.empty() ? Block{Results(staged_)} : folds_.Step();
-    if (nest_.nest.prefetch_distance > 0 && !context_.gpu() && !nest_.nest.combines)
-      Append(std::get<Assign>(block[0]).writes, Prefetches());
+    if (nest_.nest.prefetch_distance == 0 || context_.gpu() || nest_.nest.combines) return block;
+    // They go among the step's own work, unless that has folded a part of the tile.
+    const Assign ahead = context_.OverTile(Prefetches(), true);
+    auto* step = std::get_if<Assign>(block.data());
+    if (step != nullptr && step->unrolled == ahead.unrolled) {
+      Append(step->writes, ahead.writes);
+    } else {
+      block.emplace_back(ahead);
+    }
     return block;
   }
 
-  // For the launch's accesses that move with this nest's innermost factor. So a nest that only
+  // For the launch's accesses that move with this nest's lanes or its sums. So a nest that only
   // computes can fetch the next tile for the nests that wait on memory.
   std::vector<Write> Prefetches() const {
     std::vector<std::pair<int, Expr>> accesses;
@@ -121,8 +128,10 @@ class NestBuilder {
     std::vector<Write> writes;
     for (const auto& [buffer, index] : accesses) {
       const int64_t stride = Linear::Of(index).Stride(nest_.nest.prefetch_axis).value_or(0);
-      if (stride == 0 || index->reads_memory || !std::ranges::includes(axes, index->vars) ||
-          !DependsOn(index, nest_.factors.back().dim))
+      const bool moves =
+          DependsOn(index, nest_.factors.back().dim) ||
+          (!loops_.empty() && loops_.back()->reduced && DependsOn(index, loops_.back()->dim));
+      if (stride == 0 || index->reads_memory || !std::ranges::includes(axes, index->vars) || !moves)
         continue;
       writes.push_back({buffer,
                         b_.Add(values(index), b_.Mul(b_.Int(stride), nest_.nest.prefetch_distance)),

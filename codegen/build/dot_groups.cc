@@ -90,7 +90,7 @@ class GroupPacker {
   // The low eight bits of each `value + offset`. No carry passes from one byte to the next.
   Expr LowBytes(Expr value, int64_t offset) {
     const std::optional<Bytes> bytes = BytesOf(value);
-    if (!bytes) return nullptr;
+    if (!bytes) return value->op == Op::kShl && offset == 0 ? ShiftedOut(value) : nullptr;
     const int64_t added = offset - bytes->offset;
     Expr word = bytes->word;
     if ((added & 0x7f) != 0) {
@@ -100,6 +100,19 @@ class GroupPacker {
       word = has_top_bits ? b_.Apply(Op::kXor, {sum, b_.And(word, EachByte(0x80))}) : sum;
     }
     return Xor(word, added & 0x80);
+  }
+
+  // The low bits of a shift to the left, whose result may not fit in a byte.
+  Expr ShiftedOut(Expr shift) {
+    const Expr count = shift->args[1];
+    const Expr word = LowBytes(shift->args[0], 0);
+    if (word == nullptr || count->Uses(element_) || !count->range.Within({0, 7})) return nullptr;
+    const Expr by = b_.Cast(DType::kU32, count);
+    return b_.Apply(Op::kShl, {b_.And(word, BitsThatStay(by)), by});
+  }
+
+  Expr BitsThatStay(Expr shifted_by) const {
+    return b_.Mul(b_.Apply(Op::kShr, {Word(0xff), shifted_by}), kEachByte);
   }
 
   std::optional<Bytes> BytesOf(Expr value) {
@@ -157,8 +170,7 @@ class GroupPacker {
     }
     if (bytes->offset != 0 && (!count->IsConst() || bytes->offset % (1 << count->integer) != 0))
       return std::nullopt;
-    const Expr own_bits = b_.Mul(b_.Apply(Op::kShr, {Word(0xff), by}), kEachByte);
-    return Bytes{b_.And(word, own_bits), bytes->offset >> count->range.max};
+    return Bytes{b_.And(word, BitsThatStay(by)), bytes->offset >> count->range.max};
   }
 
   Builder& b_;

@@ -38,7 +38,7 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
     if (nest_.atom.instruction != nullptr) continue;
     FindTerm(fold);
     // In a carry loop, that leaves fewer registers to hold and to rescale.
-    folds_each_step_ |= context.gpu() && (fold.scale != nullptr || nest_.Carry() != nullptr);
+    folds_each_step_ |= fold.scale != nullptr || (context.gpu() && nest_.Carry() != nullptr);
   }
   for (Fold& fold : folds_) {
     const Stage& stage = program_.stages[fold.stage];
@@ -50,7 +50,7 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
       continue;
     }
     fold.accumulator = Registers("acc", type, [&](const PlacedFactor& f) {
-      return folds_each_step_ ? IsParallelTile(f) : f.InRegisters();
+      return f.InRegisters() && !IsFoldedEachStep(f);
     });
     fold.total = Registers(stage.name, type, IsParallelTile);
     if (nest_.cascade.level >= 0 && Cascades(stage))
@@ -61,6 +61,19 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
       return f.InRegisters() && DependsOn(rescaled->second.pivot, f.dim);
     });
   }
+}
+
+// Adding up a CPU's lanes is too slow for that.
+bool Folds::CanFoldEachStep(const PlacedFactor& f) const {
+  return IsReducedTile(f) && (context_.gpu() || f.role != Role::kVector);
+}
+
+Assign Folds::OverAccumulators(std::vector<Write> writes) const {
+  Assign assign = context_.OverTile(std::move(writes), true);
+  for (const PlacedFactor& factor : nest_.factors) {
+    if (IsFoldedEachStep(factor)) std::erase(assign.unrolled, context_.Digit(factor));
+  }
+  return assign;
 }
 
 Expr Folds::ValueOf(Expr value) const {
@@ -119,12 +132,13 @@ void Folds::FindTerm(Fold& fold) const {
   fold.term = ValueOf(term.value);
   fold.counts = nest_.pads_with_zeros ? b_.Bool(true) : context_.GuardOf(stage.reduced);
   if (term.counts != nullptr) fold.counts = b_.And(fold.counts, ValueOf(term.counts));
-  if (context_.gpu() && fold.op == Op::kAdd && IsFloat(fold.term->type)) MoveScaleOut(fold);
+  if (fold.op == Op::kAdd && IsFloat(fold.term->type)) MoveScaleOut(fold);
 }
 
 // So a block of quantised weights costs one product with its scale, and not one for each weight.
 void Folds::MoveScaleOut(Fold& fold) const {
-  const auto vector = std::find_if(nest_.factors.rbegin(), nest_.factors.rend(), IsReducedTile);
+  const auto vector = std::find_if(nest_.factors.rbegin(), nest_.factors.rend(),
+                                   [&](const PlacedFactor& f) { return CanFoldEachStep(f); });
   std::vector<Expr> factors;
   AddFactorsOf(fold.term, 3, factors);
   if (vector == nest_.factors.rend() || factors.size() < 3) return;
@@ -142,7 +156,7 @@ void Folds::MoveScaleOut(Fold& fold) const {
 
 Block Folds::Restart(std::vector<Write> identities) const {
   return nest_.atom.IsTiles() ? ZeroTiles()
-                              : Block{context_.OverTile(std::move(identities), !folds_each_step_)};
+                              : Block{OverAccumulators(std::move(identities))};
 }
 
 Block Folds::Start() const {
@@ -185,7 +199,7 @@ Block Folds::Rescale() const {
     const auto scaled = [&](Expr sum) {
       return Into(b_, sum, b_.Mul(sum, b_.Cast(sum->type, factor)));
     };
-    block.emplace_back(context_.OverTile({scaled(fold.accumulator)}, !folds_each_step_));
+    block.emplace_back(OverAccumulators({scaled(fold.accumulator)}));
     if (fold.above != nullptr) block.emplace_back(context_.OverTile({scaled(fold.above)}, false));
     block.emplace_back(SetPivot(fold, pivot));
   }
@@ -194,7 +208,8 @@ Block Folds::Rescale() const {
 
 Expr Folds::FoldTile(const Fold& fold, Expr value) const {
   for (const PlacedFactor& factor : nest_.factors) {
-    if (IsReducedTile(factor)) value = b_.Reduce(fold.op, value, context_.Digit(factor));
+    if (IsReducedTile(factor) && !IsFoldedEachStep(factor))
+      value = b_.Reduce(fold.op, value, context_.Digit(factor));
   }
   return value;
 }
@@ -203,7 +218,7 @@ Write Folds::Accumulate(const Fold& fold) const {
   Expr term = fold.term;
   Expr counts = fold.counts;
   for (auto factor = nest_.factors.rbegin(); factor != nest_.factors.rend(); ++factor) {
-    if (!folds_each_step_ || !IsReducedTile(*factor)) continue;
+    if (!IsFoldedEachStep(*factor)) continue;
     const Expr var = context_.Digit(*factor);
     const bool scales = fold.scale != nullptr && term == fold.term;
     if (counts->Uses(var))
@@ -232,7 +247,7 @@ Block Folds::Step() const {
       block.emplace_back(MatrixStep(fold));
     }
   }
-  return writes.empty() ? block : Block{context_.OverTile(writes, !folds_each_step_)};
+  return writes.empty() ? block : Block{OverAccumulators(writes)};
 }
 
 Block Folds::Flush() const {
@@ -240,7 +255,7 @@ Block Folds::Flush() const {
   std::vector<Write> restarts;
   for (const Fold& fold : folds_) {
     if (fold.above == nullptr) continue;
-    const Expr block = folds_each_step_ ? fold.accumulator : FoldTile(fold, fold.accumulator);
+    const Expr block = FoldTile(fold, fold.accumulator);
     sums.push_back(Into(b_, fold.above, b_.Add(fold.above, b_.Cast(fold.above->type, block))));
     restarts.push_back(Into(b_, fold.accumulator, Identity(fold)));
   }
@@ -254,7 +269,7 @@ Assign Folds::CombineTileAndLanes() const {
   std::vector<Write> writes;
   for (const Fold& fold : folds_) {
     const DType type = fold.total->type;
-    Expr value = folds_each_step_ ? fold.accumulator : FoldTile(fold, fold.accumulator);
+    Expr value = FoldTile(fold, fold.accumulator);
     if (const Expr excess = ExcessOf(fold)) value = b_.Sub(value, excess);
     if (fold.above != nullptr)
       value = b_.Cast(type, b_.Add(fold.above, b_.Cast(fold.above->type, value)));

@@ -56,6 +56,11 @@ class Folds {
     Expr b = nullptr;
   };
 
+  bool CanFoldEachStep(const PlacedFactor& f) const;
+  bool IsFoldedEachStep(const PlacedFactor& f) const {
+    return folds_each_step_ && CanFoldEachStep(f);
+  }
+  Assign OverAccumulators(std::vector<Write> writes) const;
   Expr ValueOf(Expr value) const;
   Expr Registers(const std::string& name, DType type, const FactorTest& tile) const;
   Expr Identity(const Fold& fold) const;

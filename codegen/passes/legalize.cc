@@ -20,6 +20,7 @@ class Legalizer {
   // `args` are already legal. Null if the operator is too.
   Expr Expand(Expr node, const std::vector<Expr>& args) {
     if (node->op == Op::kCast) return Converted(node->type, args[0]);
+    if (node->op == Op::kSplat) return gpu_ ? nullptr : SplatOfHalf(args[0], node->lanes);
     if (node->op == Op::kPack) return gpu_ ? ConvertedTogether(args) : nullptr;
     if (IsInteger(node->type)) return Integer(node->op, args[0], args.back());
     if (!IsFloat(node->type)) return nullptr;
@@ -38,7 +39,7 @@ class Legalizer {
   Expr Magnitude(Expr x) { return b_.Apply(Op::kAbs, {x}); }
 
   Expr Converted(DType type, Expr x) {
-    if (IsInteger(type)) return IsFloat(x->type) ? Saturated(type, x) : nullptr;
+    if (IsInteger(type)) return IsFloat(x->type) ? Saturated(type, x) : OfBytes(type, x);
     if (SizeOf(type) == 2 && x->type != DType::kF32) return b_.Cast(type, RoundedToOdd(x));
     // A GPU converts at an eighth of the rate at which it adds. Floats near this one step by 1.
     constexpr double kUnitSteps = 0x1.8p23;
@@ -47,6 +48,23 @@ class Legalizer {
       return nullptr;
     const Expr bits = b_.Add(x, std::bit_cast<int32_t>(static_cast<float>(kUnitSteps)));
     return b_.Sub(b_.Bitcast(type, bits), b_.Real(kUnitSteps, type));
+  }
+
+  // A CPU is slow to narrow a vector to bytes, so one that was bytes, or is widened again, is not.
+  Expr OfBytes(DType type, Expr x) {
+    if (gpu_ || x->lanes == 1 || x->op != Op::kCast || !IsInteger(x->args[0]->type)) return nullptr;
+    const Expr source = x->args[0];
+    if (SizeOf(type) == 1 && SizeOf(source->type) == 1) return b_.Bitcast(type, source);
+    if (type != DType::kI32 || source->type != type || SizeOf(x->type) != 1) return nullptr;
+    if (x->type == DType::kU8) return b_.And(source, b_.Int(0xff, type));
+    const Expr above = b_.Int(24, type);
+    return b_.Apply(Op::kShr, {b_.Apply(Op::kShl, {source, above}), above});
+  }
+
+  // The load then fills the lanes, and one instruction converts them.
+  Expr SplatOfHalf(Expr x, int lanes) {
+    const bool widens = x->op == Op::kCast && x->args[0]->type == DType::kF16;
+    return widens && lanes >= 8 ? b_.Cast(x->type, b_.Splat(x->args[0], lanes)) : nullptr;
   }
 
   // A GPU converts to 16 bits two at a time.

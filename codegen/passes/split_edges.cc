@@ -50,10 +50,12 @@ class EdgeSplitter {
   Stmt WithCleanTwin(const Stmt& stmt, Tile tile) {
     std::vector<Expr> guards;
     for (const Write& write : tile.assign->writes) Append(guards, Conjuncts(write.mask));
+    const bool has_dots = !NodesOf(Op::kDotPairs, ValuesOf(*tile.assign)).empty();
     for (const Expr node : Reachable(ValuesOf(*tile.assign))) {
       if (node->op == Op::kLoad) Append(guards, Conjuncts(node->mask()));
-      // A CPU's edges are too slow for a test that may fail in many tiles.
-      if (node->op == Op::kSelect && gpu_) Append(guards, Conjuncts(node->args[0]));
+      // A CPU's edges are too slow for a test that may fail in many tiles. But a dot's void terms
+      // cost it as much as its work.
+      if (node->op == Op::kSelect && (gpu_ || has_dots)) Append(guards, Conjuncts(node->args[0]));
       if (node->op == Op::kReduce) tile.vars.push_back(node->args[1]);
     }
     const std::vector<int> vars = Map(tile.vars, &Node::var);

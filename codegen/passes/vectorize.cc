@@ -9,6 +9,7 @@ namespace {
 
 // Up to this stride, loading everything and shuffling beats loading each lane.
 constexpr int64_t kLargestShuffledStride = 4;
+constexpr int64_t kBytesOfALine = 64;
 
 // Turns the values of one lane variable into CPU vectors. What does not use it stays scalar.
 class LaneVectorizer {
@@ -52,8 +53,7 @@ class LaneVectorizer {
     for (const Write& write : assign.writes) {
       if (Contains(done, &write)) continue;
       if (write.kind == Write::Kind::kPrefetch) {
-        result.writes.push_back(
-            {write.buffer, at_lane_[0](write.index), write.value, write.mask, write.kind});
+        Prefetch(write, result.writes);
         continue;
       }
       const Expr value = Vector(write.value);
@@ -83,7 +83,7 @@ class LaneVectorizer {
   // 0 if it is not a constant.
   int64_t StrideOf(Expr index) const { return Linear::Of(index).Stride(lane_->var()).value_or(0); }
 
-  // How many elements of its buffer a load takes: more than one for a dot's word.
+  // How many elements of its buffer a load takes: more than one for a dot's word, or joined bytes.
   int UnitOf(Expr load) const {
     return SizeOf(load->type) / SizeOf(routine_.buffers[load->buffer()].type);
   }
@@ -152,7 +152,8 @@ class LaneVectorizer {
       }
     };
     add(columns.TakeRuns([&](Expr) { return width_; }));
-    add(columns.TakeRuns([&](Expr load) { return UnitOf(load) > 1 ? 4 : 0; }));
+    add(columns.TakeRuns(
+        [&](Expr load) { return UnitOf(load) > 1 && SizeOf(load->type) == 4 ? 4 : 0; }));
   }
 
   // Each lane loads its run whole. Runs of four lie side by side, in as many rows.
@@ -183,6 +184,18 @@ class LaneVectorizer {
       writes.push_back({first.buffer,
                         b_.Add(at_lane_[0](first.index), n * (interleaved ? width_ : stride)),
                         interleaved ? Pick(values, source) : values[n], first.mask, first.kind});
+    }
+  }
+
+  // Lanes that lie far apart span several cache lines.
+  void Prefetch(Write write, std::vector<Write>& writes) {
+    const int64_t stride = StrideOf(write.index);
+    const int64_t line = kBytesOfALine / SizeOf(routine_.buffers[write.buffer].type);
+    const int64_t span = stride > kLargestShuffledStride ? stride * width_ : 1;
+    const Expr first = at_lane_[0](write.index);
+    for (int64_t offset = 0; offset < span; offset += std::max(line, stride)) {
+      write.index = b_.Add(first, offset);
+      writes.push_back(write);
     }
   }
 
@@ -261,22 +274,51 @@ class LaneVectorizer {
   std::map<Expr, Column> columns_;
 };
 
+// The load of an unsigned byte that `value` is, times 2 to the `power`, or null.
+Expr ByteIn(Expr value, int power) {
+  if (power > 0) {
+    const bool raises = (value->op == Op::kShl && value->args[1]->IsConst(power)) ||
+                        (value->op == Op::kMul && value->args[1]->IsConst(1 << power));
+    return raises ? ByteIn(value->args[0], 0) : nullptr;
+  }
+  if (value->op == Op::kCast && IsInteger(value->type) && SizeOf(value->type) >= 4)
+    return ByteIn(value->args[0], 0);
+  return value->op == Op::kLoad && value->type == DType::kU8 ? value : nullptr;
+}
+
+// A float of 16 bits that is put together from two neighbouring bytes, as one load. Else null.
+Expr JoinedBytes(Builder& b, Expr value) {
+  if (value->op != Op::kBitcast || SizeOf(value->type) != 2) return nullptr;
+  Expr bits = value->args[0];
+  if (bits->op == Op::kCast) bits = bits->args[0];
+  for (int i = 0; i < 2 && (bits->op == Op::kOr || bits->op == Op::kAdd); ++i) {
+    const Expr low = ByteIn(bits->args[i], 0);
+    const Expr high = ByteIn(bits->args[1 - i], 8);
+    if (low != nullptr && high != nullptr &&
+        high == b.Load(low->buffer(), low->type, b.Add(low->index(), 1), low->mask()))
+      return b.Load(low->buffer(), value->type, low->index(), low->mask());
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Block Vectorize(Routine& routine, const Target& target) {
   if (target.gpu) return WidenAccesses(routine, target, routine.body);
   Builder& b = *routine.builder;
+  Rewriter joined(b, [&](Expr node, Rewriter&) { return JoinedBytes(b, node); });
   Rewriter folds(b, [&](Expr node, Rewriter&) {
     return node->op == Op::kReduce
                ? LaneVectorizer(routine, node->args[1]).Fold(node->reduction(), node->args[0])
                : nullptr;
   });
-  return RewriteBottomUp(RewriteValues(routine.body, folds), [&](Stmt stmt) -> Block {
-    const Assign* assign = stmt.As<Assign>();
-    if (assign != nullptr && assign->lane != nullptr)
-      return {LaneVectorizer(routine, assign->lane).Run(*assign)};
-    return {std::move(stmt)};
-  });
+  return RewriteBottomUp(RewriteValues(RewriteValues(routine.body, joined), folds),
+                         [&](Stmt stmt) -> Block {
+                           const Assign* assign = stmt.As<Assign>();
+                           if (assign != nullptr && assign->lane != nullptr)
+                             return {LaneVectorizer(routine, assign->lane).Run(*assign)};
+                           return {std::move(stmt)};
+                         });
 }
 
 }  // namespace ugtune

@@ -30,6 +30,7 @@ constexpr std::string_view kPreamble = R"(#if defined(__clang__)
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define UG_INLINE static inline __attribute__((always_inline))
 typedef unsigned ug_word __attribute__((aligned(1), may_alias));
+typedef unsigned short ug_half_word __attribute__((aligned(1), may_alias));
 )";
 
 void ReplaceAll(std::string& text, std::string_view from, const std::string& to) {
@@ -96,9 +97,11 @@ class CDialect : public Dialect {
                          node->type == DType::kBool ? " != 0" : "");
     }
     if (node->op == Op::kPatch) return Patch(node, args);
-    if (node->op == Op::kDotPairs) return Call(DotHelper(node, *this), node, args);
+    if (node->op == Op::kDotPairs) return Dot(node, args);
     if (node->op == Op::kPack && node->args[0]->lanes > 1)
       return Call(JoinHelper(node, *this), node, args);
+    if (node->op == Op::kBitcast && SizeOf(node->type) == 2)
+      return Convert(args[0], node->type, node->lanes);
     if (node->lanes > 1) return VectorOperation(node, args);
     if (node->op == Op::kBitcast) return Bitcast(node->type, node->args[0]->type, args[0]);
     return IsLibraryCall(node)
@@ -205,6 +208,19 @@ class CDialect : public Dialect {
 
   std::string Call(const Helper& helper, Expr like, const std::vector<std::string>& args) {
     return Call(helper, like->type, like->lanes, args);
+  }
+
+  // A tile of twins that are all written out takes seconds to compile.
+  std::string Dot(Expr node, const std::vector<std::string>& args) {
+    Helper helper = DotHelper(node, *this);
+    if (!helper.fast.empty()) {
+      const Helper twin = {.name = helper.name + "_twin",
+                           .signature = "__attribute__((unused)) " + helper.signature,
+                           .portable = helper.portable,
+                           .rare = true};
+      helper.portable = fmt::format("return {};", Call(twin, node, {"a", "b", "c"}));
+    }
+    return Call(helper, node, args);
   }
 
   // x86 masks lanes of 32 bits, in one way up to AVX2 and in another from AVX-512 on.
@@ -374,6 +390,13 @@ class CDialect : public Dialect {
             "return __builtin_convertvector(x, $T);"};
   }
 
+  // Given that choice, clang would store even a register's value, to load it again.
+  std::string RegisterOrMemory() {
+    Define(
+        "#if defined(__clang__)\n#define UG_EITHER \"v\"\n#else\n#define UG_EITHER \"vm\"\n#endif");
+    return "UG_EITHER";
+  }
+
   // gcc widens a small vector in several steps, where x86 has one instruction.
   std::string WidenToI32(const std::string& value, DType from, int lanes) {
     if (lanes == 1) return Convert(value, DType::kI32, lanes);
@@ -381,8 +404,9 @@ class CDialect : public Dialect {
     if (lanes >= 8) {
       helper.condition = ExtensionFor(lanes);
       helper.fast = fmt::format(
-          R"($T r; __asm__("{} %1, %0" : "=v"(r) : "v"({})); return r;)",
+          R"($T r; __asm__("{} %1, %0" : "=v"(r) : {}({})); return r;)",
           from == DType::kI8 ? "vpmovsxbd" : (from == DType::kU8 ? "vpmovzxbd" : "vpmovzxwd"),
+          SizeOf(from) == 1 ? RegisterOrMemory() : "\"v\"",
           SizeOf(from) * lanes == 8 ? "((union { __typeof__(x) lanes; double bits; }){x}).bits"
                                     : "x");
     }
@@ -439,16 +463,9 @@ class CDialect : public Dialect {
         "  const {0} rounded = ((bits + ((0x7fff + (bits >> 16 & 1)) & ~nan)) | (nan & 0x400000)) "
         ">> 16;\n  return {3};",
         words, bits, lanes == 1 ? "-" : "", Convert("rounded", DType::kBF16, lanes));
-    Helper helper = {"from_f32", fmt::format("$T @({} x)", TypeName(DType::kF32, lanes)), body};
-    if (lanes == 16) {  // The instruction gives the same bits, but for subnormals: class 32.
-      helper.condition = "defined(__AVX512BF16__) && " + ExtensionFor(lanes);
-      helper.fast =
-          "if (__builtin_expect(__builtin_ia32_fpclassps512_mask(x, 32, -1) == 0, 1)) {\n"
-          R"(    $T r; __asm__("vcvtneps2bf16 %1, %0" : "=v"(r) : "v"(x)); return r;)"
-          "\n  }\n  " +
-          body;
-    }
-    return Call(helper, DType::kBF16, lanes, {value});
+    // vcvtneps2bf16 would need a branch for subnormals, and gcc then spills a product's sums.
+    return Call({"from_f32", fmt::format("$T @({} x)", TypeName(DType::kF32, lanes)), body},
+                DType::kBF16, lanes, {value});
   }
 
   std::string Cast(Expr node, const std::string& value) {

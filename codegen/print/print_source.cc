@@ -114,7 +114,8 @@ class BodyPrinter {
     }
     std::string address = Address(load->buffer(), index, false);
     if (SizeOf(load->type) > SizeOf(buffer.type))
-      address = fmt::format("(const ug_word*)({})", address);
+      address =
+          fmt::format("(const ug_{}word*)({})", SizeOf(load->type) == 2 ? "half_" : "", address);
     std::string text =
         load->lanes == 1 ? fmt::format("*({})", address)
                          : dialect_.LoadVector(load, address, mask->lanes > 1 ? Operand(mask) : "");
@@ -190,6 +191,7 @@ class BodyPrinter {
     if (IsInteger(node->type) && (traits.precedence > 0 || node->op == Op::kNeg))
       return IntegerArithmetic(node, args);
     switch (node->op) {
+      case Op::kBitcast:  // To 16 bits, which are held as an integer.
       case Op::kCast: return fmt::format("({}){}", TypeOf(node), args[0]);
       case Op::kNeg:
       case Op::kNot: return fmt::format("{}{}", traits.name, args[0]);

@@ -4,10 +4,12 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 #include "base/parallel.h"
 #include "base/util.h"
+#include "device/check/float_bytes.h"
 
 namespace ugtune {
 namespace {
@@ -47,6 +49,17 @@ uint64_t Sparseness(const Kernel& kernel) {
 
 int64_t RowLength(const Param& param) { return param.shape.empty() ? 1 : param.shape.back(); }
 
+// One f16 in 32 would be NaN or infinite, and so every long sum. Without the top bit of its
+// exponent, a float is under 2.
+void KeepFloatsSmall(const InputRange& range, char* data) {
+  constexpr char kTopOfExponent = 0x40;
+  for (const auto& [first, step] : FloatBytesOf(range.kernel, range.param)) {
+    for (int64_t i = range.first / step * step + first; i < range.end; i += step) {
+      if (i >= range.first) data[i - range.first] &= ~kTopOfExponent;
+    }
+  }
+}
+
 void FillRandom(const InputRange& range, char* data) {
   const Param& param = range.param;
   const uint64_t seed = range.seed + range.first;
@@ -66,6 +79,7 @@ void FillRandom(const InputRange& range, char* data) {
   const unsigned __int128 choices = __int128{high} - low + 1;
   for (int64_t i = 0; i < count; ++i)
     StoreInt(data, i, param.type, static_cast<int64_t>(low + (Mix(seed + i) * choices >> 64)));
+  KeepFloatsSmall(range, data);
 }
 
 bool SumsOrEquatesFloats(const Kernel& kernel) {
@@ -207,10 +221,13 @@ bool IsPrime(int64_t number) {
   return true;
 }
 
-// What a period is a whole number of: rows, unless they are too long.
-int64_t PeriodUnit(const Param& param) {
-  const int64_t row = RowLength(param);
-  return row <= kLongestRowInPeriod ? row : 1;
+// What a period is a whole number of: rows, unless they are too long, and blocks of bytes.
+int64_t PeriodUnit(const Kernel& kernel, const Param& param) {
+  int64_t unit = RowLength(param) <= kLongestRowInPeriod ? RowLength(param) : 1;
+  for (const Places& floats : FloatBytesOf(kernel, param)) {
+    if (std::max(unit, floats.step) <= kLongestRowInPeriod) unit = std::lcm(unit, floats.step);
+  }
+  return unit;
 }
 
 }  // namespace
@@ -223,7 +240,7 @@ std::vector<const Flavor*> FlavorsFor(const Kernel& kernel) {
 int64_t InputPeriod(const Kernel& kernel, const Param& param) {
   const int64_t count = param.elements();
   if (count < 2 * kShortestPeriod) return count;
-  const int64_t unit = PeriodUnit(param);
+  const int64_t unit = PeriodUnit(kernel, param);
   // An index that is off by whole periods would go unseen. With a prime number of units that is
   // no factor of the kernel's sizes, no mistaken stride, tile or wrapped offset is.
   for (int64_t units = std::max(kShortestPeriod / unit, kFewestRowsInPeriod);
@@ -256,7 +273,7 @@ std::vector<char> MakeInput(const Kernel& kernel, const Flavor& flavor, int para
   }
   // The input ends at `last` in the period. The half before that comes from the flavor's own end.
   const int64_t last = count % period;
-  const int64_t tail = RoundUp(CeilDiv(last, 2), PeriodUnit(input));
+  const int64_t tail = RoundUp(CeilDiv(last, 2), PeriodUnit(kernel, input));
   fill(0, 0, last - tail);
   fill(last - tail, count - tail, count);
   fill(last, last, period);

@@ -172,9 +172,10 @@ Expr Builder::Cast(DType type, Expr value) {
 }
 
 Expr Builder::Bitcast(DType type, Expr value) {
-  if (value->op == Op::kBitcast) value = value->args[0];
+  if (value->op == Op::kBitcast && SizeOf(value->type) >= 4) value = value->args[0];
   if (value->type == type) return value;
-  const int lanes = value->lanes * SizeOf(value->type) / SizeOf(type);
+  // A narrower type takes the low bits of each lane.
+  const int lanes = std::min(value->lanes * SizeOf(value->type) / SizeOf(type), value->lanes);
   return Intern({.op = Op::kBitcast, .type = type, .lanes = lanes, .args = {value}});
 }
 

@@ -22,7 +22,7 @@ enum class Op {
   kAffine = 39, kFma = 40,
   kFromZero = 53,      // 0 - x. Unlike -x, it turns +0 into +0.
   kDivisorScale = 54,  // A power of two, nearly always 1, that gives x a normal reciprocal.
-  // In loop nests only. The first two give their second operand if either is NaN, as x86 does.
+  // In loop nests only, but for kBitcast. The first two give their second operand if one is NaN.
   kMinOrSecond = 41, kMaxOrSecond = 42, kPatch = 43, kDotPairs = 44, kBitcast = 45, kSplat = 46,
   kPack = 47, kExtract = 48, kShuffle = 49, kLoadMatrix = 50, kMatrixProduct = 51, kLaneXor = 52,
 };

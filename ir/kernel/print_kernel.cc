@@ -22,7 +22,7 @@ std::string Literal(Expr value) {
 
 // True if the text of `value` has a type whatever its context, as a bare literal does not.
 bool ShowsItsType(Expr value) {
-  if (value->type == DType::kBool) return true;
+  if (value->type == DType::kBool || value->op == Op::kBitcast) return true;
   if (value->op == Op::kReduce) return ShowsItsType(value->args[0]);
   if (!IsPointwise(value->op) || value->op == Op::kCast) return !value->IsConst();
   return std::any_of(value->args.begin() + (value->op == Op::kSelect ? 1 : 0), value->args.end(),
@@ -102,6 +102,7 @@ class KernelPrinter {
         if (value->type == DType::kF64 && args[0]->type == DType::kF32 && !ShowsItsType(args[0]))
           return fmt::format("f64(f32({}))", Text(args[0]));
         return fmt::format("{}({})", Name(value->type), Typed(args[0]));
+      case Op::kBitcast: return fmt::format("as_{}({})", Name(value->type), Typed(args[0]));
       case Op::kNeg:
       case Op::kNot: return fmt::format("{}{}", traits.name, Text(args[0], kUnaryPrecedence));
       case Op::kReduce:

@@ -23,6 +23,12 @@ Op InfixOf(const Token& symbol) {
   return InfixNamed(symbol.text).value_or(symbol.text == ">" ? Op::kLt : Op::kLe);
 }
 
+// The type that `as_f16` or the like gives.
+std::optional<DType> ReinterpretedAs(std::string_view function) {
+  const auto type = function.starts_with("as_") ? DTypeNamed(function.substr(3)) : std::nullopt;
+  return type && IsFloat(*type) && SizeOf(*type) <= 4 ? type : std::nullopt;
+}
+
 void ExpectArguments(const Tree& call, size_t count) {
   if (call.children.size() != count) {
     call.token.Refuse("`{}` takes {} argument{}, not {}", call.token.text, count,
@@ -58,7 +64,8 @@ ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
       result = Literals::kHasOwnType;
     }
   } else if (tree.kind == Tree::Kind::kIndex || text == "!" ||
-             (tree.kind == Tree::Kind::kCall && (DTypeNamed(text) || text == "pad")) ||
+             (tree.kind == Tree::Kind::kCall &&
+              (DTypeNamed(text) || ReinterpretedAs(text) || text == "pad")) ||
              (tree.kind == Tree::Kind::kBinary && IsComparison(InfixOf(tree.token)))) {
     result = Literals::kHasOwnType;
   } else {
@@ -197,6 +204,15 @@ Expr ExpressionTyper::Call(const Tree& tree, DType context) {
     const bool wide = type == DType::kF64 && Classify(tree.children[0]) == Literals::kReals;
     const Expr value = Value(tree.children[0], wide ? type : std::nullopt);
     return Widened(kernel_.pool->Intern({.op = Op::kCast, .type = *type, .args = {value}}));
+  }
+  if (const std::optional<DType> type = ReinterpretedAs(tree.token.text)) {
+    ExpectArguments(tree, 1);
+    const Expr bits = Value(tree.children[0], std::nullopt);
+    if (!IsInteger(bits->type) || SizeOf(bits->type) < 4) {
+      tree.token.Refuse("`{}` takes the bits in an i32, u32 or i64, not in {}", tree.token.text,
+                        Name(bits->type));
+    }
+    return kernel_.pool->Intern({.op = Op::kBitcast, .type = *type, .args = {bits}});
   }
   if (tree.token.text == "pad") {
     ExpectArguments(tree, 2);

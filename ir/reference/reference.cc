@@ -31,6 +31,12 @@ Bounded Stored(const void* array, int64_t index, DType type) {
   return {.integer = LoadInt(array, index, type)};
 }
 
+Bounded FromBits(DType type, const Bounded& bits) {
+  Bounded value = CastBounded(type, type, Stored(&bits.integer, 0, type));
+  value.error += bits.error;
+  return value;
+}
+
 }  // namespace
 
 std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number) {
@@ -143,6 +149,8 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
   }
   if (node->op == Op::kCast)
     return each_row([&](size_t row) { return CastBounded(node->type, type, Row(a, row)); });
+  if (node->op == Op::kBitcast)
+    return each_row([&](size_t row) { return FromBits(node->type, Row(a, row)); });
   if (node->op == Op::kSelect) {
     const Column& chosen = Values(node->args[1], batch);
     return each_row([&](size_t row) {

@@ -2,8 +2,12 @@
 // it.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <regex>
+
 #include "base/util.h"
 #include "search/space/space.h"
+#include "tests/support/assembly.h"
 #include "tests/support/support.h"
 
 namespace ugtune::test {
@@ -86,38 +90,102 @@ TEST_P(DotTest, IsRightForManyRowsFewRowsAndRaggedDepths) {
   }
 }
 
-TEST_P(DotTest, TakesBlocksOfFourBitsWithTheirScalesOutside) {
-  const Kernel kernel = Parse(R"(
-    kernel k(w: u8[5, 21, 16] in 0..256, ws: f16[5, 21], x: i8[21, 2, 16] in -128..128) -> (y: f32[5]) {
-      axis o: 5, b: 21, half: 2, k: 16
-      y[o] = sum[b](f32(ws[o, b]) * f32(sum[half, k](
-        (((i32(w[o, b, k]) >> (4 * i32(half))) & 15) - 8) * i32(x[b, half, k]))))
-    })");
-  EXPECT_THAT(ScheduleText(kernel, Best()), HasSubstr("k:atom:4"));
-  ExpectSchedulesRight(kernel, Best(), PropertyRuns(2));
+// Each block has a scale, which is outside its sum.
+Kernel InBlocks(const std::string& weight, int bytes, int tokens, int rows, int blocks) {
+  return Parse(fmt::format(R"(size T = {}, O = {}, B = {}
+    kernel k(w: u8[O, B, {}] in 0..256, x: i8[T, B, 2, 16] in -128..128) -> (y: f32[T, O]) {{
+      axis t: T, o: O, b: B, half: 2, k: 16
+      scale[o, b] = f32(as_f16(i32(w[o, b, 0]) | i32(w[o, b, 1]) << 8))
+      y[t, o] = sum[b](scale[o, b] * f32(sum[half, k](({}) * i32(x[t, b, half, k]))))
+    }})",
+                           tokens, rows, blocks, bytes, weight));
+}
+Kernel FourBitBlocks(int tokens, int rows, int blocks) {
+  return InBlocks("(i32(w[o, b, 2 + k]) >> 4 * i32(half) & 15) - 8", 18, tokens, rows, blocks);
+}
+Kernel EightBitBlocks(int tokens, int rows, int blocks) {
+  return InBlocks("i32(i8(w[o, b, 2 + 16 * half + k]))", 34, tokens, rows, blocks);
 }
 
-TEST(DotRowsTest, EachIsSpelledAsItsInstructionAndCompiles) {
-  const Kernel many = Linear("i8", "i8", 32, 32, 64);
-  const Kernel few = Linear("i8", "i8", 1, 32, 256);
-  const Kernel nibbles = Linear("i8", "u8", 32, 32, 64, "i32(w[o, k]) >> 4");
+TEST_P(DotTest, TakesBlocksWithTheirScalesOutside) {
+  for (const Kernel& kernel : {FourBitBlocks(1, 37, 21), EightBitBlocks(2, 19, 18)}) {
+    EXPECT_THAT(ScheduleText(kernel, Best()), HasSubstr(":atom:4"));
+    ExpectSchedulesRight(kernel, Best(), PropertyRuns(1));
+  }
+}
+
+// With gcc and with clang. Only gcc keeps every tile's sums and factors in registers.
+TEST(DotRowsTest, EachIsItsInstructionInTheAssembly) {
+  const Kernel many = Linear("i8", "i8", 96, 192, 512);
+  const Kernel few = Linear("i8", "i8", 1, 96, 2048);
+  const Kernel nibbles = FourBitBlocks(1, 256, 64);
+  const Kernel bf16 = Workload("matmul_bf16", {});
   for (const auto& [name, kernel, instruction] :
        std::vector<std::tuple<std::string, Kernel, std::string>>{
-           {"avx512vnni", many, "\"vpdpbusd"},
-           {"avxvnni", many, "%{vex%} vpdpbusd"},
+           {"avx512bf16", bf16, "vdpbf16ps"},
+           {"avx512vnni", many, "vpdpbusd"},
+           {"avx512vnni", few, "vpdpbusd"},
+           {"avx512vnni", nibbles, "vpdpbusd"},
+           {"avxvnni", many, "{vex}"},
            {"neondot", many, "sdot"},
-           {"avx2", many, "ug_dot_s16"},
-           {"avx2", few, "ug_dot_s8"},
+           {"avx2", many, "vpmaddwd"},
+           {"avx2", few, "vpmaddwd"},
            {"avx2", nibbles, "vpmaddubsw"}}) {
     const Target target = Target::Named(name);
-    EXPECT_THAT(SourceOf(kernel, target), HasSubstr(instruction));
-#if defined(__x86_64__)
-    const Program program = Canonicalize(kernel);
-    if (!target.Has(kAvx2)) continue;
-    EXPECT_FALSE(
-        Build(program, DefaultCandidate(program, target).schedule, target).binary().empty());
-#endif
+    const std::string source = SourceOf(kernel, target);
+    for (const std::vector<std::string>& compiler : CompilersFor(target.features)) {
+      const std::vector<std::string> loops =
+          InnerLoopsWith(AssemblyOf(compiler, source), instruction);
+      EXPECT_FALSE(loops.empty()) << instruction << " for " << name << " by " << compiler[0];
+      if (!compiler[0].ends_with("gcc")) continue;
+      EXPECT_THAT(loops, ::testing::Each(Not(::testing::ContainsRegex(
+                             "mm[0-9]+, -?[0-9]*\\(%r[sb]p\\)|st[pr]\tq.*\\[sp"))))
+          << name << " by " << compiler[0];
+    }
   }
+}
+
+TEST(DotRowsTest, AwayFromACausalMaskADotHasNoMaskToApply) {
+  const Target target = Target::Named("avx512bf16");
+  const std::string assembly = AssemblyOf(CompilersFor(target.features)[0],
+                                          SourceOf(Workload("attention_bf16", {}), target));
+  const auto is_bare = [](const std::string& loop) {
+    return loop.find("vpand") == std::string::npos && loop.find("(%rsp)") == std::string::npos;
+  };
+  // One for each product.
+  EXPECT_GE(std::ranges::count_if(InnerLoopsWith(assembly, "vdpbf16ps"), is_bare), 2);
+}
+
+TEST(BlocksTest, RowsShareOneCopyOfTheVectorAndFetchAhead) {
+  for (const char* name : {"avx2", "avx512vnni"}) {
+    for (const Kernel& kernel : {FourBitBlocks(1, 4096, 128), EightBitBlocks(8, 4096, 128)}) {
+      EXPECT_THAT(
+          ScheduleText(kernel, Target::Named(name)),
+          ::testing::AllOf(::testing::StartsWith("launch o:grid:128"), HasSubstr("k:unroll:4"),
+                           HasSubstr("level 0 packed"), HasSubstr("prefetch o 4")));
+    }
+  }
+}
+
+TEST(BlocksTest, AScaleAmongTheFactorsIsMultipliedOnceForItsBlock) {
+  const Kernel kernel = Workload("matvec_q8", {{"O", 7}, {"K", 96}});
+  const std::string loops =
+      "launch\nnest y_sum y\nloops o:loop:7 k_hi:loop:3 k_lo:unroll:4 k_lo:vector:8";
+  const Program program = Canonicalize(kernel);
+  const Target target = RunnableCpuTargets()[0];
+  const std::string source =
+      GenerateCode(MakePlan(program, ParseSchedule(program, loops), target)).source();
+  // Of the block's five products, only the first has nothing to add to.
+  const std::regex product(R"(v\d+ \* v\d+)");
+  EXPECT_EQ(std::distance(std::sregex_iterator(source.begin(), source.end(), product), {}), 1);
+  ExpectScheduleRight(kernel, target, loops + "\nprefetch o 1");
+  // With padding in the block, and then around it.
+  ExpectScheduleRight(
+      kernel, target,
+      "launch\nnest y_sum y\nloops o:loop:7 k_hi:loop:3 k_lo:unroll:5 k_lo:vector:8");
+  ExpectScheduleRight(
+      kernel, target,
+      "launch\nnest y_sum y\nloops o:loop:7 k_hi:loop:2 k_hi:unroll:2 k_lo:unroll:4 k_lo:vector:8");
 }
 
 // No byte is loaded alone, and no arithmetic on one spills into its neighbour.
@@ -136,7 +204,7 @@ TEST(DotWordsTest, ArithmeticOnBytesIsDoneOnWholeWords) {
     for (const char* name : {"avx512vnni", "neondot"}) {
       const std::string source = SourceOf(kernel, TwinOf(name));
       EXPECT_THAT(source, HasSubstr("ug_dot_"));
-      EXPECT_THAT(source, Not(::testing::ContainsRegex("ug_[iu]8x")));
+      EXPECT_FALSE(std::regex_search(source, std::regex("ug_[iu]8x"))) << name;
       ExpectScheduleRight(kernel, TwinOf(name));
     }
   }

@@ -31,10 +31,23 @@ Cut CutEvenly(const CpuNest& nest, const Dim& dim, int64_t tiles, int64_t wanted
   return {CeilDiv(tiles, size), size};
 }
 
+// True if the largest operand holds several terms in each element, as 4-bit weights do, and `axis`
+// picks among them. Its loop then goes inside, so that they share a load.
+bool PicksPartOfElement(const NestShape& shape, int axis) {
+  constexpr int64_t kMostParts = 8;
+  if (shape.operands.empty() || shape.Extent({axis}) > kMostParts) return false;
+  const Expr largest = std::ranges::max(shape.operands, {},
+                                        [&](Expr operand) { return shape.Extent(operand->vars); });
+  return IsInteger(largest->type) && !largest->Uses(axis);
+}
+
 // A loop for each reduced axis, outermost first, even if it has one step.
 Factors ReducedSteps(const CpuNest& nest, const RegisterTile& tile) {
   Factors steps;
-  for (const int axis : Without(nest.shape.ReducedInOrder(), tile.vector)) {
+  Dim axes = Without(nest.shape.ReducedInOrder(), tile.vector);
+  std::ranges::stable_partition(axes,
+                                [&](int axis) { return !PicksPartOfElement(nest.shape, axis); });
+  for (const int axis : axes) {
     const int64_t step = tile.dot.depth == Dim{axis} ? tile.dot.group() * tile.depth_count : 1;
     steps.push_back({{axis}, Role::kLoop, nest.Tiles({axis}, step)});
   }

@@ -11,6 +11,8 @@ constexpr double kCyclesWorthAThread = 12000;
 // Outputs this large would only push the inputs out of the cache. A transposition's stores are
 // not prefetched, so it gains sooner.
 constexpr int64_t kStreamedBytes = int64_t{32} << 20;
+// With more, a product is too slow to wait on memory for its rows.
+constexpr int64_t kMostStreamedColumns = 4;
 
 // True if its data cannot all stay in the cores' own caches.
 bool IsLarge(const NestShape& shape) {
@@ -35,9 +37,21 @@ int ChooseThreads(const Fusion& fusion, Knobs& knobs) {
   return static_cast<int>(knobs.Pick("threads", counts, UpTo(counts, worthwhile).back()));
 }
 
+// True if the first nest takes integer dots of each block of a row, as of quantised weights, and
+// the rows along `axis` share a factor. A tile of rows then lays that factor out just once.
+bool SumsBlocks(const Fusion& fusion, int axis) {
+  const NestShape& first = fusion.nests[0];
+  const Atom* dot = AtomFor(*first.program, first.stages, *first.target);
+  const auto is_shared = [&](Expr operand) { return Contains(first.ReusedAlong(operand), axis); };
+  const auto has_blocks = [&](Expr operand) { return DependsOn(operand, fusion.Own(first)); };
+  return dot != nullptr && IsInteger(dot->sums) && std::ranges::any_of(first.operands, is_shared) &&
+         std::ranges::all_of(first.operands, has_blocks);
+}
+
 // The tile of `axis` that fused nests share: one row, unless lanes or a product can use more.
 int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
   constexpr int64_t kRowsOfProducts = 48;  // Most register tiles divide it.
+  constexpr int64_t kRowsOfBlocks = 32;    // On Zen 3, 16 were 2% slower, and 64 no faster.
   const NestShape& first = fusion.nests[0];
   const auto crosses_rows = [&](const NestShape& shape) {
     return shape.output_bytes > 0 && shape.parallel != fusion.shared &&
@@ -50,6 +64,8 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
   if (first.Extent(first.reduced) < lanes && first.folds > 0) usual = 2 * lanes;
   if (fusion.Contracts()) usual = kRowsOfProducts;
   usual = RowsForTileRegisters(fusion).value_or(usual);
+  if (SumsBlocks(fusion, axis))
+    usual = std::min(kRowsOfBlocks, CeilDiv(first.Extent(fusion.shared), first.target->cores));
   const std::vector<int64_t> sizes = {1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256};
   return knobs.Pick("tile", UpTo(sizes, Covering(first.Extent({axis}))), usual);
 }
@@ -72,13 +88,33 @@ Launch ScheduleAlone(const NestShape& shape, int threads, Knobs& knobs) {
     nest.prefetch_distance = static_cast<int>(knobs.Pick("prefetch", {0, 256, 1024}, 0));
     nest.prefetch_axis = nest.prefetch_distance > 0 ? tile.vector[0] : 0;
   }
+  // Rows of narrow weights take too many instructions for the core to run far ahead by itself.
+  if (tile.reuses && !tile.parallel && tile.rows.size() == 1 && IsLarge(shape)) {
+    const bool few_columns =
+        shape.Extent(Without(shape.parallel, tile.rows)) <= kMostStreamedColumns;
+    if (knobs.Flag("prefetch_rows", shape.narrowest == 1 && few_columns)) {
+      nest.prefetch_axis = tile.rows[0];
+      nest.prefetch_distance = static_cast<int>(tile.row_count);
+    }
+  }
   return launch;
 }
 
 // After the first pass over a tile, memory is idle, so the costliest later pass fetches the next.
 Launch WithPrefetch(Launch launch, const Fusion& fusion, int axis, int64_t tile, Knobs& knobs) {
   const std::vector<NestShape>& nests = fusion.nests;
-  if (!IsLarge(nests[0]) || fusion.Contracts()) return launch;
+  if (!IsLarge(nests[0])) return launch;
+  if (SumsBlocks(fusion, axis)) {
+    // That pass takes nearly all the time, so it fetches its own rows. On Zen 3, that gained 30%.
+    constexpr int64_t kPointsAhead = 16384;
+    const int64_t rows = CeilDiv(kPointsAhead, nests[0].Points() / nests[0].Extent(fusion.shared));
+    if (knobs.Flag("prefetch_rows", true)) {
+      launch.nests[0].prefetch_axis = axis;
+      launch.nests[0].prefetch_distance = static_cast<int>(rows);
+    }
+    return launch;
+  }
+  if (fusion.Contracts()) return launch;
   const auto work = [](const NestShape& shape) { return shape.cost * shape.Points(); };
   const auto busiest = std::ranges::max_element(nests.begin() + 1, nests.end(), {}, work);
   std::vector<int64_t> numbers(nests.size() + 1);
@@ -95,6 +131,10 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
   const Dim shared = first.IsContraction() ? fusion.shared : first.InReadOrder(fusion.shared);
   const int64_t size = shared.empty() ? 1 : ChooseSharedTile(fusion, shared.back(), knobs);
   Launch launch = {.loops = first.EachAxis(shared, Role::kGrid, size)};
+  // A tile of weights stays in the cache while all the other rows pass over it.
+  if (!shared.empty() && SumsBlocks(fusion, shared.back()))
+    std::ranges::stable_partition(launch.loops,
+                                  [&](const Factor& f) { return f.dim == Last(shared); });
   std::map<int, int> tile_rows;
   for (const NestShape& shape : fusion.nests) {
     knobs.Enter(shape.id());

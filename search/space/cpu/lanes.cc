@@ -43,12 +43,12 @@ double CostOfLoadingWords(const CpuNest& nest, const DotChoice& dot, Expr operan
 }
 
 // Of what follows a vector's last term: adding up its lanes, or storing it, whole or lane by lane.
-double CostOfFinishing(const CpuNest& nest, const Dim& dim) {
+double CostOfFinishing(const CpuNest& nest, const Dim& dim, double group) {
   constexpr double kToAddALane = 8;
   const NestShape& shape = nest.shape;
   const auto terms = static_cast<double>(shape.Extent(shape.reduced));
   if (Contains(shape.reduced, dim[0]))  // An inner product also reuses less than an outer one.
-    return kToAddALane * LanesFor(shape) / terms + (shape.IsContraction() ? 0.5 : 0);
+    return kToAddALane * LanesFor(shape) / terms + (shape.IsContraction() ? 0.5 / group : 0);
   // A tile lies however its nest writes it.
   const auto is_temporary = [&](int id) { return shape.program->stages[id].IsTemporary(); };
   const bool fills_tile = nest.fused && std::ranges::all_of(shape.stages, is_temporary);
@@ -85,7 +85,7 @@ double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& d
     if (reuse > 1 && !reduces) rows = reused;
   }
   const auto group = static_cast<double>(dot.group());
-  return (cost / group + CostOfFinishing(nest, dim)) * vectors /
+  return (cost / group + CostOfFinishing(nest, dim, group)) * vectors /
          static_cast<double>(nest.Extent(dim)) * static_cast<double>(dot.Along(dim));
 }
 

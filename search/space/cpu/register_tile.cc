@@ -50,8 +50,13 @@ DotChoice ChooseIntegerDot(const CpuNest& nest, Knobs& knobs) {
 RegisterTile WithDot(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   constexpr int64_t kRowsWorthWidening = 16;
   const std::vector<Expr>& operands = nest.shape.operands;
+  // An operand that no other row shares is not staged.
+  const auto is_unshared = [&](Expr operand) {
+    return DependsOn(operand, tile.vector) && nest.Reusing(operand, tile.vector).empty();
+  };
   const bool staged = tile.IsOuterProduct() && nest.shape.IsContraction() &&
-                      nest.Extent(tile.rows) >= kRowsWorthWidening;
+                      nest.Extent(tile.rows) >= kRowsWorthWidening &&
+                      std::ranges::none_of(operands, is_unshared);
   const DotChoice dot = FindDot(nest, staged);
   if (dot.row == nullptr) return tile;
   const bool ready =
@@ -62,10 +67,8 @@ RegisterTile WithDot(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
       });
   if ((tile.dot.row != nullptr || tile.IsOuterProduct() || ready) && knobs.Flag("atom", true))
     tile.dot = dot;
-  // An operand that no other row shares is not staged, so the tile itself transposes it.
   const auto is_transposed_here = [&](Expr operand) {
-    return DependsOn(operand, tile.vector) && nest.Reusing(operand, tile.vector).empty() &&
-           HasQuads(nest, tile.dot, operand);
+    return is_unshared(operand) && HasQuads(nest, tile.dot, operand);
   };
   if (tile.vector != dot.depth && std::ranges::any_of(operands, is_transposed_here))
     tile.depth_count = 4;
@@ -106,6 +109,19 @@ std::vector<int64_t> RowCounts(const CpuNest& nest, const RegisterTile& tile, in
   return Fitting(nest, tile.rows, 1, {1, 2, 3, 4, 5, 6, 7, 8, 12, 14}, sums / vectors);
 }
 
+// True if a sum's terms have a third factor that is the same along the lanes, as a block's scale
+// is. All the vectors of a row then share one product with it.
+bool HasScale(const CpuNest& nest, const RegisterTile& tile) {
+  const NestShape& shape = nest.shape;
+  const auto is_scale = [&](Expr operand) {
+    return IsFloat(operand->type) && DependsOn(operand, shape.reduced) &&
+           !DependsOn(operand, tile.vector);
+  };
+  return !tile.parallel && shape.operands.size() > 2 &&
+         std::ranges::any_of(shape.operands, is_scale) &&
+         SumsProducts(shape.program->stages[shape.id()]);
+}
+
 // Rows of several vectors each. By default, no side passes 4 unless its lanes are separate sums.
 RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   const auto best_rows = [&](int64_t vectors) {
@@ -121,7 +137,8 @@ RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& k
   const auto counts =
       Fitting(nest, tile.vector, tile.span(), {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(tile));
   const std::vector<int64_t> usual = UpTo(counts, nest.shape.folds > 0 && tile.parallel ? 8 : 4);
-  const int64_t vectors = knobs.Pick("vectors", counts, std::ranges::max(usual, {}, merit));
+  const int64_t vectors = knobs.Pick(
+      "vectors", counts, HasScale(nest, tile) ? usual.back() : std::ranges::max(usual, {}, merit));
   tile.vector_count = vectors;
   tile.row_count = knobs.Pick("rows", RowCounts(nest, tile, vectors), best_rows(vectors));
   return tile;

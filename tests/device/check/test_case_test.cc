@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "base/parallel.h"
 #include "base/util.h"
@@ -34,6 +35,27 @@ TEST(TestInputsTest, AHugeInputIsKeptAsOnePeriodThatNoStrideMatches) {
   EXPECT_EQ(std::gcd(period / 4120, 128 * 1018), 1);
   EXPECT_EQ(MakeInput(kernel, *FlavorsFor(kernel)[0], 0, 0).size(), 4 * period);
   EXPECT_LT(period, kernel.params[0].elements() / 200);
+}
+
+TEST(TestInputsTest, BytesThatHoldAFloatKeepItSmallAndTheOthersTakeEveryValue) {
+  const Kernel kernel = Parse(R"(kernel k(w: u8[18 * 300000] in 0..256) -> (y: f32[300000]) {
+    axis b: 300000
+    bits[b] = i32(w[18 * b]) | i32(w[18 * b + 1]) << 8
+    y[b] = f32(as_f16(bits[b])) * f32(w[18 * b + 2])
+  })");
+  const std::vector<char> period = MakeInput(kernel, *FlavorsFor(kernel)[0], 0, 0);
+  EXPECT_LT(Count(period), kernel.params[0].elements());
+  ASSERT_EQ(period.size() % 18, 0);
+  double largest = 0;
+  std::set<char> others;
+  for (size_t i = 0; i < period.size(); i += 18) {
+    const double size = std::fabs(LoadReal(&period[i], 0, DType::kF16));
+    ASSERT_LT(size, 2) << i;
+    largest = std::max(largest, size);
+    others.insert(period[i + 2]);
+  }
+  EXPECT_GT(largest, 1.5);
+  EXPECT_EQ(others.size(), 256);
 }
 
 TEST(TestCaseTest, TheSampleIsTheSameOnOneCoreAndOnAll) {

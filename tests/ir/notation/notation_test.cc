@@ -43,6 +43,7 @@ TEST(NotationTest, NamesThePlaceAndCauseOfEachError) {
       {"y[i] = pad(x[i] + 1, 0)", "`pad` wraps one read"},
       {"y[i] = sum[j, j](x[j])", "axis `j` is listed twice"},
       {"y[i] = min(x[i])", "takes 2 arguments"},
+      {"y[i] = as_f32(1.5)", "`as_f32` takes the bits in an i32, u32 or i64, not in f32"},
       {"exp[i] = 1", "`exp` is a reserved word"},
       {"t[i] = 1\nt[i] = 2", "`t` is already defined"},
       {"y[i] = " + std::string(5000, '(') + "1" + std::string(5000, ')'), "levels deep"},
