@@ -160,7 +160,8 @@ def misses(name: str, launches: list[Launch], counts: dict[str, Any]) -> list[st
             len(launches) == 1
             and mix[WARPGROUP_PRODUCTS[name]] > 0
             and launches[0].opcodes["UTMALDG"] > 0
-            and not {"HMMA", "IMMA"} & set(launches[0].opcodes)
+            # The steps that attention's mask cuts go by mma.sync.
+            and (name.startswith("attention") or not {"HMMA", "IMMA"} & set(launches[0].opcodes))
         ),
         "no I2F": name != "matvec_q8" or not any(opcode.startswith("I2F") for opcode in mix),
         "flops estimated within 10%": counts["flops"] is None or abs(counts["flops"] - 1) <= 0.1,
