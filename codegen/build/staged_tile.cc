@@ -80,6 +80,7 @@ std::vector<Ring::Box> StagedTile::MakeBoxes() const {
 }
 
 int64_t StagedTile::SourceStride(const TilePiece& piece) const {
+  if (context_.gpu()) return MainStride(context_.program(), staging_.value, piece.dim);
   const int64_t stride = StrideAlong(context_.program(), staging_.value, piece.dim);
   return stride == 0 ? kScattered : stride;
 }

@@ -78,4 +78,17 @@ int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
   return smallest;
 }
 
+Expr MainRead(const Program& program, Expr value) {
+  const std::vector<Expr> reads = Filter(Reachable({value}), &Node::IsAccess);
+  if (reads.empty()) return value;
+  return std::ranges::max(reads, {}, [&](Expr read) { return program.Points(read->vars); });
+}
+
+int64_t MainStride(const Program& program, Expr value, const Dim& dim,
+                   const std::map<int, int>& tile_rows) {
+  const Expr read = MainRead(program, value);
+  const Dim used = Filter(dim, [&](int axis) { return read->Uses(axis); });
+  return used.empty() ? kScattered : StrideAlong(program, read, used, tile_rows);
+}
+
 }  // namespace ugtune

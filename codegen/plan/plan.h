@@ -31,6 +31,11 @@ bool DependsOn(Expr value, const Dim& dim);
 constexpr int64_t kScattered = int64_t{1} << 40;
 int64_t StrideAlong(const Program& program, Expr value, const Dim& dim,
                     const std::map<int, int>& tile_rows = {});
+// The read with the most elements, beside which scales and biases do not count; else `value`.
+Expr MainRead(const Program& program, Expr value);
+// Its step along the last axis of `dim` that it has. Packed weights lack the very last.
+int64_t MainStride(const Program& program, Expr value, const Dim& dim,
+                   const std::map<int, int>& tile_rows = {});
 
 // The offset at which a row along `axis` starts, for the first load under `roots` whose rows are
 // contiguous but need not start at a multiple of `alignment`. Null if there is none.

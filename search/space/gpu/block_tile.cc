@@ -1,6 +1,8 @@
 // How the operands of a block's tile lie in shared memory, and how far ahead they are copied.
 #include "search/space/gpu/block_tile.h"
 
+#include <ranges>
+
 #include "search/space/gpu/warpgroups.h"
 
 namespace ugtune {
@@ -12,7 +14,10 @@ Staging LayOut(const Fusion& fusion, const NestShape& shape, int number, const B
   const Expr operand = shape.operands[number];
   const bool of_rows = DependsOn(operand, tile.rows.dim);
   const Side& side = of_rows ? tile.rows : tile.columns;
-  const bool deep = shape.Stride(operand, tile.depth) < shape.Stride(operand, side.dim);
+  const auto stride = [&](const Dim& dim) {
+    return MainStride(*shape.program, operand, dim, shape.tile_rows);
+  };
+  const bool deep = stride(tile.depth) < stride(side.dim);
   const int64_t length = deep ? tile.step : side.size();
   int source_bytes = kChunkBytes;
   for (const Expr node : Reachable({operand})) {
@@ -21,10 +26,10 @@ Staging LayOut(const Fusion& fusion, const NestShape& shape, int number, const B
   const int bytes = tile.Bytes(SizeOf(operand->type));
   const int chunk = kChunkBytes / bytes;
   Staging staging = {.operand = number, .rows = deep ? tile.depth : side.dim};
-  if (IsChunked(*shape.program, operand, staging.rows)) {
-    const int64_t widest = WidestVector(shape, staging.rows, std::max(source_bytes, bytes / 2));
-    staging.width = static_cast<int>(std::gcd(widest, length));
-  }
+  const int64_t widest =
+      PowersOfTwo(WidestAccess(shape) / std::max(source_bytes, bytes / 2)).back();
+  staging.width =
+      static_cast<int>(std::gcd(widest, std::gcd(RunOf(shape, operand, staging.rows), length)));
   if (tile.HasWarpgroups()) {
     if (const auto in_panels = InPanels(fusion, shape, tile, staging, knobs)) return *in_panels;
   }
@@ -51,11 +56,31 @@ Staging LayOut(const Fusion& fusion, const NestShape& shape, int number, const B
 
 }  // namespace
 
-bool IsChunked(const Program& program, Expr operand, const Dim& dim) {
-  return std::ranges::any_of(Reachable({operand}), [&](Expr node) {
-    return node->IsAccess() && program.Offset(node).Stride(dim.back()) == 1 &&
-           !node->mask()->Uses(dim.back());
+int64_t RunOf(const NestShape& shape, Expr operand, const Dim& dim) {
+  const Expr read = MainRead(*shape.program, operand);
+  if (!read->IsAccess()) return 1;
+  const Linear offset = shape.program->Offset(read);
+  int64_t points = 1;
+  int64_t elements = 1;
+  for (const int axis : dim | std::views::reverse) {
+    const bool repeats = elements == 1 && !read->Uses(axis);
+    if (read->mask()->Uses(axis) || (!repeats && offset.Stride(axis) != elements)) break;
+    points *= shape.Extent({axis});
+    elements *= repeats ? 1 : shape.Extent({axis});
+  }
+  return elements > 1 ? points : 1;
+}
+
+Dim DepthOf(const NestShape& shape) {
+  Dim dim = shape.ReducedInOrder();
+  std::ranges::stable_sort(dim, std::greater(), [&](int axis) {
+    int64_t largest = 0;
+    for (const Expr operand : shape.operands)
+      largest = std::max(largest, shape.Stride(operand, {axis}));
+    const int64_t least = shape.ReadStride({axis});
+    return std::pair{least == 0 ? kScattered : least, least == 1 ? largest : 0};
   });
+  return dim;
 }
 
 bool IsStaged(const Fusion& fusion, const BlockTile& tile, Expr operand) {

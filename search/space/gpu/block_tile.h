@@ -35,8 +35,11 @@ struct BlockTile {
   int64_t LeastStep() const { return atom == nullptr ? 4 : atom->depth(); }
 };
 
-// Only then can a wide access serve it: masks and odd offsets leave each element on its own.
-bool IsChunked(const Program& program, Expr operand, const Dim& dim);
+// How many points at the end of `dim` read neighbouring elements of `operand`, or share them as
+// packed weights do. Only those can a wide access serve: masks leave each element on its own.
+int64_t RunOf(const NestShape& shape, Expr operand, const Dim& dim);
+// The reduced axes in the order of reading. Where operands disagree, the shorter steps come last.
+Dim DepthOf(const NestShape& shape);
 // True if one side of `tile` reuses `operand`, and it is not in an earlier nest's tile already.
 bool IsStaged(const Fusion& fusion, const BlockTile& tile, Expr operand);
 

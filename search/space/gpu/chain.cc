@@ -30,7 +30,7 @@ bool TakesWarpgroups(const Fusion& fusion, const Carried& carried,
   for (int i = 0; i < carried.nests; ++i) {
     const NestShape& shape = fusion.nests[i];
     if (!shape.IsContraction() && !SumsIntoColumns(fusion, shape, carried.axis)) continue;
-    const BlockTile tile = {{rows}, {fusion.Own(shape)}, atoms[i], shape.ReducedInOrder()};
+    const BlockTile tile = {{rows}, {fusion.Own(shape)}, atoms[i], DepthOf(shape)};
     fit = std::min(fit, FitOfWarpgroups(fusion, shape, tile));
   }
   return ChooseWarpgroups(fit, fusion.nests[0].Extent(rows), knobs);
@@ -142,7 +142,7 @@ Launch CarryLoop(const Fusion& fusion, const Carried& carried, Knobs& knobs) {
       nests.push_back(Multiply(fusion, shape, tile, carry, /*most_repeats=*/8, knobs));
       step_bytes += step * tile.columns.size() * tile.Bytes(4);
     } else if (shape.IsContraction()) {
-      tile.depth = shape.ReducedInOrder();
+      tile.depth = DepthOf(shape);
       tile.step = RoundUp(shape.Extent(shape.reduced), tile.LeastStep());
       tile.prefers_depth = true;
       // Written out whole, it keeps the rows' operand in registers from step to step.

@@ -67,7 +67,7 @@ BlockTile WithDepth(const NestShape& shape, BlockTile tile, Knobs& knobs) {
   // An atom's step fills a row of banks where shared memory is as large as an A100's, else half.
   const int row_bytes = kBankRowBytes / (shape.target->most_shared_bytes >= 160 << 10 ? 1 : 2);
   int64_t usual = tile.atom == nullptr ? 8 : row_bytes / SizeOf(tile.atom->type);
-  Dim dim = shape.ReducedInOrder();
+  Dim dim = DepthOf(shape);
   const int64_t least = tile.LeastStep();
   std::vector<int64_t> steps = {least, 2 * least, 4 * least, 8 * least};
   const int64_t window = shape.Extent({dim.begin() + 1, dim.end()});
@@ -144,8 +144,7 @@ Launch ScheduleContraction(const Fusion& fusion, Knobs& knobs) {
   // The largest tile that still gives each multiprocessor one.
   const int64_t small = shape.Extent(shape.parallel) / (64 * 64) / shape.target->cores;
   const Scale scale = small >= 4 ? Scale::k128x128 : (small >= 2 ? Scale::k64x128 : Scale::k64x64);
-  BlockTile tile = {
-      {rows}, {columns}, ChooseAtom(shape, rows, columns, knobs), shape.ReducedInOrder()};
+  BlockTile tile = {{rows}, {columns}, ChooseAtom(shape, rows, columns, knobs), DepthOf(shape)};
   tile = ChooseWarpgroups(FitOfWarpgroups(fusion, shape, tile), shape.Extent(rows), knobs)
              ? OnWarpgroups(shape, tile, knobs)
              : ChooseSides(shape, tile.atom, rows, shape.Extent(rows), columns, scale, knobs);

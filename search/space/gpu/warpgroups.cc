@@ -37,9 +37,8 @@ Fit FitOfWarpgroups(const Fusion& fusion, const NestShape& shape, const BlockTil
     if (!Contains(shape.operands, b) || !IsStaged(fusion, tile, b)) return Fit::kNone;
     for (const Expr factor : factors) {
       const Dim& side = factor == b ? tile.columns.dim : tile.rows.dim;
-      const bool chunked =
-          IsChunked(*shape.program, factor, tile.depth) ||
-          (SizeOf(tile.atom->type) == 2 && IsChunked(*shape.program, factor, side));
+      const bool chunked = RunOf(shape, factor, tile.depth) > 1 ||
+                           (SizeOf(tile.atom->type) == 2 && RunOf(shape, factor, side) > 1);
       if (IsStaged(fusion, tile, factor) && !chunked) fit = Fit::kPoor;
     }
   }

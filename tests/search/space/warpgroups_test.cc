@@ -87,6 +87,24 @@ TEST(WarpgroupTest, CausalHeadsThatFitInL2GoThroughTheirTilesTogether) {
               HasSubstr("launch h:grid:8 i:grid:32 h:grid:8\n"));
 }
 
+TEST(WarpgroupTest, PackedWeightsAndScaledRowsAreCopiedAlongTheirMainRead) {
+  for (const char* text :
+       {R"(kernel k(x: f16[128, 512], w: u8[128, 256], s: f16[128, 4]) -> (y: f16[128, 128]) {
+             axis t: 128, o: 128, k: 512
+             q[o, k] = f16(f32(i32(w[o, k / 2] >> u8(k % 2 * 4) & 15) - 8) * f32(s[o, k / 128]))
+             y[t, o] = f16(sum[k](f32(x[t, k]) * f32(q[o, k])))
+           })",
+        R"(kernel k(x: f16[128, 512], r: f32[128], w: f16[128, 512]) -> (y: f16[128, 128]) {
+             axis t: 128, o: 128, k: 512
+             y[t, o] = f16(sum[k](f32(f16(f32(x[t, k]) * r[t])) * f32(w[o, k])))
+           })"}) {
+    const Kernel kernel = Parse(text);
+    EXPECT_THAT(ScheduleText(kernel, SmallHopper()), AllOf(HasSubstr("bulk"), HasSubstr("width")));
+    const v1::EmulatorCounts counts = ExpectScheduleRight(kernel, SmallHopper());
+    EXPECT_GT(counts.requested_sector_bytes_used(), counts.requested_sectors() * 16) << text;
+  }
+}
+
 // `a` and `b` are the operands' indices, which pick their layouts.
 Kernel BatchOfProducts(const std::string& type, const std::string& a, const std::string& b) {
   const auto shape = [](const std::string& index) {
