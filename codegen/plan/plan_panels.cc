@@ -21,6 +21,13 @@ void PlanBulkCopy(const Plan& plan, NestPlan& nest, StagingPlan& tile) {
   Require(source->access->op == Op::kLoad ||
               plan.temporaries[source->access->temporary()].launch < Count(plan.launches),
           "a bulk copy cannot read operand {} in the launch that computes it", tile.operand);
+  // Past its end, such an axis would reach other elements, where a sum needs zeros.
+  for (const Domain& domain : nest.domains) {
+    Require(!domain.reduced || domain.padded == domain.extent || domain.axes == tile.rows ||
+                domain.axes == across.dim,
+            "a bulk copy cannot pad `{}`, which is reduced and not a side of its tile",
+            DimName(plan.program, domain.axes));
+  }
   tile.source = *source;
   TensorMap& map = tile.source.map;
   map.dimensions[0].box = tile.pieces.back().size;

@@ -60,9 +60,8 @@ TEST(PanelsTest, ATensorMapTellsWhereItsOperandLies) {
   })");
   const v1::Artifact artifact = CodeOf(kernel, HopperOfTwo());
   const auto& arguments = artifact.launches(0).arguments();
-  const auto of_a = std::ranges::find_if(arguments, [](const v1::Argument& argument) {
-    return argument.tensor_map().offset() > 0;
-  });
+  const auto of_a = std::ranges::find_if(
+      arguments, [](const v1::Argument& argument) { return argument.tensor_map().offset() > 0; });
   ASSERT_NE(of_a, arguments.end());
   const v1::Argument::TensorMap& map = of_a->tensor_map();
   EXPECT_EQ(map.offset(), (72 + 8) * 2);
@@ -71,6 +70,26 @@ TEST(PanelsTest, ATensorMapTellsWhereItsOperandLies) {
   EXPECT_THAT(map.box(), ElementsAre(64, 64, 1));
   EXPECT_EQ(map.swizzle_bytes(), 128);
   ExpectScheduleRight(kernel, HopperOfTwo());
+}
+
+TEST(PanelsTest, ABulkCopyPadsNoReducedAxisOutsideItsTile) {
+  const Kernel kernel =
+      Parse(R"(kernel k(a: bf16[2, 64, 3, 64], b: bf16[2, 3, 16, 64]) -> (c: f32[2, 64, 16]) {
+    axis h: 2, i: 64, j: 16, r: 3, k: 64
+    c[h, i, j] = sum[r, k](f32(a[h, i, r, k]) * f32(b[h, r, j, k]))
+  })");
+  const auto check = [&](const std::string& taps, const std::string& copy) {
+    ExpectScheduleRight(
+        kernel, HopperOfTwo(),
+        fmt::format("launch h:grid:2\nnest c_sum c\n"
+                    "loops {0} k:repeat:2 k:repeat:2 i:atom:64 j:atom:16 k:atom:16\n"
+                    "stage 0 level 2 rows k panels 32 {1}\n"
+                    "stage 1 level 2 rows k panels 32 {1}",
+                    taps, copy));
+  };
+  check("r:repeat:3", "bulk");
+  check("r:repeat:4", "");
+  EXPECT_THAT(ErrorOf([&] { check("r:repeat:4", "bulk"); }), HasSubstr("cannot pad `r`"));
 }
 
 TEST(PanelsTest, RefusesWhatTheHardwareCannotDo) {
