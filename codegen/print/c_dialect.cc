@@ -21,14 +21,14 @@ constexpr std::string_view kPreamble = R"(#if defined(__clang__)
 #else
 #pragma GCC optimize("fp-contract=off")
 #if defined(__aarch64__)
-/* These would start all of a tile's loads or products at once, and spill its sums. */
-#pragma GCC optimize("no-schedule-insns", "no-tree-reassoc")
+/* The defaults start all of a tile's loads or products at once, and spill or move its sums. */
+#pragma GCC optimize("no-schedule-insns", "no-tree-reassoc", "ira-algorithm=priority")
 #endif
 #define UG_SHUFFLE(a, b, indices, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
 #define UG_KERNEL static __attribute__((noinline))
 #endif
 #pragma GCC diagnostic ignored "-Wpsabi"
-#define UG_INLINE static inline __attribute__((always_inline))
+#define UG_INLINE static inline __attribute__((always_inline, unused))
 typedef unsigned ug_word __attribute__((aligned(1), may_alias));
 typedef unsigned short ug_half_word __attribute__((aligned(1), may_alias));
 )";
@@ -113,7 +113,11 @@ class CDialect : public Dialect {
     if (mask.empty())
       return fmt::format("({0})*(const {0}_memory*)({1})", TypeName(load->type, load->lanes),
                          address);
-    const Helper helper = {"load_masked", "$T @(const $E* p, $M m)", EachLane("m[i] ? p[i] : 0")};
+    // A dot's words may lie anywhere in a buffer of another type.
+    const Helper helper = {
+        "load_masked",
+        fmt::format("$T @(const {}* p, $M m)", load->type == DType::kU32 ? "ug_word" : "$E"),
+        EachLane("m[i] ? p[i] : 0")};
     return Call(
         Masked(load, helper, "return ($T)__builtin_ia32_maskloadps{0}((const {1}*)p, m);",
                "return ($T)__builtin_ia32_loadups512_mask((const float*)p, ({1}){{0}}, {2});"),
