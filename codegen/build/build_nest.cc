@@ -1,5 +1,6 @@
 // One nest's statements: its loops, the copies and pipelines in them, and its results.
 #include <algorithm>
+#include <utility>
 
 #include "codegen/build/folds.h"
 
@@ -96,15 +97,23 @@ class NestBuilder {
   Block Step() const {
     Block block = folds_.empty() ? Block{Results(staged_)} : folds_.Step();
     if (nest_.nest.prefetch_distance == 0 || context_.gpu() || nest_.nest.combines) return block;
-    // They go among the step's own work, unless that has folded a part of the tile.
-    const Assign ahead = context_.OverTile(Prefetches(), true);
-    auto* step = std::get_if<Assign>(block.data());
-    if (step != nullptr && step->unrolled == ahead.unrolled) {
-      Append(step->writes, ahead.writes);
-    } else {
-      block.emplace_back(ahead);
-    }
+    if (auto* step = std::get_if<Assign>(block.data())) AddPrefetches(*step);
     return block;
+  }
+
+  // A step may have folded some of the tile's factors. Those are written out here.
+  void AddPrefetches(Assign& step) const {
+    std::vector<Write> writes = Prefetches();
+    for (const Expr var : context_.OverTile({}, true).unrolled) {
+      if (Contains(step.unrolled, var)) continue;
+      for (const Write& write : std::exchange(writes, {})) {
+        for (int64_t i = 0; i < var->extent(); ++i) {
+          Rewriter at = Substitution(b_, {{var->var(), b_.Int(i)}});
+          writes.push_back(write.Rewritten(at));
+        }
+      }
+    }
+    Append(step.writes, writes);
   }
 
   // For the launch's accesses that move with this nest's lanes or its sums. So a nest that only

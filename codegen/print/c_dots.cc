@@ -77,6 +77,9 @@ Helper DotHelper(Expr dot, Dialect& dialect) {
   Helper helper = {fmt::format("dot_{}", row.format),
                    fmt::format("$T @({0} a, {0} b, $T c)", words),
                    IsFloat(row.sums) ? TwinOfFloats(words) : TwinOfIntegers(row, words)};
+  // gcc 12 gets the sums wrong if it vectorizes a loop of these.
+  if (dot->lanes == 1 && !IsFloat(row.sums))
+    helper.portable.insert(0, R"(__asm__("" : "+r"(b)); )");
   if (dot->lanes == 1 || dot->lanes > spelling->most_lanes) return helper;
   const char* by_width = dot->lanes == 16 ? "defined(__AVX512BW__)" : "defined(__AVX2__)";
   helper.condition = spelling->condition.empty() ? by_width : spelling->condition;

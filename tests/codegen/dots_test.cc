@@ -260,6 +260,16 @@ TEST(DotScheduleTest, TheExcessIsRightWhereverItsFactorIsStaged) {
                       "launch\ncombine y_sum y\nloops t:loop:5 o:loop:24 @parts:loop:2");
 }
 
+TEST(DotScheduleTest, AnExcessThatNoLaneVariesIsRight) {
+  for (const Target& target : RunnableCpuTargets()) {
+    if (!target.Has(kAvx2)) continue;
+    ExpectScheduleRight(FourBitBlocks(1, 11, 3), target,
+                        "launch o:grid:2 b:grid:3\nnest y_sum\n"
+                        "loops half:loop:2 k:unroll:4 k:atom:4 o:vector:8\nedges split\n"
+                        "launch o:grid:11\nnest y_sum2 y\nloops b:loop:3");
+  }
+}
+
 TEST(DotScheduleTest, IsRefusedForFactorsThatNoRowHolds) {
   const Program program = Canonicalize(Linear("i8", "i8", 4, 4, 8, "i32(w[o, k]) * 3"));
   const Schedule schedule =
