@@ -1,7 +1,7 @@
 """Times tuned CPU kernels beside their peers, in turns, in one process. Start it with bench/run.
 
 Ours is the exported C, built as a user would build it. All get the same inputs and threads, and
-their results must agree. `workloads` and `extras` go to the docs if run whole, with no flags.
+their results must agree. bench/README.md says which figures go to the docs.
 """
 
 import argparse
@@ -27,6 +27,7 @@ SECTIONS = {
     "extras": EXTRAS,
     "searchers": ["conv3x3", "l1_distance", "matmul", "softmax"],
 }
+QUANTISED = ["matvec_q4", "matvec_q8"]
 # The first half of a turn is not counted: it warms the caches, and lets the threads of the
 # contender before stop spinning.
 TURN_S = 0.04
@@ -48,10 +49,16 @@ def time_in_turns(calls: dict[str, Call], rounds: int) -> dict[str, float]:
 
 
 class Contest:
-    def __init__(self, cli: Cli, name: str, folder: Path) -> None:
-        self.cli, self.name, self.folder = cli, name, folder
-        self.parameters = cli.parameters(kernel_arguments(name))
+    def __init__(self, cli: Cli, name: str, sizes: str = "default") -> None:
+        self.cli, self.name, self.kernel = cli, name, kernel_arguments(name, sizes)
+        self.parameters = cli.parameters(self.kernel)
         self.arguments = [peers.make_argument(parameter, "cpu") for parameter in self.parameters]
+
+    def tune(self, budget: str) -> dict[str, Any]:
+        result = self.cli.json("tune", *self.kernel, "--device=cpu", "--budget", budget)
+        if result["trials"]["wrong"] + result["trials"]["failed"] > 0:
+            raise RuntimeError(f"{self.name}: some trials went wrong: {result['trials']}")
+        return result
 
     def own_arguments(self) -> list[Any]:
         """Inputs are shared, and what is written is not."""
@@ -59,9 +66,9 @@ class Contest:
         return [value.clone() if parameter.is_output else value for parameter, value in pairs]
 
     def exported(self, schedule: str) -> Call:
-        out = Path(tempfile.mkdtemp(dir=self.folder))
+        out = Path(tempfile.mkdtemp(dir=os.environ["UG_TUNE_HOME"]))
         choice = ["--device", "cpu", "--schedule", schedule, "--out", str(out)]
-        self.cli.text("export", *kernel_arguments(self.name), *choice)
+        self.cli.text("export", *self.kernel, *choice)
         build = ["cc", "-O2", "-march=native", "-fopenmp", "-fPIC", "-shared", f"{self.name}.c"]
         subprocess.run([*build, "-lm", "-o", "kernel.so"], check=True, cwd=out)
         function = ctypes.CDLL(str(out / "kernel.so"))[self.name]
@@ -112,10 +119,8 @@ class Contest:
 
 
 def measure(cli: Cli, section: str, name: str, options: argparse.Namespace) -> Row:
-    contest = Contest(cli, name, Path(os.environ["UG_TUNE_HOME"]))
-    result = cli.json("tune", *kernel_arguments(name), "--device=cpu", "--budget", options.budget)
-    if result["trials"]["wrong"] + result["trials"]["failed"] > 0:
-        raise RuntimeError(f"{name}: some trials went wrong: {result['trials']}")
+    contest = Contest(cli, name)
+    result = contest.tune(options.budget)
     if section == "searchers":
         times = contest.with_searchers(options.rounds, options.halide_seconds)
     else:
@@ -125,17 +130,37 @@ def measure(cli: Cli, section: str, name: str, options: argparse.Namespace) -> R
     return row
 
 
+def measure_bandwidths(cli: Cli, options: argparse.Namespace) -> tuple[float, dict[str, Row]]:
+    """In GB/s, and in the same turns: the fastest plain read of memory, and each kernel's."""
+    calls: dict[str, Call] = {}
+    sizes: dict[str, int] = {}
+    contests = [Contest(cli, name, "uncached") for name in ["dot", *QUANTISED]]
+    for contest in contests:
+        contest.tune(options.budget)
+        forms = {"ours": contest.exported("best"), "default": contest.exported("default")}
+        if contest.name == "dot":
+            forms["eager"] = contest.in_pytorch(False)
+        calls |= {f"{contest.name} {label}": call for label, call in forms.items()}
+        sizes[contest.name] = sum(value.nbytes for value in contest.arguments)
+    rows: dict[str, Row] = {name: {} for name in sizes}
+    for key, us in time_in_turns(calls, options.rounds).items():
+        name, label = key.split()
+        rows[name][label] = sizes[name] / us / 1e3
+    return max(rows.pop("dot").values()), rows
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("chosen", nargs="*", help=f"{', '.join(SECTIONS)}, or kernels' names")
+    parser.add_argument("chosen", nargs="*", help=f"{', '.join(SECTIONS)}, bandwidth, or kernels")
+    parser.add_argument("--retake", action="store_true", help="replace these kernels' rows")
     parser.add_argument("--budget", default="5s")
     parser.add_argument("--rounds", type=int, default=12, help="turns for each contender")
     parser.add_argument("--halide-seconds", type=float, default=300)
     options = parser.parse_args()
-    chosen = set(options.chosen or ["workloads", "extras"])
-    if unknown := chosen - {*SECTIONS, *NAMES, *EXTRAS}:
+    chosen = set(options.chosen or ["workloads", "extras", "bandwidth"])
+    if unknown := chosen - {*SECTIONS, "bandwidth", *NAMES, *EXTRAS}:
         parser.error(f"no such section or kernel: {', '.join(sorted(unknown))}")
-    in_full = vars(options) == vars(parser.parse_args(options.chosen))
+    in_full = vars(options) == vars(parser.parse_args(options.chosen)) | {"retake": options.retake}
 
     cli = Cli(BENCH.parent / "build/bin")
     torch.manual_seed(0)
@@ -151,7 +176,13 @@ def main() -> int:
                 met &= cpu_report.print_searchers(rows)
             elif rows:
                 machine = cli.text("devices")
-                met &= cpu_report.publish(section, rows, machine, in_full and section in chosen)
+                if options.retake and section not in chosen:
+                    rows = cpu_report.published_rows(section, machine) | rows
+                to_docs = in_full and (section in chosen or options.retake)
+                met &= cpu_report.publish(section, rows, machine, to_docs)
+        if "bandwidth" in chosen:
+            ceiling, rows = measure_bandwidths(cli, options)
+            met &= cpu_report.publish_bandwidths(ceiling, rows, cli.text("devices"), in_full)
         cli.text("stop")
     return 0 if met else 1
 

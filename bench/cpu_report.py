@@ -10,6 +10,7 @@ from workloads import BENCH
 DOCS = BENCH.parent / "docs"
 Row = dict[str, float]  # Microseconds, by contender.
 PEERS = {"eager": "eager", "compiled": "torch.compile", "onednn": "oneDNN"}
+COLUMNS = ["ours", *PEERS, "default", "reported"]
 # No peer has a fast kernel for these on a CPU with only AVX2, so they flatter the mean.
 UNOPPOSED = ["attention_bf16", "decode_attention", "matvec_q8"]
 
@@ -28,10 +29,9 @@ def times(row: Row, *labels: str) -> list[str]:
 
 
 def against_pytorch(rows: dict[str, Row]) -> str:
-    labels = ["ours", *PEERS, "default", "reported"]
     header = ["kernel", "speed-up", "ug-tune", *PEERS.values(), "default", "reported"]
     gains = {name: speed_up(row) for name, row in rows.items()}
-    lines = [[name, f"{gains[name]:.2f}", *times(row, *labels)] for name, row in rows.items()]
+    lines = [[name, f"{gains[name]:.2f}", *times(row, *COLUMNS)] for name, row in rows.items()]
     summary = [["Speed-up, geometric mean", f"{geometric_mean(gains.values()):.2f}"]]
     opposed = [gain for name, gain in gains.items() if name not in UNOPPOSED]
     if 0 < len(opposed) < len(gains):
@@ -103,16 +103,54 @@ def draw(rows: dict[str, Row]) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-def publish(section: str, rows: dict[str, Row], devices: str, to_docs: bool) -> bool:
-    """Prints the section. True if it met its targets."""
+def signature(devices: str) -> str:
     machine = " ".join(re.findall(r"^cpu +(.*)", devices, re.MULTILINE)[0].split())
-    text = f"{against_pytorch(rows)}\nOn {machine}; torch {version('torch')}.\n"
+    return f"On {machine}; torch {version('torch')}.\n"
+
+
+def page_around(section: str) -> tuple[str, str, str]:
+    """The text before the section, in it, and after it."""
+    before, start, rest = (DOCS / "performance.md").read_text().partition(f"<!-- {section} -->\n")
+    inside, end, after = rest.partition(f"<!-- /{section} -->")
+    return before + start, inside, end + after
+
+
+def show(section: str, text: str, to_docs: bool) -> None:
     print(f"\n{text}")
     if to_docs:
-        start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
-        page = (DOCS / "performance.md").read_text()
-        page = page[: page.index(start)] + start + text + page[page.index(end) :]
-        (DOCS / "performance.md").write_text(page)
-        if section == "workloads":
-            draw(rows)
+        before, _, after = page_around(section)
+        (DOCS / "performance.md").write_text(before + text + after)
+
+
+def published_rows(section: str, devices: str) -> dict[str, Row]:
+    """Those in the docs, which must be from the same kind of machine and the same peers."""
+    text = page_around(section)[1]
+    if not text.endswith(signature(devices)):
+        raise RuntimeError(f"`{section}` was taken on another machine, so run all of it")
+    lines = [line.split("|")[1:-1] for line in text.partition("\n\n")[0].splitlines()[2:]]
+    return {
+        name.strip(): {at: float(us) for at, us in zip(COLUMNS, cells, strict=True) if us.strip()}
+        for name, _, *cells in lines
+    }
+
+
+def publish(section: str, rows: dict[str, Row], devices: str, to_docs: bool) -> bool:
+    """Prints the section. True if it met its targets."""
+    show(section, f"{against_pytorch(rows)}\n{signature(devices)}", to_docs)
+    if to_docs and section == "workloads":
+        draw(rows)
     return meets_targets(rows)
+
+
+def publish_bandwidths(ceiling: float, rows: dict[str, Row], devices: str, to_docs: bool) -> bool:
+    """Likewise, for rates in GB/s."""
+    header = ["kernel", "share of the ceiling", "ug-tune", "default", "ceiling"]
+    lines = [
+        [name, f"{row['ours'] / ceiling:.0%}", *times(row, "ours", "default"), f"{ceiling:.1f}"]
+        for name, row in rows.items()
+    ]
+    show("bandwidth", f"{table(header, lines)}\n{signature(devices)}", to_docs)
+    met = all(row["ours"] >= 0.8 * ceiling for row in rows.values())
+    if not met:
+        print("Missed the target of 80% of the bandwidth ceiling.")
+    return met

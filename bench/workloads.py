@@ -40,7 +40,7 @@ class Parameter:
 
 
 def kernel_arguments(name: str, sizes: str = "default") -> list[str]:
-    """Its file and -D flags, at `default`, `gpu`, `small`, `aligned` or `reduced` sizes."""
+    """Its file and -D flags, at `default` or `gpu` sizes, or those of a `*-sizes.txt`."""
     path = BENCH / ("extras" if name in EXTRAS else "workloads") / f"{name}.ug"
     line = ""
     if sizes == "gpu":
