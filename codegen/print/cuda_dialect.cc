@@ -125,7 +125,7 @@ class CudaDialect : public Dialect {
       }
       case Op::kExtract: return fmt::format("{}.v[{}]", args[0], node->integer);
       case Op::kBitcast:
-        if (SizeOf(node->type) == 2) return "";
+        if (SizeOf(node->type) * node->lanes == 2) return "";
         Define(std::string(kBits));
         return call(fmt::format("ug_bits<{}>", TypeName(node->type, node->lanes)));
       case Op::kMatrixProduct: return call(DefineProduct(Atoms()[node->atom()], Count(args)));

@@ -134,8 +134,8 @@ class StageLifter {
             type);
       case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
       case Op::kBitcast:
-        return b_.Cast(
-            type, b_.Bitcast(node->type, b_.Cast(DType::kU32, Convert(node->args[0], binding))));
+        return b_.Cast(type,
+                       b_.Rebuild(node, {b_.Cast(DType::kU32, Convert(node->args[0], binding))}));
       case Op::kLoad:
       case Op::kRead: return Access(node, binding);
       case Op::kReduce: return Wrapped(node, Reduce(node, binding));

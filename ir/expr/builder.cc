@@ -7,6 +7,15 @@
 #include "base/util.h"
 
 namespace ugtune {
+namespace {
+
+// As `as_f16` does, of each lane. Any other bitcast keeps all the bits, in more lanes or fewer.
+bool KeepsLowBits(Expr bitcast) {
+  const Expr source = bitcast->args[0];
+  return bitcast->lanes == source->lanes && SizeOf(bitcast->type) < SizeOf(source->type);
+}
+
+}  // namespace
 
 Expr Builder::Int(int64_t value, DType type) {
   return Intern({.op = Op::kConst, .type = type, .integer = Wrap(value, type)});
@@ -172,10 +181,9 @@ Expr Builder::Cast(DType type, Expr value) {
 }
 
 Expr Builder::Bitcast(DType type, Expr value) {
-  if (value->op == Op::kBitcast && SizeOf(value->type) >= 4) value = value->args[0];
+  if (value->op == Op::kBitcast && !KeepsLowBits(value)) value = value->args[0];
   if (value->type == type) return value;
-  // A narrower type takes the low bits of each lane.
-  const int lanes = std::min(value->lanes * SizeOf(value->type) / SizeOf(type), value->lanes);
+  const int lanes = value->lanes * SizeOf(value->type) / SizeOf(type);
   return Intern({.op = Op::kBitcast, .type = type, .lanes = lanes, .args = {value}});
 }
 
@@ -228,7 +236,9 @@ Expr Builder::Rebuild(Expr like, std::vector<Expr> args) {
         {.op = Op::kDiv, .type = like->type, .id = like->form(), .args = std::move(args)});
   switch (like->op) {
     case Op::kCast: return Cast(like->type, args[0]);
-    case Op::kBitcast: return Bitcast(like->type, args[0]);
+    case Op::kBitcast:
+      if (!KeepsLowBits(like)) return Bitcast(like->type, args[0]);
+      return Intern({.op = like->op, .type = like->type, .lanes = args[0]->lanes, .args = args});
     case Op::kLoad: return Load(like->buffer(), like->type, args[0], args[1], like->lanes);
     case Op::kSplat: return Splat(args[0], like->lanes);
     case Op::kPack: return Pack(std::move(args));
