@@ -1,4 +1,4 @@
-"""Smoke tests of Hopper's instructions. Each step adds one to those before it, to show which fails."""
+"""Smoke tests of Hopper's instructions. Each step adds one, to show which fails."""
 
 import json
 import re

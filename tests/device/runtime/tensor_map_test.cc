@@ -22,8 +22,7 @@ TEST(TensorMapTest, MapsAtTheLimitsAreSound) {
         "element_bytes: 2 extents: [512, 1024] strides: 1024 box: [64, 256] swizzle_bytes: 128",
         "element_bytes: 2 extents: [8, 4294967296] strides: 0 box: [8, 1]",
         "element_bytes: 2 extents: [8, 1] strides: 1099511627760 box: [8, 1]",
-        "element_bytes: 1 extents: [9, 2, 2, 2, 2] strides: [16, 32, 64, 128] box: [16, 1, 1, 1, "
-        "1]"})
+        "element_bytes: 1 extents: [9,2,2,2,2] strides: [16,32,64,128] box: [16,1,1,1,1]"})
     EXPECT_EQ(FlawOfMap(fields), "") << fields;
 }
 
