@@ -19,8 +19,7 @@ bool Holds(const Atom& atom, const Target& target, Expr value) {
   if (value->type != atom.sums) return false;
   if (IsInteger(atom.type)) return atom.threads == 1 || value->range.Within(LimitsOf(atom.type));
   if (atom.type == DType::kF32) return target.tf32;
-  if (atom.threads > 1) return IsWidenedFrom(atom.type, value);
-  // A CPU packs any value that loses no bits, such as a ReLU's or a mask's.
+  // Any value that loses no bits will do, such as a ReLU's or a mask's.
   const auto keeps_bits = [](Expr node) {
     constexpr std::array kChoices = {Op::kSelect, Op::kMin, Op::kMax, Op::kNeg, Op::kAbs};
     return IsFloat(node->type) && Contains(kChoices, node->op);

@@ -178,7 +178,7 @@ class CudaDialect : public Dialect {
   }
 
   void DefineIntrinsic(const Intrinsic& call) override {
-    for (std::string& definition : DefinitionsOf(call)) Define(std::move(definition));
+    for (const std::string& definition : DefinitionsOf(call)) Define(definition);
   }
 
   std::string Function(const SpelledRoutine& spelled, bool exported) override {

@@ -19,8 +19,9 @@ Target SmallHopper() {
   return target;
 }
 
-const KnobValues kOnWarpgroups = {{"tiled", 1}, {"fuse", 1}, {"on_chip", 1},
-                                  {"carry", 1}, {"atom", 1}, {"wgmma", 1}};
+KnobValues WithWarpgroups() {
+  return {{"tiled", 1}, {"fuse", 1}, {"on_chip", 1}, {"carry", 1}, {"atom", 1}, {"wgmma", 1}};
+}
 
 struct SizedWorkload {
   std::string name;
@@ -52,11 +53,12 @@ TEST_P(WarpgroupWorkloadTest, RandomSchedulesAreRight) {
   const Program program = Canonicalize(kernel);
   std::set<std::string> schedules;
   for (int seed = 0; seed < 8; ++seed) {
-    const Schedule schedule = RandomCandidate(program, SmallHopper(), seed, kOnWarpgroups).schedule;
+    const Schedule schedule =
+        RandomCandidate(program, SmallHopper(), seed, WithWarpgroups()).schedule;
     schedules.insert(PrintSchedule(program, schedule));
   }
   EXPECT_THAT(schedules, AllOf(SizeIs(Gt(4)), ::testing::Each(HasSubstr(":atom:64 "))));
-  ExpectSchedulesRight(kernel, SmallHopper(), PropertyRuns(8), kOnWarpgroups);
+  ExpectSchedulesRight(kernel, SmallHopper(), PropertyRuns(8), WithWarpgroups());
 }
 
 INSTANTIATE_TEST_SUITE_P(, WarpgroupWorkloadTest,
@@ -146,6 +148,11 @@ TEST(WarpgroupTest, KernelsThatNoLibraryHasGetThemToo) {
               q[o, k] = f16(f32(i32(w[o, k / 2] >> u8(k % 2 * 4) & 15) - 8) * f32(s[o, k / 32]))
               y[t, o] = f16(sum[k](f32(x[t, k]) * f32(q[o, k])))
               })",
+       // A ReLU and a mask from data, which lose no bits.
+       R"(kernel k(a: bf16[72, 96], keep: bool[40, 96], b: bf16[40, 96]) -> (c: f32[72, 40]) {
+              axis i: 72, j: 40, k: 96
+              c[i, j] = sum[k](max(f32(a[i, k]), 0) * select(keep[j, k], f32(b[j, k]), 0))
+              })",
        // A triangle, updated in place.
        R"(kernel k(a: bf16[200, 200], b: bf16[200, 48], c: f32[200, 48]) -> (c: f32[200, 48]) {
               axis i: 200, j: 48, k: 200
@@ -165,11 +172,12 @@ TEST(WarpgroupTest, KernelsThatNoLibraryHasGetThemToo) {
               y[i, h, e] = sum[j](f32(f16(p[h, i, j])) * f32(v[j, h / 2, e])) / sum[j](p[h, i, j])
               })"}) {
     const Kernel kernel = Parse(text);
-    EXPECT_THAT(CodeOf(kernel, SmallHopper(), kOnWarpgroups).source(), HasSubstr("wgmma")) << text;
-    ExpectSchedulesRight(kernel, SmallHopper(), PropertyRuns(3), kOnWarpgroups);
+    EXPECT_THAT(CodeOf(kernel, SmallHopper(), WithWarpgroups()).source(), HasSubstr("wgmma"))
+        << text;
+    ExpectSchedulesRight(kernel, SmallHopper(), PropertyRuns(3), WithWarpgroups());
   }
   for (const char* name : {"conv3x3", "attention"})
-    ExpectSchedulesRight(SmallWorkload(name), SmallHopper(), PropertyRuns(2), kOnWarpgroups);
+    ExpectSchedulesRight(SmallWorkload(name), SmallHopper(), PropertyRuns(2), WithWarpgroups());
 }
 
 }  // namespace
