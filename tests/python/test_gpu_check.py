@@ -117,7 +117,8 @@ def check(command, tmp_path):
 def test_a_whole_run_gives_verdicts_and_a_profile_and_says_that_it_is_a_rehearsal(check):
     report = check("--workloads=swiglu_bf16,matmul_bf16 --schedules=1", UG_STAND_IN_TORCH="lossy")
     assert report.status == 0, report.text
-    assert report.taken()[:3] == ["smoke/add", "tune/matmul_bf16", "eager/matmul_bf16"]
+    hoppers = [f"hopper/{feature}" for feature in ("wgmma", "tma", "producer", "persistent")]
+    assert report.taken()[:7] == ["smoke/add", *hoppers, "tune/matmul_bf16", "eager/matmul_bf16"]
     assert report.taken() == list(report.statuses())
     assert set(report.statuses().values()) == {"passed"}
     assert "REHEARSAL" in report.text and "REHEARSAL" in report.printed
@@ -288,7 +289,7 @@ def test_aligned_sizes_bring_in_wide_copies_and_winners_shrink_to_them(programs,
     with contextlib.closing(Daemon(programs, tmp_path / "home")) as daemon:
         for name in ("matmul", "matmul_bf16", "gated_f16", "attention_bf16"):
             source = daemon.text("show", *kernel_arguments(name, "aligned"), "--as=cuda")
-            assert "ug_copy<16>" in source, name
+            assert ("ug_copy<16>" if name == "matmul" else "ug_tensor_copy") in source, name
             large = daemon.text("show", *kernel_arguments(name, "gpu"), "--as=schedule")
             sizes, small = NvidiaTools(daemon).shrink(name, large)
             assert (sizes, tiles(small)) == ("aligned", tiles(large))

@@ -68,6 +68,7 @@ def test_completion_knows_commands_and_flags(prefix):
 
     assert complete("ca") == ["cache", "cancel"]
     assert complete("cache", "e") == ["export"]
-    assert complete("tune", "k.ug", "--t") == ["--tf32", "--threads", "--total-budget", "--trials"]
+    assert complete("tune", "k.ug", "--to") == ["--total-budget"]
+    assert complete("tune", "k.ug", "--target", "avx512") == ["avx512", "avx512vnni", "avx512bf16"]
     assert complete("tune", "") == []
     assert "ug-tune cache rm --state" in run(prefix / "bin/ug-tune", "cache", "rm", "--help")
