@@ -155,8 +155,7 @@ void Folds::MoveScaleOut(Fold& fold) const {
 }
 
 Block Folds::Restart(std::vector<Write> identities) const {
-  return nest_.atom.IsTiles() ? ZeroTiles()
-                              : Block{OverAccumulators(std::move(identities))};
+  return nest_.atom.IsTiles() ? ZeroTiles() : Block{OverAccumulators(std::move(identities))};
 }
 
 Block Folds::Start() const {
