@@ -103,17 +103,15 @@ class NestBuilder {
 
   // A step may have folded some of the tile's factors. Those are written out here.
   void AddPrefetches(Assign& step) const {
-    std::vector<Write> writes = Prefetches();
-    for (const Expr var : context_.OverTile({}, true).unrolled) {
-      if (Contains(step.unrolled, var)) continue;
-      for (const Write& write : std::exchange(writes, {})) {
-        for (int64_t i = 0; i < var->extent(); ++i) {
-          Rewriter at = Substitution(b_, {{var->var(), b_.Int(i)}});
-          writes.push_back(write.Rewritten(at));
-        }
+    const std::vector<Expr> folded = Filter(context_.OverTile({}, true).unrolled, [&](Expr var) {
+      return !Contains(step.unrolled, var);
+    });
+    for (const Write& write : Prefetches()) {
+      for (const Digits& digits : EachValueOf(b_, folded)) {
+        Rewriter at = Substitution(b_, digits);
+        step.writes.push_back(write.Rewritten(at));
       }
     }
-    Append(step.writes, writes);
   }
 
   // For the launch's accesses that move with this nest's lanes or its sums. So a nest that only

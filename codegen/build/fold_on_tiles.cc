@@ -53,15 +53,8 @@ For Folds::Along(const Dim& dim, Block body) const {
 
 // In the order of their registers.
 std::vector<Folds::TileProduct> Folds::TileProducts() const {
-  const Assign tile = context_.OverTile({}, true);
-  const int64_t copies = Product(Map(tile.unrolled, &Node::extent));
   std::vector<TileProduct> products;
-  for (int64_t copy = 0; copy < copies; ++copy) {
-    std::map<int, Expr> digits;
-    int64_t rest = copy;
-    for (auto var = tile.unrolled.rbegin(); var != tile.unrolled.rend(); ++var)
-      digits[(*var)->var()] =
-          b_.Int(std::exchange(rest, rest / (*var)->extent()) % (*var)->extent());
+  for (const Digits& digits : EachValueOf(b_, context_.OverTile({}, true).unrolled)) {
     Rewriter here = Substitution(b_, digits);
     for (const Fold& fold : folds_) {
       const auto [a, b] = DotOf(fold).factors;
@@ -145,26 +138,16 @@ Block Folds::MultiplyTiles() const {
 
 // Where one factor has zeros in the void terms, it is enough that the other's words are finite.
 Expr Folds::VoidTermsAreZero() const {
-  constexpr int64_t kExponents = 0x7f807f80;
-  constexpr int64_t kOnes = 0x00800080;
-  const auto word = [&](int64_t bits) { return b_.Int(bits, DType::kU32); };
   const AtomPlan& atom = nest_.atom;
-  const Expr lane = AtomVariable(atom.columns);
-  Expr found = word(0);
+  std::vector<Expr> words;
   for (const DotFold& dot : atom.dots) {
     if (dot.masked < 0) return b_.Bool(false);
-    Expr other = staged_.at(dot.factors[1 - dot.masked]);
-    if (dot.masked == 1) other = WordsInLanes(other);
-    // Adding one to a full exponent carries into the place of the sign.
-    found = b_.Or(found, b_.Add(b_.And(other, word(kExponents)), word(kOnes)));
+    const Expr other = staged_.at(dot.factors[1 - dot.masked]);
+    words.push_back(dot.masked == 1 ? WordsInLanes(other) : other);
   }
-  found = b_.And(found, word(kExponents + kOnes));
   std::vector<Expr> vars = context_.OverTile({}, true).unrolled;
-  Append(vars, {AtomVariable(atom.rows), AtomVariable(atom.depth), lane});
-  for (const Expr var : vars) {
-    if (found->Uses(var)) found = b_.Reduce(Op::kMax, found, var);
-  }
-  return b_.Apply(Op::kEq, {found, word(0)});
+  Append(vars, {AtomVariable(atom.rows), AtomVariable(atom.depth), AtomVariable(atom.columns)});
+  return b_.Equals(NonFiniteIn(b_, DType::kBF16, words, vars), 0);
 }
 
 // A void term adds nothing even beside a NaN. In doubt, its step goes on the dot instruction.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
 namespace ugtune {
 
@@ -145,6 +146,36 @@ Expr HoldsOver(Builder& builder, Expr test, const std::vector<int>& vars, bool t
                                                   : builder.Less(extreme, part->args[1]));
   }
   return holds;
+}
+
+std::vector<Digits> EachValueOf(Builder& builder, const std::vector<Expr>& vars) {
+  std::vector<Digits> all(1);
+  for (const Expr var : vars) {
+    for (Digits digits : std::exchange(all, {})) {
+      for (int64_t i = 0; i < var->extent(); ++i) {
+        digits[var->var()] = builder.Int(i);
+        all.push_back(digits);
+      }
+    }
+  }
+  return all;
+}
+
+Expr NonFiniteIn(Builder& builder, DType type, const std::vector<Expr>& words,
+                 const std::vector<Expr>& vars) {
+  const auto word = [&](uint32_t bits) { return builder.Int(bits, DType::kU32); };
+  uint32_t exponents = 0;
+  for (int i = 0; i < 4 / SizeOf(type); ++i) StoreReal(&exponents, i, type, INFINITY);
+  // Adding one to a full exponent carries into the place of the sign.
+  const uint32_t ones = exponents & ~(exponents << 1);
+  Expr carries = word(0);
+  for (const Expr value : words)
+    carries = builder.Or(carries, builder.Add(builder.And(value, word(exponents)), word(ones)));
+  Expr found = builder.And(carries, word(exponents + ones));
+  for (const Expr var : vars) {
+    if (found->Uses(var)) found = builder.Reduce(Op::kMax, found, var);
+  }
+  return found;
 }
 
 Expr FromLane(Builder& builder, Expr value, int64_t distance) {

@@ -271,6 +271,14 @@ std::set<int> WrittenBy(const Block& block);
 // `value`, with `test` in the mask of each load from memory that depends on one of `vars`.
 Expr MaskLoads(const Routine& routine, Expr value, Expr test, const std::vector<int>& vars);
 
+// A substitution for each value of `vars`, of which the last varies fastest.
+using Digits = std::map<int, Expr>;
+std::vector<Digits> EachValueOf(Builder& builder, const std::vector<Expr>& vars);
+
+// Not 0 if a float of `type` in these u32 is infinite or NaN, for any value of `vars`.
+Expr NonFiniteIn(Builder& builder, DType type, const std::vector<Expr>& words,
+                 const std::vector<Expr>& vars);
+
 // The builder keeps every test on indices as `terms < constant`.
 bool IsIndexTest(Expr test);
 // The least or greatest that `index` comes to as `vars` take all their values. Null if it may wrap.

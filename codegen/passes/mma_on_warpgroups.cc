@@ -8,21 +8,6 @@
 namespace ugtune {
 namespace {
 
-using Digits = std::map<int, Expr>;
-
-std::vector<Digits> EachValueOf(Builder& b, const std::vector<Expr>& vars) {
-  std::vector<Digits> all(1);
-  for (const Expr var : vars) {
-    for (Digits digits : std::exchange(all, {})) {
-      for (int64_t i = 0; i < var->extent(); ++i) {
-        digits[var->var()] = b.Int(i);
-        all.push_back(digits);
-      }
-    }
-  }
-  return all;
-}
-
 // `value` is the same in a whole warpgroup. This lets the compiler see it.
 Expr Uniform(Routine& routine, Expr value) {
   if (!value->Uses(routine.thread)) return value;

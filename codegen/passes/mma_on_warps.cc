@@ -1,5 +1,4 @@
 // A warp's products. All that this knows of an instruction is its row of Atoms().
-#include <cmath>
 #include <numeric>
 
 #include "codegen/passes/mma.h"
@@ -134,17 +133,7 @@ class MmaLowering {
 
   // True in the whole warp if an element of any of the tile's atoms is infinite or NaN.
   Expr HasNonFinite(const Mma::Factor& factor) const {
-    uint32_t exponents = 0;
-    for (int i = 0; i < in_register_; ++i) StoreReal(&exponents, i, mma_.atom->type, INFINITY);
-    // Adding one to a full exponent carries into the place of the sign.
-    const uint32_t ones = exponents & ~(exponents << 1);
-    Expr carries = Word(0);
-    for (const Expr value : RegistersOf(factor))
-      carries = b_.Or(carries, b_.Add(b_.And(value, Word(exponents)), Word(ones)));
-    Expr found = b_.And(carries, Word(exponents + ones));
-    for (const Expr var : mma_.unrolled) {
-      if (found->Uses(var)) found = b_.Reduce(Op::kMax, found, var);
-    }
+    const Expr found = NonFiniteIn(b_, mma_.atom->type, RegistersOf(factor), mma_.unrolled);
     return b_.Cast(DType::kBool, FoldLanes(b_, Op::kMax, found, kWarpThreads));
   }
 

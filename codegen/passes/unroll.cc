@@ -36,16 +36,9 @@ Rewriter FoldExpander(const Routine& routine) {
 
 Assign Expanded(const Routine& routine, const Assign& assign) {
   Builder& b = *routine.builder;
-  const int64_t copies = Product(Map(assign.unrolled, &Node::extent));
   Assign result = {.lane = assign.lane, .splits_edges = assign.splits_edges};
   std::set<std::tuple<int, Expr, int64_t>> prefetched;
-  for (int64_t copy = 0; copy < copies; ++copy) {
-    std::map<int, Expr> digits;
-    int64_t rest = copy;
-    for (auto var = assign.unrolled.rbegin(); var != assign.unrolled.rend(); ++var) {
-      digits[(*var)->var()] = b.Int(rest % (*var)->integer);
-      rest /= (*var)->integer;
-    }
+  for (const Digits& digits : EachValueOf(b, assign.unrolled)) {
     Rewriter at = Substitution(b, digits);
     for (const Write& write : assign.writes) {
       Write one = write.Rewritten(at);
