@@ -22,6 +22,7 @@ struct Span {
 struct Bindings {
   std::vector<Span> params;
   Span workspace;
+  std::vector<int64_t> sizes;  // The run-time ones, in the signature's order.
 
   Span Resolve(const v1::Argument& argument) const;
 };
