@@ -328,6 +328,7 @@ std::string ScalarTypeName(DType type) {
     case DType::kBF16: return "unsigned short";
     case DType::kI8: return "signed char";
     case DType::kU8: return "unsigned char";
+    case DType::kI16: return "short";
     case DType::kU32: return "unsigned";
     case DType::kI64: return "long long";
     case DType::kI32:

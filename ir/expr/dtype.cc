@@ -18,9 +18,11 @@ struct TypeTraits {
   double largest = 0;
 };
 
+constexpr int kTypeCount = 11;
+
 const TypeTraits& TraitsOf(DType type) {
   // By their numbers, from 1.
-  static constexpr std::array<TypeTraits, 10> kTable = {{
+  static constexpr std::array<TypeTraits, kTypeCount> kTable = {{
       {"f32", 4, true, {}, FLT_MAX},
       {"i32", 4, false, {INT32_MIN, INT32_MAX}},
       {"f16", 2, true, {}, 65504},
@@ -31,6 +33,7 @@ const TypeTraits& TraitsOf(DType type) {
       {"u32", 4, false, {0, UINT32_MAX}},
       {"i64", 8, false, {}},
       {"bool", 1, false, {0, 1}},
+      {"i16", 2, false, {INT16_MIN, INT16_MAX}},
   }};
   return kTable[static_cast<int>(type) - 1];
 }
@@ -61,7 +64,7 @@ float RoundToOdd(double value) {
 std::string_view Name(DType type) { return TraitsOf(type).name; }
 
 std::optional<DType> DTypeNamed(std::string_view name) {
-  for (int number = 1; number <= static_cast<int>(DType::kBool); ++number) {
+  for (int number = 1; number <= kTypeCount; ++number) {
     if (Name(static_cast<DType>(number)) == name) return static_cast<DType>(number);
   }
   return std::nullopt;
@@ -69,6 +72,7 @@ std::optional<DType> DTypeNamed(std::string_view name) {
 
 int SizeOf(DType type) { return TraitsOf(type).size; }
 bool IsFloat(DType type) { return TraitsOf(type).is_float; }
+bool IsNarrowFloat(DType type) { return IsFloat(type) && SizeOf(type) == 2; }
 bool IsInteger(DType type) { return !IsFloat(type) && type != DType::kBool; }
 bool IsSigned(DType type) { return IsInteger(type) && LimitsOf(type).min < 0; }
 Interval LimitsOf(DType type) { return TraitsOf(type).limits; }
@@ -112,6 +116,7 @@ double LoadReal(const void* array, int64_t index, DType type) {
 
 int64_t LoadInt(const void* array, int64_t index, DType type) {
   if (SizeOf(type) == 8) return Get<int64_t>(array, index);
+  if (SizeOf(type) == 2) return Get<int16_t>(array, index);
   return Wrap(SizeOf(type) == 4 ? Get<uint32_t>(array, index) : Get<uint8_t>(array, index), type);
 }
 
@@ -132,6 +137,8 @@ void StoreInt(void* array, int64_t index, DType type, int64_t value) {
     Put(array, index, value);
   } else if (SizeOf(type) == 4) {
     Put(array, index, static_cast<uint32_t>(value));
+  } else if (SizeOf(type) == 2) {
+    Put(array, index, static_cast<uint16_t>(value));
   } else {
     Put(array, index, static_cast<uint8_t>(value));
   }

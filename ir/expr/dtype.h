@@ -10,7 +10,8 @@ namespace ugtune {
 // Numbered as in the API's DType, and in cache keys.
 // clang-format off
 enum class DType {
-  kF32 = 1, kI32 = 2, kF16 = 3, kBF16 = 4, kF64 = 5, kI8 = 6, kU8 = 7, kU32 = 8, kI64 = 9, kBool = 10
+  kF32 = 1, kI32 = 2, kF16 = 3, kBF16 = 4, kF64 = 5, kI8 = 6, kU8 = 7, kU32 = 8, kI64 = 9,
+  kBool = 10, kI16 = 11
 };
 // clang-format on
 
@@ -31,11 +32,12 @@ std::string_view Name(DType type);
 std::optional<DType> DTypeNamed(std::string_view name);
 int SizeOf(DType type);
 bool IsFloat(DType type);
-bool IsInteger(DType type);  // A bool is neither.
+bool IsNarrowFloat(DType type);  // f16 or bf16.
+bool IsInteger(DType type);      // A bool is neither.
 bool IsSigned(DType type);
 Interval LimitsOf(DType type);  // For a float, everything.
 
-// The type in which values of a storage type are computed: f32 for 16 bits, i32 for 8.
+// The type in which values of a storage type are computed: f32 or i32, for fewer bits.
 DType ComputeType(DType type);
 
 // The type in which values are held in a buffer: a bool is a byte.

@@ -34,9 +34,10 @@ enum class OpKind {
   kReduction,
   kOperator,
   kComparison,
-  kLibrary,  // A function of the notation that C's math library has too.
-  kChoice,   // One that gives one of its operands.
-  kOpaque,   // An instruction that the Builder has no rules for.
+  kLibrary,      // A function of the notation that C's math library has too.
+  kChoice,       // One that gives one of its operands.
+  kComposition,  // A function of the notation that the Builder writes out in other operators.
+  kOpaque,       // An instruction that the Builder has no rules for.
 };
 
 // Which types an operator takes.
@@ -59,6 +60,9 @@ std::optional<Op> FunctionNamed(std::string_view name);
 std::optional<Op> InfixNamed(std::string_view symbol);
 bool Accepts(Op op, DType type);
 inline bool IsComparison(Op op) { return TraitsOf(op).kind == OpKind::kComparison; }
+bool IsRounding(Op op);  // To a whole number: floor, ceil, trunc or round.
+// What C's math library calls it, on doubles.
+std::string_view LibraryNameOf(Op op);
 // True if it works on its operands' values at one point: it is no leaf, access or reduction.
 bool IsPointwise(Op op);
 

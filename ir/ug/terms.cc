@@ -27,7 +27,8 @@ Kernel KernelNamed(std::string name) {
 
 int AddAxis(Kernel& kernel, int64_t extent) {
   std::string name = fmt::format("i{}", kernel.axes.size());
-  if (DTypeNamed(name)) name += 'x';
+  // `i16` is no reserved word, and schedule files may know an axis by it.
+  if (DTypeNamed(name) && name != "i16") name += 'x';
   kernel.axes.push_back({std::move(name), extent});
   return Count(kernel.axes) - 1;
 }
