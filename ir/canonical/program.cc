@@ -42,6 +42,10 @@ std::vector<Expr> Stage::Roots() const {
   return roots;
 }
 
+int64_t Program::TypicalPoints(const std::vector<int>& axis_ids) const {
+  return Product(Map(axis_ids, [&](int axis) { return axes[axis].Length().Typical(sizes); }));
+}
+
 int64_t Program::Points(const std::vector<int>& axis_ids) const {
   return Product(Map(axis_ids, [&](int axis) { return axes[axis].extent; }));
 }

@@ -11,9 +11,11 @@ namespace ugtune {
 
 struct Store {
   int param = 0;
-  Expr index = nullptr;  // Flat and affine.
+  Expr index = nullptr;  // Flat. Unless it scatters, each point has an element of its own.
   Expr value = nullptr;
-  Expr mask = nullptr;  // Always true so far: no language has conditional stores yet.
+  Expr mask = nullptr;    // False where a scatter's index is out of range.
+  bool scatters = false;  // It then has its stage to itself.
+  bool adds = false;      // `value`, in the compute type, is added to the element.
 };
 
 // A temporary (with a `value`), or the outputs that are written over one set of axes.
@@ -24,12 +26,15 @@ struct Stage {
   // If these are not empty, the temporary is `value` folded over them with `reduction`.
   std::vector<int> reduced;
   Op reduction = Op::kAdd;
+  int scanned = -1;  // One of `axes`, if each element is `value` folded up to it along that.
   // The old contents of a buffer that is updated in place. It must be stored, before the update.
   bool snapshot = false;
   std::vector<Store> stores;
 
   bool IsTemporary() const { return value != nullptr; }
-  bool IsInlinable() const { return IsTemporary() && reduced.empty() && !snapshot; }
+  bool IsScan() const { return scanned >= 0; }
+  bool Scatters() const { return !stores.empty() && stores[0].scatters; }
+  bool IsInlinable() const { return IsTemporary() && reduced.empty() && !IsScan() && !snapshot; }
   // Every expression in it.
   std::vector<Expr> Roots() const;
   void Rewrite(Rewriter& rewriter);
@@ -46,12 +51,16 @@ struct Program {
   std::string name;
   std::vector<Param> params;   // Those in use, in order of first use.
   std::vector<int> positions;  // For each, its position among the caller's.
+  std::vector<Size> sizes;     // As the caller declared them.
   std::vector<Axis> axes;
-  std::vector<Stage> stages;  // Each reads only earlier ones.
-  std::string key;            // SHA-256.
+  std::vector<Stage> stages;   // Each reads only earlier ones.
+  std::string key;             // SHA-256.
+  bool deterministic = false;  // As the Kernel's, if it has a `+=` of floats.
   std::shared_ptr<Builder> builder = std::make_shared<Builder>();
 
-  int64_t Points(const std::vector<int>& axis_ids) const;
+  int64_t Points(const std::vector<int>& axis_ids) const;  // At most.
+  int64_t TypicalPoints(const std::vector<int>& axis_ids) const;
+  Expr LengthOf(int axis) const { return axes[axis].Length().ToExpr(*builder, sizes); }
   // True if a kRead's index for `axis` is that axis itself.
   bool ReadsAlong(Expr read, int axis) const;
   // True if that holds for every axis of the temporary.

@@ -79,6 +79,7 @@ class Builder {
   Expr SimplifyLogic(Op op, const std::vector<Expr>& args);
   Expr SimplifyArithmetic(Op op, const std::vector<Expr>& args);
   Expr SimplifyIndex(Op op, const std::vector<Expr>& args);
+  Expr Distribute(Expr a, Expr b);
   Expr DivideIndex(Op op, Expr value, int64_t divisor);
   Expr CompareIndex(Expr a, Expr b, bool or_equal);
   bool JoinQuotientAndRemainder(Linear& sum);

@@ -1,6 +1,7 @@
 #include "ir/expr/expr.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <iterator>
 #include <numeric>
@@ -72,6 +73,14 @@ Node Reduction(Op op, Expr term, const std::vector<Expr>& vars) {
   return node;
 }
 
+bool IsFormula(Expr value) {
+  constexpr std::array kOperators = {Op::kConst, Op::kSize, Op::kAffine, Op::kAdd,
+                                     Op::kSub,   Op::kNeg,  Op::kMul,    Op::kDiv,
+                                     Op::kMod,   Op::kMin,  Op::kMax};
+  return value->type == DType::kI64 && value->vars.empty() && !value->reads_memory &&
+         Contains(kOperators, value->op) && std::ranges::all_of(value->args, IsFormula);
+}
+
 const std::vector<int>* ExprPool::United(const std::vector<int>* a, const std::vector<int>& b) {
   if (a == &b || std::ranges::includes(*a, b)) return a;
   if (std::ranges::includes(b, *a)) return &b;
@@ -103,7 +112,7 @@ Expr ExprPool::Intern(Node node, Expr definition) {
     node.reads_memory |= arg->reads_memory;
     node.depth = std::max(node.depth, arg->depth + 1);
   }
-  if (node.op == Op::kReduce) {
+  if (node.op == Op::kReduce || node.op == Op::kArgReduce) {
     std::vector<int>& free = id_lists_.emplace_back(*vars);
     for (const int var : node.folded()) std::erase(free, var);
     vars = &free;

@@ -23,11 +23,14 @@ inline const std::vector<int> kNoIds;
 //
 // | op             | id        | integer         | args                                       |
 // | kConst         |           | value, or `real`|                                            |
-// | kVar           | var       | extent          |                                            |
+// | kVar           | var       | extent          | none; see Kernel::AxisValue for `ints`     |
+// | kSize          | size      | typical value   | none; `ints` has its least and most        |
 // | kScalar        | buffer    |                 |                                            |
 // | kLoad          | buffer    | 1 if padded     | indices, then see below                    |
 // | kRead          | temporary | 1 if padded     | likewise                                   |
 // | kReduce        | reduction |                 | the term, then the variables that it folds |
+// | kArgReduce     | reduction |                 | likewise                                   |
+// | kScan          | reduction |                 | the term, then a variable that stays free  |
 // | kAffine        |           | the constant    | i64 terms, with their coefficients in ints |
 // | kDiv           | form      |                 | a and b; it has a form until it is lowered |
 // | kExtract       |           | lane            | a vector                                   |
@@ -66,13 +69,15 @@ struct Node {
   bool IsConst() const { return op == Op::kConst; }
   bool IsConst(int64_t value) const;
   bool IsAccess() const { return op == Op::kLoad || op == Op::kRead; }
-  bool IsComputed() const { return op == Op::kReduce || IsPointwise(op); }
+  bool IsFold() const { return TraitsOf(op).kind == OpKind::kReduction; }
+  bool IsComputed() const { return IsFold() || IsPointwise(op); }
 
   int var() const { return IdOf(op == Op::kVar); }
+  int size() const { return IdOf(op == Op::kSize); }
   int buffer() const { return IdOf(op == Op::kLoad || op == Op::kScalar || op == Op::kLoadMatrix); }
   // A Kernel's statement, or a Program's stage.
   int temporary() const { return IdOf(op == Op::kRead); }
-  Op reduction() const { return static_cast<Op>(IdOf(op == Op::kReduce)); }
+  Op reduction() const { return static_cast<Op>(IdOf(IsFold())); }
   Op function() const { return static_cast<Op>(IdOf(op == Op::kPatch)); }
   int atom() const { return IdOf(op == Op::kMatrixProduct); }  // A row of Atoms().
   int form() const { return op == Op::kDiv ? id : 0; }         // See ChooseReciprocals.
@@ -89,6 +94,8 @@ struct Node {
 
 // The fields of a kReduce.
 Node Reduction(Op op, Expr term, const std::vector<Expr>& vars);
+// True for an i64 that follows from run-time sizes and constants alone: see Formula.
+bool IsFormula(Expr value);
 
 class ExprPool {
  public:

@@ -112,7 +112,9 @@ Expr Builder::SimplifyIndex(Op op, const std::vector<Expr>& args) {
     case Op::kAdd: return Sum(Linear::Of(a).Add(Linear::Of(b)));
     case Op::kSub: return Sum(Linear::Of(a).Add(Linear::Of(b), -1));
     case Op::kNeg: return Sum(Linear().Add(Linear::Of(a), -1));
-    case Op::kMul: return b->IsConst() ? Sum(Linear().Add(Linear::Of(a), b->integer)) : nullptr;
+    case Op::kMul:
+      if (b->IsConst()) return Sum(Linear().Add(Linear::Of(a), b->integer));
+      return IsFormula(a) || IsFormula(b) ? Distribute(a, b) : nullptr;
     case Op::kDiv:
     case Op::kMod:
       if (!b->IsConst() || b->integer <= 0 || a->range.min < 0) return nullptr;
@@ -121,6 +123,16 @@ Expr Builder::SimplifyIndex(Op op, const std::vector<Expr>& args) {
     case Op::kLe: return IsModest(a) && IsModest(b) ? CompareIndex(a, b, op == Op::kLe) : nullptr;
     default: return nullptr;
   }
+}
+
+// A run-time stride multiplies each term, as a constant one does, so offsets stay sums.
+Expr Builder::Distribute(Expr a, Expr b) {
+  if (a->op != Op::kAffine) std::swap(a, b);
+  if (a->op != Op::kAffine) return nullptr;
+  Linear product = Linear().Add(Linear::Of(b), a->integer);
+  for (size_t i = 0; i < a->args.size(); ++i)
+    product.Add(Linear::Of(Mul(a->args[i], b)), a->ints[i]);
+  return Sum(std::move(product));
 }
 
 // `value` is not negative and `divisor` is positive.

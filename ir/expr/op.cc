@@ -70,6 +70,21 @@ constexpr auto kTraits = std::to_array<OpTraits>({
     {Op::kLaneXor, kOpaque, "lane_xor", 1},
     {Op::kFromZero, kOperator, "from_zero", 1, kFloats, 0, false, 0, 1},
     {Op::kDivisorScale, kOperator, "divisor_scale", 1, kFloats, 0, false, 0, 4},
+    {Op::kSize, kLeaf, "size"},
+    {Op::kScan, kReduction, "scan"},
+    {Op::kArgReduce, kReduction, "arg_reduce"},
+    {Op::kMaximum, kOperator, "maximum"},
+    {Op::kMinimum, kOperator, "minimum"},
+    {Op::kFloorDiv, kOperator, "floordiv"},
+    {Op::kFloorMod, kOperator, "mod"},
+    {Op::kRound, kOperator, "round"},
+    {Op::kCeil, kOperator, "ceil"},
+    {Op::kTrunc, kOperator, "trunc"},
+    {Op::kLog1p, kOperator, "log1p"},
+    {Op::kExpm1, kOperator, "expm1"},
+    {Op::kSigmoid, kOperator, "sigmoid"},
+    {Op::kAtan2, kOperator, "atan2"},
+    {Op::kIsNan, kOperator, "isnan"},
 });
 constexpr auto kTraitsByCode = [] {
   auto table = kTraits;

@@ -13,11 +13,14 @@ namespace ugtune {
 enum class Op {
   // Leaves and accesses. See Node for their fields.
   kConst = 0, kVar = 1, kScalar = 2, kLoad = 3, kRead = 4, kReduce = 5,
+  kSize = 55, kScan = 56, kArgReduce = 57,
   // The notation's operators and functions. `a > b` is held as `b < a`.
   kCast = 6, kAdd = 7, kSub = 8, kMul = 9, kDiv = 10, kMod = 11, kNeg = 12, kEq = 13, kNe = 14,
   kLt = 15, kLe = 16, kAnd = 17, kOr = 18, kXor = 19, kShl = 20, kShr = 21, kNot = 22, kExp = 23,
   kExp2 = 24, kLog = 25, kLog2 = 26, kSqrt = 27, kRsqrt = 28, kSin = 29, kCos = 30, kTanh = 31,
   kErf = 32, kAbs = 33, kFloor = 34, kPow = 35, kMin = 36, kMax = 37, kSelect = 38,
+  kMaximum = 58, kMinimum = 59, kFloorDiv = 60, kFloorMod = 61, kRound = 62, kCeil = 63,
+  kTrunc = 64, kLog1p = 65, kExpm1 = 66, kSigmoid = 67, kAtan2 = 68, kIsNan = 69,
   // From the canonical form on.
   kAffine = 39, kFma = 40,
   kFromZero = 53,      // 0 - x. Unlike -x, it turns +0 into +0.

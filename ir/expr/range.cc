@@ -3,7 +3,9 @@
 #include <bit>
 #include <cmath>
 #include <initializer_list>
+#include <span>
 
+#include "base/util.h"
 #include "ir/expr/expr.h"
 
 namespace ugtune {
@@ -69,19 +71,30 @@ Interval Converted(const Node& node) {
   return Span({from.min, from.max}, node.type);
 }
 
+int64_t TermCount(const Node& fold) {
+  return Product(Map(std::span(fold.args).subspan(1), &Node::extent));
+}
+
+// A scan folds fewer terms at first, and so does an axis whose length is known only at run time.
+// Such a variable has its least length in `ints`.
 Interval Reduced(const Node& node) {
-  Wide count = 1;
-  for (size_t i = 1; i < node.args.size(); ++i)
-    count = std::min<Wide>(count * node.args[i]->integer, INT64_MAX);
-  const Interval term = node.args[0]->range;
-  if (count == 0 && !IsFloat(node.type)) {
-    const int64_t identity = IntIdentity(node.reduction(), node.type);
-    return {identity, identity};
+  const Wide most = TermCount(node);
+  Wide least = node.op == Op::kScan ? std::min<Wide>(most, 1) : most;
+  for (const Expr var : std::span(node.args).subspan(1)) {
+    if (!var->ints.empty() && node.op != Op::kScan) least = std::min<Wide>(least, var->ints[0]);
   }
-  if (node.reduction() == Op::kAdd) return Span({count * term.min, count * term.max}, node.type);
-  if (node.reduction() == Op::kMul)
-    return term.Within({0, 1}) ? Interval{0, 1} : LimitsOf(node.type);
-  return count == 0 ? Interval{} : term;
+  const Interval term = node.args[0]->range;
+  if (node.reduction() == Op::kAdd && most > 0)
+    return Span({least * term.min, least * term.max, most * term.min, most * term.max}, node.type);
+  const Interval any = term.Within({0, 1}) ? Interval{0, 1} : LimitsOf(node.type);
+  if (IsFloat(node.type)) {
+    if (node.reduction() == Op::kAdd) return {0, 0};
+    return node.reduction() == Op::kMul ? any : (least == 0 ? Interval{} : term);
+  }
+  const int64_t identity = IntIdentity(node.reduction(), node.type);
+  if (most == 0) return {identity, identity};
+  if (node.reduction() == Op::kMul) return any;
+  return least == 0 ? Hull(term, {identity, identity}) : term;
 }
 
 Interval AffineRange(const Node& node) {
@@ -135,6 +148,7 @@ Interval RangeOf(const Node& node) {
       return {static_cast<int64_t>(std::floor(node.real)),
               static_cast<int64_t>(std::ceil(node.real))};
     case Op::kVar: return {0, std::max<int64_t>(node.integer - 1, 0)};
+    case Op::kSize: return {node.ints[0], node.ints[1]};
     case Op::kScalar:
     case Op::kLoad:
     case Op::kRead:
@@ -146,7 +160,9 @@ Interval RangeOf(const Node& node) {
     case Op::kSplat:
     case Op::kExtract: return node.args[0]->range;
     case Op::kCast: return Converted(node);
-    case Op::kReduce: return Reduced(node);
+    case Op::kReduce:
+    case Op::kScan: return Reduced(node);
+    case Op::kArgReduce: return {0, std::max<int64_t>(TermCount(node) - 1, 0)};
     case Op::kAffine: return AffineRange(node);
     case Op::kSelect: return Hull(node.args[1]->range, node.args[2]->range);
     default: return node.type == DType::kBool ? LimitsOf(node.type) : Arithmetic(node);

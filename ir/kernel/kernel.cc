@@ -13,6 +13,18 @@ void Param::UseDefaultRange() {
   low = has_sign ? -high : 0;
 }
 
+Formula Param::Length(int dim) const {
+  return lengths.contains(dim) ? lengths.at(dim) : Formula::Constant(shape[dim]);
+}
+
+std::vector<Formula> Param::Strides() const {
+  if (!strides.empty()) return strides;
+  std::vector<Formula> dense(shape.size(), Formula::Constant(1));
+  for (int dim = Count(shape) - 1; dim > 0; --dim)
+    dense[dim - 1] = Formula::Apply(Op::kMul, dense[dim], Length(dim));
+  return dense;
+}
+
 Interval Strided::Span() const {
   Interval span = {offset, offset};
   for (size_t i = 0; i < extents.size(); ++i)
@@ -99,7 +111,9 @@ bool Kernel::ReadsInPlace(Expr read) const {
 std::vector<Expr> Kernel::Nodes() const { return Reachable(Map(statements, &Statement::value)); }
 
 Expr Kernel::AxisValue(int axis) const {
-  return pool->Intern({.op = Op::kVar, .id = axis, .integer = axes[axis].extent});
+  Node var = {.op = Op::kVar, .id = axis, .integer = axes[axis].extent};
+  if (const auto& length = axes[axis].length) var.ints = {length->Range(sizes).min};
+  return pool->Intern(std::move(var));
 }
 
 std::vector<Expr> Kernel::AxisValues(const std::vector<int>& axis_ids) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "base/util.h"
 #include "ir/expr/expr.h"
+#include "ir/expr/formula.h"
 #include "ir/kernel/limits.h"
 
 namespace ugtune {
@@ -15,13 +17,17 @@ namespace ugtune {
 struct Param {
   std::string name;
   DType type = DType::kF32;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  // Upper bounds, for the dimensions in `lengths`.
   bool scalar = false;
   bool input = false;
   bool output = false;
   double low = 0;  // Test inputs are drawn from [low, high).
   double high = 0;
+  std::map<int, Formula> lengths;  // The dimensions that are known only at run time.
+  std::vector<Formula> strides;    // In elements. Empty if it is dense, at its actual shape.
 
+  Formula Length(int dim) const;
+  std::vector<Formula> Strides() const;  // The dense ones too.
   int64_t elements() const { return Product(shape); }
   int64_t bytes() const { return elements() * SizeOf(type); }
   void UseDefaultRange();
@@ -29,7 +35,10 @@ struct Param {
 
 struct Axis {
   std::string name;
-  int64_t extent = 0;
+  int64_t extent = 0;  // An upper bound, if there is a `length`.
+  std::optional<Formula> length;
+
+  Formula Length() const { return length.value_or(Formula::Constant(extent)); }
 };
 
 // The elements offset + sum of strides[i] * point[i], for the points below `extents`.
@@ -61,6 +70,9 @@ struct Statement {
   int output = -1;
   std::vector<Expr> indices;
   Strided written;
+  // An index is from data, or terms may meet. `written` then has just the extents of its axes.
+  bool scatters = false;
+  bool adds = false;  // It is `+=`, which always scatters.
 
   bool WritesAny() const { return output >= 0 && written.count() > 0; }
 };
@@ -70,9 +82,11 @@ struct Statement {
 struct Kernel {
   std::string name;
   std::vector<Param> params;
+  std::vector<Size> sizes;
   std::vector<Axis> axes;
   std::vector<Statement> statements;
-  bool open_ended = false;  // As in the API's Signature.
+  bool open_ended = false;     // As in the API's Signature.
+  bool deterministic = false;  // A `+=` of floats must add in the same order on every run.
   std::shared_ptr<ExprPool> pool = std::make_shared<ExprPool>();
 
   std::vector<int64_t> Extents(const std::vector<int>& axis_ids) const;
@@ -83,6 +97,7 @@ struct Kernel {
   bool ReadsInPlace(Expr read) const;
   // Those of all the statements, operands first.
   std::vector<Expr> Nodes() const;
+  // A run-time axis has its least length in `ints`, for the ranges of its reductions.
   Expr AxisValue(int axis) const;
   std::vector<Expr> AxisValues(const std::vector<int>& axis_ids) const;
   // True if no element of this output keeps its value.
