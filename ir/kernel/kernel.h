@@ -25,6 +25,9 @@ struct Param {
   double high = 0;
   std::map<int, Formula> lengths;  // The dimensions that are known only at run time.
   std::vector<Formula> strides;    // In elements. Empty if it is dense, at its actual shape.
+  // For `in 0..T`. `low` and `high` are then their values at the typical sizes.
+  std::optional<Formula> low_formula;
+  std::optional<Formula> high_formula;
 
   Formula Length(int dim) const;
   std::vector<Formula> Strides() const;  // The dense ones too.
@@ -95,16 +98,16 @@ struct Kernel {
   std::vector<int64_t> ShapeOf(Expr access) const;
   // True if each index of a kRead is the temporary's own axis.
   bool ReadsInPlace(Expr read) const;
-  // Those of all the statements, operands first.
+  // Those of all the values, and of the indices of scatters, operands first.
   std::vector<Expr> Nodes() const;
   // A run-time axis has its least length in `ints`, for the ranges of its reductions.
   Expr AxisValue(int axis) const;
   std::vector<Expr> AxisValues(const std::vector<int>& axis_ids) const;
-  // True if no element of this output keeps its value.
+  // True if no element of this output keeps its value, at any size.
   bool WritesAllOf(int param) const;
 };
 
-// The kernel in the notation. It parses back to the same meaning.
+// The kernel in the notation. It parses back to the same meaning, but for its layouts.
 std::string PrintKernel(const Kernel& kernel);
 
 }  // namespace ugtune

@@ -21,6 +21,8 @@ constexpr size_t kMostTextBytes = 32 << 20;
 constexpr int kMostNodes = 1'000'000;  // As sent, and again with temporaries written out.
 constexpr int kMostRank = 64;          // Of a buffer, and of the loops around a value.
 constexpr int kMostParams = 1024;
+constexpr int kMostRunTimeSizes = 64;
+constexpr int kMostFormulaNodes = 256;  // Of a size, with the sizes that it names written out.
 constexpr int kMostAxes = 65536;
 constexpr int kMostStatements = 4096;  // That write outputs. The same for reductions.
 

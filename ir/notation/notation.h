@@ -13,7 +13,12 @@ namespace ugtune {
 struct NotationOptions {
   std::string file_name = "<text>";
   std::string only;  // The one kernel to read; all if empty.
+  // Values that fix sizes, or that are typical of those in `ranges`.
   std::map<std::string, int64_t> sizes;
+  // These sizes are known only at run time, unless the range has one value.
+  std::map<std::string, Interval> ranges;
+  // The layouts of buffers, each a list of sizes such as "1, 64 * T". See SetStrides.
+  std::map<std::string, std::string> strides;
 };
 
 // Reads a .ug file. The result is never empty.
