@@ -32,7 +32,8 @@ std::string ToRowMajor(const NpyArray& array) {
 }  // namespace
 
 std::string NpyType(v1::DType type) {
-  constexpr std::array kCodes = {"", "f4", "i4", "f2", "u2", "f8", "i1", "u1", "u4", "i8", "b1"};
+  constexpr std::array kCodes = {"",   "f4", "i4", "f2", "u2", "f8",
+                                 "i1", "u1", "u4", "i8", "b1", "i2"};
   return kCodes.at(type);
 }
 

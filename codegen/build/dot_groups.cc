@@ -61,7 +61,10 @@ class GroupPacker {
       const bool widens = value->op == Op::kCast && value->args[0]->type == DType::kBF16;
       return widens ? Load(value->args[0]) : nullptr;
     }
-    return depth_ == 4 ? LowBytes(value, offset) : nullptr;
+    if (depth_ == 4) return LowBytes(value, offset);
+    return value->op == Op::kCast && offset == 0 && value->args[0]->type == DType::kI16
+               ? Load(value->args[0])
+               : nullptr;
   }
 
   // True if `mask` holds for every element. Where it may hold for just some, `whole_` is false.

@@ -71,7 +71,7 @@ class Legalizer {
   Expr ConvertedTogether(std::vector<Expr> values) {
     const DType type = values[0]->type;
     for (Expr& value : values) {
-      if (SizeOf(type) != 2 || value->op != Op::kCast) return nullptr;
+      if (!IsNarrowFloat(type) || value->op != Op::kCast) return nullptr;
       value = value->args[0];
     }
     return b_.Cast(type, b_.Pack(values));

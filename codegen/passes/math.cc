@@ -44,15 +44,26 @@ class MathExpander {
     return b_.Mul(power, PowerOfTwo(b_.Add(n, Real(kToExponent))));
   }
 
+  // 2 * (2^(n - 1) * expm1(r) + 2^(n - 1) - 1/2), since 2^n itself may overflow.
+  Expr Expm1(Expr x) {
+    const auto [biased, small] = ReducedExpm1(Clamp(x, -20, 89));
+    const Expr half = PowerOfTwo(b_.Add(biased, Real(-1)));
+    return b_.Mul(Fma(small, half, b_.Add(half, Real(-0.5))), Real(2));
+  }
+
   Expr Log(Expr x, bool base_two) {
     const auto [n, f] = Decompose(x);
-    const Expr log = Fma(b_.Mul(f, f),
-                         Polynomial(f, {-0.499999911, 0.333339512, -0.250017554, 0.199620724,
-                                        -0.16570507, 0.149179757, -0.143075272, 0.0873484462}),
-                         f);
-    const Expr finite = base_two ? Fma(log, Real(std::numbers::log2e), n)
-                                 : Fma(n, Real(kLn2High), Fma(n, Real(kLn2Low), log));
-    return LogAtItsEnds(x, finite);
+    return LogAtItsEnds(x, LogOfParts(n, f, base_two));
+  }
+
+  // What the rounding of 1 + x loses goes back into the fraction.
+  Expr Log1p(Expr x) {
+    const Expr sum = b_.Add(x, Real(1));
+    const Expr lost = b_.Sub(x, b_.Add(sum, Real(-1)));
+    const auto [n, f] = Decompose(sum);
+    const Expr scale =
+        PowerOfTwo(b_.Sub(Real(kToExponent), b_.Apply(Op::kMinOrSecond, {Real(126), n})));
+    return LogAtItsEnds(sum, LogOfParts(n, Fma(lost, scale, f), false));
   }
 
   // The exponent y * log2 |x| needs 31 good bits, so it is found in f64. So is its power, which is
@@ -114,11 +125,7 @@ class MathExpander {
   // t / (t + 2), with t = expm1(2 |x|), which keeps its precision near 0.
   Expr Tanh(Expr x) {
     const Expr y = b_.Apply(Op::kMinOrSecond, {Real(20), b_.Mul(Magnitude(x), Real(2))});
-    const Expr biased = Fma(y, Real(std::numbers::log2e), Real(kToExponent));
-    const Expr r = MinusLn2Times(b_.Sub(biased, Real(kToExponent)), y);
-    const Expr small =
-        Fma(b_.Mul(r, r),
-            Polynomial(r, {0.49999997, 0.166665435, 0.0416672006, 0.008366514, 0.00138825225}), r);
+    const auto [biased, small] = ReducedExpm1(y);
     const Expr scale = PowerOfTwo(biased);
     const Expr t = Fma(small, scale, b_.Add(scale, Real(-1)));
     return WithSignOf(x, b_.Apply(Op::kDiv, {t, b_.Add(t, Real(2))}));
@@ -135,6 +142,26 @@ class MathExpander {
     return WithSignOf(x, b_.Select(b_.Less(size, Real(1)), near, b_.Sub(Real(1), Exp2(log2_erfc))));
   }
 
+  // The angle within its octant, then reflected out of that.
+  Expr Atan2(Expr y, Expr x) {
+    const Expr steep = b_.Less(Magnitude(x), Magnitude(y));
+    const Expr lesser = b_.Select(steep, Magnitude(x), Magnitude(y));
+    const Expr greater = b_.Select(steep, Magnitude(y), Magnitude(x));
+    // Two zeros, or two infinities, have no quotient.
+    const Expr slope =
+        b_.Select(Equal(lesser, greater), b_.Select(Equal(lesser, Real(0)), Real(0), Real(1)),
+                  b_.Apply(Op::kDiv, {lesser, greater}));
+    const Expr square = b_.Mul(slope, slope);
+    const Expr octant =
+        Fma(b_.Mul(slope, square),
+            Polynomial(square, {-0.333331525, 0.199937731, -0.142110556, 0.106660031, -0.0755221024,
+                                0.043211814, -0.0163678993, 0.00292068464}),
+            slope);
+    const Expr quadrant = b_.Select(steep, b_.Sub(Real(std::numbers::pi / 2), octant), octant);
+    const Expr leftward = b_.Less(b_.Bitcast(DType::kI32, x), Int(0));
+    return WithSignOf(y, b_.Select(leftward, b_.Sub(Real(std::numbers::pi), quadrant), quadrant));
+  }
+
  private:
   Expr Real(double value) { return b_.Real(value, DType::kF32); }
   Expr Int(int64_t value) { return b_.Int(value, DType::kI32); }
@@ -142,6 +169,26 @@ class MathExpander {
   Expr MinusLn2Times(Expr n, Expr x) { return Fma(n, Real(-kLn2Low), Fma(n, Real(-kLn2High), x)); }
 
   Expr Equal(Expr a, Expr b) { return b_.Apply(Op::kEq, {a, b}); }
+
+  // With x = n * ln 2 + r for the nearest n: n as a biased exponent, and expm1(r).
+  std::pair<Expr, Expr> ReducedExpm1(Expr x) {
+    const Expr biased = Fma(x, Real(std::numbers::log2e), Real(kToExponent));
+    const Expr r = MinusLn2Times(b_.Sub(biased, Real(kToExponent)), x);
+    return {
+        biased,
+        Fma(b_.Mul(r, r),
+            Polynomial(r, {0.49999997, 0.166665435, 0.0416672006, 0.008366514, 0.00138825225}), r)};
+  }
+
+  // Of 2^n * (1 + f).
+  Expr LogOfParts(Expr n, Expr f, bool base_two) {
+    const Expr log = Fma(b_.Mul(f, f),
+                         Polynomial(f, {-0.499999911, 0.333339512, -0.250017554, 0.199620724,
+                                        -0.16570507, 0.149179757, -0.143075272, 0.0873484462}),
+                         f);
+    return base_two ? Fma(log, Real(std::numbers::log2e), n)
+                    : Fma(n, Real(kLn2High), Fma(n, Real(kLn2Low), log));
+  }
 
   // x = 2^n * (1 + f), with 1 + f between the roots of 1/2 and 2.
   std::pair<Expr, Expr> Decompose(Expr x) {
@@ -200,6 +247,9 @@ Expr ExpandMath(Builder& builder, Op op, const std::vector<Expr>& args) {
     case Op::kExp2: return math.Exp2(x);
     case Op::kLog: return math.Log(x, false);
     case Op::kLog2: return math.Log(x, true);
+    case Op::kExpm1: return math.Expm1(x);
+    case Op::kLog1p: return math.Log1p(x);
+    case Op::kAtan2: return math.Atan2(x, args[1]);
     case Op::kSin:
     case Op::kCos: return math.Sine(op, x);
     case Op::kPow: return math.Pow(x, args[1]);

@@ -54,9 +54,18 @@ DType IntegerLike(DType type) {
 }
 
 std::string LibraryName(Op op, DType type) {
-  std::string name(TraitsOf(op).name);
-  if (op == Op::kMod || op == Op::kAbs) name = op == Op::kMod ? "fmod" : "fabs";
-  return fmt::format("__builtin_{}{}", name, type == DType::kF32 ? "f" : "");
+  return fmt::format("__builtin_{}{}", LibraryNameOf(op), type == DType::kF32 ? "f" : "");
+}
+
+// The operand of x86's rounding instructions. Adding 8 keeps them from raising "inexact".
+int RoundingMode(Op op) {
+  return 8 + IndexOf(std::array{Op::kRound, Op::kFloor, Op::kCeil, Op::kTrunc}, op);
+}
+
+// One instruction widens each of these to 32 bits.
+std::string_view WideningOf(DType type) {
+  if (SizeOf(type) == 1) return IsSigned(type) ? "vpmovsxbd" : "vpmovzxbd";
+  return IsSigned(type) ? "vpmovsxwd" : "vpmovzxwd";
 }
 
 bool IsLibraryCall(Expr node) {
@@ -286,9 +295,11 @@ class CDialect : public Dialect {
                       node->type == DType::kF32 ? "0x7fffffff" : "0x7fffffffffffffffLL");
     } else if (node->op == Op::kSqrt) {
       helper = Instruction(node, helper, "vsqrtps %1, %0");
-    } else if (node->op == Op::kFloor) {
-      helper = Instruction(node, helper,
-                           node->lanes == 16 ? "vrndscaleps $9, %1, %0" : "vroundps $9, %1, %0");
+    } else if (IsRounding(node->op)) {
+      helper =
+          Instruction(node, helper,
+                      fmt::format("{} ${}, %1, %0", node->lanes == 16 ? "vrndscaleps" : "vroundps",
+                                  RoundingMode(node->op)));
     } else if (node->op == Op::kFma && SizeOf(node->type) * node->lanes <= 64) {
       const int bits = 8 * SizeOf(node->type) * node->lanes;
       helper.condition = "defined(__clang__) && __clang_major__ >= 17";
@@ -407,11 +418,10 @@ class CDialect : public Dialect {
     Helper helper = Conversion(fmt::format("widen_{}", Name(from)), from, lanes);
     if (lanes >= 8) {
       helper.condition = ExtensionFor(lanes);
-      helper.fast = fmt::format(
-          R"($T r; __asm__("{} %1, %0" : "=v"(r) : {}({})); return r;)",
-          from == DType::kI8 ? "vpmovsxbd" : (from == DType::kU8 ? "vpmovzxbd" : "vpmovzxwd"),
-          SizeOf(from) == 1 ? RegisterOrMemory() : "\"v\"",
-          SizeOf(from) * lanes == 8 ? "((union { __typeof__(x) lanes; double bits; }){x}).bits"
+      helper.fast = fmt::format(R"($T r; __asm__("{} %1, %0" : "=v"(r) : {}({})); return r;)",
+                                WideningOf(from), SizeOf(from) == 1 ? RegisterOrMemory() : "\"v\"",
+                                SizeOf(from) * lanes == 8
+                                    ? "((union { __typeof__(x) lanes; double bits; }){x}).bits"
                                     : "x");
     }
     return Call(helper, DType::kI32, lanes, {value});
@@ -485,8 +495,8 @@ class CDialect : public Dialect {
                         : fmt::format("({})({})", TypeName(DType::kF32, lanes), bits);
     }
     if (lanes == 1) return "";
-    if (from == DType::kI8 || from == DType::kU8) return WidenToI32(value, from, lanes);
-    if (from == DType::kI32 && (node->type == DType::kI8 || node->type == DType::kU8))
+    if (IsInteger(from) && SizeOf(from) < 4) return WidenToI32(value, from, lanes);
+    if (from == DType::kI32 && IsInteger(node->type) && SizeOf(node->type) < 4)
       return Call(Conversion("narrow", from, lanes), node, {value});
     return Convert(from == DType::kBool ? "-" + value : value, node->type, lanes);
   }

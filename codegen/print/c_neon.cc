@@ -22,6 +22,9 @@ std::string_view NeonBody(std::string_view helper) {
 #endif)"},
       {"ug_sqrtf_f32x4", R"($T r; __asm__("fsqrt %0.4s, %1.4s" : "=w"(r) : "w"(a)); return r;)"},
       {"ug_floorf_f32x4", R"($T r; __asm__("frintm %0.4s, %1.4s" : "=w"(r) : "w"(a)); return r;)"},
+      {"ug_ceilf_f32x4", R"($T r; __asm__("frintp %0.4s, %1.4s" : "=w"(r) : "w"(a)); return r;)"},
+      {"ug_truncf_f32x4", R"($T r; __asm__("frintz %0.4s, %1.4s" : "=w"(r) : "w"(a)); return r;)"},
+      {"ug_rintf_f32x4", R"($T r; __asm__("frintn %0.4s, %1.4s" : "=w"(r) : "w"(a)); return r;)"},
       {"ug_any_f32x4", R"($M r; __asm__("umaxv %s0, %1.4s" : "=w"(r) : "w"(m)); return r[0];)"},
       {"ug_from_f16_f32x1", "return ((union { unsigned short bits; __fp16 half; }){x}).half;"},
       {"ug_from_f32_f16x1", "return ((union { __fp16 half; unsigned short bits; }){x}).bits;"},
@@ -29,6 +32,7 @@ std::string_view NeonBody(std::string_view helper) {
       {"ug_from_f32_f16x4", R"($T r; __asm__("fcvtn %0.4h, %1.4s" : "=w"(r) : "w"(x)); return r;)"},
       {"ug_widen_bf16_i32x4",
        R"($T r; __asm__("uxtl %0.4s, %1.4h" : "=w"(r) : "w"(x)); return r;)"},
+      {"ug_widen_i16_i32x4", R"($T r; __asm__("sxtl %0.4s, %1.4h" : "=w"(r) : "w"(x)); return r;)"},
       {"ug_widen_i8_i32x4",
        R"($T r; __asm__("sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h" : "=w"(r) : )"
        R"("w"(((union { __typeof__(x) lanes; float bits; }){x}).bits)); return r;)"},

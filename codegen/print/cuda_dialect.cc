@@ -151,7 +151,6 @@ class CudaDialect : public Dialect {
         Define(std::string(kDivide));
         return call("ug_divide");
       case Op::kMod: return library("fmod");
-      case Op::kAbs: return library("fabs");
       case Op::kMin:
       case Op::kMinOrSecond: return library("fmin");
       case Op::kMax:
@@ -161,7 +160,7 @@ class CudaDialect : public Dialect {
         if (single) Define(std::string(kExp2));
         return single ? call("ug_exp2") : library("exp2");
       default:
-        return TraitsOf(node->op).kind == OpKind::kLibrary ? library(TraitsOf(node->op).name) : "";
+        return TraitsOf(node->op).kind == OpKind::kLibrary ? library(LibraryNameOf(node->op)) : "";
     }
   }
 

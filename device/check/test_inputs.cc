@@ -192,7 +192,7 @@ void FillLargeMean(const InputRange& range, char* data) {
 bool DecidesOnFloats(const Kernel& kernel) {
   return std::ranges::any_of(kernel.Nodes(), [](Expr node) {
     const bool on_floats = !node->args.empty() && IsFloat(node->args[0]->type);
-    return on_floats && (!IsFloat(node->type) || node->op == Op::kFloor);
+    return on_floats && (!IsFloat(node->type) || IsRounding(node->op));
   });
 }
 

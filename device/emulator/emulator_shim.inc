@@ -170,7 +170,8 @@ UG_OPERATOR(add, +) UG_OPERATOR(sub, -) UG_OPERATOR(mul, *) UG_OPERATOR(div, /)
   template <class... T> double name(T... x) { return ug_emu_flops(1 + sizeof...(x) / 3), __builtin_##name(x...); }
 UG_LIBRARY(exp) UG_LIBRARY(exp2) UG_LIBRARY(log) UG_LIBRARY(log2) UG_LIBRARY(sqrt) UG_LIBRARY(sin)
 UG_LIBRARY(cos) UG_LIBRARY(tanh) UG_LIBRARY(erf) UG_LIBRARY(fabs) UG_LIBRARY(floor) UG_LIBRARY(pow)
-UG_LIBRARY(fmin) UG_LIBRARY(fmax) UG_LIBRARY(fmod) UG_LIBRARY(fma)
+UG_LIBRARY(fmin) UG_LIBRARY(fmax) UG_LIBRARY(fmod) UG_LIBRARY(fma) UG_LIBRARY(rint) UG_LIBRARY(ceil)
+UG_LIBRARY(trunc) UG_LIBRARY(log1p) UG_LIBRARY(expm1) UG_LIBRARY(atan2)
 inline float ug_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 // A product with a reciprocal, as the hardware's is, but of a significand so that it cannot overflow.
 inline float ug_divide(float a, float b) {

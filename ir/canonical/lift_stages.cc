@@ -147,7 +147,7 @@ class StageLifter {
     return b_.Cast(type, b_.Cast(ComputeType(value->type), value));
   }
 
-  // 8-bit integers are computed in 32 bits, and then wrap.
+  // Narrow integers are computed in 32 bits, and then wrap.
   Expr Wrapped(Expr node, Expr value) {
     return IsInteger(node->type) ? b_.Cast(value->type, b_.Cast(node->type, value)) : value;
   }
@@ -214,8 +214,8 @@ class StageLifter {
     }
     std::vector<Expr> args = Map(operands, [&](Expr operand) { return Convert(operand, binding); });
     if (op == Op::kDiv && IsFloat(node->type)) return Quotient(node, args[0], args[1]);
-    if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) == 1)
-      args[1] = b_.And(args[1], b_.Int(7, args[1]->type));
+    if ((op == Op::kShl || op == Op::kShr) && SizeOf(node->type) < 4)
+      args[1] = b_.And(args[1], b_.Int(8 * SizeOf(node->type) - 1, args[1]->type));
     return b_.Apply(op, std::move(args));
   }
 

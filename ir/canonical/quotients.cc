@@ -10,10 +10,13 @@ namespace ugtune {
 namespace {
 
 // These give one of their operands, or its magnitude.
-constexpr std::array kChoices = {Op::kRead, Op::kCast, Op::kNeg,   Op::kAbs,
-                                 Op::kMin,  Op::kMax,  Op::kSelect};
-constexpr std::array kApproximations = {Op::kExp, Op::kExp2, Op::kLog,  Op::kLog2, Op::kRsqrt,
-                                        Op::kSin, Op::kCos,  Op::kTanh, Op::kErf};
+constexpr std::array kChoices = {Op::kRead, Op::kCast,   Op::kNeg,     Op::kAbs,    Op::kMin,
+                                 Op::kMax,  Op::kSelect, Op::kMinimum, Op::kMaximum};
+constexpr std::array kApproximations = {Op::kExp,   Op::kExp2,    Op::kLog,  Op::kLog2, Op::kRsqrt,
+                                        Op::kSin,   Op::kCos,     Op::kTanh, Op::kErf,  Op::kLog1p,
+                                        Op::kExpm1, Op::kSigmoid, Op::kAtan2};
+// These jump where their operands have a whole quotient.
+constexpr std::array kRemainders = {Op::kMod, Op::kFloorMod, Op::kFloorDiv};
 
 class QuotientFinder {
  public:
@@ -48,7 +51,7 @@ class QuotientFinder {
   Expr Definition(Expr read) const { return definitions_[read->temporary()]; }
 
   static Use UseOfOperands(Expr node, Use use) {
-    if (!IsFloat(node->type) || node->op == Op::kFloor || node->op == Op::kMod)
+    if (!IsFloat(node->type) || IsRounding(node->op) || Contains(kRemainders, node->op))
       return Use::kDecides;
     if (Contains(kApproximations, node->op)) return Use::kPlain;
     if (use == Use::kDecides || Contains(kChoices, node->op)) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/util.h"
+#include "ir/expr/compositions.h"
 
 namespace ugtune {
 namespace {
@@ -48,6 +49,7 @@ Expr Builder::Apply(Op op, std::vector<Expr> args) {
   }
   const int lanes = std::ranges::max(args, {}, &Node::lanes)->lanes;
   Expr simpler = Fold(op, args);
+  if (simpler == nullptr) simpler = Composed(*this, op, args[0], args.back());
   if (simpler == nullptr) simpler = SimplifyLogic(op, args);
   if (simpler == nullptr && lanes == 1) simpler = SimplifyIndex(op, args);
   if (simpler == nullptr) simpler = SimplifyArithmetic(op, args);
@@ -73,11 +75,9 @@ Expr Builder::Fold(Op op, const std::vector<Expr>& args) {
   }
   if (IsComparison(op)) return Bool(EvaluateReal(op, a->real, b->real) != 0);
   // Only what IEEE 754 fixes: a folded `exp` could differ from the same element computed.
-  if (!Contains(std::array{Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kNeg, Op::kAbs, Op::kFloor,
-                           Op::kSqrt, Op::kMin, Op::kMax},
-                op)) {
-    return nullptr;
-  }
+  constexpr std::array kExact = {Op::kAdd, Op::kSub,  Op::kMul, Op::kDiv, Op::kNeg,
+                                 Op::kAbs, Op::kSqrt, Op::kMin, Op::kMax};
+  if (!Contains(kExact, op) && !IsRounding(op)) return nullptr;
   return Real(EvaluateReal(op, a->real, b->real), a->type);
 }
 
@@ -160,7 +160,7 @@ Expr Builder::Cast(DType type, Expr value) {
     return Cast(type, Cast(ComputeType(from), value));
   // But a way through f32 must not round twice. Legalize finds one that does not.
   const bool rounds_twice =
-      SizeOf(type) == 2 &&
+      IsNarrowFloat(type) &&
       ((from == DType::kF64 && (value->op != Op::kCast || !IsFloat(value->args[0]->type))) ||
        (type == DType::kBF16 && IsInteger(from) && !value->range.Within({-(1 << 24), 1 << 24})));
   if (SizeOf(type) < 4 && from != ComputeType(type) && !rounds_twice) {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/util.h"
 
 namespace ugtune {
 namespace {
@@ -73,18 +74,18 @@ constexpr auto kTraits = std::to_array<OpTraits>({
     {Op::kSize, kLeaf, "size"},
     {Op::kScan, kReduction, "scan"},
     {Op::kArgReduce, kReduction, "arg_reduce"},
-    {Op::kMaximum, kOperator, "maximum"},
-    {Op::kMinimum, kOperator, "minimum"},
-    {Op::kFloorDiv, kOperator, "floordiv"},
-    {Op::kFloorMod, kOperator, "mod"},
-    {Op::kRound, kOperator, "round"},
-    {Op::kCeil, kOperator, "ceil"},
-    {Op::kTrunc, kOperator, "trunc"},
-    {Op::kLog1p, kOperator, "log1p"},
-    {Op::kExpm1, kOperator, "expm1"},
-    {Op::kSigmoid, kOperator, "sigmoid"},
-    {Op::kAtan2, kOperator, "atan2"},
-    {Op::kIsNan, kOperator, "isnan"},
+    {Op::kMaximum, kComposition, "maximum", 2, kAny, 0, true},
+    {Op::kMinimum, kComposition, "minimum", 2, kAny, 0, true},
+    {Op::kFloorDiv, kComposition, "floordiv", 2, kNumbers},
+    {Op::kFloorMod, kComposition, "mod", 2, kNumbers},
+    {Op::kRound, kLibrary, "round", 1, kFloats, 0, false, 1, 1},
+    {Op::kCeil, kLibrary, "ceil", 1, kFloats, 0, false, 1, 1},
+    {Op::kTrunc, kLibrary, "trunc", 1, kFloats, 0, false, 1, 1},
+    {Op::kLog1p, kLibrary, "log1p", 1, kFloats, 0, false, 1, 20},
+    {Op::kExpm1, kLibrary, "expm1", 1, kFloats, 0, false, 1, 16},
+    {Op::kSigmoid, kComposition, "sigmoid", 1, kFloats},
+    {Op::kAtan2, kLibrary, "atan2", 2, kFloats, 0, false, 1, 32},
+    {Op::kIsNan, kComparison, "isnan", 1, kFloats},
 });
 constexpr auto kTraitsByCode = [] {
   auto table = kTraits;
@@ -96,13 +97,26 @@ static_assert(static_cast<size_t>(kTraitsByCode.back().op) + 1 == kTraits.size()
 
 constexpr std::array kReductions = {Op::kAdd, Op::kMul, Op::kMax, Op::kMin};
 
+// True where a quotient that was truncated, and left this remainder, was rounded up.
+template <typename Number>
+bool WasRoundedUp(Number remainder, Number divisor) {
+  return divisor < 0 ? remainder > 0 : remainder < 0;
+}
+
+double FlooredQuotient(double a, double b) {
+  if (b == 0) return a / b;
+  const double rest = std::fmod(a, b);
+  return std::nearbyint((a - rest) / b) - (WasRoundedUp(rest, b) ? 1 : 0);
+}
+
 }  // namespace
 
 const OpTraits& TraitsOf(Op op) { return kTraitsByCode[static_cast<int>(op)]; }
 
 std::optional<Op> FunctionNamed(std::string_view name) {
+  constexpr std::array kCalled = {kLibrary, kChoice, kComposition, kComparison};
   for (const OpTraits& row : kTraits) {
-    if ((row.kind == kLibrary || row.kind == kChoice) && row.name == name) return row.op;
+    if (Contains(kCalled, row.kind) && row.precedence == 0 && row.name == name) return row.op;
   }
   return std::nullopt;
 }
@@ -124,6 +138,19 @@ bool Accepts(Op op, DType type) {
     case kBool: return type == DType::kBool;
   }
   return false;
+}
+
+bool IsRounding(Op op) {
+  return Contains(std::array{Op::kFloor, Op::kCeil, Op::kTrunc, Op::kRound}, op);
+}
+
+std::string_view LibraryNameOf(Op op) {
+  switch (op) {
+    case Op::kMod: return "fmod";
+    case Op::kAbs: return "fabs";
+    case Op::kRound: return "rint";  // C's `round` takes a tie away from zero.
+    default: return TraitsOf(op).name;
+  }
 }
 
 bool IsPointwise(Op op) {
@@ -153,6 +180,13 @@ int64_t EvaluateInt(Op op, DType type, int64_t a, int64_t b) {
     case Op::kMul: return wrap(x * y);
     case Op::kDiv: return b == 0 ? 0 : wrap(b == -1 ? -x : a / b);
     case Op::kMod: return b == 0 || b == -1 ? 0 : a % b;
+    case Op::kFloorDiv:
+      return EvaluateInt(Op::kDiv, type, a, b) -
+             (WasRoundedUp(EvaluateInt(Op::kMod, type, a, b), b) ? 1 : 0);
+    case Op::kFloorMod: {
+      const int64_t rest = EvaluateInt(Op::kMod, type, a, b);
+      return WasRoundedUp(rest, b) ? rest + b : rest;
+    }
     case Op::kNeg: return wrap(-x);
     case Op::kAbs: return a < 0 ? wrap(-x) : a;
     case Op::kEq: return a == b;
@@ -165,7 +199,9 @@ int64_t EvaluateInt(Op op, DType type, int64_t a, int64_t b) {
     case Op::kShl: return wrap(x << (b & (8 * SizeOf(type) - 1)));
     case Op::kShr: return a >> (b & (8 * SizeOf(type) - 1));
     case Op::kNot: return a == 0;
+    case Op::kMinimum:
     case Op::kMin: return std::min(a, b);
+    case Op::kMaximum:
     case Op::kMax: return std::max(a, b);
     default: Broken("`{}` has no meaning on integers", TraitsOf(op).name);
   }
@@ -198,6 +234,21 @@ double EvaluateReal(Op op, double a, double b) {
     case Op::kPow: return std::pow(a, b);
     case Op::kMin: return std::fmin(a, b);
     case Op::kMax: return std::fmax(a, b);
+    case Op::kMinimum: return std::isunordered(a, b) ? a + b : std::min(a, b);
+    case Op::kMaximum: return std::isunordered(a, b) ? a + b : std::max(a, b);
+    case Op::kFloorDiv: return FlooredQuotient(a, b);
+    case Op::kFloorMod: {
+      const double rest = std::fmod(a, b);
+      return WasRoundedUp(rest, b) ? rest + b : rest;
+    }
+    case Op::kRound: return std::nearbyint(a);
+    case Op::kCeil: return std::ceil(a);
+    case Op::kTrunc: return std::trunc(a);
+    case Op::kLog1p: return std::log1p(a);
+    case Op::kExpm1: return std::expm1(a);
+    case Op::kSigmoid: return 1 / (1 + std::exp(-a));
+    case Op::kAtan2: return std::atan2(a, b);
+    case Op::kIsNan: return std::isnan(a);
     default: Broken("`{}` has no meaning on floats", TraitsOf(op).name);
   }
 }

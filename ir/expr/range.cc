@@ -23,13 +23,17 @@ Interval Span(std::initializer_list<Wide> values, DType type) {
   return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
 }
 
-Interval Quotient(const Interval& a, const Interval& b, DType type) {
+Interval Quotient(Op op, const Interval& a, const Interval& b, DType type) {
   Wide low = b.min <= 0 && b.max >= 0 ? 0 : INT64_MAX;
   Wide high = b.min <= 0 && b.max >= 0 ? 0 : INT64_MIN;
   for (const int64_t divisor : {b.min, b.max, int64_t{-1}, int64_t{1}}) {
     if (divisor == 0 || divisor < b.min || divisor > b.max) continue;
-    low = std::min({low, Wide{a.min} / divisor, Wide{a.max} / divisor});
-    high = std::max({high, Wide{a.min} / divisor, Wide{a.max} / divisor});
+    for (const int64_t dividend : {a.min, a.max}) {
+      const Wide quotient =
+          divisor == -1 ? -Wide{dividend} : EvaluateInt(op, DType::kI64, dividend, divisor);
+      low = std::min(low, quotient);
+      high = std::max(high, quotient);
+    }
   }
   return Span({low, high}, type);
 }
@@ -39,6 +43,11 @@ Interval Remainder(const Interval& a, const Interval& b, DType type) {
     return {a.min % b.min, a.max % b.min};
   const Wide largest = std::max<Wide>({-Wide{b.min} - 1, Wide{b.max} - 1, 0});
   return Span({std::clamp<Wide>(a.min, -largest, 0), std::clamp<Wide>(a.max, 0, largest)}, type);
+}
+
+Interval FlooredRemainder(const Interval& a, const Interval& b, DType type) {
+  if (a.min >= 0 && b.min >= 0) return Remainder(a, b, type);
+  return Span({std::min<Wide>(Wide{b.min} + 1, 0), std::max<Wide>(Wide{b.max} - 1, 0)}, type);
 }
 
 Interval Bitwise(Op op, const Interval& a, const Interval& b, DType type) {
@@ -113,8 +122,12 @@ Interval Arithmetic(const Node& node) {
   const DType type = node.type;
   const Interval a = node.args[0]->range;
   const Interval b = node.args.back()->range;
-  if (node.op == Op::kMin) return {std::min(a.min, b.min), std::min(a.max, b.max)};
-  if (node.op == Op::kMax) return {std::max(a.min, b.min), std::max(a.max, b.max)};
+  // Unlike `min` and `max`, `minimum` and `maximum` pass NaN on.
+  const bool ordered = !IsFloat(type) || std::ranges::none_of(node.args, MayBeNan);
+  if (node.op == Op::kMin || (node.op == Op::kMinimum && ordered))
+    return {std::min(a.min, b.min), std::min(a.max, b.max)};
+  if (node.op == Op::kMax || (node.op == Op::kMaximum && ordered))
+    return {std::max(a.min, b.min), std::max(a.max, b.max)};
   const auto bounded = [](const Interval& x) { return x.min > INT64_MIN && x.max < INT64_MAX; };
   if (IsFloat(type) && (!bounded(a) || !bounded(b))) return {};
   const Wide low = a.min;
@@ -126,15 +139,16 @@ Interval Arithmetic(const Node& node) {
     case Op::kNeg:
     case Op::kFromZero: return Span({-low, -high}, type);
     case Op::kAbs: return Span({std::max<Wide>({low, -high, 0}), std::max(-low, high)}, type);
-    case Op::kFloor: return a;
-    case Op::kDiv: return IsFloat(type) ? Interval{} : Quotient(a, b, type);
+    case Op::kDiv:
+    case Op::kFloorDiv: return IsFloat(type) ? Interval{} : Quotient(node.op, a, b, type);
+    case Op::kFloorMod: return IsFloat(type) ? Interval{} : FlooredRemainder(a, b, type);
     case Op::kMod: return IsFloat(type) ? Interval{} : Remainder(a, b, type);
     case Op::kAnd:
     case Op::kOr:
     case Op::kXor: return Bitwise(node.op, a, b, type);
     case Op::kShl:
     case Op::kShr: return Shift(node.op, a, b, type);
-    default: return LimitsOf(type);
+    default: return IsRounding(node.op) ? a : LimitsOf(type);
   }
 }
 

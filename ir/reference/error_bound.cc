@@ -10,6 +10,8 @@ namespace {
 constexpr double kUnknown = std::numeric_limits<double>::infinity();
 // The notation promises 4 ulp, and an ulp is up to two roundoffs.
 constexpr double kFunctionRoundings = 8;
+// Those of `exp`, of a sum, and of a GPU's quick quotient.
+constexpr double kSigmoidRoundings = kFunctionRoundings + 1 + 4;
 
 // The relative error of one rounding. For f64 it covers this evaluator's own rounding too.
 double Roundoff(DType type) { return type == DType::kF64 ? 0x1p-52 : 0x1p-24; }
@@ -46,9 +48,18 @@ double CornerError(Op op, double value, const Bounded& a, const Bounded& b) {
 
 bool MayBeZero(const Bounded& x) { return std::fabs(x.real) <= x.error; }
 
+// It is exact until its own two roundings can add up to a half.
+Bounded FlooredQuotient(double value, DType type, const Bounded& a, const Bounded& b) {
+  if (MayBeZero(b)) return {.real = value, .error = kUnknown};
+  const double error = CornerError(Op::kFloorDiv, value, a, b);
+  if ((std::fabs(value) + error) * Roundoff(type) < 0.125) return {.real = value, .error = error};
+  return Rounded(value, error + 1, 4, type);
+}
+
 Bounded ApplyReal(Op op, DType type, const Bounded& a, const Bounded& b) {
   const double value = EvaluateReal(op, a.real, b.real);
   const double both = a.error + b.error;
+  if (op == Op::kIsNan) return Integer(value != 0 ? 1 : 0, both != kUnknown);
   if (IsComparison(op)) {
     return Integer(value != 0 ? 1 : 0,
                    both == 0 || (both != kUnknown && !(std::fabs(a.real - b.real) <= both)));
@@ -75,8 +86,21 @@ Bounded ApplyReal(Op op, DType type, const Bounded& a, const Bounded& b) {
     }
     case Op::kMin:
     case Op::kMax:
+    case Op::kMinimum:
+    case Op::kMaximum:
+    case Op::kCeil:
+    case Op::kTrunc:
+    case Op::kRound:
     case Op::kFloor: return {.real = value, .error = CornerError(op, value, a, b)};
-    case Op::kMod: return {.real = value, .error = both == 0 ? 0 : kUnknown};
+    case Op::kMod:
+    case Op::kFloorMod:
+      return {.real = RoundTo(value, ComputeType(type)), .error = both == 0 ? 0 : kUnknown};
+    case Op::kFloorDiv: return FlooredQuotient(value, type, a, b);
+    case Op::kSigmoid: return Rounded(value, CornerError(op, value, a, b), kSigmoidRoundings, type);
+    case Op::kAtan2:
+      // It jumps from pi to -pi with the sign of a zero.
+      if (MayBeZero(a) && b.real - b.error <= 0) return {.real = value, .error = kUnknown};
+      return Rounded(value, CornerError(op, value, a, b), kFunctionRoundings, type);
     case Op::kSin:
     case Op::kCos: return Rounded(value, a.error, kFunctionRoundings, type);
     case Op::kDiv:

@@ -135,14 +135,14 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
     default: break;
   }
   const DType type = node->args.back()->type;
-  const bool decides = IsFloat(type) && (!IsFloat(node->type) || node->op == Op::kFloor);
+  const bool decides = IsFloat(type) && (!IsFloat(node->type) || IsRounding(node->op));
   const Column first = decides ? Deciding(node->args[0], batch) : Column();
   const Column last = decides ? Deciding(node->args.back(), batch) : Column();
   const Column& a = decides ? first : Values(node->args[0], batch);
   const Column& b = decides ? last : Values(node->args.back(), batch);
   if (rules_->RoundsBeforeRescaling(node))
     return each_row([&](size_t row) { return RoundedAtAnyScale(node->type, Row(a, row)); });
-  if (node->op == Op::kExp && rules_->RelaxesExp()) {
+  if ((node->op == Op::kExp || node->op == Op::kSigmoid) && rules_->RelaxesExp()) {
     return each_row([&](size_t row) {
       return ApplyBounded(node->op, type, WithBaseTwoError(Row(a, row)), {});
     });

@@ -136,8 +136,9 @@ bool SumRules::IsOfIndices(Expr value) const {
 // value like any other.
 bool SumRules::IsIndexMask(Expr select) const {
   const auto narrows = [](Expr node) {
-    constexpr std::array kPiecewise = {Op::kDiv, Op::kMod, Op::kMin, Op::kMax, Op::kSelect,
-                                       Op::kAbs, Op::kAnd, Op::kOr,  Op::kXor, Op::kShr};
+    constexpr std::array kPiecewise = {
+        Op::kDiv, Op::kMod, Op::kMin, Op::kMax,      Op::kSelect,   Op::kAbs,     Op::kAnd,
+        Op::kOr,  Op::kXor, Op::kShr, Op::kFloorDiv, Op::kFloorMod, Op::kMinimum, Op::kMaximum};
     return node->padded() || (IsInteger(node->type) && Contains(kPiecewise, node->op));
   };
   return IsOfIndices(select->args[0]) &&

@@ -16,6 +16,7 @@ DTYPES = {
     "f64": "float64",
     "i8": "int8",
     "u8": "uint8",
+    "i16": "int16",
     "i32": "int32",
     "u32": "uint32",
     "i64": "int64",
