@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "codegen/build/folds.h"
+#include "codegen/build/scans.h"
 
 namespace ugtune {
 namespace {
@@ -24,7 +25,8 @@ class NestBuilder {
         b_(context_.builder()),
         tiles_(Map(nest.staged, [&](const auto& tile) { return StagedTile(context_, tile); })),
         staged_(StagedValues(context_, tiles_)),
-        folds_(context_, tiles_, staged_) {
+        folds_(context_, tiles_, staged_),
+        scans_(context_) {
     for (const PlacedFactor& factor : nest.factors) {
       if (factor.IsSerial()) loops_.push_back(&factor);
     }
@@ -66,6 +68,7 @@ class NestBuilder {
     }
     Append(block, folds_.FindExcesses(level));
     if (!folds_.empty() && level == nest_.register_level) Append(block, folds_.Start());
+    if (!scans_.empty() && level == nest_.scan_level) Append(block, scans_.Start());
     if (level == 1) Append(block, folds_.Rescale());
     return block;
   }
@@ -96,6 +99,7 @@ class NestBuilder {
 
   Block Step() const {
     Block block = folds_.empty() ? Block{Results(staged_)} : folds_.Step();
+    if (!scans_.empty()) block = scans_.Step(std::move(block));
     if (nest_.nest.prefetch_distance == 0 || context_.gpu() || nest_.nest.combines) return block;
     if (auto* step = std::get_if<Assign>(block.data())) AddPrefetches(*step);
     return block;
@@ -193,7 +197,9 @@ class NestBuilder {
                           nest_.nest.streams ? Write::Kind::kStream : Write::Kind::kStore});
       }
       if (!stage.IsTemporary()) continue;
-      const Expr value = Contains(nest_.folds, id) ? folds_.Total(id) : values(stage.value);
+      Expr value = stage.IsScan() ? scans_.Result(id) : nullptr;
+      if (value == nullptr)
+        value = Contains(nest_.folds, id) ? folds_.Total(id) : values(stage.value);
       if (launch_.plan.temporaries[id].place != Place::kNowhere) writes.push_back(Keep(id, value));
       for (const Expr read : reads) {
         if (read->temporary() != id) continue;
@@ -212,6 +218,7 @@ class NestBuilder {
   std::vector<StagedTile> tiles_;
   std::map<Expr, Expr> staged_;
   Folds folds_;
+  Scans scans_;
 };
 
 }  // namespace

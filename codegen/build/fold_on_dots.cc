@@ -79,7 +79,7 @@ Block Folds::FindExcess(const Fold& fold) const {
   };
   // A row of a tile register's first factor is one vector of words, which its lanes then take.
   const bool by_rows = nest_.atom.IsTiles() && dot.offsets[0] == 0;
-  const Expr sums = Registers("excess", dot.excess.type, [&](const PlacedFactor& f) {
+  const Expr sums = context_.Registers("excess", dot.excess.type, [&](const PlacedFactor& f) {
     return f.InRegisters() && (matters(f) || (by_rows && f.of_atom));
   });
   const int64_t element = (int64_t{1} << 32 / nest_.atom.Group()) - 1;

@@ -9,10 +9,6 @@ namespace {
 bool IsParallelTile(const PlacedFactor& f) { return f.InRegisters() && !f.reduced; }
 bool IsReducedTile(const PlacedFactor& f) { return f.InRegisters() && f.reduced; }
 
-Write Into(Builder& b, Expr load, Expr value) {
-  return {load->buffer(), load->index(), value, b.Bool(true)};
-}
-
 // Deeper products stay whole.
 void AddFactorsOf(Expr value, int depth, std::vector<Expr>& factors) {
   if (value->op != Op::kMul || depth == 0) return factors.push_back(value);
@@ -31,10 +27,7 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
       staged_(staged) {
   for (const int id : nest_.folds) {
     const Stage& stage = program_.stages[id];
-    Fold& fold = folds_.emplace_back(Fold{id, stage.reduction});
-    // An accumulator is never NaN, so the cheaper form still ignores a NaN term.
-    if (IsFloat(stage.value->type) && fold.op == Op::kMax) fold.op = Op::kMaxOrSecond;
-    if (IsFloat(stage.value->type) && fold.op == Op::kMin) fold.op = Op::kMinOrSecond;
+    Fold& fold = folds_.emplace_back(Fold{id, FoldOperator(stage.reduction, stage.value->type)});
     if (nest_.atom.instruction != nullptr) continue;
     FindTerm(fold);
     // In a carry loop, that leaves fewer registers to hold and to rescale.
@@ -45,19 +38,20 @@ Folds::Folds(const NestContext& context, const std::vector<StagedTile>& tiles,
     const DType type = stage.value->type;
     if (nest_.atom.IsTiles()) {
       fold.accumulator = InScratch(DotOf(fold).sums, true);
-      fold.total = Registers(stage.name, type, IsParallelTile);
+      fold.total = context_.Registers(stage.name, type, IsParallelTile);
       if (nest_.cascade.level >= 0) fold.above = InScratch(DotOf(fold).above, false);
       continue;
     }
-    fold.accumulator = Registers("acc", type, [&](const PlacedFactor& f) {
+    fold.accumulator = context_.Registers("acc", type, [&](const PlacedFactor& f) {
       return f.InRegisters() && !IsFoldedEachStep(f);
     });
-    fold.total = Registers(stage.name, type, IsParallelTile);
+    fold.total = context_.Registers(stage.name, type, IsParallelTile);
     if (nest_.cascade.level >= 0 && Cascades(stage))
-      fold.above = Registers("above", SumType(stage, nest_.cascade.blocks), IsParallelTile);
+      fold.above =
+          context_.Registers("above", SumType(stage, nest_.cascade.blocks), IsParallelTile);
     const auto rescaled = nest_.rescaled.find(fold.stage);
     if (rescaled == nest_.rescaled.end() || nest_.nest.combines) continue;
-    fold.pivot = Registers("pivot", type, [&](const PlacedFactor& f) {
+    fold.pivot = context_.Registers("pivot", type, [&](const PlacedFactor& f) {
       return f.InRegisters() && DependsOn(rescaled->second.pivot, f.dim);
     });
   }
@@ -80,15 +74,6 @@ Expr Folds::ValueOf(Expr value) const {
   return context_.ValuesAt(context_.point(), staged_)(value);
 }
 
-Expr Folds::Registers(const std::string& name, DType type, const FactorTest& tile) const {
-  const PlacedFactor& last = nest_.factors.back();
-  const int lanes =
-      !context_.gpu() && last.role == Role::kVector && tile(last) ? static_cast<int>(last.size) : 1;
-  const int buffer = context_.launch().routine.NewBuffer(
-      {name, type, Space::kRegister, nest_.Size(tile), 0, lanes});
-  return b_.Load(buffer, type, context_.Number(tile));
-}
-
 Expr Folds::Identity(const Fold& fold) const {
   const Stage& stage = program_.stages[fold.stage];
   return b_.Identity(stage.reduction, stage.value->type);
@@ -96,21 +81,11 @@ Expr Folds::Identity(const Fold& fold) const {
 
 Expr Folds::Total(int stage) const { return folds_[IndexOf(nest_.folds, stage)].total; }
 
-int Folds::PartsOf(int stage) const {
-  return context_.launch().BufferFor(context_.launch().plan.temporaries[stage].parts);
-}
-
-Expr Folds::PartElement(int stage, Expr part) const {
-  const std::vector<int>& axes = program_.stages[stage].axes;
-  return b_.Add(b_.Mul(part, program_.Points(axes)),
-                context_.DenseOffset(axes, context_.IndicesOf(axes)));
-}
-
 Expr Folds::PartialResult(int stage) const {
   std::vector<int> axes = program_.stages[stage].axes;
   axes.push_back(kPartsAxis);
-  return b_.Load(PartsOf(stage), program_.stages[stage].value->type,
-                 PartElement(stage, context_.point().index.at({kPartsAxis})),
+  return b_.Load(context_.PartsOf(stage), program_.stages[stage].value->type,
+                 context_.PartElement(stage, context_.point().index.at({kPartsAxis})),
                  context_.GuardOf(axes));
 }
 
@@ -359,7 +334,8 @@ Assign Folds::PartialResults() const {
       context_.Number([](const PlacedFactor& f) { return f.reduced && f.role == Role::kGrid; });
   std::vector<Write> writes;
   for (const Fold& fold : folds_) {
-    writes.push_back({PartsOf(fold.stage), PartElement(fold.stage, part), fold.total,
+    writes.push_back({context_.PartsOf(fold.stage), context_.PartElement(fold.stage, part),
+                      fold.total,
                       b_.And(context_.GuardOf(program_.stages[fold.stage].axes),
                              context_.IsLeader(&PlacedFactor::reduced))});
   }

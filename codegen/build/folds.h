@@ -62,10 +62,7 @@ class Folds {
   }
   Assign OverAccumulators(std::vector<Write> writes) const;
   Expr ValueOf(Expr value) const;
-  Expr Registers(const std::string& name, DType type, const FactorTest& tile) const;
   Expr Identity(const Fold& fold) const;
-  int PartsOf(int stage) const;
-  Expr PartElement(int stage, Expr part) const;
   Expr PartialResult(int stage) const;
   void FindTerm(Fold& fold) const;
   void MoveScaleOut(Fold& fold) const;

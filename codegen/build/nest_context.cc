@@ -15,6 +15,11 @@ int LaunchContext::BufferFor(const Memory& memory) {
   return entry->second;
 }
 
+Op FoldOperator(Op reduction, DType type) {
+  if (!IsFloat(type) || (reduction != Op::kMax && reduction != Op::kMin)) return reduction;
+  return reduction == Op::kMax ? Op::kMaxOrSecond : Op::kMinOrSecond;
+}
+
 NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
     : launch_(launch), nest_(nest) {
   Builder& b = builder();
@@ -148,6 +153,15 @@ Assign NestContext::OverTile(std::vector<Write> writes, bool with_reduced) const
   return assign;
 }
 
+Expr NestContext::Registers(const std::string& name, DType type, const FactorTest& tile) const {
+  const PlacedFactor& last = nest_.factors.back();
+  const int lanes =
+      !gpu() && last.role == Role::kVector && tile(last) ? static_cast<int>(last.size) : 1;
+  const int buffer =
+      launch_.routine.NewBuffer({name, type, Space::kRegister, nest_.Size(tile), 0, lanes});
+  return builder().Load(buffer, type, Number(tile));
+}
+
 Expr NestContext::AxisAt(const Point& at, int axis) const {
   const auto& [dim, index] = *std::ranges::find_if(
       at.index, [&](const auto& entry) { return Contains(entry.first, axis); });
@@ -168,6 +182,12 @@ Expr NestContext::DenseOffset(const std::vector<int>& axes,
   for (size_t i = 0; i < axes.size(); ++i)
     offset = b.Add(b.Mul(offset, program().axes[axes[i]].extent), indices[i]);
   return offset;
+}
+
+Expr NestContext::PartElement(int stage, Expr part) const {
+  Builder& b = builder();
+  const std::vector<int>& axes = program().stages[stage].axes;
+  return b.Add(b.Mul(part, program().Points(axes)), DenseOffset(axes, IndicesOf(axes)));
 }
 
 // The plan has seen to it that this thread is the one that holds the element.

@@ -27,6 +27,13 @@ struct Point {
   bool in_fragment = false;  // Of a factor of a matrix instruction.
 };
 
+// A write to what `load` reads.
+inline Write Into(Builder& builder, Expr load, Expr value) {
+  return {load->buffer(), load->index(), value, builder.Bool(true)};
+}
+// What folds a term into an accumulator. That is never NaN, so a cheaper `min` or `max` will do.
+Op FoldOperator(Op reduction, DType type);
+
 using FactorTest = std::function<bool(const PlacedFactor&)>;
 
 // Gives each factor of a nest its variable or thread digit, and turns the program's expressions
@@ -63,6 +70,8 @@ class NestContext {
   Expr IsLeader(const FactorTest& chosen) const;
   // `writes`, for the whole register tile, or for its parallel factors only.
   Assign OverTile(std::vector<Write> writes, bool with_reduced) const;
+  // A load from new registers, one for each value of the chosen factors.
+  Expr Registers(const std::string& name, DType type, const FactorTest& tile) const;
 
   // Evaluates program expressions at `at`. Nodes in `known` are replaced instead.
   Rewriter ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const;
@@ -75,6 +84,9 @@ class NestContext {
   Expr ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const;
   Expr DenseOffset(const std::vector<int>& axes, const std::vector<Expr>& indices) const;
   int BufferOf(int stage) const { return launch_.BufferFor(launch_.plan.temporaries[stage]); }
+  // The buffer of a stage's partial results, and its element for one part at the nest's point.
+  int PartsOf(int stage) const { return launch_.BufferFor(launch_.plan.temporaries[stage].parts); }
+  Expr PartElement(int stage, Expr part) const;
 
  private:
   Expr FragmentRegister(const NestPlan& writer, const std::vector<int>& axes,

@@ -221,6 +221,14 @@ class LaneVectorizer {
     });
   }
 
+  // Each lane reads some lane of the same register.
+  Expr Permuted(Expr load) {
+    const auto element = [&](int i) { return at_lane_[i](load->index())->integer; };
+    const Expr whole = b_.Load(load->buffer(), load->type, b_.Int(element(0) / width_ * width_),
+                               load->mask(), width_);
+    return Shuffle(whole, whole, [&](int i) { return element(i) % width_; });
+  }
+
   Expr Load(Expr load) {
     if (const auto column = columns_.find(load); column != columns_.end())
       return LoadColumn(column->second);
@@ -229,6 +237,7 @@ class LaneVectorizer {
     if (stride == 1)
       return b_.Load(load->buffer(), load->type, at_lane_[0](load->index()), vector_(load->mask()),
                      width_);
+    if (routine_.buffers[load->buffer()].lanes == width_) return Permuted(load);
     if (stride > 1 && stride <= kLargestShuffledStride) return LoadAndShuffle(load, stride);
     return Lanes([&](int i) { return at_lane_[i](load); });
   }

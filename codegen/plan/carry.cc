@@ -29,7 +29,7 @@ class CarryAnalysis {
     for (const int id : nest) {
       const Stage& stage = program_.stages[id];
       if (reduces && stage.reduced.empty()) continue;  // An epilogue.
-      if (!stage.IsTemporary() || stage.snapshot) return false;
+      if (!stage.IsTemporary() || stage.snapshot || stage.IsScan()) return false;
       const Dependence term = Of(stage.value);
       const bool sums = reduces && stage.reduction == Op::kAdd;
       if (term.kind == kOther || (term.kind == kRescalable && !sums && !stage.reduced.empty()))

@@ -46,7 +46,7 @@ class RegionFinder {
     for (int id = Count(program_.stages) - 1; id >= 0; --id) {
       const Stage& stage = program_.stages[id];
       if (Contains(inlined_, id)) continue;
-      const bool skipped = stage.IsTemporary() && Spans(stage) && !needed[id];
+      const bool skipped = stage.IsTemporary() && !stage.IsScan() && Spans(stage) && !needed[id];
       if (skipped) AddUnique(live.of_stage[id], test_);
       for (const Expr read : NodesOf(Op::kRead, stage.Roots())) {
         if (!program_.ReadsInPlace(read)) needed[read->temporary()] = true;

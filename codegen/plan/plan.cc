@@ -48,7 +48,15 @@ class Planner {
         })) {}
 
   Plan Run() {
-    for (const Launch& launch : schedule_.launches) plan_.launches.push_back(PlanLaunch(launch));
+    for (const Launch& launch : schedule_.launches) {
+      if (const std::optional<Launch> totals = AddScanTotals(plan_, launch)) {
+        live_.of_stage.resize(plan_.program.stages.size());
+        plan_.launches.push_back(PlanLaunch(*totals));
+        unfinished_.clear();  // The scan reads those parts.
+      }
+      plan_.launches.push_back(PlanLaunch(launch));
+      previous_ = &launch;
+    }
     Require(unfinished_.empty(),
             "a reduction split over the grid needs a `combine` launch after it");
     PlaceTemporaries(plan_);
@@ -162,9 +170,7 @@ class Planner {
     NestPlan result = {.nest = nest};
     Require(
         nest.combines
-            ? !unfinished_.empty() &&
-                  schedule_.launches[plan_.launches.size() - 1].nests[unfinished_[0]].stages ==
-                      nest.stages
+            ? !unfinished_.empty() && previous_->nests[unfinished_[0]].stages == nest.stages
             : unfinished_.empty(),
         "`combine` must follow, and list the same stages as, a nest that reduces over the grid");
     CheckStages(result);
@@ -190,6 +196,7 @@ class Planner {
     NumberLoops(result);
     CheckRegisterTile(result);
     result.cascade = CascadeOf(result);
+    PlanScans(plan_, launch, result);
     return result;
   }
 
@@ -199,10 +206,11 @@ class Planner {
       const Stage& stage = StageAt(id);
       const bool folds = !stage.reduced.empty();
       bool fits = stage.axes == first.axes && (!folds || stage.reduced == first.reduced) &&
+                  (!stage.IsScan() || stage.scanned == first.scanned) &&
                   (&stage == &first || (!stage.snapshot && !first.snapshot));
       for (const Expr read : NodesOf(Op::kRead, stage.Roots())) {
         if (Contains(nest.nest.stages, read->temporary()))
-          fits &= !folds && plan_.program.ReadsInPlace(read);
+          fits &= !folds && !stage.IsScan() && plan_.program.ReadsInPlace(read);
       }
       Require(fits, "`{}` cannot share a nest with `{}`", stage.name, first.name);
       if (folds) nest.folds.push_back(id);
@@ -356,6 +364,7 @@ class Planner {
   std::vector<int> inlined_;
   Plan plan_;
   LiveTests live_;
+  const Launch* previous_ = nullptr;
   std::vector<int> unfinished_;  // The nests of the last launch that left partial results.
 };
 

@@ -46,12 +46,15 @@ struct PlacedFactor : Factor {
   int64_t stride = 1;         // Its step along its dim.
   int64_t thread_stride = 0;  // For a warp or lane factor, its step in the thread's number.
   bool reduced = false;
+  bool scanned = false;
   bool of_launch = false;
   bool of_atom = false;  // A parallel atom factor becomes the lanes and registers of its sums.
   int level = -1;        // For a serial loop, how many enclose it.
 
   bool IsThread() const { return role == Role::kWarp || role == Role::kLane; }
   bool IsReducedWarp() const { return reduced && role == Role::kWarp; }
+  bool IsScannedGrid() const { return scanned && role == Role::kGrid; }
+  bool IsScannedTile() const { return scanned && (IsThread() || InRegisters()); }
   bool InRegisters() const { return role == Role::kUnroll || role == Role::kVector; }
   // For a temporary over `axes` that stays in a GPU's registers.
   bool NumbersRegisters(const std::vector<int>& axes) const {
@@ -170,11 +173,21 @@ bool Cascades(const Stage& stage);
 // The type in which so many blocks of `stage` are folded.
 DType SumType(const Stage& stage, int64_t blocks);
 
+struct ScanPlan {
+  int stage = 0;
+  int totals = -1;  // If the grid splits its axis: the stage whose parts the launch before leaves.
+  DType carried_type = DType::kF32;
+  Memory carried;  // Nowhere if registers hold it.
+  Memory warp_totals;
+};
+
 struct NestPlan {
   Nest nest;
   std::vector<Domain> domains;
   std::vector<PlacedFactor> factors;  // The launch's, then its own.
   std::vector<int> folds;             // The reductions among its stages.
+  std::vector<ScanPlan> scans;
+  int scan_level = 0;  // How many serial loops enclose those of the scanned axis.
   std::vector<StagingPlan> staged;
   std::vector<RingPlan> rings;
   int64_t parts = 1;  // How many partial results it writes, or combines.
@@ -221,6 +234,11 @@ struct NestPlan {
   static bool NumbersTileSums(const PlacedFactor& f) {
     return f.InRegisters() || (f.of_atom && !f.reduced);
   }
+  // The same for the values that a scan carries, and for what each of its warps shares.
+  bool NumbersCarried(const PlacedFactor& f) const {
+    return !f.scanned && (f.InRegisters() || f.level >= scan_level);
+  }
+  bool NumbersScannedWarps(const PlacedFactor& f) const;
   bool NumbersBlockedSums(const PlacedFactor& factor) const;
   bool NumbersExcess(const DotFold& fold, const PlacedFactor& f) const;
   // A loop that begins and ends where its domain does, and not at its own size.

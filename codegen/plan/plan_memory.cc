@@ -20,7 +20,23 @@ Memory InLaunch(LaunchPlan& launch, const std::string& name, DType type, int64_t
   return {Place::kTile, name, type, elements};
 }
 
+void PlanScanMemory(const Plan& plan, LaunchPlan& launch, NestPlan& nest) {
+  const int64_t tiles =
+      nest.Size([&](const PlacedFactor& f) { return f.IsSerial() && nest.NumbersCarried(f); });
+  const int64_t carried = nest.Size([&](const PlacedFactor& f) { return nest.NumbersCarried(f); });
+  const int64_t warps =
+      nest.Size([](const PlacedFactor& f) { return f.scanned && f.role == Role::kWarp; });
+  const int64_t each =
+      nest.Size([&](const PlacedFactor& f) { return nest.NumbersScannedWarps(f); });
+  for (ScanPlan& scan : nest.scans) {
+    if (tiles > 1) scan.carried = InLaunch(launch, "carried", scan.carried_type, carried);
+    const DType type = plan.program.stages[scan.stage].value->type;
+    if (warps > 1) scan.warp_totals = InLaunch(launch, "warps", type, warps * each);
+  }
+}
+
 void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
+  PlanScanMemory(plan, launch, nest);
   for (StagingPlan& tile : nest.staged)
     tile.memory = InLaunch(launch, "tile", tile.type, Product({tile.Elements(), tile.depth}));
   for (const RingPlan& ring : nest.rings)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/error.h"
 #include "codegen/plan/plan.h"
 
@@ -33,6 +35,12 @@ void PlanCarryLoops(Plan& plan, LaunchPlan& launch);
 // Gives a combining nest what planning added to the nest that left its parts.
 void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPlan& source,
                       NestPlan& nest);
+
+// If the grid of `launch` splits a scan: the launch that must first reduce each part, as new
+// stages.
+std::optional<Launch> AddScanTotals(Plan& plan, Launch launch);
+// Fills in `scans`, for a nest whose loops are numbered.
+void PlanScans(const Plan& plan, const Launch& launch, NestPlan& nest);
 
 // For each stage, the tests on `axis` outside which its terms or elements do not matter.
 struct LiveTests {

@@ -97,6 +97,7 @@ class SsaPrinter {
       if (launch.nests[0].nest.combines) continue;
       ++launches;
       for (const NestPlan& nest : launch.nests) {
+        if (!nest.scans.empty()) Refuse("ug-tune cannot write a scan in ug's SSA");
         nests_.push_back({&nest, ExactFactors(nest)});
         most_points =
             std::max(most_points, program_.Points(program_.stages[nest.nest.stages[0]].axes));

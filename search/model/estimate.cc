@@ -129,7 +129,7 @@ class NestCounter {
     }
 
     const double points = Points([](const PlacedFactor&) { return true; });
-    const auto folds = static_cast<double>(nest_.folds.size());
+    const auto folds = static_cast<double>(nest_.folds.size() + nest_.scans.size());
     estimate.flops += folds * (points + CombiningSteps());
     CountResults(estimate);
     arithmetic += folds * kSlotsForOtherArithmetic * points / Lanes(nullptr);

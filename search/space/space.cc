@@ -47,6 +47,7 @@ bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) 
   const Stage& stage = program.stages[id];
   if (stage.axes != first.axes || stage.snapshot || first.snapshot) return false;
   const std::vector<Expr> reads = ReadsSince(nest[0], stage.Roots());
+  if (stage.IsScan()) return stage.scanned == first.scanned && reads.empty();
   if (!stage.reduced.empty()) return stage.reduced == first.reduced && reads.empty();
   return std::ranges::all_of(reads, [&](Expr read) { return program.ReadsInPlace(read); });
 }
@@ -81,7 +82,7 @@ Dim WithReusedAxisLast(const Fusion& fusion, Dim axes) {
 std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   const Program& program = *nest.program;
   if (program.stages[fusion.nests[0].id()].snapshot) return std::nullopt;
-  Dim shared = Common(fusion.shared, nest.parallel);
+  Dim shared = Without(Common(fusion.shared, nest.parallel), fusion.nests[0].scanned, nest.scanned);
   for (const int id : nest.stages) {
     for (const Expr read : ReadsSince(fusion.nests[0].id(), program.stages[id].Roots()))
       std::erase_if(shared, [&](int axis) { return !program.ReadsAlong(read, axis); });
@@ -98,7 +99,7 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int firs
   std::optional<Fusion> fusion = Fusion{{nests[first]}, nests[first].parallel};
   for (int next = first + 1; next < Count(nests) && nests[first].folds > 0; ++next) {
     fusion = Joined(*fusion, nests[next]);
-    if (!fusion || next - first >= kLongestChainOfNests) break;
+    if (!fusion || fusion->Scans() || next - first >= kLongestChainOfNests) break;
     const int carried = FindCarried(*fusion).nests;
     const bool ends_with_epilogue = carried + 1 == Count(fusion->nests) && nests[next].folds == 0;
     const bool contracts = !fusion->shared.empty() && nests[first].IsContraction() &&

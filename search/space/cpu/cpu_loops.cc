@@ -226,9 +226,45 @@ Factors Registers(const RegisterTile& tile) {
          Split(tile.vector, Role::kVector, tile.lanes) + (in_lanes ? atom : Factors{});
 }
 
+// A scan that has its launch to itself. Where its lanes lie across the scanned axis, it passes over
+// a strip of them row by row, and what it carries stays within half of L1.
+Launch ChooseScanLoops(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
+  constexpr int64_t kNarrowestStrip = 4;  // Tiles. Threads would fetch parts of each other's.
+  const NestShape& shape = nest.shape;
+  const Dim& axis = shape.scanned;
+  if (!tile.transposes) {
+    tile.rows = tile.vector == axis ? Dim{} : axis;
+    tile.row_count = knobs.Share("scan_rows", nest.Extent(tile.rows), 8, 2);
+  }
+  const auto tiles = [&](const Dim& dim) {
+    return nest.Tiles(dim,
+                      dim == tile.vector ? tile.width() : (dim == tile.rows ? tile.row_count : 1));
+  };
+  Factors grid;
+  for (const int other : Without(nest.free, tile.vector, axis))
+    grid += GridOf({other}, tiles({other}));
+  Cut strips;
+  if (tile.vector != axis) {
+    const int64_t fitting = shape.target->l1_bytes / 2 / SizeOf(DType::kF64) / tile.width();
+    const int64_t wide = knobs.Share("vector_block", tile.across, INT64_MAX, fitting);
+    const bool shares = tile.across >= kNarrowestStrip * Balance(nest, grid);
+    strips = CutEvenly(nest, tile.vector, tile.across, wide, shares ? Balance(nest, grid) : 1);
+    grid += GridOf(tile.vector, strips.count);
+  }
+  // Parts are read twice, so they pay only where threads would be idle.
+  const int64_t wanted = Balance(nest, grid);
+  const bool splits = wanted > 1 && knobs.Flag("split_scan", Volume(grid) < nest.threads);
+  const Cut parts = CutEvenly(nest, axis, tiles(axis), tiles(axis), splits ? wanted : 1);
+  const Factors loops =
+      LoopOf(axis, parts.size) + LoopOf(tile.vector, strips.size) + Registers(tile);
+  return {.loops = grid + GridOf(axis, parts.count),
+          .nests = {shape.In(loops, /*splits_edges=*/true)}};
+}
+
 }  // namespace
 
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) {
+  if (nest.shape.Scans() && !nest.fused) return ChooseScanLoops(nest, tile, knobs);
   const bool tiled = tile.dot.IsTiles() ||
                      ((tile.transposes || tile.IsOuterProduct()) && knobs.Flag("tiled", true));
   Factors grid;

@@ -66,7 +66,8 @@ double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& d
   // A scalar of a product that serves just one vector keeps the load ports busy.
   const double scalar = vectors == 1 && shape.IsContraction() ? 0.7 : 0.2;
   const bool reduces = Contains(shape.reduced, dim[0]);
-  double cost = shape.cost;
+  constexpr double kToScanLanes = 8;
+  double cost = shape.cost + (dim == shape.scanned ? kToScanLanes : 0);
   Dim rows;  // Lanes on a parallel axis can share vectors along one set of rows only.
   for (const Expr operand : shape.operands) {
     const int64_t stride = nest.Stride(operand, dim);
@@ -96,6 +97,7 @@ bool RowsShareVectors(const CpuNest& nest, int outer, int inner) {
   const int64_t length = nest.Extent({inner});
   const auto is_run = [&](Expr operand) { return nest.Stride(operand, {outer, inner}) == 1; };
   return !nest.IsExact({inner}) && !nest.IsExact({outer}) &&
+         !Intersects(shape.scanned, Dim{outer, inner}) &&
          (length < 4 * LanesFor(shape) || nest.Filled({inner}, LanesFor(shape)) < 0.95) &&
          ((shape.WriteStride({inner}) == 1 && shape.WriteStride({outer}) == length) ||
           (shape.IsContraction() && std::ranges::any_of(shape.operands, is_run)));

@@ -9,6 +9,8 @@ constexpr int64_t kFewRows = 8;
 
 Launch ScheduleByPattern(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
+  if (fusion.Scans())
+    return (fusion.nests.size() == 1 ? ScheduleFlat : ScheduleRows)(fusion, knobs);
   if (fusion.nests.size() == 1) {
     if (first.IsContraction() && knobs.Flag("tiled", true))
       return ScheduleContraction(fusion, knobs);

@@ -36,6 +36,7 @@ int64_t ChooseVector(const NestShape& shape, const Dim& dim, Knobs& knobs) {
 // Rows of an odd length get wide accesses too, if each one's tiles start where it is aligned.
 int ChooseAlignment(const Fusion& fusion, const NestShape& shape, const Dim& row, Knobs& knobs) {
   if (row.size() > 1 || shape.ReadStride(row) != 1) return 1;
+  if (shape.Scans() && fusion.nests.size() == 1) return 1;  // The grid may split it.
   const auto alignment = static_cast<int>(WidestAccess(shape) / shape.StreamStep(row));
   if (alignment < 2 || shape.Extent(row) < 2 * alignment) return 1;
   std::vector<Expr> roots;
@@ -93,7 +94,8 @@ int64_t ChooseRowsEach(const NestShape& shape, int64_t block_rows, bool serial, 
   });
   const int64_t rows = shape.Extent(shape.parallel);
   const bool plenty = rows / block_rows >= kPlentyOfBlocks * shape.target->cores;
-  const int64_t usual = !plenty ? 1 : (shape.reduced.empty() ? 2 : (shares ? 4 : 1));
+  const int64_t usual =
+      !plenty || shape.Scans() ? 1 : (shape.reduced.empty() ? 2 : (shares ? 4 : 1));
   return knobs.Share("unroll", CeilDiv(rows, block_rows), shape.cost > kCostliest ? 1 : 8, usual);
 }
 
@@ -105,6 +107,7 @@ bool HasBlocks(const Fusion& fusion, const NestShape& shape) {
 
 // The axes of a fused nest that the threads along a row take.
 Dim RowOf(const Fusion& fusion, const NestShape& shape) {
+  if (shape.Scans()) return shape.scanned;
   return shape.folds == 0 || HasBlocks(fusion, shape) ? fusion.Own(shape) : shape.reduced;
 }
 
@@ -121,13 +124,13 @@ Nest PassOverRow(const Fusion& fusion, const NestShape& shape, Along along, Role
 
 }  // namespace
 
-// Pointwise work and plain reductions: each kind of axis is merged into one range.
+// Pointwise work, plain reductions and scans: each kind of axis is merged into one range.
 Launch ScheduleFlat(const Fusion& fusion, Knobs& knobs) {
   constexpr int64_t kTermsEach = 32;  // Of a thread, and the most sums that it usually keeps.
   const NestShape& shape = fusion.nests[0];
-  const bool serial = ChooseSerial(shape, knobs);
-  const Dim row = serial ? Dim{} : shape.ReducedInOrder();
-  const Dim parallel = serial ? shape.parallel : shape.InReadOrder(shape.parallel);
+  const bool serial = !shape.Scans() && ChooseSerial(shape, knobs);
+  const Dim row = shape.Scans() ? shape.scanned : (serial ? Dim{} : shape.ReducedInOrder());
+  const Dim parallel = serial ? shape.parallel : shape.InReadOrder(Without(shape.parallel, row));
   const bool by_columns = !parallel.empty() && shape.ReadStride(row) > shape.ReadStride(parallel);
   const int64_t warps = by_columns ? shape.Extent(row) / kTermsEach
                                    : Covering(shape.Tiles(row, shape.target->warp * kTermsEach));

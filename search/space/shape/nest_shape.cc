@@ -30,6 +30,10 @@ NestShape::NestShape(const Program& source, const Target& device, std::vector<in
   for (const int id : stages) {
     const Stage& stage = source.stages[id];
     folds += stage.reduced.empty() ? 0 : 1;
+    if (stage.IsScan()) {
+      scanned = {stage.scanned};
+      cost += 2;
+    }
     Append(all, stage.Roots());
     if (stage.reduced == reduced) Append(inner, InnerWork(stage));
     for (const Store& store : stage.stores) {

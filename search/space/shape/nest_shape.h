@@ -28,6 +28,7 @@ struct NestShape {
   Dim ReusedAlong(Expr operand) const {
     return DependsOn(operand, reduced) ? Without(parallel, operand->vars) : Dim{};
   }
+  bool Scans() const { return !scanned.empty(); }
   // True if it reduces two operands that are each reused along axes of the other.
   bool IsContraction() const;
   // The bytes between neighbours along `dim`, in the operand that is read the most.
@@ -46,6 +47,7 @@ struct NestShape {
   std::vector<int> stages;
   Dim parallel;
   Dim reduced;
+  Dim scanned;  // One of the parallel axes, or none.
   std::vector<Expr> operands;
   int folds = 0;
   int cost = 0;       // Instructions for each point, beside loads and what operands cost.
@@ -64,6 +66,7 @@ struct Fusion {
 
   // The parallel axes that `nest` does not share.
   Dim Own(const NestShape& nest) const { return Without(nest.parallel, shared); }
+  bool Scans() const { return std::ranges::any_of(nests, &NestShape::Scans); }
   bool Contracts() const { return std::ranges::any_of(nests, &NestShape::IsContraction); }
 };
 
