@@ -12,6 +12,7 @@
 #include "device/cuda/cuda_device.h"
 #include "device/emulator/emulator.h"
 #include "device/runtime/host_device.h"
+#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -51,12 +52,12 @@ std::vector<v1::Device> DescribeDevices(const std::string& kind) {
 }
 
 void RunOnce(Device& device, const v1::Artifact& artifact, std::vector<std::string>& arguments,
-             const std::vector<bool>& by_value) {
+             const std::vector<bool>& by_value, const std::vector<int64_t>& sizes) {
   std::vector<std::shared_ptr<char>> memory;
   const auto allocate = [&](int64_t bytes) {
     return Span{memory.emplace_back(device.Allocate(bytes)).get(), bytes};
   };
-  Bindings bindings = {.workspace = allocate(static_cast<int64_t>(artifact.workspace_bytes()))};
+  Bindings bindings = {.workspace = allocate(WorkspaceBytes(artifact, sizes)), .sizes = sizes};
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Span host = {arguments[i].data(), std::ssize(arguments[i])};
     bindings.params.push_back(by_value[i] ? host : allocate(host.bytes));

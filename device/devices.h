@@ -12,6 +12,6 @@ std::vector<v1::Device> DescribeDevices(const std::string& kind);
 
 // Runs `artifact` on the bytes of each parameter, and leaves there what it made of them.
 void RunOnce(Device& device, const v1::Artifact& artifact, std::vector<std::string>& arguments,
-             const std::vector<bool>& by_value);
+             const std::vector<bool>& by_value, const std::vector<int64_t>& sizes = {});
 
 }  // namespace ugtune

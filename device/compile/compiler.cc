@@ -82,7 +82,12 @@ void WithNvrtc(v1::Artifact& artifact, std::string* ptx) {
 }  // namespace
 
 void Compile(v1::Artifact& artifact) {
-  if (artifact.backend() == v1::BACKEND_CUDA) {
+  if (!artifact.pieces().empty()) {
+    for (v1::Artifact::Piece& piece : *artifact.mutable_pieces()) {
+      piece.mutable_artifact()->set_backend(artifact.backend());
+      Compile(*piece.mutable_artifact());
+    }
+  } else if (artifact.backend() == v1::BACKEND_CUDA) {
     WithNvrtc(artifact, nullptr);
   } else if (artifact.backend() == v1::BACKEND_CPU) {
     artifact.set_binary(BuildForCpu(artifact.source(), artifact.target()));

@@ -10,6 +10,8 @@
 #include "device/cuda/cuda_utilities.h"
 #include "device/cuda/cupti_timer.h"
 #include "device/runtime/cuda_driver.h"
+#include "device/runtime/pieces.h"
+#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -162,9 +164,8 @@ class Gpu : public Device {
 
 class GpuModule : public Module {
  public:
-  GpuModule(Gpu& gpu, const v1::Artifact& artifact) : gpu_(gpu), cubin_(gpu.driver(), artifact) {
-    for (const v1::Launch& launch : artifact.launches()) entries_.push_back(launch.entry());
-  }
+  GpuModule(Gpu& gpu, const v1::Artifact& artifact)
+      : gpu_(gpu), cubin_(gpu.driver(), artifact), launches_(artifact.launches()) {}
 
   void Run(const Bindings& bindings) override {
     cubin_.Enqueue(bindings, nullptr);
@@ -175,17 +176,22 @@ class GpuModule : public Module {
   double Time(const Bindings& bindings) override {
     // Kernels are loaded lazily, by their first launch.
     if (!warm_) Run(bindings);
-    return gpu_.Time(entries_, [&] { cubin_.Enqueue(bindings, nullptr); });
+    std::vector<std::string> entries;
+    for (const v1::Launch& launch : launches_) {
+      if (BlocksOf(launch, bindings.sizes) > 0) entries.push_back(launch.entry());
+    }
+    return gpu_.Time(entries, [&] { cubin_.Enqueue(bindings, nullptr); });
   }
 
  private:
   Gpu& gpu_;
   Cubin cubin_;
-  std::vector<std::string> entries_;
+  google::protobuf::RepeatedPtrField<v1::Launch> launches_;
   bool warm_ = false;
 };
 
 std::unique_ptr<Module> Gpu::Load(const v1::Artifact& artifact) {
+  if (!artifact.pieces().empty()) return LoadPieces(*this, artifact);
   return std::make_unique<GpuModule>(*this, artifact);
 }
 

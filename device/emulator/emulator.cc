@@ -5,6 +5,8 @@
 #include "device/emulator/grid.h"
 #include "device/runtime/host_device.h"
 #include "device/runtime/library.h"
+#include "device/runtime/pieces.h"
+#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -19,7 +21,9 @@ class EmulatedModule : public Module {
 
   void Run(const Bindings& bindings) override {
     counts_.Clear();
-    for (const v1::Launch& launch : launches_) {
+    for (const v1::Launch& general : launches_) {
+      const v1::Launch launch = LaunchAt(general, bindings.sizes);
+      if (launch.grid().x() == 0) continue;
       const SharedObject::Entry entry = code_.Find(launch.entry() + "_emulated");
       emu::Grid grid(host_, warp_, launch, bindings);
       emu::RunWithTwins(grid, [entry] { entry(nullptr); }, counts_);
@@ -45,6 +49,7 @@ class Emulator : public HostDevice {
   v1::Backend backend() const override { return v1::BACKEND_EMULATOR; }
   std::string timer() const override { return ""; }
   std::unique_ptr<Module> Load(const v1::Artifact& artifact) override {
+    if (!artifact.pieces().empty()) return LoadPieces(*this, artifact);
     return std::make_unique<EmulatedModule>(*this, artifact);
   }
 };

@@ -103,7 +103,8 @@ void Grid::CopyArgument(int position, void* value, int bytes) {
   if (argument.has_tensor_map()) {
     std::memcpy(value, HandleOf(position).data(), bytes);
   } else {
-    std::memcpy(value, argument.has_scalar() ? pointer : static_cast<const void*>(&pointer), bytes);
+    const bool by_value = argument.has_scalar() || argument.has_size();
+    std::memcpy(value, by_value ? pointer : static_cast<const void*>(&pointer), bytes);
   }
 }
 

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <bit>
 #include <fstream>
 #include <mutex>
 
@@ -11,6 +12,8 @@
 #include "device/runtime/host_device.h"
 #include "device/runtime/launcher.h"
 #include "device/runtime/library.h"
+#include "device/runtime/pieces.h"
+#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -59,34 +62,45 @@ class CpuCode {
 class CpuLauncher : public Launcher {
  public:
   explicit CpuLauncher(const v1::Artifact& artifact)
-      : code_(artifact), workspace_bytes_(static_cast<int64_t>(artifact.workspace_bytes())) {}
+      : code_(artifact), needs_(WithoutCode(artifact)) {}
 
   void Launch(Bindings& bindings, void* /*stream*/, int /*gpu*/) override {
-    std::shared_ptr<char> workspace;
-    if (workspace_bytes_ > 0 && bindings.workspace.data == nullptr) {
-      workspace = TakeWorkspace();
-      bindings.workspace = {workspace.get(), workspace_bytes_};
+    Workspace workspace;
+    if (needs_.workspace_bytes() > 0 && bindings.workspace.data == nullptr) {
+      workspace = TakeWorkspace(WorkspaceBytes(needs_, bindings.sizes));
+      bindings.workspace = {workspace.memory.get(), workspace.bytes};
     }
     for (const auto& [entry, arguments] : code_.Bind(bindings)) entry(arguments.data());
-    if (workspace == nullptr) return;
+    if (workspace.memory == nullptr) return;
     const std::lock_guard lock(mutex_);
     spare_.push_back(std::move(workspace));
   }
 
  private:
+  struct Workspace {
+    std::shared_ptr<char> memory;
+    int64_t bytes = 0;
+  };
+
   // They are kept, since fresh pages can cost more than the kernel.
-  std::shared_ptr<char> TakeWorkspace() {
+  Workspace TakeWorkspace(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (spare_.empty()) return OpenCpu()->Allocate(workspace_bytes_);
-    std::shared_ptr<char> workspace = std::move(spare_.back());
-    spare_.pop_back();
-    return workspace;
+    Workspace workspace;
+    if (!spare_.empty()) {
+      workspace = std::move(spare_.back());
+      spare_.pop_back();
+    }
+    if (workspace.memory != nullptr && workspace.bytes >= bytes) return workspace;
+    // A size that grows by one in each call should not need a new one each time.
+    bytes =
+        static_cast<int64_t>(std::min(std::bit_ceil<uint64_t>(bytes), needs_.workspace_bytes()));
+    return {OpenCpu()->Allocate(bytes), bytes};
   }
 
   const CpuCode code_;
-  const int64_t workspace_bytes_;
+  const v1::Artifact needs_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<char>> spare_;
+  std::vector<Workspace> spare_;
 };
 
 class CpuModule : public Module {
@@ -122,6 +136,7 @@ class CpuDevice : public HostDevice {
   v1::Backend backend() const override { return v1::BACKEND_CPU; }
   std::string timer() const override { return "clock"; }
   std::unique_ptr<Module> Load(const v1::Artifact& artifact) override {
+    if (!artifact.pieces().empty()) return LoadPieces(*this, artifact);
     return std::make_unique<CpuModule>(artifact);
   }
 };

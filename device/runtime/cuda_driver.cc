@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "device/runtime/sizes.h"
 #include "device/runtime/tensor_map.h"
 
 namespace ugtune {
@@ -123,6 +124,8 @@ CUtensorMap Cubin::Encode(const v1::Argument::TensorMap& map, Span base) const {
 void Cubin::Enqueue(const Bindings& bindings, CUstream stream) const {
   for (int i = 0; i < launches_.size(); ++i) {
     const v1::Launch& launch = launches_[i];
+    const uint32_t blocks = BlocksOf(launch, bindings.sizes);
+    if (blocks == 0) continue;
     std::vector<char*> values(launch.arguments_size());
     std::vector<void*> arguments(values.size());
     std::vector<CUtensorMap> maps;
@@ -132,15 +135,19 @@ void Cubin::Enqueue(const Bindings& bindings, CUstream stream) const {
       const Span span = bindings.Resolve(argument);
       values[n] = span.data;
       if (argument.has_tensor_map()) {
-        arguments[n] = &maps.emplace_back(Encode(argument.tensor_map(), span));
+        const v1::Argument::TensorMap& map = argument.tensor_map();
+        arguments[n] = &maps.emplace_back(
+            HasFormulas(map) ? Encode(TensorMapAt(map, bindings.sizes), span) : Encode(map, span));
       } else {
-        arguments[n] = argument.has_scalar() ? values[n] : static_cast<void*>(&values[n]);
+        arguments[n] = argument.has_scalar() || argument.has_size()
+                           ? values[n]
+                           : static_cast<void*>(&values[n]);
       }
     }
     const v1::Dim3& grid = launch.grid();
     const v1::Dim3& block = launch.block();
     cu_.Check(
-        cu_.cuLaunchKernel(functions_[i], grid.x(), grid.y(), grid.z(), block.x(), block.y(),
+        cu_.cuLaunchKernel(functions_[i], blocks, grid.y(), grid.z(), block.x(), block.y(),
                            block.z(), launch.shared_bytes(), stream, arguments.data(), nullptr),
         "launching " + launch.entry());
   }

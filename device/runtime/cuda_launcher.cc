@@ -6,6 +6,7 @@
 
 #include "device/runtime/cuda_driver.h"
 #include "device/runtime/launcher.h"
+#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -69,10 +70,10 @@ class GpuLauncher : public Launcher {
     cu_.Check(cu_.cuStreamIsCapturing(stream, &capture), "asking about the stream");
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE) captured_ = true;
     std::shared_ptr<char> workspace;
-    if (artifact_.workspace_bytes() > 0 && bindings.workspace.data == nullptr) {
+    const int64_t bytes = WorkspaceBytes(artifact_, bindings.sizes);
+    if (bytes > 0 && bindings.workspace.data == nullptr) {
       CUdeviceptr address = 0;
-      cu_.Check(cu_.cuMemAllocAsync(&address, artifact_.workspace_bytes(), stream),
-                "allocating the workspace");
+      cu_.Check(cu_.cuMemAllocAsync(&address, bytes, stream), "allocating the workspace");
       // NOLINTNEXTLINE(performance-no-int-to-ptr): device addresses are only ever offset.
       workspace = {reinterpret_cast<char*>(address),
                    [this, address, stream](char*) { cu_.cuMemFreeAsync(address, stream); }};

@@ -8,6 +8,8 @@
 #include "base/parallel.h"
 #include "device/runtime/host_device.h"
 #include "device/runtime/launcher.h"
+#include "device/runtime/pieces.h"
+#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -19,10 +21,17 @@ constexpr int64_t kWrittenByACore = 4 << 20;
 
 Span Bindings::Resolve(const v1::Argument& argument) const {
   if (argument.has_tensor_map()) return Resolve(argument.tensor_map().base());
+  // No kernel writes a scalar.
+  if (argument.has_size())
+    return {reinterpret_cast<char*>(const_cast<int64_t*>(&sizes.at(argument.size()))),
+            sizeof(int64_t)};
   if (!argument.has_workspace())
     return params.at(argument.has_scalar() ? argument.scalar() : argument.buffer());
-  return workspace.Part(static_cast<int64_t>(argument.workspace().offset()),
-                        static_cast<int64_t>(argument.workspace().bytes()));
+  const v1::Argument::Slice& slice = argument.workspace();
+  return workspace.Part(slice.has_offset_formula() ? Evaluate(slice.offset_formula(), sizes)
+                                                   : static_cast<int64_t>(slice.offset()),
+                        slice.has_bytes_formula() ? Evaluate(slice.bytes_formula(), sizes)
+                                                  : static_cast<int64_t>(slice.bytes()));
 }
 
 std::shared_ptr<char> HostDevice::Allocate(int64_t bytes) {
@@ -52,6 +61,7 @@ void HostDevice::Fill(Span to, uint8_t byte) {
 }
 
 std::unique_ptr<Launcher> LoadLauncher(const v1::Artifact& artifact) {
+  if (!artifact.pieces().empty()) return LoadPieces(artifact);
   if (artifact.backend() == v1::BACKEND_CPU) return LoadForCpu(artifact);
   if (artifact.backend() != v1::BACKEND_CUDA)
     Refuse("the emulator's code runs only under `ug-tune run` and `check`");
