@@ -4,7 +4,10 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <optional>
 
+#include "codegen/loops/atomic_add.h"
+#include "codegen/print/atomics.h"
 #include "codegen/print/dialect.h"
 #include "codegen/print/ptx.h"
 #include "codegen/target/atom.h"
@@ -177,7 +180,11 @@ class CudaDialect : public Dialect {
   }
 
   void DefineIntrinsic(const Intrinsic& call) override {
-    for (const std::string& definition : DefinitionsOf(call)) Define(definition);
+    std::optional<DType> added;
+    if (call.name.starts_with(kAtomicAdd)) added = DTypeNamed(call.name.substr(kAtomicAdd.size()));
+    if (added && IsNarrowFloat(*added)) DefineConversions(*added, false);
+    for (const std::string& text : added ? AtomicAddDefinitions(*added) : DefinitionsOf(call))
+      Define(text);
   }
 
   std::string Function(const SpelledRoutine& spelled, bool exported) override {

@@ -16,6 +16,7 @@ unsigned ug_emu_geometry(int which);
 void ug_emu_argument(int position, void* value, int bytes);
 void* ug_emu_shared(int offset, int bytes);
 void ug_emu_access(const void* address, void* value, int bytes, bool writes);
+void ug_emu_atomic_add(void* address, const void* value, const char* type);
 unsigned ug_emu_shared_address(const void* address);
 void ug_emu_barrier();
 void ug_emu_named_barrier(int id, int threads);
@@ -66,6 +67,10 @@ template <class T> T __shfl_sync(unsigned, T value, int lane) {
 // A thread is never interrupted between a barrier or a warp's instruction and the next.
 template <class T> void atomicOr(T* address, T value) { *address |= value; }
 template <class T> void atomicMax(T* address, T value) { if (*address < value) *address = value; }
+
+#define UG_ATOMIC(type, T) UG_INLINE void ug_atomic_add_##type(T* address, T value) { ug_emu_atomic_add(address, &value, #type); }
+UG_ATOMIC(f16, unsigned short) UG_ATOMIC(bf16, unsigned short) UG_ATOMIC(f32, float) UG_ATOMIC(f64, double)
+UG_ATOMIC(i8, signed char) UG_ATOMIC(u8, unsigned char) UG_ATOMIC(i16, short) UG_ATOMIC(i32, int) UG_ATOMIC(u32, unsigned) UG_ATOMIC(i64, long long)
 
 template <class T> T* ug_shared(int offset, int bytes) { return (T*)ug_emu_shared(offset, bytes); }
 #define ug_shared_address ug_emu_shared_address

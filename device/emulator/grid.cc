@@ -170,6 +170,13 @@ void Grid::Access(const void* address, int64_t bytes, bool writes, const void* s
   }
 }
 
+void Grid::AtomicAccess(const void* address, int bytes, const void* site) {
+  const SharedArray* array = arrays_.Holding(address, bytes);
+  if (array == nullptr) return GlobalAccess(address, bytes, true, site);
+  CheckAndCount(address, array->OffsetOf(address), bytes, true, true, site);
+  races_.AtomicAdd(fibers_.current(), array->OffsetOf(address), bytes);
+}
+
 int Grid::SharedAccess(const void* address, int bytes, bool writes, const void* site,
                        RaceDetector::Hold hold) {
   if (const SharedArray* array = arrays_.Holding(address, bytes))

@@ -35,6 +35,7 @@ class Grid {
 
   // `site` is the place in the code; null for an access of no fixed width, which is not counted.
   void Access(const void* address, int64_t bytes, bool writes, const void* site);
+  void AtomicAccess(const void* address, int bytes, const void* site);
   // Gives its offset.
   int SharedAccess(const void* address, int bytes, bool writes, const void* site,
                    RaceDetector::Hold hold = RaceDetector::Hold::kNone);

@@ -72,18 +72,41 @@ void RaceDetector::CheckProducts(Observer observer, int byte) const {
   }
 }
 
+void RaceDetector::Note(int thread, int64_t& last) {
+  const Reading reading = {clocks_.now(), std::max(last, forgotten_ - 1), thread};
+  if (reading.previous >= forgotten_) {
+    const Reading& before = readings_[reading.previous - forgotten_];
+    if (before.thread == thread && before.at == reading.at) return;
+  }
+  // The bytes of one access mostly have one history.
+  if (readings_.empty() || readings_.back() != reading) readings_.push_back(reading);
+  last = forgotten_ + std::ssize(readings_) - 1;
+}
+
+void RaceDetector::CheckFollows(Observer observer, int64_t last, int byte, const char* verb,
+                                const char* earlier) const {
+  while (last >= forgotten_) {
+    const Reading& reading = readings_[last - forgotten_];
+    if (!clocks_.Follows(observer, reading.thread, reading.at)) TrapOnRace(byte, verb, earlier);
+    last = reading.previous;
+  }
+}
+
 void RaceDetector::Read(int thread, int offset, int bytes) {
   const Observer observer = clocks_.Of(thread);
   ForCells(offset, bytes, false, [&](Cell& cell, int byte) {
     CheckLastWrite(observer, cell, byte, "read");
-    const Reading reading = {clocks_.now(), std::max(cell.last_read, forgotten_ - 1), thread};
-    if (reading.previous >= forgotten_) {
-      const Reading& last = readings_[reading.previous - forgotten_];
-      if (last.thread == thread && last.at == reading.at) return;
-    }
-    // The bytes of one access mostly have one history.
-    if (readings_.empty() || readings_.back() != reading) readings_.push_back(reading);
-    cell.last_read = forgotten_ + std::ssize(readings_) - 1;
+    CheckFollows(observer, cell.last_add, byte, "read", "added to");
+    Note(thread, cell.last_read);
+  });
+}
+
+void RaceDetector::AtomicAdd(int thread, int offset, int bytes) {
+  const Observer observer = clocks_.Of(thread);
+  ForCells(offset, bytes, false, [&](Cell& cell, int byte) {
+    CheckLastWrite(observer, cell, byte, "added to");
+    CheckFollows(observer, cell.last_read, byte, "added to", "read");
+    Note(thread, cell.last_add);
   });
 }
 
@@ -92,12 +115,8 @@ void RaceDetector::Overwrite(int thread, int offset, int bytes, const Cell& writ
   ForCells(offset, bytes, true, [&](Cell& cell, int byte) {
     CheckLastWrite(observer, cell, byte, "written");
     if (!clocks_.IsThread(written.writer)) CheckProxyFence(observer, cell, byte, "a tensor copy");
-    for (int64_t next = cell.last_read; next >= forgotten_;) {
-      const Reading& reading = readings_[next - forgotten_];
-      if (!clocks_.Follows(observer, reading.thread, reading.at))
-        TrapOnRace(byte, "written", "read");
-      next = reading.previous;
-    }
+    CheckFollows(observer, cell.last_read, byte, "written", "read");
+    CheckFollows(observer, cell.last_add, byte, "written", "added to");
     if (!product_reads_.empty() && (byte == offset || byte % kChunkBytes == 0))
       CheckProducts(observer, byte);
     cell = written;

@@ -18,6 +18,8 @@ class RaceDetector {
 
   void Read(int thread, int offset, int bytes);
   void Write(int thread, int offset, int bytes, Hold hold = Hold::kNone);
+  // It races with reads and writes, but not with its like.
+  void AtomicAdd(int thread, int offset, int bytes);
   // A cp.async counts as written by its thread, when that has waited for it.
   void Land(int thread, int offset, int bytes);
 
@@ -31,7 +33,8 @@ class RaceDetector {
  private:
   struct Cell {
     Tick written_at = 0;
-    int64_t last_read = -1;  // Since that write.
+    int64_t last_read = -1;  // Since that write,
+    int64_t last_add = -1;   // as this is.
     int writer = 0;
     Hold hold = Hold::kNone;
   };
@@ -50,6 +53,10 @@ class RaceDetector {
   template <typename Visit>
   void ForCells(int offset, int bytes, bool overwrites, const Visit& visit);
   void Overwrite(int thread, int offset, int bytes, const Cell& written);
+  // Each takes one of a cell's two lists of readings.
+  void Note(int thread, int64_t& last);
+  void CheckFollows(Observer observer, int64_t last, int byte, const char* verb,
+                    const char* earlier) const;
   void CheckLastWrite(Observer observer, const Cell& cell, int byte, const char* verb) const;
   void CheckProxyFence(Observer observer, const Cell& cell, int byte, const char* user) const;
   void CheckProducts(Observer observer, int byte) const;

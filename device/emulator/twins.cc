@@ -43,6 +43,18 @@ void ug_emu_access(void* address, void* value, int bytes, bool writes) {
   std::memcpy(writes ? address : value, writes ? value : address, bytes);
 }
 
+void ug_emu_atomic_add(void* address, const void* value, const char* name) {
+  const DType type = *DTypeNamed(name);
+  running->AtomicAccess(address, SizeOf(type), UG_SITE);
+  if (IsFloat(type)) {
+    running->CountFlops(1);
+    StoreReal(address, 0, type, LoadReal(address, 0, type) + LoadReal(value, 0, type));
+  } else {
+    const auto bits = [&](const void* at) { return static_cast<uint64_t>(LoadInt(at, 0, type)); };
+    StoreInt(address, 0, type, static_cast<int64_t>(bits(address) + bits(value)));
+  }
+}
+
 void ug_emu_copy(void* to, const void* from, int bytes, bool reads) {
   running->StartCopy(to, from, bytes, reads, UG_SITE);
 }

@@ -75,6 +75,21 @@ TEST_F(EmulatorTest, ReportsSharedMemoryRaces) {
   EXPECT_THAT(FaultOf("tile[0] = t;"), HasSubstr("is written after another thread wrote it"));
 }
 
+TEST_F(EmulatorTest, AtomicAddsRaceWithAllButEachOther) {
+  const std::string clear = "tile[t] = 0; __syncthreads();";
+  const std::string add = "ug_atomic_add_f32(tile + t % 2, 1);";
+  ASSERT_EQ(FaultOf(clear + add + "__syncthreads(); ug_atomic_add_f32(x + t, tile[t]);"), "");
+  EXPECT_EQ(x_[1], 1 + 2 * 32);
+  EXPECT_THAT(FaultOf("tile[t] = 0;" + add), HasSubstr("is added to after another thread wrote"));
+  EXPECT_THAT(FaultOf(clear + add + "if (t == 63) x[t] = tile[0];"),
+              HasSubstr("is read after another thread added to it"));
+  EXPECT_THAT(FaultOf(clear + "if (t == 0) x[t] = tile[1];" + add),
+              HasSubstr("is added to after another thread read it"));
+  EXPECT_THAT(FaultOf(clear + add + "if (t == 63) tile[0] = 0;"),
+              HasSubstr("is written after another thread added to it"));
+  EXPECT_THAT(FaultOf("ug_atomic_add_f32(x + 128, 1);"), HasSubstr("out of bounds"));
+}
+
 TEST_F(EmulatorTest, ReportsThreadsThatLeaveEarly) {
   EXPECT_THAT(FaultOf("if (t > 40) return; __syncthreads();"), HasSubstr("left before a barrier"));
   EXPECT_THAT(FaultOf("if (t < 16) x[t] = __shfl_xor_sync(~0u, x[t], 1);"),
