@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <ranges>
 
@@ -10,6 +11,7 @@
 #include "codegen/passes/passes.h"
 #include "codegen/print/dialect.h"
 #include "ir/canonical/quotients.h"
+#include "ir/message/formula_message.h"
 
 namespace ugtune {
 namespace {
@@ -56,24 +58,33 @@ void SetLength(v1::Dim3& dim, int64_t x) {
   dim.set_z(1);
 }
 
-void SetSlice(v1::Argument& argument, int64_t offset, int64_t bytes) {
-  argument.mutable_workspace()->set_offset(offset);
-  argument.mutable_workspace()->set_bytes(bytes);
+void SetSlice(v1::Argument& argument, const std::vector<Size>& sizes, const Formula& offset,
+              const Formula& bytes) {
+  v1::Argument::Slice& slice = *argument.mutable_workspace();
+  slice.set_offset(offset.Range(sizes).max);
+  slice.set_bytes(bytes.Range(sizes).max);
+  if (!offset.IsConst()) *slice.mutable_offset_formula() = MessageOf(offset);
+  if (!bytes.IsConst()) *slice.mutable_bytes_formula() = MessageOf(bytes);
 }
 
-void SetArgument(v1::Argument& argument, const Routine& routine, int id) {
+void SetArgument(v1::Argument& argument, const std::vector<Size>& sizes, const Routine& routine,
+                 int id) {
   const Buffer& buffer = routine.buffers[id];
   const int bytes = SizeOf(buffer.type);
   if (buffer.space == Space::kParam) argument.set_buffer(id);
   if (buffer.space == Space::kScalar) argument.set_scalar(id);
-  if (buffer.space == Space::kWorkspace) SetSlice(argument, buffer.offset, buffer.elements * bytes);
+  if (buffer.space == Space::kSize) argument.set_size(id - routine.first_size);
+  if (buffer.space == Space::kWorkspace) SetSlice(argument, sizes, buffer.start, buffer.bytes);
   if (buffer.space != Space::kTensorMap) return;
   const Routine::Map& map = routine.maps.at(id);
   v1::Argument::TensorMap& out = *argument.mutable_tensor_map();
-  SetArgument(*out.mutable_base(), routine, map.source);
+  SetArgument(*out.mutable_base(), sizes, routine, map.source);
   out.set_offset(map.offset * bytes);
   out.set_element_bytes(bytes);
-  for (const auto& [extent, stride, box] : map.dimensions) {
+  const bool varies = std::ranges::any_of(
+      map.dimensions, [](const TensorMap::Dimension& side) { return side.length.has_value(); });
+  for (const auto& [extent, stride, box, length] : map.dimensions) {
+    if (varies) *out.add_extent_formulas() = MessageOf(length.value_or(Formula::Constant(extent)));
     if (out.extents_size() > 0) out.add_strides(stride * bytes);
     out.add_extents(extent);
     out.add_box(box);
@@ -86,6 +97,7 @@ void SetArgument(v1::Argument& argument, const Routine& routine, int id) {
 
 v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& observe) {
   const bool gpu = plan.target.gpu;
+  const std::vector<Size>& sizes = plan.program.sizes;
   const std::vector<Routine> routines = Lower(plan, kPasses.back().first, observe);
   const std::unique_ptr<Dialect> dialect =
       gpu ? MakeCudaDialect(plan.target.hip, HasOnlyRoughQuotients(plan.program)) : MakeCDialect();
@@ -102,19 +114,24 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& o
     v1::Launch& launch = *artifact.add_launches();
     launch.set_entry(spelled.entry);
     for (const Declared& argument : spelled.arguments)
-      SetArgument(*launch.add_arguments(), routine, argument.id);
+      SetArgument(*launch.add_arguments(), sizes, routine, argument.id);
     if (gpu) {
       SetLength(*launch.mutable_grid(), routine.blocks);
+      if (routine.live_blocks != nullptr)
+        *launch.mutable_blocks() = MessageOf(Formula::Of(routine.live_blocks));
       SetLength(*launch.mutable_cluster(), 1);
       SetLength(*launch.mutable_block(), routine.threads);
       launch.set_shared_bytes(routine.local_bytes);
     } else if (!spelled.locals.empty()) {
-      SetSlice(*launch.add_arguments(), plan.workspace_bytes,
-               routine.local_bytes * routine.threads);
+      SetSlice(*launch.add_arguments(), sizes, plan.workspace,
+               Formula::Constant(routine.local_bytes * routine.threads));
       scratch_bytes = std::max(scratch_bytes, routine.local_bytes * routine.threads);
     }
   }
-  artifact.set_workspace_bytes(plan.workspace_bytes + scratch_bytes);
+  const Formula workspace =
+      Formula::Apply(Op::kAdd, plan.workspace, Formula::Constant(scratch_bytes));
+  artifact.set_workspace_bytes(workspace.Range(sizes).max);
+  if (!workspace.IsConst()) *artifact.mutable_workspace() = MessageOf(workspace);
   artifact.set_source(dialect->Prelude() + functions);
   return artifact;
 }

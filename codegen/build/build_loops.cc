@@ -29,6 +29,7 @@ std::vector<Routine> BuildLoops(const Plan& plan) {
     LaunchContext context = {plan,
                              launch,
                              {.blocks = launch.blocks,
+                              .balanced = launch.balanced,
                               .started = launch.started,
                               .threads = launch.threads,
                               .resident = launch.resident,
@@ -40,6 +41,9 @@ std::vector<Routine> BuildLoops(const Plan& plan) {
       routine.NewBuffer({param.name, StorageType(param.type),
                          param.scalar ? Space::kScalar : Space::kParam, param.elements()});
     }
+    routine.first_size = Count(routine.buffers);
+    for (const Size& size : plan.program.sizes)
+      routine.NewBuffer({size.name, DType::kI64, Space::kSize});
     for (int first = 0; first < Count(launch.nests); first = launch.EndOfLoop(first))
       Append(routine.body, BuildNests(context, first));
     routines.push_back(std::move(routine));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/expr/assumptions.h"
+
 namespace ugtune {
 
 int LaunchContext::BufferFor(const Memory& memory) {
@@ -10,8 +12,12 @@ int LaunchContext::BufferFor(const Memory& memory) {
                           : (memory.place == Place::kTile ? Space::kLocal : Space::kRegister);
   const auto [entry, fresh] = buffers.try_emplace(&memory);
   if (fresh)
-    entry->second =
-        routine.NewBuffer({memory.name, memory.type, space, memory.elements, memory.offset});
+    entry->second = routine.NewBuffer({.name = memory.name,
+                                       .type = memory.type,
+                                       .space = space,
+                                       .elements = memory.elements,
+                                       .start = memory.offset,
+                                       .bytes = memory.bytes});
   return entry->second;
 }
 
@@ -24,11 +30,9 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
     : launch_(launch), nest_(nest) {
   Builder& b = builder();
   Routine& routine = launch.routine;
-  int64_t blocks_inside = routine.blocks;
   for (const PlacedFactor& factor : nest.factors) {
     if (factor.role == Role::kGrid) {
-      blocks_inside /= factor.size;
-      digits_.push_back(b.Mod(b.Div(routine.block, blocks_inside), factor.size));
+      digits_.push_back(GridDigit(factor));
     } else if (factor.IsThread()) {
       digits_.push_back(b.Mod(b.Div(routine.thread, factor.thread_stride), factor.size));
     } else if (factor.role == Role::kAtom && factor.reduced && !gpu()) {
@@ -47,11 +51,54 @@ NestContext::NestContext(LaunchContext& launch, const NestPlan& nest)
     }
   }
   for (const RingPlan& ring : nest.rings) slots_.push_back(routine.NewVar("slot", ring.depth));
-  for (const Domain& domain : nest.domains)
+  FindPoint();
+}
+
+Expr NestContext::LiveSize(const PlacedFactor& factor) const {
+  return factor.live == nullptr ? builder().Int(factor.size) : ValueAt({}, factor.live);
+}
+
+// Blocks are numbered over the live tiles alone.
+Expr NestContext::GridDigit(const PlacedFactor& factor) const {
+  Builder& b = builder();
+  Routine& routine = launch_.routine;
+  Expr inside = b.Int(1);
+  Expr outside = b.Int(1);
+  for (const PlacedFactor& f : nest_.factors) {
+    Expr& count = &f < &factor ? outside : inside;
+    if (f.role == Role::kGrid && &f != &factor) count = b.Mul(count, LiveSize(f));
+  }
+  const Expr size = LiveSize(factor);
+  const Expr all = b.Mul(b.Mul(outside, size), inside);
+  if (!all->IsConst(routine.blocks)) routine.live_blocks = all;
+  const Expr rest = b.Apply(Op::kDiv, {routine.block, inside});
+  // The first needs no remainder, but for its range.
+  if (routine.live_blocks != nullptr && outside->IsConst(1))
+    return b.Min(rest, b.Int(factor.size - 1));
+  return b.Apply(Op::kMod, {rest, size});
+}
+
+void NestContext::FindPoint() {
+  Builder& b = builder();
+  for (const Domain& domain : nest_.domains) {
     point_.index[domain.axes] = Offset(domain.axes, [](const PlacedFactor&) { return true; });
-  for (const Domain& domain : nest.domains) {
+    ends_.push_back(domain.length == nullptr ? b.Int(domain.extent) : ValueAt({}, domain.length));
+  }
+  for (const Domain& domain : nest_.domains) {
     Expr& index = point_.index[domain.axes];
     if (domain.early != nullptr) index = b.Sub(index, ValueAt(point_, domain.early));
+  }
+  for (const Domain& domain : nest_.domains) {
+    for (const Expr test : domain.tests) {
+      if (!test->reads_memory) continue;
+      const std::vector<int>& buffers = ValueAt(point_, test)->buffers;
+      launch_.routine.bounds.insert(buffers.begin(), buffers.end());
+    }
+    if (!domain.IsWindow()) continue;
+    Expr& index = point_.index[domain.axes];
+    index = b.Add(index, ValueAt(point_, domain.first));
+    ends_[&domain - nest_.domains.data()] = ValueAt(point_, domain.end);
+    assumed_ = domain.tests;
   }
 }
 
@@ -62,16 +109,37 @@ Expr NestContext::SlotOf(const StagingPlan& tile) const {
                        tile.depth);
 }
 
-std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop, int level) const {
+// Each factor inside gets a variable of its own, since threads have no one digit to fold over.
+Expr NestContext::LeastFromData(Expr sum, const PlacedFactor& loop, int level) const {
   Builder& b = builder();
-  Expr begin = b.Int(0);
-  if (!nest_.IsBounded(loop)) return {begin, b.Int(loop.size)};
-  const Domain& domain = nest_.DomainOf(loop.dim);
-  const Expr start =
-      Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
-  const Expr left = b.Sub(b.Int(domain.extent + loop.stride - 1), start);
-  Expr end = b.Min(b.Div(left, loop.stride), b.Int(loop.size));
-  if (domain.tests.empty()) return {begin, end};
+  const auto picks_data = [&](const Dim& dim) {
+    return std::ranges::any_of(sum->args,
+                               [&](Expr term) { return DependsOn(term, dim) && IsFromData(term); });
+  };
+  const auto varies = [&](const PlacedFactor& f) { return f.IsInside(level) && &f != &loop; };
+  Point at;
+  std::vector<int> vars;
+  for (const Domain& domain : nest_.domains) {
+    if (!DependsOn(sum, domain.axes)) continue;
+    const Expr start = Offset(domain.axes, std::not_fn(varies));
+    Expr& index = at.index[domain.axes] = start;
+    for (const PlacedFactor& f : nest_.factors) {
+      if (f.dim != domain.axes || !varies(f)) continue;
+      const Expr var = launch_.routine.NewVar("inside", f.size);
+      index = b.Add(index, b.Mul(var, f.stride));
+      vars.push_back(var->var());
+    }
+    // A row of padding would read 0, and a loop would begin there.
+    if (index != start && picks_data(domain.axes))
+      index = b.Min(index, b.Max(b.Add(EndOf(domain), -1), b.Int(0)));
+  }
+  return Extreme(b, ValueAt(at, sum), vars, false);
+}
+
+// The least that the sum of a test comes to, in one step of the loop. Null in doubt.
+Expr NestContext::LeastOf(Expr sum, const PlacedFactor& loop, int level) const {
+  Builder& b = builder();
+  if (IsFromData(sum)) return LeastFromData(sum, loop, level);
   Expr inside =
       Number([&](const PlacedFactor& f) { return f.IsInside(level) && f.level != loop.level; });
   Point at = point_;
@@ -80,14 +148,27 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop, int level) 
     at.index[nest_.atom.depth] = b.Add(at.index[nest_.atom.depth], element);
     inside = b.Add(inside, element);
   }
+  return Extreme(b, ValueAt(at, sum), inside->vars, false);
+}
+
+std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop, int level) const {
+  Builder& b = builder();
+  Expr begin = b.Int(0);
+  if (!nest_.IsBounded(loop)) return {begin, b.Int(loop.size)};
+  const Domain& domain = nest_.DomainOf(loop.dim);
+  Expr start = Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
+  if (domain.IsWindow()) start = b.Add(start, ValueAt(point_, domain.first));
+  Expr left = b.Sub(EndOf(domain), start);
+  if (!EndOf(domain)->IsConst(domain.extent) || domain.IsWindow()) left = b.Max(left, b.Int(1));
+  Expr end = b.Min(b.Div(b.Add(left, loop.stride - 1), loop.stride), b.Int(loop.size));
+  if (domain.tests.empty() || domain.IsWindow()) return {begin, end};
   const auto natural = [&](Expr value) { return b.Max(value, b.Int(0)); };
   for (const Expr test : domain.tests) {
-    const Expr least =
-        Extreme(b, ValueAt(at, b.Sub(test->args[0], test->args[1])), inside->vars, false);
+    const Expr least = LeastOf(test->args[0], loop, level);
     if (least == nullptr) continue;
     // Step s is live if first + s * change < 0.
     const int64_t change = *Linear::Of(test->args[0]).Stride(loop.dim[0]) * loop.stride;
-    const Expr first = b.Sub(least, b.Mul(Digit(loop), change));
+    const Expr first = b.Sub(b.Add(least, -test->args[1]->integer), b.Mul(Digit(loop), change));
     if (change > 0) {
       end = b.Min(end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1));
     } else {
@@ -102,9 +183,10 @@ Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
   Expr guard = b.Bool(true);
   for (const auto& [dim, index] : at.index) {
     const Domain& domain = nest_.DomainOf(dim);
-    const bool bounded = domain.bounded_stride == 1 && index == point_.index.at(dim);
+    const bool bounded =
+        domain.bounded_stride == 1 && !domain.MayBeEmpty() && index == point_.index.at(dim);
     if (bounded || !Intersects(dim, axes)) continue;
-    guard = b.And(guard, b.And(b.AtMost(b.Int(0), index), b.Less(index, domain.extent)));
+    guard = b.And(guard, b.And(b.AtMost(b.Int(0), index), b.Less(index, EndOf(domain))));
   }
   return guard;
 }
@@ -113,7 +195,7 @@ Expr NestContext::Number(const FactorTest& chosen) const {
   Builder& b = builder();
   Expr number = b.Int(0);
   for (const PlacedFactor& factor : nest_.factors) {
-    if (chosen(factor)) number = b.Add(b.Mul(number, factor.size), Digit(factor));
+    if (chosen(factor)) number = b.Add(b.Mul(number, LiveSize(factor)), Digit(factor));
   }
   return number;
 }
@@ -166,9 +248,15 @@ Expr NestContext::AxisAt(const Point& at, int axis) const {
   const auto& [dim, index] = *std::ranges::find_if(
       at.index, [&](const auto& entry) { return Contains(entry.first, axis); });
   const int position = IndexOf(dim, axis);
-  const Expr digits =
-      builder().Div(index, program().Points({dim.begin() + position + 1, dim.end()}));
-  return position == 0 ? digits : builder().Mod(digits, program().axes[axis].extent);
+  Builder& b = builder();
+  // Where a length is 0, every point is padding.
+  const auto divisor = [&](const Dim& axes) { return b.Max(PointsOf(axes), b.Int(1)); };
+  const Expr digits = b.Apply(Op::kDiv, {index, divisor({dim.begin() + position + 1, dim.end()})});
+  return position == 0 ? digits : b.Apply(Op::kMod, {digits, divisor({axis})});
+}
+
+Expr NestContext::PointsOf(const std::vector<int>& axes) const {
+  return LivePoints(program(), axes).ToExpr(builder(), program().sizes);
 }
 
 std::vector<Expr> NestContext::IndicesOf(const std::vector<int>& axes) const {
@@ -180,14 +268,14 @@ Expr NestContext::DenseOffset(const std::vector<int>& axes,
   Builder& b = builder();
   Expr offset = b.Int(0);
   for (size_t i = 0; i < axes.size(); ++i)
-    offset = b.Add(b.Mul(offset, program().axes[axes[i]].extent), indices[i]);
+    offset = b.Add(b.Mul(offset, PointsOf({axes[i]})), indices[i]);
   return offset;
 }
 
 Expr NestContext::PartElement(int stage, Expr part) const {
   Builder& b = builder();
   const std::vector<int>& axes = program().stages[stage].axes;
-  return b.Add(b.Mul(part, program().Points(axes)), DenseOffset(axes, IndicesOf(axes)));
+  return b.Add(b.Mul(part, PointsOf(axes)), DenseOffset(axes, IndicesOf(axes)));
 }
 
 // The plan has seen to it that this thread is the one that holds the element.
@@ -236,11 +324,25 @@ Expr NestContext::ReadTemporary(Expr read, const Point& at, Rewriter& values) co
   const int buffer = BufferOf(read->temporary());
   const Expr element = ElementOf(read->temporary(), values(read->indices()), at);
   // In padding, any value will do, so a read that stays inside its buffer needs no guard.
-  const bool safe = element->range.Within({0, launch_.routine.buffers[buffer].elements - 1});
+  const Buffer& held = launch_.routine.buffers[buffer];
+  const bool safe = held.bytes.IsConst() && element->range.Within({0, held.elements - 1});
   const Expr mask = values(read->mask());
   if (launch_.routine.InRegisters(buffer))
     return b.Select(mask, b.Load(buffer, read->type, element), b.Number(0, read->type));
   return b.Load(buffer, read->type, element, safe ? mask : b.And(mask, GuardOf(at, read->vars)));
+}
+
+// An empty buffer has no element, even for a load that leaves out the axis which empties it.
+Expr NestContext::ReadParam(Expr load, const Point& at, Rewriter& values) const {
+  Builder& b = builder();
+  const Expr index = values(load->index());
+  Expr mask = b.And(values(load->mask()), GuardOf(at, load->vars));
+  for (const auto& [dim, length] : program().params[load->buffer()].lengths) {
+    const auto guards = [&, &own = length](int axis) { return program().axes[axis].length == own; };
+    if (std::ranges::none_of(load->vars, guards))
+      mask = b.And(mask, b.Less(b.Int(0), length.ToExpr(b, program().sizes)));
+  }
+  return b.Load(load->buffer(), load->type, index, mask);
 }
 
 Rewriter NestContext::ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const {
@@ -248,9 +350,8 @@ Rewriter NestContext::ValuesAt(const Point& at, const std::map<Expr, Expr>& know
             if (const auto found = known.find(node); found != known.end()) return found->second;
             if (node->op == Op::kVar) return AxisAt(at, node->var());
             if (node->op == Op::kRead) return ReadTemporary(node, at, self);
-            if (node->op != Op::kLoad) return nullptr;
-            return builder().Load(node->buffer(), node->type, self(node->args[0]),
-                                  builder().And(self(node->mask()), GuardOf(at, node->vars)));
+            if (node->op == Op::kLoad) return ReadParam(node, at, self);
+            return Contains(assumed_, node) ? builder().Bool(true) : nullptr;
           }};
 }
 

@@ -51,7 +51,7 @@ class NestContext {
   Expr Digit(const PlacedFactor& factor) const { return digits_[&factor - nest_.factors.data()]; }
   // Which of a tile's `depth` places this step uses.
   Expr SlotOf(const StagingPlan& tile) const;
-  // The chosen factors as the digits of one number.
+  // The chosen factors as the digits of one number. A grid factor counts just its live values.
   Expr Number(const FactorTest& chosen) const;
   // What the chosen factors add to the index of `dim`.
   Expr Offset(const Dim& dim, const FactorTest& chosen) const;
@@ -83,6 +83,7 @@ class NestContext {
   // The element of a temporary's buffer, given an index for each of its axes.
   Expr ElementOf(int stage, const std::vector<Expr>& indices, const Point& at) const;
   Expr DenseOffset(const std::vector<int>& axes, const std::vector<Expr>& indices) const;
+  Expr PointsOf(const std::vector<int>& axes) const;  // In a call.
   int BufferOf(int stage) const { return launch_.BufferFor(launch_.plan.temporaries[stage]); }
   // The buffer of a stage's partial results, and its element for one part at the nest's point.
   int PartsOf(int stage) const { return launch_.BufferFor(launch_.plan.temporaries[stage].parts); }
@@ -92,12 +93,21 @@ class NestContext {
   Expr FragmentRegister(const NestPlan& writer, const std::vector<int>& axes,
                         const Point& at) const;
   Expr ReadTemporary(Expr read, const Point& at, Rewriter& values) const;
+  Expr ReadParam(Expr load, const Point& at, Rewriter& values) const;
+  Expr LiveSize(const PlacedFactor& factor) const;
+  Expr GridDigit(const PlacedFactor& factor) const;
+  void FindPoint();
+  Expr EndOf(const Domain& domain) const { return ends_[&domain - nest_.domains.data()]; }
+  Expr LeastOf(Expr sum, const PlacedFactor& loop, int level) const;
+  Expr LeastFromData(Expr sum, const PlacedFactor& loop, int level) const;
 
   LaunchContext& launch_;
   const NestPlan& nest_;
   std::vector<Expr> digits_;
   std::vector<Expr> slots_;  // By ring.
   Point point_;
+  std::vector<Expr> ends_;     // By domain: the index after its last.
+  std::vector<Expr> assumed_;  // The tests of a window, which its guard stands for.
 };
 
 // A nest with a carry factor gives that loop, and what goes around it. Any other has just `before`.

@@ -90,13 +90,16 @@ int64_t StagedTile::LocalExtent(const Dim& dim) const {
       [&](const PlacedFactor& f) { return f.dim == dim && f.IsInside(staging_.level); });
 }
 
-// Null unless a mask ends the loop over it early. An excess is summed over the whole tile.
+// Null unless a mask or a length ends the loop over it early. An excess is summed over the whole
+// tile.
 Expr StagedTile::LiveEnd(const TilePiece& piece) const {
   const NestPlan& nest = context_.nest();
   const auto loop = std::ranges::find_if(nest.factors, [&](const PlacedFactor& f) {
     return f.dim == piece.dim && f.IsInside(staging_.level);
   });
-  if (context_.gpu() || !nest.IsBounded(*loop) || nest.DomainOf(piece.dim).tests.empty() ||
+  const Domain& domain = nest.DomainOf(piece.dim);
+  if (context_.gpu() || !nest.IsBounded(*loop) ||
+      (domain.tests.empty() && domain.length == nullptr) ||
       std::ranges::any_of(nest.atom.dots, &DotFold::from_tile))
     return nullptr;
   const Expr end = b_.Mul(context_.StepsOf(*loop, staging_.level).second, loop->stride);

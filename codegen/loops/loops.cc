@@ -5,7 +5,28 @@
 #include <cmath>
 #include <utility>
 
+#include "ir/expr/assumptions.h"
+
 namespace ugtune {
+namespace {
+
+// A fold is written out, so this keeps the code of a bound in step with that of a large tile.
+constexpr int64_t kMostFoldedBounds = 256;
+
+// `index`, with its terms from data folded over `vars`, whose ranges say nothing of those.
+Expr WithDataFolded(Builder& builder, Expr index, const std::vector<int>& vars, Op op) {
+  const Expr data = builder.Sum(Linear::Of(index).Where(
+      [&](Expr term, int64_t) { return Intersects(term->vars, vars) && IsFromData(term); }));
+  const std::vector<Expr> over = Filter(NodesOf(Op::kVar, {data}), [&](Expr var) {
+    return data->Uses(var) && Contains(vars, var->var());
+  });
+  if (over.empty() || Product(Map(over, &Node::extent)) > kMostFoldedBounds) return index;
+  Expr folded = data;
+  for (const Expr var : over) folded = builder.Reduce(op, folded, var);
+  return builder.Add(builder.Sub(index, data), folded);
+}
+
+}  // namespace
 
 Expr Routine::NewVar(std::string name, int64_t extent) {
   var_names.push_back(fmt::format("{}_{}", std::move(name), var_names.size()));
@@ -124,12 +145,12 @@ Expr MaskLoads(const Routine& routine, Expr value, Expr test, const std::vector<
 }
 
 bool IsIndexTest(Expr test) {
-  return test->op == Op::kLt && test->args[0]->type == DType::kI64 && test->args[1]->IsConst() &&
-         !test->reads_memory;
+  return test->op == Op::kLt && test->args[0]->type == DType::kI64 && test->args[1]->IsConst();
 }
 
 Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool greatest) {
   if (!index->range.Within({INT64_MIN / 4, INT64_MAX / 4})) return nullptr;
+  index = WithDataFolded(builder, index, vars, greatest ? Op::kMax : Op::kMin);
   const Linear varying =
       Linear::Of(index).Where([&](Expr term, int64_t) { return Intersects(term->vars, vars); });
   const Interval reach = builder.Sum(varying)->range;

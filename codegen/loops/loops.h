@@ -18,6 +18,7 @@ namespace ugtune {
 enum class Space {
   kParam,      // The caller's buffer.
   kScalar,     // The caller's by-value argument.
+  kSize,       // A run-time size.
   kWorkspace,  // Lives across launches.
   kLocal,      // A GPU block's shared memory, or a CPU thread's scratch.
   kRegister,   // Indexed by constants only, once unrolled.
@@ -28,10 +29,13 @@ struct Buffer {
   std::string name;
   DType type = DType::kF32;
   Space space = Space::kParam;
-  int64_t elements = 0;
-  int64_t offset = 0;  // In bytes, within the workspace or the local memory.
-  int lanes = 1;       // Of each register.
-  int alignment = 64;  // Of a local buffer, in bytes. Its room is a multiple of that.
+  int64_t elements = 0;  // At most.
+  int64_t offset = 0;    // In bytes, within the local memory.
+  int lanes = 1;         // Of each register.
+  int alignment = 64;    // Of a local buffer, in bytes. Its room is a multiple of that.
+  // Where it lies in the workspace, in bytes.
+  Formula start;
+  Formula bytes;
 
   bool IsGlobal() const { return space == Space::kParam || space == Space::kWorkspace; }
 };
@@ -226,6 +230,7 @@ struct Routine {
   };
   std::shared_ptr<Builder> builder = std::make_shared<Builder>();
   std::vector<Buffer> buffers;  // The program's parameters come first, under their own ids.
+  int first_size = 0;           // From this one on come its run-time sizes.
   std::vector<std::string> var_names;
   Expr block = nullptr;
   Expr thread = nullptr;
@@ -233,7 +238,10 @@ struct Routine {
   std::map<int, Map> maps;        // By buffer.
   std::vector<Expr> vector_vars;  // Those that become the lanes of CPU vectors.
   int64_t blocks = 1;
-  int64_t started = 1;  // `persist` is to leave so many blocks.
+  Expr live_blocks = nullptr;  // If set, just so many of those run in a call: at least 1.
+  bool balanced = false;       // As in Launch.
+  std::set<int> bounds;        // The buffers that loops take their bounds from. It writes none.
+  int64_t started = 1;         // `persist` is to leave so many blocks.
   int threads = 1;
   int resident = 1;
   // `rings` is to add a warpgroup that only starts copies. There, `thread` is past its extent.
@@ -243,6 +251,7 @@ struct Routine {
 
   Expr NewVar(std::string name, int64_t extent);
   int NewBuffer(Buffer buffer);
+  Expr LiveBlocks() const { return live_blocks != nullptr ? live_blocks : builder->Int(blocks); }
   Expr Warp();  // Sets `warp`, the first time.
   bool InRegisters(int buffer) const { return buffers[buffer].space == Space::kRegister; }
 };
@@ -281,7 +290,8 @@ Expr NonFiniteIn(Builder& builder, DType type, const std::vector<Expr>& words,
 
 // The builder keeps every test on indices as `terms < constant`.
 bool IsIndexTest(Expr test);
-// The least or greatest that `index` comes to as `vars` take all their values. Null if it may wrap.
+// The least or greatest that `index` comes to as `vars` take all their values, or something past
+// that. Null if it may wrap.
 Expr Extreme(Builder& builder, Expr index, const std::vector<int>& vars, bool greatest);
 // Whether `test` holds for all the values of `vars`, and false in doubt; or, unless `throughout`,
 // for some, and true in doubt.

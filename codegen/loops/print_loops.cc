@@ -12,7 +12,8 @@ class LoopPrinter {
   explicit LoopPrinter(const Routine& routine) : routine_(routine) {}
 
   std::string Print() {
-    text_ = fmt::format("launch of {} blocks, {} threads\n", routine_.blocks, routine_.threads);
+    text_ = fmt::format("launch of {} blocks, {} threads\n", Text(routine_.LiveBlocks()),
+                        routine_.threads);
     for (const Buffer& buffer : routine_.buffers) {
       const bool local = buffer.space == Space::kLocal;
       if (!local && buffer.space != Space::kRegister) continue;
@@ -60,6 +61,7 @@ class LoopPrinter {
                                    : std::to_string(node->integer);
       case Op::kVar: return routine_.var_names[node->var()];
       case Op::kScalar: return routine_.buffers[node->buffer()].name;
+      case Op::kSize: return routine_.buffers[routine_.first_size + node->size()].name;
       case Op::kAffine: return Affine(node);
       case Op::kLoad:
         return fmt::format("{}[{}{}]{}", routine_.buffers[node->buffer()].name, Text(node->args[0]),

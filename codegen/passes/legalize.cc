@@ -185,6 +185,9 @@ Block Legalize(Routine& routine, const Target& target) {
   Rewriter rewriter(*routine.builder, [&](Expr node, Rewriter& self) {
     return IsPointwise(node->op) ? legalizer.Expand(node, self(node->args)) : nullptr;
   });
+  // A CPU's entry works this out for itself.
+  if (!target.gpu && routine.live_blocks != nullptr)
+    routine.live_blocks = rewriter(routine.live_blocks);
   return RewriteValues(routine.body, rewriter);
 }
 

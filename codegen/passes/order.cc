@@ -22,7 +22,8 @@ Block OrderBlocks(Routine& routine, const Target& target) {
   if (!target.gpu || last < target.cores || StepsOfBlock(routine, last) <= StepsOfBlock(routine, 0))
     return routine.body;
   Builder& b = *routine.builder;
-  Rewriter reversed = Substitution(b, {{routine.block->var(), b.Sub(b.Int(last), routine.block)}});
+  const Expr mirrored = b.Max(b.Sub(b.Add(routine.LiveBlocks(), -1), routine.block), b.Int(0));
+  Rewriter reversed = Substitution(b, {{routine.block->var(), mirrored}});
   return RewriteValues(routine.body, reversed);
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/passes/passes.h"
+#include "ir/expr/assumptions.h"
 
 namespace ugtune {
 namespace {
@@ -47,6 +48,25 @@ class EdgeSplitter {
   }
 
  private:
+  bool IsSolvable(Expr test) const {
+    return IsIndexTest(test) && std::ranges::includes(routine_.bounds, test->buffers);
+  }
+
+  // A guard holds throughout if it holds where the tile's own terms are largest. False in doubt.
+  Expr HoldsInTile(Expr guard, const Tile& tile) const {
+    if (!IsSolvable(guard)) return b_.Bool(false);
+    const std::vector<int> vars = Map(tile.vars, &Node::var);
+    const auto is_regular = [&](const auto& entry) {
+      const Expr term = entry.first;
+      const bool in_lanes = tile.assign->lane != nullptr && term->Uses(tile.assign->lane);
+      return !Intersects(term->vars, vars) || term->op == Op::kVar ||
+             (IsFromData(term) && !in_lanes);
+    };
+    return std::ranges::all_of(Linear::Of(guard->args[0]).terms, is_regular)
+               ? HoldsOver(b_, guard, vars, true)
+               : b_.Bool(false);
+  }
+
   Stmt WithCleanTwin(const Stmt& stmt, Tile tile) {
     std::vector<Expr> guards;
     for (const Write& write : tile.assign->writes) Append(guards, Conjuncts(write.mask));
@@ -58,20 +78,10 @@ class EdgeSplitter {
       if (node->op == Op::kSelect && (gpu_ || has_dots)) Append(guards, Conjuncts(node->args[0]));
       if (node->op == Op::kReduce) tile.vars.push_back(node->args[1]);
     }
-    const std::vector<int> vars = Map(tile.vars, &Node::var);
     Expr whole = b_.Bool(true);
     std::vector<Expr> implied;
     for (const Expr guard : guards) {
-      if (!IsIndexTest(guard)) continue;
-      // The guard holds throughout if it holds where the tile's own terms are largest.
-      const Linear sum = Linear::Of(guard->args[0]);
-      const Linear inner =
-          sum.Where([&](Expr term, int64_t) { return Intersects(term->vars, vars); });
-      if (std::ranges::any_of(inner.terms,
-                              [](const auto& term) { return term.first->op != Op::kVar; }))
-        continue;
-      const Expr holds = b_.Less(b_.Sum(Linear(sum).Add(inner, -1)),
-                                 guard->args[1]->integer - b_.Sum(inner)->range.max);
+      const Expr holds = HoldsInTile(guard, tile);
       if (holds->IsConst(0)) continue;
       whole = b_.And(whole, holds);
       implied.push_back(guard);
@@ -128,7 +138,7 @@ class EdgeSplitter {
         continue;
       }
       const int64_t step =
-          IsIndexTest(test) ? Linear::Of(test->args[0]).Stride(loop.var->var()).value_or(0) : 0;
+          IsSolvable(test) ? Linear::Of(test->args[0]).Stride(loop.var->var()).value_or(0) : 0;
       if (step <= 0 || loop.repeats) return {loop};
       const Expr room = b_.Sub(test->args[1], b_.Sub(test->args[0], b_.Mul(loop.var, step)));
       const Expr steps = b_.Div(b_.Max(b_.Add(room, step - 1), b_.Int(0)), step);

@@ -1,8 +1,9 @@
-// Finds the work that a mask on the indices, such as attention's `j <= i`, makes needless.
+// Finds the work that a mask makes needless: attention's `j <= i`, or a row's `p < end[r]`.
 #include <algorithm>
 
 #include "base/util.h"
 #include "codegen/plan/plan_steps.h"
+#include "ir/expr/assumptions.h"
 
 namespace ugtune {
 namespace {
@@ -10,13 +11,19 @@ namespace {
 // Each is a pass over the program. A sliding window has two.
 constexpr int kMostLiveTests = 8;
 
-// True for `sum of axes < constant`, with at least two axes.
-bool RelatesAxes(Expr test) {
-  if (test->op != Op::kLt || test->reads_memory || test->vars.size() < 2 ||
-      !test->args[1]->IsConst() || test->args[0]->type != DType::kI64)
-    return false;
-  return std::ranges::all_of(Linear::Of(test->args[0]).terms,
-                             [](const auto& term) { return term.first->op == Op::kVar; });
+// The axes that `test` can be solved for. It must be `sum < constant`, whose terms are axes, sizes
+// or data, and not just one axis.
+std::vector<int> SolvableAxes(Expr test) {
+  constexpr int64_t kFar = int64_t{1} << 56;
+  if (test->op != Op::kLt || !test->args[1]->IsConst() || test->args[0]->type != DType::kI64 ||
+      !test->args[0]->range.Within({-kFar, kFar}))
+    return {};
+  const Linear sum = Linear::Of(test->args[0]);
+  const auto is_plain = [](const auto& term) {
+    return term.first->op == Op::kVar || term.first->vars.empty() || IsFromData(term.first);
+  };
+  if (sum.terms.size() < 2 || !std::ranges::all_of(sum.terms, is_plain)) return {};
+  return Filter(test->vars, [&](int axis) { return sum.Stride(axis).has_value(); });
 }
 
 class RegionFinder {
@@ -103,19 +110,25 @@ LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
     Append(reduced, stage.reduced);
   }
   std::vector<Expr> tests;
-  std::vector<int> axes;
+  LiveTests live = {.of_stage = std::vector<std::vector<Expr>>(program.stages.size())};
+  int64_t longest = 0;
   for (const Expr node : NodesOf(Op::kSelect, roots)) {
     for (const Expr test : Conjuncts(node->args[0])) {
-      if (!RelatesAxes(test) || Count(tests) == kMostLiveTests) continue;
-      AddUnique(tests, test);
-      Append(axes, Filter(test->vars, [&](int axis) { return Contains(reduced, axis); }));
+      if (Count(tests) == kMostLiveTests) break;
+      for (const int axis : SolvableAxes(test)) {
+        AddUnique(tests, test);
+        // Of a cache's pages and the slots in each, a length bounds the pages.
+        const int64_t step = IsFromData(test) ? *Linear::Of(test->args[0]).Stride(axis) : 1;
+        const int64_t reach = program.axes[axis].extent * std::abs(step);
+        if (!Contains(reduced, axis) || reach <= longest) continue;
+        longest = reach;
+        live.axis = axis;
+      }
     }
   }
-  LiveTests live = {.of_stage = std::vector<std::vector<Expr>>(program.stages.size())};
-  if (axes.empty()) return live;
-  live.axis = std::ranges::max(axes, {}, [&](int id) { return program.axes[id].extent; });
   for (const Expr test : tests) {
-    if (test->Uses(live.axis)) RegionFinder(program, inlined, test, live.axis).Mark(live, skips);
+    if (longest > 0 && Contains(SolvableAxes(test), live.axis))
+      RegionFinder(program, inlined, test, live.axis).Mark(live, skips);
   }
   return live;
 }

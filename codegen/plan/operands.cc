@@ -19,6 +19,7 @@ Program WithInlined(const Program& program, const std::vector<int>& stages) {
                : nullptr;
   });
   result.Rewrite(rewriter);
+  ClampBounds(result);
   MaskVoidTerms(result);
   return result;
 }
@@ -36,7 +37,9 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
     if (!plain && node->vars.size() == first.axes.size() + first.reduced.size()) return false;
     return !Intersects(Map(NodesOf(Op::kRead, {node}), &Node::temporary), stages);
   };
-  const auto is_above = [&](Expr node) { return !is_operand(node) && !node->IsAccess(); };
+  const auto is_above = [&](Expr node) {
+    return !is_operand(node) && !node->IsAccess() && !IsBound(node);
+  };
   std::vector<Expr> operands = Filter(Reachable(roots, is_above), is_operand);
   // The order of a commutative operator's operands differs between builders, and this must not.
   std::ranges::stable_sort(operands, {}, [&](Expr operand) {
@@ -48,6 +51,17 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
 }
 
 bool DependsOn(Expr value, const Dim& dim) { return Intersects(dim, value->vars); }
+
+Formula LivePoints(const Program& program, const std::vector<int>& axes) {
+  Formula points = Formula::Constant(1);
+  for (const int axis : axes) {
+    Formula length = program.axes[axis].Length();
+    if (!length.IsConst() && length.Range(program.sizes).min < 0)
+      length = Formula::Apply(Op::kMax, length, Formula::Constant(0));
+    points = Formula::Apply(Op::kMul, points, length);
+  }
+  return points;
+}
 
 Expr MisalignedRowStart(const Program& program, const std::vector<Expr>& roots, int axis,
                         int alignment) {

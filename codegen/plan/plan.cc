@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "codegen/plan/plan_steps.h"
+#include "ir/expr/assumptions.h"
 
 namespace ugtune {
 namespace {
@@ -96,7 +97,8 @@ class Planner {
     LaunchPlan result = {.blocks = SizeOfRole(launch.loops, Role::kGrid),
                          .threads = launch.threads,
                          .resident = launch.resident,
-                         .producer = launch.producer};
+                         .producer = launch.producer,
+                         .balanced = launch.balanced};
     const int extra_threads = launch.producer ? kWarpgroupThreads : 0;
     Require(result.blocks <= INT32_MAX, "a grid of {} blocks is too large", result.blocks);
     Require(launch.threads >= 1 && launch.threads <= (gpu() ? 1 : plan_.target.cores),
@@ -123,6 +125,7 @@ class Planner {
                  launch.resident <= kMostResidentThreads / (result.threads + extra_threads)),
             "{} blocks cannot be resident", launch.resident);
     Require(gpu() || !launch.persistent, "only a GPU has persistent blocks");
+    Require(!gpu() || !launch.balanced, "only a CPU's threads are balanced");
     result.started =
         std::min(result.blocks,
                  launch.persistent ? int64_t{plan_.target.cores} * launch.resident : INT64_MAX);
@@ -137,7 +140,7 @@ class Planner {
     PlanCarryLoops(plan_, result);
     for (NestPlan& nest : result.nests) PlanStaging(plan_, nest);
     CheckWarpgroups(plan_, launch, result);
-    BoundDomains(plan_.program, launch, live_, result);
+    BoundDomains(plan_, launch, live_, result);
     return result;
   }
 
@@ -369,6 +372,8 @@ class Planner {
 };
 
 }  // namespace
+
+bool Domain::FollowsData() const { return std::ranges::any_of(tests, IsFromData); }
 
 const Domain& NestPlan::DomainOf(const Dim& dim) const {
   return *std::ranges::find(domains, dim, &Domain::axes);

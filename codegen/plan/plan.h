@@ -24,6 +24,8 @@ Program WithInlined(const Program& program, const std::vector<int>& stages);
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
 
 bool DependsOn(Expr value, const Dim& dim);
+// How many points these axes have in a call.
+Formula LivePoints(const Program& program, const std::vector<int>& axes);
 
 // The smallest step, in elements, that an access under `value` takes for a step along `dim`: 0 if
 // none depends on it, and kScattered if the step is not constant. Temporaries count as dense, but
@@ -50,6 +52,7 @@ struct PlacedFactor : Factor {
   bool of_launch = false;
   bool of_atom = false;  // A parallel atom factor becomes the lanes and registers of its sums.
   int level = -1;        // For a serial loop, how many enclose it.
+  Expr live = nullptr;   // If set, just so many of a grid factor's values are launched: at least 1.
 
   bool IsThread() const { return role == Role::kWarp || role == Role::kLane; }
   bool IsReducedWarp() const { return reduced && role == Role::kWarp; }
@@ -68,16 +71,26 @@ struct PlacedFactor : Factor {
 
 // The indices of a dim that a nest must visit: from 0 to before `extent`, where `tests` hold. Its
 // factors cover more than that. The coarser loops begin and end at these bounds, and always have a
-// step. Whatever is finer gets a guard.
+// step. Whatever is finer gets a guard, and so does a domain that may be empty.
 struct Domain {
   Dim axes;
   int64_t extent = 1;
   int64_t padded = 1;  // What its factors cover.
   bool reduced = false;
   Expr early = nullptr;  // If set, they begin so far before 0, where a row is aligned.
-  // Each is `sum of axes < constant`. Where one fails, the nest's work changes nothing.
+  // Each is `sum of axes and other terms < constant`. Where one fails, the nest's work changes
+  // nothing.
   std::vector<Expr> tests;
   int64_t bounded_stride = INT64_MAX;  // Of the finest loop that keeps to the bounds.
+  Expr length = nullptr;               // If set, it follows from run-time sizes, and ends there.
+  // A window: each result has a range of its own, in which all the tests hold. Its factors count
+  // from `first`, which is not negative. `end` is at most the length.
+  Expr first = nullptr;
+  Expr end = nullptr;
+
+  bool IsWindow() const { return end != nullptr; }
+  bool MayBeEmpty() const { return IsWindow() || (length != nullptr && length->range.min <= 0); }
+  bool FollowsData() const;
 };
 
 enum class Place {
@@ -92,8 +105,10 @@ struct Memory {
   Place place = Place::kNowhere;
   std::string name;
   DType type = DType::kF32;
-  int64_t elements = 0;
-  int64_t offset = 0;  // In bytes, if it lies in the workspace.
+  int64_t elements = 0;  // At most.
+  // In bytes, if it lies in the workspace.
+  Formula offset;
+  Formula bytes;
 };
 
 // Part of a dim as a dimension of a buffer: (local index / step) % size, with room for `room`.
@@ -190,7 +205,8 @@ struct NestPlan {
   int scan_level = 0;  // How many serial loops enclose those of the scanned axis.
   std::vector<StagingPlan> staged;
   std::vector<RingPlan> rings;
-  int64_t parts = 1;  // How many partial results it writes, or combines.
+  int64_t parts = 1;          // How many partial results it writes, or combines.
+  Expr live_parts = nullptr;  // If set, how many of those there are in a call.
   // Accumulators live inside this many serial loops. Where a reduced loop is among them, sums so
   // far wait in scratch memory between its steps.
   int register_level = 0;
@@ -263,7 +279,8 @@ struct LaunchPlan {
   int64_t nest_warps = 1;
   int64_t nest_lanes = 1;
   int resident = 1;
-  bool producer = false;    // Its warpgroup is not among `threads`.
+  bool producer = false;  // Its warpgroup is not among `threads`.
+  bool balanced = false;
   int64_t started = 1;      // How many blocks do the work of `blocks`.
   int64_t local_bytes = 0;  // Of shared memory, or of each CPU thread's scratch.
 
@@ -286,7 +303,7 @@ struct Plan {
   Target target;
   std::vector<LaunchPlan> launches;
   std::vector<TemporaryPlan> temporaries;  // By stage.
-  int64_t workspace_bytes = 0;
+  Formula workspace;                       // In bytes.
 };
 
 // Refuses an illegal schedule, with the reason.

@@ -9,18 +9,27 @@
 namespace ugtune {
 namespace {
 
+// True if `index` is seen to lie on `axis`, unless that is empty.
+bool LiesOn(const Program& program, Expr index, int axis) {
+  const Axis& along = program.axes[axis];
+  if (!along.length) return index->range.Within({0, along.extent - 1});
+  return index->IsConst(0) ||
+         (index->op == Op::kVar && program.axes[index->var()].length == along.length);
+}
+
 // True if `test` is seen to hold somewhere along `axis`, for all values of the other axes: at 0, or
 // at the end of a bound on it.
-bool HoldsSomewhere(Builder& b, Expr test, Expr axis) {
+bool HoldsSomewhere(const Program& program, Expr test, int axis) {
+  Builder& b = *program.builder;
+  const Expr var = b.Var(axis, program.axes[axis].extent);
   std::vector<Expr> witnesses = {b.Int(0)};
   for (const Expr bound : Conjuncts(test)) {
     if (bound->op == Op::kLt && bound->args[0]->type == DType::kI64 &&
-        Linear::Of(bound->args[0]).Stride(axis->var()) == 1)
-      witnesses.push_back(b.Sub(b.Add(bound->args[1], -1), b.Sub(bound->args[0], axis)));
+        Linear::Of(bound->args[0]).Stride(axis) == 1)
+      witnesses.push_back(b.Sub(b.Add(bound->args[1], -1), b.Sub(bound->args[0], var)));
   }
   return std::ranges::any_of(witnesses, [&](Expr value) {
-    return value->range.Within(axis->range) &&
-           Substitution(b, {{axis->var(), value}})(test)->IsConst(1);
+    return LiesOn(program, value, axis) && Substitution(b, {{axis, value}})(test)->IsConst(1);
   });
 }
 
@@ -119,8 +128,8 @@ class CarryLoopPlanner {
 
   // Whether any term of the sum counts. Unless the indices show it, the pivot's nest finds out.
   Expr AnyCounts(NestPlan& owner, const Rescaling& rescaling) {
-    if (HoldsSomewhere(b_, rescaling.counts, b_.Var(axis_, program_.axes[axis_].extent)))
-      return b_.Bool(true);
+    if (HoldsSomewhere(program_, rescaling.counts, axis_))
+      return b_.Less(b_.Int(0), program_.LengthOf(axis_));
     const Expr pivot = rescaling.pivot;
     const auto [flag, fresh] = flags_.try_emplace({pivot, rescaling.counts});
     if (fresh) {
@@ -155,6 +164,7 @@ void PlanCarryLoops(Plan& plan, LaunchPlan& launch) {
 void InheritFromParts(Builder& builder, const LaunchPlan& partial, const NestPlan& source,
                       NestPlan& nest) {
   nest.parts = source.parts;
+  nest.live_parts = source.live_parts;
   nest.nest.stages = source.nest.stages;
   nest.folds = source.folds;
   nest.rescaled = source.rescaled;

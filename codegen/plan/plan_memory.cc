@@ -8,13 +8,6 @@ namespace {
 
 constexpr int64_t kWorkspaceAlignment = 256;
 
-Memory InWorkspace(Plan& plan, const std::string& name, const Stage& stage, int64_t copies) {
-  Memory memory = {Place::kWorkspace, name, stage.value->type,
-                   copies * plan.program.Points(stage.axes), plan.workspace_bytes};
-  plan.workspace_bytes += RoundUp(memory.elements * SizeOf(memory.type), kWorkspaceAlignment);
-  return memory;
-}
-
 Memory InLaunch(LaunchPlan& launch, const std::string& name, DType type, int64_t elements) {
   launch.local_bytes += LocalRoom(std::min(elements, kMostElements) * SizeOf(type));
   return {Place::kTile, name, type, elements};
@@ -57,8 +50,13 @@ void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
   const int64_t warps = nest.Size(&PlacedFactor::IsReducedWarp);
   for (const int id : nest.folds) {
     const Stage& stage = plan.program.stages[id];
-    if (nest.WritesParts())
-      plan.temporaries[id].parts = InWorkspace(plan, stage.name + "_parts", stage, nest.parts);
+    if (nest.WritesParts()) {
+      const Formula parts =
+          nest.live_parts == nullptr ? Formula::Constant(nest.parts) : Formula::Of(nest.live_parts);
+      plan.temporaries[id].parts =
+          InWorkspace(plan, stage.name + "_parts", stage.value->type,
+                      Formula::Apply(Op::kMul, parts, LivePoints(plan.program, stage.axes)));
+    }
     if (warps > 1) {
       nest.warp_totals.push_back(InLaunch(launch, "warps", stage.value->type,
                                           warps * nest.Size(NestPlan::NumbersWarpTotals)));
@@ -75,6 +73,23 @@ void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
 
 }  // namespace
 
+Memory InWorkspace(Plan& plan, const std::string& name, DType type, const Formula& elements) {
+  const auto with = [](Op op, const Formula& formula, int64_t number) {
+    return Formula::Apply(op, formula, Formula::Constant(number));
+  };
+  Memory memory = {Place::kWorkspace,
+                   name,
+                   type,
+                   elements.Range(plan.program.sizes).max,
+                   plan.workspace,
+                   with(Op::kMul, elements, SizeOf(type))};
+  const Formula units =
+      with(Op::kDiv, with(Op::kAdd, memory.bytes, kWorkspaceAlignment - 1), kWorkspaceAlignment);
+  plan.workspace =
+      Formula::Apply(Op::kAdd, plan.workspace, with(Op::kMul, units, kWorkspaceAlignment));
+  return memory;
+}
+
 void PlanMemory(Plan& plan) {
   for (int id = 0; id < Count(plan.temporaries); ++id) {
     TemporaryPlan& temporary = plan.temporaries[id];
@@ -83,7 +98,8 @@ void PlanMemory(Plan& plan) {
     LaunchPlan& launch = plan.launches[temporary.launch];
     Memory& memory = temporary;
     if (temporary.place == Place::kWorkspace) {
-      memory = InWorkspace(plan, stage.name, stage, 1);
+      memory =
+          InWorkspace(plan, stage.name, stage.value->type, LivePoints(plan.program, stage.axes));
     } else if (temporary.place == Place::kTile) {
       memory = InLaunch(launch, stage.name, stage.value->type, ElementsOf(temporary.pieces));
     } else {

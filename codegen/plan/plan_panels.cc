@@ -16,15 +16,15 @@ void PlanBulkCopy(const Plan& plan, NestPlan& nest, StagingPlan& tile) {
       TensorSourceOf(plan.program, plan.target, tile.value, tile.type, tile.rows, across.dim);
   Require(source.has_value(),
           "a bulk copy of operand {} needs a plain read with no conversion or mask, whose rows are "
-          "contiguous and start at multiples of {} bytes",
+          "contiguous, a fixed step apart and start at multiples of {} bytes",
           tile.operand, kChunkBytes);
   Require(source->access->op == Op::kLoad ||
               plan.temporaries[source->access->temporary()].launch < Count(plan.launches),
           "a bulk copy cannot read operand {} in the launch that computes it", tile.operand);
   // Past its end, such an axis would reach other elements, where a sum needs zeros.
   for (const Domain& domain : nest.domains) {
-    Require(!domain.reduced || domain.padded == domain.extent || domain.axes == tile.rows ||
-                domain.axes == across.dim,
+    const bool exact = LivePoints(plan.program, domain.axes) == Formula::Constant(domain.padded);
+    Require(!domain.reduced || exact || domain.axes == tile.rows || domain.axes == across.dim,
             "a bulk copy cannot pad `{}`, which is reduced and not a side of its tile",
             DimName(plan.program, domain.axes));
   }

@@ -51,11 +51,13 @@ struct LiveTests {
 LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
                         const std::function<bool(int stage, int axis)>& skips);
 // Gives each domain of a launch its bounds.
-void BoundDomains(const Program& program, const Launch& schedule, const LiveTests& live,
+void BoundDomains(const Plan& plan, const Launch& schedule, const LiveTests& live,
                   LaunchPlan& launch);
 
 // Once all launches are planned: where each temporary lives, and then every buffer's size.
 void PlaceTemporaries(Plan& plan);
 void PlanMemory(Plan& plan);
+// Takes the next part of the workspace.
+Memory InWorkspace(Plan& plan, const std::string& name, DType type, const Formula& elements);
 
 }  // namespace ugtune

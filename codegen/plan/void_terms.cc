@@ -1,6 +1,9 @@
 #include "codegen/plan/void_terms.h"
 
+#include <algorithm>
 #include <cmath>
+
+#include "ir/expr/assumptions.h"
 
 namespace ugtune {
 namespace {
@@ -10,6 +13,55 @@ bool IsMinusInfinity(Expr value) { return value->IsConst() && value->real == -IN
 bool IsPositive(Expr value) {
   if (value->op == Op::kSqrt || value->op == Op::kRsqrt) return IsPositive(value->args[0]);
   return value->IsConst() && value->real > 0;
+}
+
+bool IsOrdering(Expr test) {
+  return (test->op == Op::kLt || test->op == Op::kLe) && IsInteger(test->args[0]->type);
+}
+
+bool IsLogic(Expr test) {
+  return test->type == DType::kBool &&
+         (test->op == Op::kAnd || test->op == Op::kOr || test->op == Op::kNot);
+}
+
+bool IsOnIndices(Expr test) {
+  return std::ranges::all_of(Reachable({test}, IsLogic), [](Expr part) {
+    return IsLogic(part) || !part->reads_memory || IsBound(part);
+  });
+}
+
+// An integer as an i64, through the casts and sums that lose nothing.
+Expr AsIndex(Builder& b, Expr value) {
+  if (value->type == DType::kI64) return value;
+  const Interval limits = LimitsOf(value->type);
+  if (value->op == Op::kCast && IsInteger(value->args[0]->type) &&
+      value->args[0]->range.Within(limits))
+    return AsIndex(b, value->args[0]);
+  if ((value->op == Op::kAdd || value->op == Op::kSub) && value->range != limits)
+    return b.Apply(value->op, {AsIndex(b, value->args[0]), AsIndex(b, value->args[1])});
+  return b.Cast(DType::kI64, value);
+}
+
+// Data that lies far past all values of the axes gives the same outcome wherever it lies.
+Expr Clamped(Builder& b, Expr test) {
+  const auto is_within = [](Expr value, int bits) {
+    return value->range.Within({-(int64_t{1} << bits), int64_t{1} << bits});
+  };
+  const auto clamp = [&](Expr value, int bits) {
+    return b.Min(b.Max(value, b.Int(-(int64_t{1} << bits))), b.Int(int64_t{1} << bits));
+  };
+  const Expr left = AsIndex(b, test->args[0]);
+  const Expr right = AsIndex(b, test->args[1]);
+  if (!is_within(left, 52) && !is_within(right, 52)) return test;
+  const Expr difference = b.Sub(clamp(left, 53), clamp(right, 53));
+  const Expr data =
+      b.Sum(Linear::Of(difference).Where([](Expr term, int64_t) { return IsFromData(term); }));
+  const Expr axes = b.Sub(difference, data);
+  if (data->IsConst() || std::ranges::includes(data->vars, axes->vars)) return test;
+  // A test and its opposite then share one term, which mostly fits in 32 bits.
+  const int64_t sign = Linear::Of(data).terms[0].second < 0 ? -1 : 1;
+  const Expr near = clamp(b.Mul(data, sign), is_within(axes, 28) ? 29 : 55);
+  return b.Apply(test->op, {b.Add(axes, b.Mul(near, sign)), b.Int(0)});
 }
 
 // What a mask leaves in place of a value.
@@ -39,7 +91,7 @@ class VoidFinder {
             b_.Apply(both, {MayBe(test->args[0], outcome), MayBe(test->args[1], outcome)});
       return entry->second;
     }
-    if (test->reads_memory) return b_.Bool(true);
+    if (!IsOnIndices(test)) return b_.Bool(true);
     return outcome ? test : Opposite(b_, test);
   }
 
@@ -88,6 +140,28 @@ class VoidFinder {
 
 }  // namespace
 
+bool IsBound(Expr test) {
+  if (!IsOrdering(test) || !test->reads_memory) return false;
+  const std::vector<Expr> reads = Filter(Reachable({test}), &Node::IsAccess);
+  return std::ranges::any_of(test->vars, [&](int axis) {
+    return std::ranges::none_of(reads, [&](Expr read) { return read->Uses(axis); });
+  });
+}
+
+void ClampBounds(Program& program) {
+  Builder& b = *program.builder;
+  Rewriter tests(b, [&](Expr node, Rewriter&) -> Expr {
+    if (IsLogic(node)) return nullptr;
+    return IsOrdering(node) && IsFromData(node) ? Clamped(b, node) : node;
+  });
+  Rewriter selects(b, [&](Expr node, Rewriter& self) -> Expr {
+    if (node->op != Op::kSelect) return nullptr;
+    const std::vector<Expr> args = self(node->args);
+    return b.Rebuild(node, {tests(args[0]), args[1], args[2]});
+  });
+  program.Rewrite(selects);
+}
+
 Expr AboveMinusInfinity(const Program& program, Expr value) {
   return VoidFinder(program).Live(value, Blank::kMinusInfinity);
 }
@@ -101,7 +175,7 @@ void MaskVoidTerms(Program& program) {
     if (live->IsConst(1)) continue;
     // What is left of the selects that `live` makes needless.
     Expr value = stage.value;
-    while (value->op == Op::kSelect && !value->vars.empty() && !value->args[0]->reads_memory &&
+    while (value->op == Op::kSelect && !value->vars.empty() && IsOnIndices(value->args[0]) &&
            (value->args[1]->IsConst(0) || value->args[2]->IsConst(0)))
       value = value->args[value->args[2]->IsConst(0) ? 1 : 2];
     stage.value = b.Select(live, value, b.Number(0, value->type));
@@ -111,8 +185,8 @@ void MaskVoidTerms(Program& program) {
 Term TermOf(const Stage& stage) {
   const Expr term = stage.value;
   const bool masked = stage.reduction == Op::kAdd && IsFloat(term->type) &&
-                      term->op == Op::kSelect && !term->args[0]->reads_memory &&
-                      term->args[2]->IsConst(0);
+                      term->op == Op::kSelect && term->args[2]->IsConst(0) &&
+                      IsOnIndices(term->args[0]);
   return masked ? Term{term->args[1], term->args[0]} : Term{term};
 }
 

@@ -2,9 +2,16 @@
 
 #include "ir/canonical/program.h"
 
-// A term of a sum is void where a `select` on the indices makes it zero: as a factor, or through
-// exp(-inf). It then adds nothing, even if its other factors are NaN.
+// A term of a sum is void where a `select` on the indices, or on a bound for them, makes it zero:
+// as a factor, or through exp(-inf). It then adds nothing, even if its other factors are NaN.
 namespace ugtune {
+
+// True for an ordering of integers that reads memory, but not along one of its axes: `t < n[b]`.
+bool IsBound(Expr test);
+
+// Makes each select's orderings of axes and data `axes + clamped data < constant`, which cannot
+// wrap, and which loops can be solved from.
+void ClampBounds(Program& program);
 
 // False where a mask makes `value` -inf.
 Expr AboveMinusInfinity(const Program& program, Expr value);
@@ -15,7 +22,7 @@ void MaskVoidTerms(Program& program);
 
 struct Term {
   Expr value = nullptr;
-  Expr counts = nullptr;  // A test that reads no memory. Null for everywhere.
+  Expr counts = nullptr;  // A test of indices and bounds. Null for everywhere.
 };
 Term TermOf(const Stage& stage);
 bool SumsProducts(const Stage& stage);

@@ -73,6 +73,34 @@ bool IsLibraryCall(Expr node) {
                                  node->op == Op::kMod || node->op == Op::kFma);
 }
 
+// The loop in which each thread calls `function` for its tiles.
+std::string SharedOut(const SpelledRoutine& spelled, const std::string& function,
+                      const std::string& values) {
+  // Few enough that taking one costs nothing, and enough to even out rows of unequal lengths.
+  constexpr int kTurnsEach = 16;
+  const Routine& routine = *spelled.routine;
+  const bool fixed = routine.live_blocks == nullptr;
+  const std::string blocks = fixed ? spelled.blocks : "blocks";
+  std::string text = fixed ? "" : fmt::format("  const long long blocks = {};\n", spelled.blocks);
+  std::string call = fmt::format("{0}({1} * thread / {2}, {1} * (thread + 1) / {2}{3});", function,
+                                 blocks, routine.threads, values);
+  if (routine.balanced && routine.threads > 1) {
+    text += fmt::format("  const long long turn = {} / {} + 1;\n  long long taken = 0;\n", blocks,
+                        kTurnsEach * routine.threads);
+    call = fmt::format(
+        "for (long long first; (first = __atomic_fetch_add(&taken, turn, __ATOMIC_RELAXED)) < "
+        "{1};)\n"
+        "      {0}(first, first + turn < {1} ? first + turn : {1}{2});",
+        function, blocks, values);
+  }
+  if (routine.threads > 1) {
+    text += fmt::format("#pragma omp parallel for num_threads({}) schedule(static){}\n",
+                        routine.threads, fixed ? "" : " if (blocks > 1)");
+  }
+  return text + fmt::format("  for (int thread = 0; thread < {}; ++thread) {{\n    {}\n  }}\n",
+                            routine.threads, call);
+}
+
 class CDialect : public Dialect {
  public:
   std::string TypeName(DType type, int lanes) override {
@@ -156,9 +184,16 @@ class CDialect : public Dialect {
     const Routine& routine = *spelled.routine;
     std::string parameters;
     std::string values;
+    std::string sizes;
     for (int i = 0; i < Count(spelled.arguments); ++i) {
       const Buffer& buffer = *spelled.arguments[i].buffer;
       parameters += ", " + Declaration(spelled.arguments[i]);
+      if (buffer.space == Space::kSize) {
+        sizes +=
+            fmt::format("  const long long {} = *(long long*)arguments[{}];\n", buffer.name, i);
+        values += ", " + buffer.name;
+        continue;
+      }
       values += fmt::format(", {}({}*)arguments[{}]", buffer.space == Space::kScalar ? "*" : "",
                             ScalarTypeName(buffer.type), i);
     }
@@ -172,18 +207,12 @@ class CDialect : public Dialect {
     std::string ending = has_tiles ? " ug_tile_release();\n" : "";
     if (spelled.streams) ending += "#if defined(__SSE2__)\n __builtin_ia32_sfence();\n#endif\n";
     return fmt::format(
-        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n{10}"
+        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n{8}"
         " for (long long {2} = first; {2} < last; ++{2}) {{\n{3} }}\n{4}}}\n\n"
-        "{5}void {0}(void* const* arguments) {{\n{6}"
-        "  for (int thread = 0; thread < {7}; ++thread) {{\n"
-        "    {0}_blocks({8}LL * thread / {7}, {8}LL * (thread + 1) / {7}{9});\n  }}\n}}\n",
+        "{5}void {0}(void* const* arguments) {{\n{6}{7}}}\n",
         spelled.entry, parameters, routine.var_names[0], spelled.body, ending,
-        exported ? "static " : "",
-        routine.threads > 1
-            ? fmt::format("#pragma omp parallel for num_threads({}) schedule(static)\n",
-                          routine.threads)
-            : "",
-        routine.threads, routine.blocks, values, has_tiles ? " ug_tile_begin();\n" : "");
+        exported ? "static " : "", sizes, SharedOut(spelled, spelled.entry + "_blocks", values),
+        has_tiles ? " ug_tile_begin();\n" : "");
   }
 
   std::string Prelude() override {

@@ -22,6 +22,7 @@ struct SpelledRoutine {
   std::vector<Declared> arguments;
   std::vector<Declared> locals;
   std::string body;
+  std::string blocks;  // How many a CPU runs, in terms of the sizes among the arguments.
   bool streams = false;
   bool copies = false;  // Asynchronously.
   bool has_named_barriers = false;

@@ -21,6 +21,7 @@ class BodyPrinter {
     Print(routine_.body);
     SpelledRoutine spelled = {.routine = &routine_,
                               .entry = std::move(entry),
+                              .blocks = routine_.thread == nullptr ? Blocks() : "",
                               .streams = streams_,
                               .copies = copies_,
                               .has_named_barriers = has_named_barriers_};
@@ -44,6 +45,18 @@ class BodyPrinter {
  private:
   void Line(const std::string& line) {
     text_ += fmt::format("{:{}}{}\n", "", 2 * scopes_.size(), line);
+  }
+
+  // As one expression, since it stands outside the body.
+  std::string Blocks() {
+    const Expr blocks = routine_.LiveBlocks();
+    scopes_.emplace_back();
+    for (const Expr node : Reachable({blocks})) {
+      if (!node->args.empty()) scopes_.back().emplace(node, "(" + Value(node) + ")");
+    }
+    std::string text = Operand(blocks);
+    scopes_.pop_back();
+    return text;
   }
 
   static std::string RegisterName(const Buffer& buffer, int64_t element) {
@@ -178,6 +191,7 @@ class BodyPrinter {
         return buffer.space == Space::kLocal ? fmt::format("ug_shared_address({})", buffer.name)
                                              : buffer.name;
       }
+      case Op::kSize: return Use(routine_.first_size + node->size(), false).name;
       case Op::kLoad: return Load(node);
       case Op::kLoadMatrix:
         return dialect_.LoadVector(node, Address(node->buffer(), node->args[0], false), "");
@@ -342,7 +356,8 @@ std::string Declaration(const Declared& argument) {
   if (buffer.space == Space::kTensorMap)
     return "const __grid_constant__ ug_tensor_map " + buffer.name;
   const std::string type = ScalarTypeName(buffer.type);
-  if (buffer.space == Space::kScalar) return fmt::format("{} {}", type, buffer.name);
+  if (buffer.space == Space::kScalar || buffer.space == Space::kSize)
+    return fmt::format("{} {}", type, buffer.name);
   return fmt::format("{}{}* __restrict__ {}", argument.written ? "" : "const ", type, buffer.name);
 }
 

@@ -119,6 +119,8 @@ class ScheduleParser {
       launch.producer = true;
     } else if (tokens_.Accept("persistent")) {
       launch.persistent = true;
+    } else if (tokens_.Accept("balanced")) {
+      launch.balanced = true;
     } else if (tokens_.Accept("align")) {
       launch.aligned_axis = Named(program_.axes, "axis");
       launch.alignment = Number();
@@ -223,6 +225,7 @@ std::string PrintSchedule(const Program& program, const Schedule& schedule, Nami
     if (launch.resident != 1) text += fmt::format("  resident {}\n", launch.resident);
     if (launch.producer) text += "  producer\n";
     if (launch.persistent) text += "  persistent\n";
+    if (launch.balanced) text += "  balanced\n";
     if (launch.alignment != 1)
       text += fmt::format("  align {} {}\n", DimName(program, {launch.aligned_axis}, naming),
                           launch.alignment);

@@ -82,6 +82,7 @@ struct Launch {
   int aligned_axis = 0;
   bool producer = false;    // One more warpgroup starts the bulk copies, and does nothing else.
   bool persistent = false;  // No more blocks start than can be resident. They take tiles in turn.
+  bool balanced = false;    // CPU threads take more tiles as they finish, and not equal shares.
   bool operator==(const Launch&) const = default;
 };
 

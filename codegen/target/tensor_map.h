@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ir/expr/dtype.h"
+#include "ir/expr/formula.h"
 
 namespace ugtune {
 
@@ -21,7 +23,8 @@ struct TensorMap {
   struct Dimension {
     int64_t extent = 1;
     int64_t stride = 1;
-    int64_t box = 1;  // How much one copy takes.
+    int64_t box = 1;                // How much one copy takes.
+    std::optional<Formula> length;  // If set, the extent at run time.
     bool operator==(const Dimension&) const = default;
   };
   DType type = DType::kF32;

@@ -64,6 +64,10 @@ int CountDivisions(Expr value) {
   return static_cast<int>(std::ranges::count_if(Reachable({value}), IsDivision));
 }
 
+bool IsFromData(Expr value) {
+  return value->reads_memory || !NodesOf(Op::kScalar, {value}).empty();
+}
+
 Expr Assumptions::Add(Expr test) {
   std::vector<Expr> parts = Conjuncts(test);
   std::ranges::stable_sort(parts, {},

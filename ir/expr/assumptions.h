@@ -41,5 +41,7 @@ class Assumptions {
 
 bool IsDivision(Expr node);  // Or a remainder, of an index by a positive constant.
 int CountDivisions(Expr value);
+// True if it depends on memory or on a scalar argument.
+bool IsFromData(Expr value);
 
 }  // namespace ugtune

@@ -49,8 +49,8 @@ class Verifier {
   }
 
   bool Diverges(Expr value) const {
-    return routine_.thread != nullptr &&
-           (value->Uses(routine_.thread->var()) || value->reads_memory);
+    return routine_.thread != nullptr && (value->Uses(routine_.thread->var()) ||
+                                          !std::ranges::includes(routine_.bounds, value->buffers));
   }
 
   void CheckAccess(int id, Expr index, Expr mask) const {
