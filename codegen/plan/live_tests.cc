@@ -20,7 +20,7 @@ std::vector<int> SolvableAxes(Expr test) {
     return {};
   const Linear sum = Linear::Of(test->args[0]);
   const auto is_plain = [](const auto& term) {
-    return term.first->op == Op::kVar || term.first->vars.empty() || IsFromData(term.first);
+    return term.first->op == Op::kVar || IsFormula(term.first) || IsFromData(term.first);
   };
   if (sum.terms.size() < 2 || !std::ranges::all_of(sum.terms, is_plain)) return {};
   return Filter(test->vars, [&](int axis) { return sum.Stride(axis).has_value(); });
@@ -131,6 +131,14 @@ LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
       RegionFinder(program, inlined, test, live.axis).Mark(live, skips);
   }
   return live;
+}
+
+bool HasBoundsFromData(const Program& program) {
+  Program masked = WithInlined(program, {});
+  const LiveTests live = FindLiveTests(masked, {}, [](int, int) { return false; });
+  return std::ranges::any_of(live.of_stage, [](const std::vector<Expr>& tests) {
+    return std::ranges::any_of(tests, IsFromData);
+  });
 }
 
 }  // namespace ugtune

@@ -19,6 +19,9 @@ namespace ugtune {
 // and its void terms masked. Stage ids stay as they are.
 Program WithInlined(const Program& program, const std::vector<int>& stages);
 
+// True if bounds from data decide how many of its terms count. WorkOf counts them all.
+bool HasBoundsFromData(const Program& program);
+
 // The values of a nest that can be staged: the largest that read memory and leave out one of the
 // nest's axes, and the plain reads. With reductions, those of their terms. Ordered by their axes.
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);

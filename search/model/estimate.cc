@@ -62,18 +62,24 @@ double RefillMicroseconds(const Plan& plan, const NestPlan& nest, const v1::Ceil
   return longest;
 }
 
-// The share of a nest's tiles that it cannot skip, by sampling.
-double LiveShare(const NestPlan& nest) {
+// The share of a nest's tiles that it cannot skip, by sampling. Data may leave it none.
+double LiveShare(const Program& program, const NestPlan& nest) {
   constexpr int kSamples = 512;
   const PlacedFactor* loop = nullptr;
   for (const PlacedFactor& factor : nest.factors) {
     if (nest.IsBounded(factor) && !nest.DomainOf(factor.dim).tests.empty()) loop = &factor;
   }
   if (loop == nullptr) return 1;
+  if (nest.DomainOf(loop->dim).FollowsData()) return 0;
   std::vector<bool> live(kSamples, true);
   for (const Expr test : nest.DomainOf(loop->dim).tests) {
     std::vector<int64_t> sums(kSamples);
     for (const auto& [axis, coefficient] : Linear::Of(test->args[0]).terms) {
+      if (axis->op != Op::kVar) {
+        const int64_t typical = coefficient * Formula::Of(axis).Typical(program.sizes);
+        for (int64_t& sum : sums) sum += typical;
+        continue;
+      }
       const int64_t tile = nest.Size([&, id = axis->var()](const PlacedFactor& f) {
         return f.dim == Dim{id} && f.IsInside(loop->level + 1);
       });
@@ -288,13 +294,15 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
   const double slots_per_us = ceilings.gflops() * 1e3 / flops_per_slot;
   Estimate estimate;
   double launches_us = 0;
+  bool follows_data = false;
   for (const LaunchPlan& launch : plan.launches) {
     double slots = 0;
     double refill_us = 0;
     Computed computed;
     for (const NestPlan& nest : launch.nests) {
+      follows_data |= std::ranges::any_of(nest.domains, &Domain::FollowsData);
       Estimate own;
-      const double share = LiveShare(nest);
+      const double share = LiveShare(plan.program, nest);
       const Atom* atom = nest.atom.instruction;
       const double speed =
           atom == nullptr ? 1 : Ratio(GflopsOf(*atom, ceilings), ceilings.gflops());
@@ -312,6 +320,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
                                              slots_per_us));
     estimate.local_bytes = std::max(estimate.local_bytes, static_cast<double>(launch.local_bytes));
   }
+  if (follows_data) return estimate;
   const Work work = WorkOf(plan.program);
   // On a GPU, a small workspace never leaves L2.
   const double moved =
@@ -331,6 +340,7 @@ bool CannotWin(double bound_us, double best_us, double best_bound_us) {
 
 double FloorMicroseconds(const Program& program, const Target& target,
                          const v1::Ceilings& ceilings) {
+  if (HasBoundsFromData(program)) return 0;
   const Work work = WorkOf(program);
   // A floor is the hardware's, where a schedule's bound is that of the instructions that it uses.
   v1::Ceilings peaks = ceilings;

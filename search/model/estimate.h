@@ -12,7 +12,7 @@ struct Estimate {
   double stored_bytes = 0;     // Likewise stored.
   double workspace_bytes = 0;  // Written by one launch for another.
   double local_bytes = 0;      // The most that a launch needs.
-  // No run can be faster, if the ceilings hold. 0 without ceilings.
+  // No run can be faster, if the ceilings hold. 0 without ceilings, or with bounds from data.
   double lower_bound_us = 0;
 };
 
@@ -22,6 +22,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings);
 bool CannotWin(double bound_us, double best_us, double best_bound_us);
 
 // The time that the ceilings allow for a kernel's own flops and bytes, whatever the schedule.
+// 0 if data decides those.
 double FloorMicroseconds(const Program& program, const Target& target,
                          const v1::Ceilings& ceilings);
 
