@@ -7,11 +7,8 @@ their results must agree. bench/README.md says which figures go to the docs.
 import argparse
 import ctypes
 import os
-import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +17,7 @@ import onednn
 import peers
 import torch
 from cpu_report import Row
+from turns import Call, time_in_turns
 from workloads import BENCH, EXTRAS, NAMES, THREADS, Cli, kernel_arguments
 
 SECTIONS = {
@@ -28,24 +26,6 @@ SECTIONS = {
     "searchers": ["conv3x3", "l1_distance", "matmul", "softmax"],
 }
 QUANTISED = ["matvec_q4", "matvec_q8"]
-# The first half of a turn is not counted: it warms the caches, and lets the threads of the
-# contender before stop spinning.
-TURN_S = 0.04
-Call = Callable[[], Any]
-
-
-def time_in_turns(calls: dict[str, Call], rounds: int) -> dict[str, float]:
-    """The median microseconds of each."""
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            times: list[float] = []
-            end = time.perf_counter() + TURN_S
-            while (start := time.perf_counter()) < end or len(times) < 2:
-                call()
-                times.append((time.perf_counter() - start) * 1e6)
-            samples[name] += times[len(times) // 2 :]
-    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 class Contest:

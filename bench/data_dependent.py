@@ -1,0 +1,127 @@
+"""Times kernels whose work depends on data, each beside the best of its peers in the same run.
+
+Each is tuned on the inputs that it is then timed on, and called from Python as its peers are. It
+needs numpy, scipy and torch, and build/python on PYTHONPATH.
+"""
+
+import argparse
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from turns import Call, time_in_turns
+from workloads import BENCH, THREADS
+
+import ug_tune
+
+
+@dataclass(frozen=True)
+class Case:
+    file: str  # In data_kernels/.
+    kernel: str
+    inputs: dict[str, Any]  # Arrays, in the kernel's order.
+    peers: dict[str, Call]  # Each gives what the kernel's first call does.
+    sizes: dict[str, int] = field(default_factory=dict)
+    # Other inputs, on which the same kernel is the one to beat, and the share of its time to take.
+    baseline: tuple[dict[str, Any], float] | None = None
+
+
+def floats(*shape: int) -> Any:
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def cached_attention() -> Case:
+    heads, slots, depth, used = 8, 8192, 64, 16
+    q, (k, v) = floats(heads, depth), floats(2, heads, slots, depth)
+    inputs = {"q": q, "k": k, "v": v, "n": np.array(used, np.int32)}
+    query, keys, values = (torch.from_numpy(x) for x in (q[:, None], k[:, :used], v[:, :used]))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    peers = {"torch": lambda: attend(query, keys, values)[:, 0]}
+    whole = inputs | {"n": np.array(slots, np.int32)}
+    return Case("cached_attention", "cached_attention", inputs, peers, baseline=(whole, 0.02))
+
+
+def csr(columns: int, power_law: bool) -> Case:
+    """Rows have 32 entries on average: 24 to 40 each, or as many as their rank to the -0.8."""
+    rows, rng = 16384, np.random.default_rng(0)
+    lengths = rng.integers(24, 41, rows)
+    if power_law:
+        weights = np.arange(1, rows + 1) ** -0.8
+        lengths = np.minimum(rng.permutation(weights) * 32 * rows / weights.sum(), rows).astype(int)
+    ptr = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    each_row = [np.sort(rng.choice(rows, length, replace=False)) for length in lengths]
+    col, val = np.concatenate(each_row).astype(np.int32), floats(int(ptr[-1]))
+    x = floats(rows, columns) if columns > 1 else floats(rows)
+    in_scipy = scipy.sparse.csr_array((val, col, ptr), (rows, rows))
+    with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
+        in_torch = torch.sparse_csr_tensor(*map(torch.from_numpy, (ptr, col, val)), (rows, rows))
+    dense = torch.from_numpy(x)
+    peers = {"scipy": lambda: in_scipy @ x, "torch": lambda: in_torch @ dense}
+    sizes = {"R": rows, "K": rows, "P": len(val), "C": columns}
+    inputs = {"ptr": ptr, "col": col, "val": val, "x": x}
+    return Case("csr", "csr_matrix" if columns > 1 else "csr_vector", inputs, peers, sizes)
+
+
+CASES: dict[str, Callable[[], Case]] = {
+    "attention_16_of_8192": cached_attention,
+    "csr_vector_even": partial(csr, 1, power_law=False),
+    "csr_vector_power_law": partial(csr, 1, power_law=True),
+    "csr_matrix_even": partial(csr, 64, power_law=False),
+    "csr_matrix_power_law": partial(csr, 64, power_law=True),
+}
+
+
+def bound_call(kernel: ug_tune.Kernel, inputs: dict[str, Any]) -> tuple[Call, Any]:
+    """A call that allocates nothing, and the result of the first. It updates copies in place."""
+    updated = {p.name for p in kernel.info.parameters if p.input and p.output}
+    arguments = [value.copy() if name in updated else value for name, value in inputs.items()]
+    result = kernel(*arguments)
+    return partial(kernel, *arguments, out=None if updated else result), result.copy()
+
+
+def measure(name: str, budget: float, rounds: int) -> bool:
+    """Prints a row, and tells whether it meets its target."""
+    case = CASES[name]()
+    source = BENCH / "data_kernels" / f"{case.file}.ug"
+    kernel = ug_tune.tune(
+        source, "cpu", budget, case.sizes, kernel=case.kernel, samples=case.inputs, force=True
+    )
+    ours, result = bound_call(kernel, case.inputs)
+    tolerance = 1e-4 * float(np.abs(result).max()) if result.dtype.kind == "f" else 0
+    for peer, call in case.peers.items():
+        if not np.allclose(result, np.asarray(call()), rtol=0, atol=tolerance):
+            raise RuntimeError(f"{name}: the result differs from {peer}'s")
+    rivals, most = case.peers, 1.0
+    if case.baseline is not None:
+        inputs, most = case.baseline
+        rivals = {"all of it": bound_call(kernel, inputs)[0]}
+    times = time_in_turns({"ours": ours} | case.peers | rivals, rounds)
+    ratio = times["ours"] / min((times[rival] for rival in rivals), default=math.inf)
+    others = ", ".join(f"{who} {time_us:.1f}" for who, time_us in times.items() if who != "ours")
+    missed = "" if ratio <= most else f" (over {most})"
+    print(f"| {name} | {times['ours']:.1f} | {others} | {ratio:.3f}{missed} |", flush=True)
+    return ratio <= most
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chosen", nargs="*", help=", ".join(CASES))
+    parser.add_argument("--budget", type=float, default=10, help="seconds of search for each")
+    parser.add_argument("--rounds", type=int, default=12, help="turns for each contender")
+    options = parser.parse_args()
+    if unknown := set(options.chosen) - CASES.keys():
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    torch.set_num_threads(THREADS)
+    print("| Case | Ours, us | Others, us | Ours over the best |\n| --- | --- | --- | --- |")
+    met = [measure(name, options.budget, options.rounds) for name in options.chosen or CASES]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
