@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "base/util.h"
+#include "ir/ug/folds.h"
 #include "ir/ug/trace.h"
 
 namespace ugtune::ug {
@@ -9,55 +11,6 @@ namespace {
 
 // Each element of a running reduction is computed afresh, so the work grows as its length squared.
 constexpr int64_t kLongestScan = 4096;
-
-// A value as `start` folded with a term. The term is null if the value is `start` itself.
-struct Fold {
-  Op op = Op::kAdd;
-  Expr term = nullptr;
-};
-
-// The nodes under `roots` that use `start`. None is older than it.
-absl::flat_hash_set<Expr> UsersOf(Expr start, const std::vector<Expr>& roots) {
-  absl::flat_hash_set<Expr> users;
-  for (const Expr node :
-       Reachable(roots, [&](Expr node) { return node->serial > start->serial; })) {
-    if (node == start || std::ranges::any_of(node->args, [&](Expr a) { return users.contains(a); }))
-      users.insert(node);
-  }
-  return users;
-}
-
-std::optional<Fold> MatchFold(Builder& b, Expr value, Expr start,
-                              const absl::flat_hash_set<Expr>& users) {
-  if (value == start) return Fold{};
-  const std::vector<Expr>& args = value->args;
-  const auto uses = [&](Expr arg) { return users.contains(arg); };
-  if (value->op == Op::kSelect && !uses(args[0]) && uses(args[1]) && uses(args[2])) {
-    // The branch that runs goes on from the one that is skipped.
-    const std::optional<Fold> before = MatchFold(b, args[2], start, users);
-    const std::optional<Fold> step = MatchFold(b, args[1], args[2], UsersOf(args[2], {args[1]}));
-    if (!before || !step || step->term == nullptr ||
-        (before->term != nullptr && before->op != step->op))
-      return std::nullopt;
-    const Expr term = b.Select(args[0], step->term, b.Identity(step->op, value->type));
-    return Fold{step->op, before->term == nullptr ? term : b.Apply(step->op, {before->term, term})};
-  }
-  const Op op = value->op == Op::kSub ? Op::kAdd : value->op;
-  if ((op != Op::kAdd && op != Op::kMul && op != Op::kMin && op != Op::kMax) ||
-      uses(args[0]) == uses(args[1]) || (value->op == Op::kSub && uses(args[1])))
-    return std::nullopt;
-  const Expr other = args[uses(args[0]) ? 1 : 0];
-  const std::optional<Fold> inner = MatchFold(b, args[uses(args[0]) ? 0 : 1], start, users);
-  if (!inner || (inner->term != nullptr && inner->op != op)) return std::nullopt;
-  if (inner->term != nullptr) return Fold{op, b.Apply(value->op, {inner->term, other})};
-  return Fold{op, value->op == Op::kSub ? b.Neg(other) : other};
-}
-
-std::optional<Fold> AsFold(Builder& b, Expr value, Expr start) {
-  const std::optional<Fold> fold = MatchFold(b, value, start, UsersOf(start, {value}));
-  return fold && fold->term != nullptr && !UsersOf(start, {fold->term}).empty() ? std::nullopt
-                                                                                : fold;
-}
 
 class LoopCloser {
  public:
@@ -84,8 +37,7 @@ class LoopCloser {
     std::map<int, std::vector<Access*>> by_memory;
     for (Access& access : accesses_) by_memory[access.memory].push_back(&access);
     for (const auto& [memory, pair] : by_memory) {
-      if (pair.size() == 2 && pair[0]->value == nullptr && pair[1]->value != nullptr)
-        HoistAccumulation(*pair[0], *pair[1]);
+      if (pair.size() == 2) HoistAccumulation(*pair[0], *pair[1]);
     }
   }
 
@@ -181,35 +133,53 @@ class LoopCloser {
     return true;
   }
 
+  int NumberOf(const Access& access) const {
+    return static_cast<int>(&access - trace_.accesses.data());
+  }
+
+  // The conjuncts of `test` that `keep` accepts.
+  Expr TestsOf(Expr test, const std::function<bool(Expr)>& keep) {
+    Expr kept = b_.Bool(true);
+    for (const Expr part : Filter(Conjuncts(test), keep)) kept = b_.And(kept, part);
+    return kept;
+  }
+
+  // With no step at all, the element would not be touched, and might lie outside the buffer. A test
+  // of data, or of the counter alone, has no bearing on that.
+  bool SomeStepMayRun(Expr fixed, Expr varying) {
+    const auto is_local = [&](Expr test) {
+      return !Contains(Conjuncts(loop_.guard), test) &&
+             (test->reads_memory || test->vars.size() == 1);
+    };
+    const Expr others = TestsOf(varying, std::not_fn(is_local));
+    IndexSolver& solver = trace_.solver;
+    return solver.Never(b_.And(fixed, b_.Not(At(others, loop_.first)))) &&
+           solver.Never(b_.Less(loop_.trips, 1)) && !solver.Never(TestsOf(varying, is_local));
+  }
+
   // y[i] += f(k), for each step k of this loop, becomes y[i] += sum[k](f(k)) at its first step.
   void HoistAccumulation(Access& load, Access& store) {
     const int counter = loop_.counter->var();
-    const auto offset = [&](const Access& access) {
-      const Expr index = access.index;
-      return index->op == Op::kCast ? trace_.solver.Widened(index->args[0]) : index;
-    };
-    if (offset(load) != offset(store) || offset(load)->Uses(counter) || load.loops != store.loops ||
-        load.guard != store.guard || load.phase != store.phase || load.phase->Uses(counter) ||
+    if (load.guard != store.guard || load.phase != store.phase || load.phase->Uses(counter) ||
         !Contains(load.loops, counter))
       return;
-    const int number = static_cast<int>(&load - trace_.accesses.data());
-    const std::vector<Expr> olds = Filter(NodesOf(Op::kRead, Values()),
-                                          [&](Expr read) { return read->temporary() == number; });
-    if (olds.size() != 1 || IsUsed(olds[0], &store.value)) return;
-    const std::optional<Fold> fold = AsFold(b_, store.value, olds[0]);
-    if (!fold || fold->term == nullptr || !olds[0]->Uses(counter)) return;
+    const int number = NumberOf(load);
+    const std::optional<Fold> fold = FoldInMemory(trace_, number, NumberOf(store));
+    if (!fold) return;
+    std::vector<Expr> others = Values(&store.value);
+    others.push_back(fold->term);
+    if (std::ranges::count(NodesOf(Op::kRead, others), number, &Node::temporary) > 0) return;
 
-    Expr varying = b_.Bool(true);
-    Expr fixed = b_.Bool(true);
-    for (const Expr test : Conjuncts(store.guard)) {
-      Expr& part = test->Uses(counter) ? varying : fixed;
-      part = b_.And(part, test);
-    }
-    // With no step at all, the element would not be touched, and might lie outside the buffer.
-    if (!trace_.solver.Never(b_.And(fixed, b_.Not(At(varying, loop_.first)))) ||
-        !trace_.solver.Never(b_.Less(loop_.trips, 1)))
+    const auto uses_counter = [&](Expr test) { return test->Uses(counter); };
+    const Expr fixed = TestsOf(store.guard, std::not_fn(uses_counter));
+    Expr varying = TestsOf(store.guard, uses_counter);
+    if (trace_.OffsetOf(load)->Uses(counter)) {
+      const Expr chosen = VisitEveryElement(load, store);
+      if (chosen == nullptr) return;
+      varying = b_.And(varying, chosen);
+    } else if (!SomeStepMayRun(fixed, varying)) {
       return;
-
+    }
     for (Access* access : {&load, &store}) {
       std::erase(access->loops, counter);
       access->guard = fixed;
@@ -217,6 +187,23 @@ class LoopCloser {
       access->time = At(access->time, b_.Int(0));
     }
     store.value = Folded(trace_.ReadOf(number), *fold, loop_.counter, varying);
+  }
+
+  // Turns y[ids[k]] into y[e], in a new loop over every e, and gives the test ids[k] == e. Null if
+  // the offset has another form, or may yet become a scatter.
+  Expr VisitEveryElement(Access& load, Access& store) {
+    const Expr offset = trace_.OffsetOf(load);
+    const Linear moving =
+        Linear::Of(offset).Where([&](Expr term, int64_t) { return term->Uses(loop_.counter); });
+    if (!trace_.not_scattered.contains(load.memory) || moving.terms.size() != 1) return nullptr;
+    const auto [term, stride] = moving.terms[0];
+    Access anywhere = store;
+    const Expr element = term->reads_memory ? trace_.LoopOverValues(term, anywhere) : nullptr;
+    if (element == nullptr) return nullptr;
+    for (const int var : element->vars) trace_.loop_lines[var] = loop_.line;
+    load.loops = store.loops = anywhere.loops;
+    load.index = store.index = b_.Add(offset, b_.Mul(b_.Sub(element, term), stride));
+    return b_.Apply(Op::kEq, {term, element});
   }
 
   const Ssa& ssa_;

@@ -17,6 +17,9 @@ class KernelWriter {
   void Run() {
     std::vector<Expr> roots = Map(draft_.temporaries, &Draft::Temporary::value);
     Append(roots, Map(draft_.outputs, &Draft::Output::value));
+    for (const Draft::Output& output : draft_.outputs) {
+      if (output.scattered_to != nullptr) roots.push_back(output.scattered_to);
+    }
     for (const Expr root : roots) ++uses_[root];
     for (const Expr node : Reachable(roots)) {
       for (const Expr arg : node->args) ++uses_[arg];
@@ -24,13 +27,15 @@ class KernelWriter {
     for (const Draft::Output& output : draft_.outputs) {
       Statement statement = {.name = kernel_.params[output.param].name,
                              .output = output.param,
-                             .written = output.written};
+                             .written = output.written,
+                             .scatters = output.scattered_to != nullptr,
+                             .adds = output.adds};
       Linear index = {.constant = output.written.offset};
       for (size_t i = 0; i < output.vars.size(); ++i) {
         statement.axes.push_back(Convert(output.vars[i])->var());
         index.terms.emplace_back(output.vars[i], output.written.strides[i]);
       }
-      statement.indices = {Sum(index)};
+      statement.indices = {statement.scatters ? Convert(output.scattered_to) : Sum(index)};
       statement.value = Convert(output.value);
       kernel_.statements.push_back(std::move(statement));
     }

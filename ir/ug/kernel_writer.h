@@ -19,6 +19,8 @@ struct Draft {
     std::vector<Expr> vars;
     Strided written;
     Expr value = nullptr;
+    Expr scattered_to = nullptr;  // A scatter's index. `written` then has just the extents.
+    bool adds = false;
   };
   std::vector<Temporary> temporaries;
   std::vector<Output> outputs;

@@ -6,16 +6,24 @@
 #include "ir/expr/assumptions.h"
 #include "ir/ug/inverse.h"
 #include "ir/ug/kernel_writer.h"
+#include "ir/ug/scatters.h"
 
 namespace ugtune::ug {
 namespace {
 
 // Each costs another trace.
 constexpr int kMostUnrolledLoops = 32;
+constexpr int kMostMemoriesNotScattered = 32;
 // Of loads and stores that may touch one element, each of which takes some algebra.
 constexpr int kMostPairs = 200'000;
 // For an irregular store, each element searches for its writer.
 constexpr int64_t kMostSearchWork = int64_t{1} << 32;
+
+// Thrown at a store whose offset is from data, if other accesses keep it from being a scatter.
+struct NotAScatter {
+  int line = 0;
+  int memory = 0;
+};
 
 std::vector<int> SharedLoops(const Access& a, const Access& b) {
   return Filter(a.loops, [&](int loop) { return Contains(b.loops, loop); });
@@ -58,6 +66,7 @@ class Raiser {
     Expr written_at = nullptr;  // For a load, the time of the store that it was taken to read.
 
     bool IsStore() const { return value != nullptr; }
+    bool IsStoreFromData() const { return IsStore() && index->reads_memory; }
   };
 
   Expr Resolved(Expr node, Rewriter& self) {
@@ -102,9 +111,7 @@ class Raiser {
           "its offset depends on data, so the length of {} is unknown; clamp it with Min and Max",
           memory.name);
     }
-    if (access.index->reads_memory && access.value != nullptr)
-      place.Refuse("a store's offset cannot depend on data");
-    if (first < 0 || (memory.IsLocal() && last >= memory.local_size)) {
+    if (first < 0 || last > INT32_MAX || (memory.IsLocal() && last >= memory.local_size)) {
       place.Refuse("it {} element {} of {}, which is outside it",
                    reach->exact ? "touches" : "may touch", first < 0 ? first : last, memory.name);
     }
@@ -128,10 +135,34 @@ class Raiser {
   const Inverse& InverseOf(const Live& store, const std::vector<int>& pinned) {
     return inverses_.try_emplace({store.number, pinned}, trace_, store, pinned).first->second;
   }
-  // For any of its runs that could touch the asker's memory.
-  const Inverse& InverseOf(const Live& store) {
-    const bool local = trace_.memories[store.memory].IsLocal();
-    return InverseOf(store, local ? std::vector{Trace::kBlock} : std::vector<int>{});
+  // Leaves any of its runs that could touch the asker's memory.
+  std::vector<int> PinnedFor(const Live& store) const {
+    return trace_.memories[store.memory].IsLocal() ? std::vector{Trace::kBlock}
+                                                   : std::vector<int>{};
+  }
+  const Inverse& InverseOf(const Live& store) { return InverseOf(store, PinnedFor(store)); }
+
+  void RequireNoRace(const Live& store, const Live& other) {
+    if (!store.IsStoreFromData() && !other.IsStoreFromData())
+      return RefuseRace(ssa_, trace_, store, InverseOf(store), other);
+    const Access anywhere = AtAnyData(trace_, store);
+    const Inverse inverse(trace_, anywhere, PinnedFor(store));
+    RefuseRace(ssa_, trace_, anywhere, inverse, AtAnyData(trace_, other));
+  }
+
+  // An argument's first access decides. If data lets a scatter's threads meet, they take turns.
+  bool AddToScatters(const Live& access) {
+    const auto [entry, first] = scatters_.try_emplace(access.memory);
+    std::map<int, Expr>& terms = entry->second;
+    if (first && access.index->reads_memory && !trace_.memories[access.memory].IsLocal())
+      terms = ScattersInto(trace_, access.memory);
+    if (!terms.empty() && access.IsStore()) {
+      const Expr term = terms.at(access.number);
+      Access store = access;
+      if (term != nullptr) store.value = resolve_(term);
+      draft_.outputs.push_back(ScatterOutput(trace_, store, term != nullptr));
+    }
+    return !terms.empty();
   }
 
   void Add(int number) {
@@ -142,17 +173,19 @@ class Raiser {
     if (access.IsStore()) CheckSize(access, access.value = resolve_(access.value));
     loaded_[number] = b_.Number(0, memory.type);
     const std::optional<Interval> span = SpanOf(access);
-    if (!span || !memory.written) return;
+    if (!span || !memory.written || AddToScatters(access)) return;
+    if (access.IsStoreFromData() && !trace_.not_scattered.contains(access.memory))
+      throw NotAScatter{access.line, access.memory};
     access.span = *span;
     std::vector<Live>& earlier = live_[access.memory];
     if (Count(earlier) > 2 * kMostStatements)
       ssa_.PlaceOf(access.line)
           .Refuse("over {} loads and stores touch {}", 2 * kMostStatements, memory.name);
-    if (access.IsStore()) RefuseRace(ssa_, trace_, access, InverseOf(access), access);
+    if (access.IsStore()) RequireNoRace(access, access);
     for (const Live& other : earlier) {
       const Live& store = access.IsStore() ? access : other;
       if (store.IsStore() && MayMeet(access, other))
-        RefuseRace(ssa_, trace_, store, InverseOf(store), access.IsStore() ? other : access);
+        RequireNoRace(store, access.IsStore() ? other : access);
     }
     if (!access.IsStore()) CheckSize(access, loaded_[number] = Contents(access, {Trace::kBlock}));
     earlier.push_back(std::move(access));
@@ -313,9 +346,10 @@ class Raiser {
   Builder& b_;
   Kernel kernel_;
   Draft draft_;
-  std::vector<std::vector<Live>> live_;  // By memory, in the order of the text.
-  std::map<int, Expr> loaded_;           // By access.
-  std::map<int, int> temporaries_;       // By access; -1 for one that needs none.
+  std::vector<std::vector<Live>> live_;          // By memory, in the order of the text.
+  std::map<int, Expr> loaded_;                   // By access.
+  std::map<int, int> temporaries_;               // By access; -1 for one that needs none.
+  std::map<int, std::map<int, Expr>> scatters_;  // By memory. See ScattersInto.
   std::map<std::pair<int, std::vector<int>>, Inverse> inverses_;
   int pairs_ = 0;
   Rewriter resolve_;
@@ -324,9 +358,11 @@ class Raiser {
 }  // namespace
 
 Kernel Raise(const Ssa& ssa) {
+  std::set<int> not_scattered;
   for (std::map<int, std::string> unrolled;;) {
     try {
       Trace trace;
+      trace.not_scattered = not_scattered;
       Execute(ssa, unrolled, trace);
       return Raiser(ssa, trace).Run();
     } catch (const OrderMatters& loop) {
@@ -334,6 +370,13 @@ Kernel Raise(const Ssa& ssa) {
           Count(unrolled) > kMostUnrolledLoops)
         ssa.PlaceOf(loop.loop_line)
             .Refuse("the result depends on this loop's order: {}", loop.reason);
+    } catch (const NotAScatter& store) {
+      not_scattered.insert(store.memory);
+      if (Count(not_scattered) > kMostMemoriesNotScattered) {
+        ssa.PlaceOf(store.line)
+            .Refuse("over {} buffers have stores at offsets from data among other accesses",
+                    kMostMemoriesNotScattered);
+      }
     }
   }
 }

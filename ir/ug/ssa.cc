@@ -1,6 +1,7 @@
 #include "ir/ug/ssa.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace ugtune::ug {
 
@@ -18,18 +19,23 @@ std::optional<ThreadCost> CostPerThread(const Ssa& ssa) {
     return std::cmp_less(line, instrs.size()) ? instrs[static_cast<int>(line)]
                                               : v1::SsaInstr::default_instance();
   };
-  const auto constant = [&](const v1::SsaOperand& operand) -> const v1::OpNode::Const& {
-    return operand.has_var() ? line_at(operand.var()).const_() : operand.const_();
+  const auto bound = [&](const v1::SsaOperand& operand) -> std::optional<double> {
+    const v1::OpNode::Const& value =
+        operand.has_var() ? line_at(operand.var()).const_() : operand.const_();
+    if (value.has_i64()) return static_cast<double>(value.i64());
+    return value.has_i32() ? std::optional<double>(value.i32()) : std::nullopt;
   };
   ThreadCost cost;
   std::vector<double> weights = {1};
   for (int line = 0; line < instrs.size(); ++line) {
     const v1::SsaInstr& instr = instrs[line];
     if (instr.has_range()) {
-      const v1::OpNode::Const& low = constant(instr.range().lo());
-      const v1::OpNode::Const& high = constant(instr.range().up());
-      if (!low.has_i32() || !high.has_i32()) return std::nullopt;
-      const double trips = std::max(static_cast<double>(high.i32()) - low.i32(), 0.0);
+      const std::optional<double> low = bound(instr.range().lo());
+      const std::optional<double> high = bound(instr.range().up());
+      if (!low || !high) return std::nullopt;
+      // ug rounds down, and so leaves out a last step that is partial.
+      const double trips =
+          std::floor(std::max(*high - *low, 0.0) / std::max(instr.range().step(), 1U));
       weights.push_back(std::min(weights.back() * trips, 0x1p64));
     } else if (instr.has_end_range()) {
       weights.pop_back();

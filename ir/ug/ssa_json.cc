@@ -1,6 +1,8 @@
-// ug's SSA, as its serde prints it, to the API's message.
+// ug's SSA, as its serde prints it, to the API's message. ug 0.5 has no serde; what it adds is
+// spelled as that would.
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -12,6 +14,17 @@ namespace {
 
 using Json = nlohmann::json;
 using Names = std::vector<std::string_view>;
+
+// ug 0.0.1 labels a buffer with a pointer type, and 0.5 with its element's.
+constexpr std::array kLabelledTypes = {v1::DTYPE_F32, v1::DTYPE_I32, v1::DTYPE_F16, v1::DTYPE_BF16,
+                                       v1::DTYPE_I64, v1::DTYPE_F32, v1::DTYPE_I32};
+constexpr int kFirstPointerLabel = 5;
+
+void SetReal(v1::OpNode::Const& value, std::string_view type, double number) {
+  if (type == "F16") return value.set_f16(static_cast<float>(RoundTo(number, DType::kF16)));
+  if (type == "BF16") return value.set_bf16(static_cast<float>(RoundTo(number, DType::kBF16)));
+  value.set_f32(static_cast<float>(RoundTo(number, DType::kF32)));
+}
 
 class SsaJsonReader {
  public:
@@ -60,8 +73,9 @@ class SsaJsonReader {
   }
 
   int64_t Integer(const Json& value, std::string_view what, Interval range) const {
-    if (!value.is_number_integer() || value.get<double>() < static_cast<double>(range.min) ||
-        value.get<double>() > static_cast<double>(range.max))
+    const bool too_large = value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX;
+    if (!value.is_number_integer() || too_large || value.get<int64_t>() < range.min ||
+        value.get<int64_t>() > range.max)
       place_.Refuse("`{}` must be an integer from {} to {}", what, range.min, range.max);
     return value.get<int64_t>();
   }
@@ -83,26 +97,23 @@ class SsaJsonReader {
             *value.begin()};
   }
 
-  // 0 and 1 are values, 2 and 3 pointers to them.
-  int Label(const Json& fields) const {
-    return Choice(Field(fields, "dtype"), "`dtype`", {"F32", "I32", "PtrF32", "PtrI32"});
+  int Label(const Json& label) const {
+    return Choice(label, "`dtype`", {"F32", "I32", "F16", "BF16", "I64", "PtrF32", "PtrI32"});
   }
-  v1::DType ElementType(const Json& fields) const {
-    if (Label(fields) < 2) place_.Refuse("a buffer's `dtype` must be PtrF32 or PtrI32");
-    return Label(fields) == 2 ? v1::DTYPE_F32 : v1::DTYPE_I32;
-  }
+  v1::DType TypeOf(const Json& label) const { return kLabelledTypes.at(Label(label)); }
 
   void ReadConstant(const Json& json, v1::OpNode::Const& value, bool starts_accumulator = false) {
-    const auto [type, number] = Variant(json, "a constant", {"F32", "I32"});
+    const auto [type, number] = Variant(json, "a constant", {"F32", "I32", "F16", "BF16", "I64"});
     if (type == "I32")
-      return value.set_i32(static_cast<int32_t>(Integer(number, "I32", LimitsOf(DType::kI32))));
+      return value.set_i32(static_cast<int32_t>(Integer(number, type, LimitsOf(DType::kI32))));
+    if (type == "I64") return value.set_i64(Integer(number, type, {}));
     if (number.is_null() && starts_accumulator) {
-      nulls_[line_];
+      nulls_[line_].type = type;
       return;
     }
     if (number.is_null()) RefuseNull(place_);
-    if (!number.is_number()) place_.Refuse("`F32` must be a number");
-    value.set_f32(static_cast<float>(RoundTo(number.get<double>(), DType::kF32)));
+    if (!number.is_number()) place_.Refuse("`{}` must be a number", type);
+    SetReal(value, type, number.get<double>());
   }
 
   [[noreturn]] static void RefuseNull(const Place& place) {
@@ -117,26 +128,50 @@ class SsaJsonReader {
     operand.set_var(Integer(value, "Var", {0, UINT32_MAX}));
   }
 
+  void ReadUnaryFields(const Json& fields, v1::SsaInstr::Unary& unary) {
+    const Json& op = Field(fields, "op");
+    if (op.contains("Cast")) {
+      unary.set_op(v1::UNARY_OP_CAST);
+      unary.set_dtype(TypeOf(op["Cast"]));
+    } else {
+      unary.set_op(
+          static_cast<v1::UnaryOp>(1 + Choice(op, R"(an `op` other than {"Cast": TYPE})",
+                                              {"Exp", "Neg", "Id", "Sin", "Cos", "Sqrt"})));
+    }
+    ReadOperand(fields, "arg", *unary.mutable_arg());
+  }
+
+  void ReadRangeFields(const Json& fields, v1::SsaInstr::Range& range) {
+    range.set_end_idx(Number(fields, "end_idx"));
+    ReadOperand(fields, "lo", *range.mutable_lo());
+    ReadOperand(fields, "up", *range.mutable_up());
+    if (fields.contains("step")) range.set_step(Integer(fields["step"], "step", {1, UINT32_MAX}));
+  }
+
   void ReadInstr(const Json& json, v1::SsaInstr& instr) {
+    if (json == "EndIf") {
+      instr.mutable_end_if();
+      return;
+    }
     if (json == "Barrier") {
       instr.mutable_barrier();
       return;
     }
     const auto [kind, fields] =
-        Variant(json, "an instruction other than \"Barrier\"",
+        Variant(json, "an instruction other than \"Barrier\" and \"EndIf\"",
                 {"DefineGlobal", "DefineLocal", "Special", "Const", "DefineAcc", "Assign", "Unary",
-                 "Binary", "Load", "Store", "Range", "EndRange"});
-    if ((kind == "Load" || kind == "Store") && Label(fields) >= 2)
+                 "Binary", "Load", "Store", "Range", "EndRange", "If", "ReduceLocal"});
+    if ((kind == "Load" || kind == "Store") && Label(Field(fields, "dtype")) >= kFirstPointerLabel)
       ssa_.pointer_labels.insert(line_);
     if (kind == "DefineGlobal") {
       instr.mutable_define_global()->set_index(Number(fields, "index"));
-      instr.mutable_define_global()->set_dtype(ElementType(fields));
+      instr.mutable_define_global()->set_dtype(TypeOf(Field(fields, "dtype")));
     } else if (kind == "DefineLocal") {
       instr.mutable_define_local()->set_size(Number(fields, "size"));
-      instr.mutable_define_local()->set_dtype(ElementType(fields));
+      instr.mutable_define_local()->set_dtype(TypeOf(Field(fields, "dtype")));
     } else if (kind == "Special") {
       instr.set_special(static_cast<v1::SsaInstr::Special>(
-          1 + Choice(fields, "a Special", {"GridIdx", "LocalIdx"})));
+          1 + Choice(fields, "a Special", {"GridIdx", "LocalIdx", "BlockIdx", "ThreadIdx"}) % 2));
     } else if (kind == "Const") {
       ReadConstant(fields, *instr.mutable_const_());
     } else if (kind == "DefineAcc") {
@@ -145,12 +180,11 @@ class SsaJsonReader {
       instr.mutable_assign()->set_dst(Number(fields, "dst"));
       ReadOperand(fields, "src", *instr.mutable_assign()->mutable_src());
     } else if (kind == "Unary") {
-      instr.mutable_unary()->set_op(
-          static_cast<v1::UnaryOp>(1 + Choice(Field(fields, "op"), "`op`", {"Exp", "Neg"})));
-      ReadOperand(fields, "arg", *instr.mutable_unary()->mutable_arg());
+      ReadUnaryFields(fields, *instr.mutable_unary());
     } else if (kind == "Binary") {
-      instr.mutable_binary()->set_op(static_cast<v1::BinaryOp>(
-          1 + Choice(Field(fields, "op"), "`op`", {"Add", "Sub", "Mul", "Div", "Min", "Max"})));
+      instr.mutable_binary()->set_op(
+          static_cast<v1::BinaryOp>(1 + Choice(Field(fields, "op"), "`op`",
+                                               {"Add", "Sub", "Mul", "Div", "Min", "Max", "Mod"})));
       ReadOperand(fields, "lhs", *instr.mutable_binary()->mutable_lhs());
       ReadOperand(fields, "rhs", *instr.mutable_binary()->mutable_rhs());
     } else if (kind == "Load") {
@@ -161,9 +195,14 @@ class SsaJsonReader {
       ReadOperand(fields, "offset", *instr.mutable_store()->mutable_offset());
       ReadOperand(fields, "value", *instr.mutable_store()->mutable_value());
     } else if (kind == "Range") {
-      instr.mutable_range()->set_end_idx(Number(fields, "end_idx"));
-      ReadOperand(fields, "lo", *instr.mutable_range()->mutable_lo());
-      ReadOperand(fields, "up", *instr.mutable_range()->mutable_up());
+      ReadRangeFields(fields, *instr.mutable_range());
+    } else if (kind == "If") {
+      instr.mutable_if_()->set_end_idx(Number(fields, "end_idx"));
+      ReadOperand(fields, "cond", *instr.mutable_if_()->mutable_cond());
+    } else if (kind == "ReduceLocal") {
+      instr.mutable_reduce_local()->set_op(static_cast<v1::ReduceOp>(
+          1 + Choice(Field(fields, "op"), "`op`", {"Sum", "Prod", "Max", "Min"})));
+      ReadOperand(fields, "arg", *instr.mutable_reduce_local()->mutable_arg());
     } else {
       instr.mutable_end_range()->set_start_idx(Number(fields, "start_idx"));
     }
@@ -183,23 +222,29 @@ class SsaJsonReader {
       const auto is_it = [&](const v1::SsaOperand& x) {
         return x.has_var() && x.var() == accumulator;
       };
-      nulls_[accumulator].insert(
+      nulls_[accumulator].folds.insert(
           is_it(fold.lhs()) || is_it(fold.rhs()) ? fold.op() : v1::BINARY_OP_UNSPECIFIED);
     }
-    for (const auto& [number, folds] : nulls_) {
+    for (const auto& [number, accumulator] : nulls_) {
+      const std::set<v1::BinaryOp>& folds = accumulator.folds;
       const int line = static_cast<int>(number);
       if (folds != std::set{v1::BINARY_OP_MAX} && folds != std::set{v1::BINARY_OP_MIN})
         RefuseNull(ssa_.PlaceOf(line));
-      ssa_.code.mutable_instrs(line)->mutable_define_acc()->set_f32(
-          folds.contains(v1::BINARY_OP_MAX) ? -INFINITY : INFINITY);
+      SetReal(*ssa_.code.mutable_instrs(line)->mutable_define_acc(), accumulator.type,
+              folds.contains(v1::BINARY_OP_MAX) ? -INFINITY : INFINITY);
     }
   }
+
+  struct StartsAtNull {
+    std::string type;
+    std::set<v1::BinaryOp> folds;
+  };
 
   const v1::SsaJson& source_;
   Ssa ssa_;
   Place place_;
   int line_ = -1;
-  std::map<uint32_t, std::set<v1::BinaryOp>> nulls_;  // Accumulators, and how each is folded.
+  std::map<uint32_t, StartsAtNull> nulls_;  // Accumulators, by line.
 };
 
 }  // namespace

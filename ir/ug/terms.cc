@@ -82,7 +82,10 @@ void MarkInputs(Kernel& kernel) {
     Statement& statement = kernel.statements[i];
     if (statement.output < 0 && !needed[i])
       statement = {statement.name, {}, kernel.pool->Intern({})};
-    for (const Expr node : Reachable({statement.value})) {
+    if (statement.adds) kernel.params[statement.output].input = true;
+    std::vector<Expr> roots = statement.indices;
+    roots.push_back(statement.value);
+    for (const Expr node : Reachable(roots)) {
       if (node->op == Op::kRead) needed[node->temporary()] = true;
       if (node->op == Op::kLoad) kernel.params[node->buffer()].input = true;
     }

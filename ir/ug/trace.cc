@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/util.h"
+#include "ir/ug/conditions.h"
 
 namespace ugtune::ug {
 namespace {
@@ -36,6 +37,11 @@ class Tracer {
   const v1::SsaInstr& At(int line) const { return ssa_.code.instrs(line); }
   Place Here() const { return ssa_.PlaceOf(line_); }
 
+  int EndOf(int line) const {
+    return static_cast<int>(At(line).has_range() ? At(line).range().end_idx()
+                                                 : At(line).if_().end_idx());
+  }
+
   int Earlier(uint32_t line) const {
     if (std::cmp_greater_equal(line, line_))
       Here().Refuse("{} is not an earlier instruction", line);
@@ -65,7 +71,7 @@ class Tracer {
     }
   }
 
-  // Also finds the memories that are written, and the accumulators that each loop assigns.
+  // Also finds the memories that are written, and the accumulators that each loop or If assigns.
   void CheckStructure() {
     DefineArguments();
     std::vector<int> open;
@@ -87,17 +93,25 @@ class Tracer {
         for (const int loop : open) {
           if (target < loop) assigned_[loop].insert(target);
         }
-      } else if (instr.has_range()) {
+      } else if (instr.has_range() || instr.has_if_()) {
         open.push_back(line_);
-        if (Count(open) > kMostLoopDepth) Here().Refuse("loops nest over {} deep", kMostLoopDepth);
+        if (Count(open) > kMostLoopDepth)
+          Here().Refuse("loops nest over {} deep, counting Ifs", kMostLoopDepth);
       } else if (instr.has_end_range()) {
         if (open.empty() || std::cmp_not_equal(instr.end_range().start_idx(), open.back()) ||
             std::cmp_not_equal(At(open.back()).range().end_idx(), line_))
           Here().Refuse("this EndRange and the innermost open Range must name each other");
         open.pop_back();
+      } else if (instr.has_end_if()) {
+        if (open.empty() || std::cmp_not_equal(At(open.back()).if_().end_idx(), line_))
+          Here().Refuse("the innermost open If must name this EndIf");
+        open.pop_back();
       }
     }
-    if (!open.empty()) ssa_.PlaceOf(open.back()).Refuse("this Range has no EndRange");
+    if (!open.empty()) {
+      ssa_.PlaceOf(open.back())
+          .Refuse("this {0} has no End{0}", At(open.back()).has_range() ? "Range" : "If");
+    }
   }
 
   Expr Constant(const v1::OpNode::Const& value) { return b_.Intern(ReadConst(value, place_)); }
@@ -110,15 +124,41 @@ class Tracer {
 
   Expr ValueAt(int line) const {
     if (values_[line] == nullptr)
-      place_.Refuse("{} gives no value, or gives it only inside its loop", ssa_.NameOf(line));
+      place_.Refuse("{} gives no value, or gives it only inside its loop or If", ssa_.NameOf(line));
     return values_[line];
   }
 
   Expr IntegerOperand(const v1::SsaOperand& operand) {
     const Expr value = Operand(operand);
-    if (value->type != DType::kI32)
-      place_.Refuse("an offset or bound must be i32, and this is {}", Name(value->type));
+    if (value->type != DType::kI32 && value->type != DType::kI64)
+      place_.Refuse("an offset or bound must be i32 or i64, and this is {}", Name(value->type));
     return value;
+  }
+
+  Expr Bound(const v1::SsaOperand& operand) {
+    const Expr bound = trace_.solver.Widened(IntegerOperand(operand));
+    if (!bound->range.Within(LimitsOf(DType::kI32)))
+      place_.Refuse(
+          "a loop counts in i32, which may not hold this bound; clamp it with Min and Max");
+    return bound;
+  }
+
+  // Until its loop is closed, an accumulator hides what it depends on.
+  void RequireNoAccumulator(const std::vector<Expr>& values, const std::string& reason) const {
+    if (const std::vector<Expr> starts = NodesOf(Op::kScalar, values); !starts.empty())
+      throw OrderMatters{starts_[starts[0]->buffer()], reason};
+  }
+
+  Expr ReduceLocal(const v1::SsaInstr::ReduceLocal& reduce) {
+    const Expr own = Operand(reduce.arg());
+    const Op op = ReadReduce(reduce.op(), own->type, place_);
+    const int64_t threads = trace_.extents[Trace::kThread];
+    if (threads == 1) return own;
+    RequireNoAccumulator({own, guard_}, "a ReduceLocal depends on an accumulator");
+    if (guard_->Uses(Trace::kThread))
+      place_.Refuse("only some threads of a block may reach this ReduceLocal");
+    const Expr thread = trace_.NewVar(threads);
+    return trace_.Reduce(op, Substitution(b_, {{Trace::kThread, thread}})(own), {thread});
   }
 
   Access& AddAccess(uint32_t buffer, const v1::SsaOperand& offset) {
@@ -146,6 +186,7 @@ class Tracer {
     if (instr.has_const_()) return Constant(instr.const_());
     if (instr.has_define_acc()) return Constant(instr.define_acc());
     if (instr.has_load()) return Load(instr.load());
+    if (instr.has_reduce_local()) return ReduceLocal(instr.reduce_local());
     if (instr.special() == v1::SsaInstr::SPECIAL_GRID_IDX)
       return b_.Cast(DType::kI32, trace_.Var(Trace::kBlock));
     if (instr.special() == v1::SsaInstr::SPECIAL_LOCAL_IDX)
@@ -172,6 +213,7 @@ class Tracer {
           OperandOfType(instr.assign().src(), ValueAt(target)->type, "the accumulator");
     } else if (instr.has_barrier()) {
       if (trace_.extents[Trace::kThread] == 1) return nullptr;
+      RequireNoAccumulator({guard_}, "a barrier depends on an accumulator");
       if (guard_->Uses(Trace::kThread) || guard_->reads_memory)
         place_.Refuse("only some threads of a block may reach this barrier");
       phase_ = b_.Add(phase_, 1);
@@ -193,7 +235,10 @@ class Tracer {
       place_ = ssa_.PlaceOf(line_ = line);
       if (At(line).has_range()) {
         RunLoop(line);
-        line = static_cast<int>(At(line).range().end_idx());
+        line = EndOf(line);
+      } else if (At(line).has_if_()) {
+        RunStep(line, nullptr, IsNotZero(trace_, Operand(At(line).if_().cond())));
+        line = EndOf(line);
       } else {
         CheckSize(values_[line] = Evaluate(At(line)));
       }
@@ -215,10 +260,11 @@ class Tracer {
     return b_.Less(low, high);
   }
 
+  // An If has no `index`.
   void RunBody(int line, Expr index, Expr guard) {
-    const int end = static_cast<int>(At(line).range().end_idx());
+    const int end = EndOf(line);
     const Expr outer = std::exchange(guard_, b_.And(guard_, guard));
-    values_[line] = b_.Cast(DType::kI32, index);
+    if (index != nullptr) values_[line] = b_.Cast(DType::kI32, index);
     RunLines(line + 1, end);
     std::fill(values_.begin() + line, values_.begin() + end, nullptr);
     guard_ = outer;
@@ -242,17 +288,16 @@ class Tracer {
   }
 
   void RunLoop(int line) {
-    IndexSolver& solver = trace_.solver;
-    const Expr low = solver.Widened(IntegerOperand(At(line).range().lo()));
-    const Expr high = solver.Widened(IntegerOperand(At(line).range().up()));
-    const Expr trips = Difference(high, low);
-    if (const std::vector<Expr> starts = NodesOf(Op::kScalar, {low, high}); !starts.empty())
-      throw OrderMatters{starts_[starts[0]->buffer()], "a loop's bounds depend on an accumulator"};
-    const auto reach = solver.ReachOf(trips, guard_);
+    const Expr low = Bound(At(line).range().lo());
+    const Expr high = Bound(At(line).range().up());
+    const int64_t stride = std::max(At(line).range().step(), 1U);
+    const Expr length = Difference(high, low);
+    RequireNoAccumulator({low, high}, "a loop's bounds depend on an accumulator");
+    const auto reach = trace_.solver.ReachOf(length, guard_);
     if (!reach || reach->range.max <= 0) return;
-    int64_t extent = reach->range.max;
-    if (trips->reads_memory && extent > INT32_MAX / 2)
+    if (length->reads_memory && reach->range.max > INT32_MAX / 2)
       place_.Refuse("this loop's length depends on data; bound it with Min and Max");
+    const int64_t extent = CeilDiv(reach->range.max, stride);
     if (extent == 1 || unrolled_.contains(line)) {
       if (extent > kMostUnrolledSteps) {
         place_.Refuse(
@@ -260,18 +305,19 @@ class Tracer {
             "order: {}",
             extent, kMostUnrolledSteps, unrolled_.at(line));
       }
-      for (int64_t step = 0; step < extent; ++step)
+      for (int64_t step = 0; step < extent * stride; step += stride)
         RunStep(line, b_.Add(low, step), Less(b_.Add(low, step), high));
       return;
     }
     // Where it costs nothing, the counter is the loop's own index, as in a triangle.
-    const Expr origin = high->range.max - low->range.min <= extent ? b_.Int(low->range.min) : low;
+    const Expr origin =
+        stride == 1 && high->range.max - low->range.min <= extent ? b_.Int(low->range.min) : low;
     const Expr counter = trace_.NewVar(extent);
-    const Expr index = b_.Add(origin, counter);
+    const Expr index = b_.Add(origin, b_.Mul(counter, stride));
     const Expr guard = b_.And(b_.AtMost(low, index), Less(index, high));
-    RunSymbolic({line, counter, guard, b_.Sub(low, origin), b_.Max(trips, b_.Int(0)),
-                 Count(trace_.accesses)},
-                index);
+    const Expr first = b_.Sub(low, origin);
+    const Expr trips = b_.Div(b_.Add(b_.Max(length, b_.Int(0)), stride - 1), stride);
+    RunSymbolic({line, counter, guard, first, trips, Count(trace_.accesses)}, index);
   }
 
   void RunSymbolic(const TracedLoop& loop, Expr index) {
@@ -318,7 +364,7 @@ class Tracer {
   Trace& trace_;
   Builder& b_;
   std::map<int, int> memory_of_;           // By defining line.
-  std::map<int, std::set<int>> assigned_;  // By loop: the accumulators from outside it.
+  std::map<int, std::set<int>> assigned_;  // By loop or If: the accumulators from outside it.
   std::vector<int> starts_;                // The loop of each Carried::start, by its id.
   std::vector<Expr> values_;               // By line, while in scope.
   int line_ = 0;
@@ -346,6 +392,18 @@ std::vector<int> Trace::VarsOf(const Access& access) const {
 Expr Trace::ReadOf(int access) {
   const std::vector<Expr> point = Map(VarsOf(accesses[access]), [&](int var) { return Var(var); });
   return builder.Read(access, memories[accesses[access].memory].type, point, builder.Bool(true));
+}
+
+Expr Trace::OffsetOf(const Access& access) {
+  return access.index->op == Op::kCast ? solver.Widened(access.index->args[0]) : access.index;
+}
+
+Expr Trace::LoopOverValues(Expr term, Access& access) {
+  const std::optional<IndexSolver::Reach> reach = solver.ReachOf(term, access.guard);
+  if (!reach || !reach->range.Within({INT32_MIN + 1, INT32_MAX - 1})) return nullptr;
+  const Expr counter = NewVar(reach->range.max - reach->range.min + 1);
+  Append(access.loops, counter->vars);
+  return builder.Add(counter, reach->range.min);
 }
 
 Expr Trace::Reduce(Op op, Expr term, const std::vector<Expr>& vars) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <vector>
 
 #include "ir/ug/index_solver.h"
@@ -22,7 +24,7 @@ struct Access {
   int memory = 0;
   Expr index = nullptr;
   Expr value = nullptr;    // Null for a load.
-  Expr guard = nullptr;    // Whether it runs, in loops whose bounds vary.
+  Expr guard = nullptr;    // Whether it runs, in Ifs and in loops whose bounds vary.
   std::vector<int> loops;  // Their counters, outermost first.
   Expr time = nullptr;     // Grows as a thread runs on.
   Expr phase = nullptr;    // The barriers passed so far.
@@ -40,12 +42,18 @@ struct Trace {
   std::vector<Access> accesses;
   std::vector<int64_t> extents;   // By variable.
   std::map<int, int> loop_lines;  // By counter.
+  // The memories whose stores at offsets from data an earlier trace found to be no plain scatters.
+  std::set<int> not_scattered;
 
   Expr Var(int id) { return builder.Var(id, extents[id]); }
   Expr NewVar(int64_t extent);
   // Those that are longer than 1, in the order in which they count time.
   std::vector<int> VarsOf(const Access& access) const;
   Expr ReadOf(int access);
+  Expr OffsetOf(const Access& access);  // Its index, as a sum where it can be one.
+  // Puts `access` in one more loop, and gives a value that takes there every value that `term`
+  // may. Null if those are too many.
+  Expr LoopOverValues(Expr term, Access& access);
   Expr Reduce(Op op, Expr term, const std::vector<Expr>& vars);
 };
 
@@ -55,7 +63,7 @@ struct OrderMatters {
   std::string reason;
 };
 
-// Fills an empty trace. The loops at the lines `unrolled` are written out.
+// Fills a trace that has no accesses yet. The loops at the lines `unrolled` are written out.
 void Execute(const Ssa& ssa, const std::map<int, std::string>& unrolled, Trace& trace);
 
 // A loop whose body has just been traced.
