@@ -97,7 +97,6 @@ class SsaPrinter {
       if (launch.nests[0].nest.combines) continue;
       ++launches;
       for (const NestPlan& nest : launch.nests) {
-        if (!nest.scans.empty()) Refuse("ug-tune cannot write a scan in ug's SSA");
         nests_.push_back({&nest, ExactFactors(nest)});
         most_points =
             std::max(most_points, program_.Points(program_.stages[nest.nest.stages[0]].axes));
@@ -366,6 +365,16 @@ class SsaPrinter {
 }  // namespace
 
 std::string PrintSsa(const Kernel& kernel, const Plan& plan) {
+  if (!kernel.sizes.empty()) {
+    Refuse("ug's SSA cannot express a run-time size, as `{0}` is; fix it with -D {0}={1}",
+           kernel.sizes[0].name, kernel.sizes[0].typical);
+  }
+  for (const Stage& stage : plan.program.stages) {
+    if (stage.IsScan() || stage.Scatters()) {
+      Refuse("ug-tune cannot write a {}, as `{}` is, in ug's SSA",
+             stage.IsScan() ? "scan" : "scatter", stage.name);
+    }
+  }
   return SsaPrinter(kernel, plan).Print();
 }
 

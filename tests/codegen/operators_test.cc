@@ -13,7 +13,7 @@ namespace {
 constexpr int kEdges = 20;
 
 std::vector<std::string> TypeNames() {
-  return {"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "u32", "i64", "bool"};
+  return {"f16", "bf16", "f32", "f64", "i8", "u8", "i16", "i32", "u32", "i64", "bool"};
 }
 
 std::string EdgeValues(DType type) {
@@ -58,8 +58,9 @@ Kernel EveryOperatorOn(DType type) {
     body += fmt::format("y{}[i, j] = {}\n", outputs.size(), value);
     outputs.push_back(fmt::format("y{}: {}[N, N]", outputs.size(), result));
   };
-  for (int number = static_cast<int>(Op::kAdd); number < static_cast<int>(Op::kSelect); ++number) {
+  for (int number = static_cast<int>(Op::kAdd); number <= static_cast<int>(Op::kIsNan); ++number) {
     const auto op = static_cast<Op>(number);
+    if (op >= Op::kSelect && op < Op::kMaximum) continue;
     const OpTraits& traits = TraitsOf(op);
     if (!Accepts(op, type)) continue;
     // A divisor that serves many points may be inverted, so each point has its own.

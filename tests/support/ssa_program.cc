@@ -20,7 +20,12 @@ class SsaInterpreter {
       std::vector<SsaThread> threads(ssa_["block"].get<int>());
       while (threads[0].line < Count(ssa_["instrs"])) {
         for (thread_ = 0; thread_ < Count(threads); ++thread_) RunToBarrier(threads[thread_]);
-        ++phase_;
+        const int line = threads[0].line - 1;
+        if (ssa_["instrs"][line].contains("ReduceLocal")) {
+          ReduceOver(threads, line);
+        } else {
+          ++phase_;
+        }
       }
     }
     return !raced_;
@@ -51,9 +56,17 @@ class SsaInterpreter {
     EXPECT_FALSE(op == "Div" && a.integer && y == 0);
     const std::map<std::string, double> results = {
         {"Add", x + y}, {"Sub", x - y},           {"Mul", x * y},           {"Div", x / y},
-        {"Neg", -x},    {"Min", std::fmin(x, y)}, {"Max", std::fmax(x, y)}, {"Exp", std::exp(x)}};
+        {"Neg", -x},    {"Min", std::fmin(x, y)}, {"Max", std::fmax(x, y)}, {"Exp", std::exp(x)},
+        {"Sum", x + y}, {"Mod", std::fmod(x, y)}};
     return {a.integer ? std::trunc(results.at(op)) : RoundTo(results.at(op), DType::kF32),
             a.integer};
+  }
+
+  void ReduceOver(std::vector<SsaThread>& threads, int line) const {
+    Number total = threads[0].values[line];
+    for (int i = 1; i < Count(threads); ++i)
+      total = Arithmetic(ssa_["instrs"][line]["ReduceLocal"]["op"], total, threads[i].values[line]);
+    for (SsaThread& thread : threads) thread.values[line] = total;
   }
 
   double& Element(int line, Number offset, bool writes) {
@@ -70,6 +83,7 @@ class SsaInterpreter {
     return (local ? locals_[line] : buffers_[id]).at(static_cast<int64_t>(offset.value));
   }
 
+  // It also stops at a ReduceLocal, with its own term as that line's value.
   void RunToBarrier(SsaThread& thread) {
     const auto get = [&](const nlohmann::json& a) {
       return a.contains("Var") ? thread.values.at(a["Var"]) : Constant(a["Const"]);
@@ -77,7 +91,8 @@ class SsaInterpreter {
     const nlohmann::json& instrs = ssa_["instrs"];
     while (thread.line < Count(instrs)) {
       const int line = thread.line++;
-      if (instrs[line].is_string()) return;
+      if (instrs[line] == "Barrier") return;
+      if (instrs[line] == "EndIf") continue;
       const std::string kind = instrs[line].begin().key();
       const nlohmann::json& f = instrs[line].front();
       Number& out = thread.values[line];
@@ -91,14 +106,20 @@ class SsaInterpreter {
         out = {Element(f["src"], get(f["offset"]), false),
                instrs[f["src"].get<int>()].front()["dtype"] == "PtrI32"};
       }
+      if (kind == "ReduceLocal") {
+        out = get(f["arg"]);
+        return;
+      }
+      if (kind == "If" && get(f["cond"]).value == 0) thread.line = f["end_idx"].get<int>() + 1;
       if (kind == "Range") {
         out = get(f["lo"]);
         if (out.value >= get(f["up"]).value) thread.line = f["end_idx"].get<int>() + 1;
       }
       if (kind == "EndRange") {
         const int start = f["start_idx"];
-        if (++thread.values[start].value < get(instrs[start]["Range"]["up"]).value)
-          thread.line = start + 1;
+        const nlohmann::json& range = instrs[start]["Range"];
+        thread.values[start].value += range.value("step", 1);
+        if (thread.values[start].value < get(range["up"]).value) thread.line = start + 1;
       }
     }
   }
@@ -112,6 +133,15 @@ class SsaInterpreter {
   int phase_ = 0;
   bool raced_ = false;
 };
+
+std::string StoredAs(DType type, const std::vector<double>& values) {
+  std::string bytes(values.size() * SizeOf(type), '\0');
+  for (int i = 0; i < Count(values); ++i) {
+    IsFloat(type) ? StoreReal(bytes.data(), i, type, values[i])
+                  : StoreInt(bytes.data(), i, type, static_cast<int64_t>(values[i]));
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -146,11 +176,24 @@ void SsaProgram::Store(int buffer, const Value& offset, const Value& value) {
          {{"dst", buffer}, {"offset", offset.json}, {"value", value.json}, {"dtype", "F32"}}}});
 }
 
-void SsaProgram::For(const Value& low, const Value& high, const std::function<void(Value)>& body) {
+void SsaProgram::For(const Value& low, const Value& high, const std::function<void(Value)>& body,
+                     int step) {
   const Value counter = Push({{"Range", {{"lo", low.json}, {"up", high.json}}}});
+  if (step != 1) json_["instrs"][counter.line()]["Range"]["step"] = step;
   body(counter);
   const int end = Push({{"EndRange", {{"start_idx", counter.line()}}}}).line();
   json_["instrs"][counter.line()]["Range"]["end_idx"] = end;
+}
+
+void SsaProgram::If(const Value& test, const std::function<void()>& body) {
+  const int start = Push({{"If", {{"cond", test.json}}}}).line();
+  body();
+  const int end = Push("EndIf").line();
+  json_["instrs"][start]["If"]["end_idx"] = end;
+}
+
+SsaProgram::Value SsaProgram::ReduceLocal(const char* op, const Value& arg) {
+  return Push({{"ReduceLocal", {{"op", op}, {"arg", arg.json}, {"dtype", "F32"}}}});
 }
 
 Kernel SsaProgram::Read() const { return ReadSsaText(json_.dump()); }
@@ -181,15 +224,29 @@ Buffers SomeBuffers(const Kernel& kernel, int seed) {
   return buffers;
 }
 
+void ExpectRunsGive(const Kernel& kernel, const Buffers& before, const Buffers& after) {
+  std::vector<std::string> arguments;
+  arguments.reserve(before.size());
+  for (int i = 0; i < Count(before); ++i)
+    arguments.push_back(StoredAs(kernel.params[i].type, before[i]));
+  for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")}) {
+    const std::vector<std::string> found = Execute(kernel, target, arguments);
+    for (int i = 0; i < Count(after); ++i) {
+      const DType type = kernel.params[i].type;
+      for (int element = 0; element < Count(after[i]); ++element) {
+        ASSERT_EQ(IsFloat(type) ? LoadReal(found[i].data(), element, type)
+                                : static_cast<double>(LoadInt(found[i].data(), element, type)),
+                  after[i][element])
+            << "arg " << i << ", element " << element << ", on " << target.name << "\n"
+            << PrintKernel(kernel);
+      }
+    }
+  }
+}
+
 void ExpectReferenceGives(const Kernel& kernel, const Buffers& before, const Buffers& after) {
   const auto stored = [&](const Buffers& buffers, int param) {
-    const DType type = kernel.params[param].type;
-    std::string bytes(buffers[param].size() * SizeOf(type), '\0');
-    for (int i = 0; i < Count(buffers[param]); ++i) {
-      IsFloat(type) ? StoreReal(bytes.data(), i, type, buffers[param][i])
-                    : StoreInt(bytes.data(), i, type, static_cast<int64_t>(buffers[param][i]));
-    }
-    return bytes;
+    return StoredAs(kernel.params[param].type, buffers[param]);
   };
   std::deque<std::string> inputs;
   std::vector<const void*> pointers;

@@ -21,6 +21,8 @@ class SsaProgram {
   // The arguments hold f32, and are at lines 0, 1, ...
   explicit SsaProgram(int args, int grid = 1, int block = 1);
 
+  void HoldIntegers(int arg) { json_["instrs"][arg]["DefineGlobal"]["dtype"] = "PtrI32"; }
+
   Value Block() { return Push({{"Special", "GridIdx"}}); }
   Value Thread() { return Push({{"Special", "LocalIdx"}}); }
   int Local(int size) {
@@ -33,9 +35,13 @@ class SsaProgram {
   // a * b + c
   Value At(const Value& a, const Value& b, const Value& c) { return Op("Add", Op("Mul", a, b), c); }
   Value Mod(const Value& a, int n) { return Op("Sub", a, Op("Mul", Op("Div", a, n), n)); }
+  Value Clamp(const Value& a, int last) { return Op("Min", Op("Max", a, 0), last); }
+  Value ReduceLocal(const char* op, const Value& arg);
   Value Load(int buffer, const Value& offset);
   void Store(int buffer, const Value& offset, const Value& value);
-  void For(const Value& low, const Value& high, const std::function<void(Value)>& body);
+  void For(const Value& low, const Value& high, const std::function<void(Value)>& body,
+           int step = 1);
+  void If(const Value& test, const std::function<void()>& body);
   void Barrier() { Push("Barrier"); }
 
   const nlohmann::json& json() const { return json_; }
@@ -57,6 +63,8 @@ using Buffers = std::vector<std::vector<double>>;
 std::optional<Buffers> Interpret(const nlohmann::json& ssa, Buffers buffers);
 // Small multiples of 1/4, so that sums of them are exact in any order.
 Buffers SomeBuffers(const Kernel& kernel, int seed = 0);
+// Runs the kernel on the CPU and in the emulator, and expects just the values of `after`.
+void ExpectRunsGive(const Kernel& kernel, const Buffers& before, const Buffers& after);
 // Checks `after` against the reference's outputs, element by element, and what is not written too.
 void ExpectReferenceGives(const Kernel& kernel, const Buffers& before, const Buffers& after);
 

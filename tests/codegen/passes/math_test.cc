@@ -51,6 +51,14 @@ class Trier {
     }
   }
 
+  void TrySpecialPairs() {
+    for (size_t i = 0; i < kSpecial.size() * kSpecial.size(); ++i) {
+      x[i] = kSpecial.at(i / kSpecial.size());
+      y[i] = kSpecial.at(i % kSpecial.size());
+    }
+    Try();
+  }
+
   std::vector<float> x = std::vector<float>(kChunk);
   std::vector<float> y = x;
   double worst = 0;
@@ -65,7 +73,8 @@ class Trier {
 class MathTest : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(All, MathTest,
                          ::testing::Values("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin",
-                                           "cos", "tanh", "erf"),
+                                           "cos", "tanh", "erf", "log1p", "expm1", "sigmoid",
+                                           "round", "ceil", "trunc"),
                          [](const auto& info) { return info.param; });
 
 // Every 4099th float, and the special ones. With UG_TUNE_EXHAUSTIVE set, every float.
@@ -85,11 +94,7 @@ TEST_P(MathTest, IsWithinFourUlp) {
 // Random bases, each with a power that takes it somewhere within the range of f32, or just past it.
 TEST(PowMathTest, IsWithinFourUlp) {
   Trier trier("pow", "x[i], y[i]");
-  for (size_t i = 0; i < kSpecial.size() * kSpecial.size(); ++i) {
-    trier.x[i] = kSpecial.at(i / kSpecial.size());
-    trier.y[i] = kSpecial.at(i % kSpecial.size());
-  }
-  trier.Try();
+  trier.TrySpecialPairs();
   for (int chunk = 0; chunk < (Exhaustive() ? 2000 : 4) && !HasFailure(); ++chunk) {
     for (uint64_t i = 0; i < kChunk; ++i) {
       const uint64_t random = Mix(chunk, i);
@@ -102,6 +107,23 @@ TEST(PowMathTest, IsWithinFourUlp) {
     trier.Try();
   }
   fmt::print("pow: at most {:.2f} ulp\n", trier.worst);
+}
+
+// Random points, half of them with coordinates of about one size.
+TEST(Atan2MathTest, IsWithinFourUlp) {
+  Trier trier("atan2", "x[i], y[i]");
+  trier.TrySpecialPairs();
+  for (int chunk = 0; chunk < (Exhaustive() ? 2000 : 4) && !HasFailure(); ++chunk) {
+    for (uint64_t i = 0; i < kChunk; ++i) {
+      const uint64_t random = Mix(chunk, i);
+      const auto bits = static_cast<uint32_t>(random);
+      const auto other = static_cast<uint32_t>(random >> 32);
+      trier.x[i] = std::bit_cast<float>(bits);
+      trier.y[i] = std::bit_cast<float>(i % 2 == 0 ? other : bits ^ (other & 0x81ffffff));
+    }
+    trier.Try();
+  }
+  fmt::print("atan2: at most {:.2f} ulp\n", trier.worst);
 }
 
 }  // namespace

@@ -20,12 +20,15 @@ Expr RandomIndex(ExprPool& pool, int depth) {
     return var == 3 ? constant()
                     : pool.Intern({.op = Op::kVar, .id = var, .integer = kExtents.at(var)});
   }
-  const Op op =
-      *rc::gen::element(Op::kAdd, Op::kAdd, Op::kAdd, Op::kSub, Op::kMul, Op::kMul, Op::kDiv,
-                        Op::kMod, Op::kMin, Op::kMax, Op::kLt, Op::kLe, Op::kAnd, Op::kShr);
+  const Op op = *rc::gen::element(Op::kAdd, Op::kAdd, Op::kAdd, Op::kSub, Op::kMul, Op::kMul,
+                                  Op::kDiv, Op::kMod, Op::kMin, Op::kMax, Op::kLt, Op::kLe,
+                                  Op::kAnd, Op::kShr, Op::kFloorDiv, Op::kFloorMod);
   const Expr a = RandomIndex(pool, depth - 1);
-  const Expr b = op == Op::kMul || op == Op::kDiv || op == Op::kMod ? constant()
-                                                                    : RandomIndex(pool, depth - 1);
+  const bool floored = op == Op::kFloorDiv || op == Op::kFloorMod;
+  const Expr b =
+      op == Op::kMul || op == Op::kDiv || op == Op::kMod || (floored && *rc::gen::arbitrary<bool>())
+          ? constant()
+          : RandomIndex(pool, depth - 1);
   if (!IsComparison(op)) return pool.Intern({.op = op, .args = {a, b}});
   return pool.Intern(
       {.op = Op::kSelect,

@@ -211,7 +211,18 @@ TEST(SsaTest, LengthsFollowFromTheAccessesThatRun) {
 // Loads, stores, barriers, loops and accumulators at random, on few elements so that they collide.
 class RandomSsa {
  public:
-  explicit RandomSsa(int seed) : random_(seed), p_(3, 1 + seed % 3, 1 + seed / 3 % 4) {
+  // Each adds to the one before: Ifs, steps and ReduceLocal; then one thread that data steers.
+  enum class Dialect { kFirst, kLater, kSteered };
+
+  RandomSsa(int seed, Dialect dialect)
+      : random_(seed),
+        dialect_(dialect),
+        p_(dialect == Dialect::kSteered ? SsaProgram(4)
+                                        : SsaProgram(3, 1 + seed % 3, 1 + seed / 3 % 4)) {
+    if (dialect == Dialect::kSteered) {
+      p_.HoldIntegers(3);
+      p_.Store(1, 0, 1.0);  // So that it is no scatter, whose order is open.
+    }
     local_ = p_.Local(600);
     indices_ = {p_.Block(), p_.Thread()};
     accs_ = {p_.Acc(0.0), p_.Acc(1.0)};
@@ -223,7 +234,35 @@ class RandomSsa {
  private:
   int Below(int n) { return static_cast<int>(random_() % n); }
 
+  bool IsLater() const { return dialect_ != Dialect::kFirst; }
+  V AnyIndex() { return indices_[Below(Count(indices_))]; }
+
+  V Datum() {
+    const V index = AnyIndex();
+    return p_.Load(3, p_.Op("Add", index, Below(4)));
+  }
+
+  V Condition() {
+    const V x = dialect_ == Dialect::kSteered && Below(2) == 0 ? Datum() : AnyIndex();
+    const int n = 1 + Below(3);
+    switch (Below(6)) {
+      case 0: return p_.Op("Mod", x, n);
+      case 1: return p_.Clamp(p_.Op("Sub", n, x), 1);
+      case 2: return p_.Op("Min", p_.Op("Sub", x, n), 0);
+      case 3: return p_.Op("Sub", 1, p_.Op("Min", p_.Op("Div", x, n), 1));
+      case 4: {
+        const V other = AnyIndex();
+        return p_.Op("Mul", p_.Op("Sub", x, n), other);
+      }
+      default: return dialect_ == Dialect::kSteered ? accs_[Below(2)] : x;
+    }
+  }
+
   V Offset(bool local) {
+    if (dialect_ == Dialect::kSteered && Below(2) == 0) {
+      const V row = p_.Clamp(Datum(), 3);
+      return Below(2) == 0 ? row : p_.At(row, 4, AnyIndex());
+    }
     V offset = Below(3);
     const bool apart = Below(4) > 0;
     for (int i = 2; i < Count(indices_); ++i) offset = p_.At(indices_[i], Below(4), offset);
@@ -240,6 +279,8 @@ class RandomSsa {
     if (depth > 1 || Below(2) == 0)
       return Below(8) == 0 ? accs_[Below(2)] : p_.Load(buffer, Offset(buffer == local_));
     const V lhs = Value(depth + 1);
+    if (IsLater() && uniform_ && Below(3) == 0)
+      return p_.ReduceLocal(std::array{"Sum", "Min", "Max"}[Below(3)], lhs);
     return p_.Op(std::array{"Add", "Sub", "Max"}[Below(3)], lhs, Value(depth + 1));
   }
 
@@ -259,22 +300,28 @@ class RandomSsa {
                            : p_.Op(std::array{"Add", "Sub", "Min"}[Below(3)], acc, value));
       } else if (kind == 5) {
         if (uniform_) p_.Barrier();
+      } else if (IsLater() && kind == 6) {
+        const bool outer = std::exchange(uniform_, false);
+        p_.If(Condition(), [&] { Statements(depth + 1); });
+        uniform_ = outer;
       } else {
         const bool varies = Below(3) == 0;
         const bool outer = std::exchange(uniform_, uniform_ && !varies);
-        const V low = varies && Below(2) == 0 ? indices_[Below(Count(indices_))] : V(Below(2));
-        p_.For(low, varies && Below(2) == 0 ? indices_[Below(Count(indices_))] : V(Below(5)),
-               [&](const V& i) {
-                 indices_.push_back(i);
-                 Statements(depth + 1);
-                 indices_.pop_back();
-               });
+        const V low = varies && Below(2) == 0 ? AnyIndex() : V(Below(2));
+        const V high = varies && Below(2) == 0 ? AnyIndex() : V(Below(IsLater() ? 7 : 5));
+        const auto body = [&](const V& i) {
+          indices_.push_back(i);
+          Statements(depth + 1);
+          indices_.pop_back();
+        };
+        p_.For(low, high, body, IsLater() ? 1 + Below(3) : 1);
         uniform_ = outer;
       }
     }
   }
 
   std::mt19937 random_;
+  Dialect dialect_;
   SsaProgram p_;
   int local_ = 0;
   bool uniform_ = true;
@@ -285,10 +332,11 @@ class RandomSsa {
 TEST(SsaTest, RandomProgramsKeepTheirMeaningUnlessTheyRace) {
   int taken = 0;
   int racy = 0;
-  for (int seed = 0; seed < PropertyRuns(600); ++seed) {
-    const SsaProgram ssa = RandomSsa(seed).program();
+  for (int seed = 0; seed < PropertyRuns(900); ++seed) {
+    const SsaProgram ssa =
+        RandomSsa(seed, static_cast<RandomSsa::Dialect>(seed / 12 % 3)).program();
     SCOPED_TRACE(fmt::format("seed {}: {}", seed, ssa.json().dump()));
-    if (Interpret(ssa.json(), Buffers(3, std::vector<double>(1000)))) {
+    if (Interpret(ssa.json(), Buffers(4, std::vector<double>(1000)))) {
       ++taken;
       EXPECT_NO_THROW(ExpectKeepsMeaning(ssa));
     } else {
@@ -299,6 +347,109 @@ TEST(SsaTest, RandomProgramsKeepTheirMeaningUnlessTheyRace) {
   }
   EXPECT_GT(taken, racy);
   EXPECT_GT(racy, taken / 10);
+}
+
+// As ug 0.5 lowers it, with a block for each row and a thread for each column.
+TEST(SsaTest, ASoftmaxByReduceLocalHasTheNotationsKey) {
+  for (const auto& [rows, columns] : {std::pair(3, 8), {4096, 1024}}) {
+    SsaProgram p(2, rows, columns);
+    const V element = p.At(p.Block(), columns, p.Thread());
+    const auto power = [&] {
+      const V x = p.Load(0, element);
+      return p.Exp(p.Op("Sub", x, p.ReduceLocal("Max", x)));
+    };
+    const V total = p.ReduceLocal("Sum", power());
+    p.Store(1, element, p.Op("Div", power(), total));
+    if (rows < 10) ExpectKeepsMeaning(p);
+    ExpectKeyOf(p, "softmax", {{"R", rows}, {"C", columns}});
+  }
+}
+
+TEST(SsaTest, StepsAndIfsThatShareOutElementsLeaveNoMask) {
+  constexpr int kLength = 1'000'003;
+  const auto element = [](SsaProgram& p, const V& i) { p.Store(1, i, p.Exp(p.Load(0, i))); };
+  const auto number = [](SsaProgram& p) { return p.At(p.Block(), 256, p.Thread()); };
+  std::vector<SsaProgram> all(4, SsaProgram(2, kLength / 256 + 1, 256));
+  all[0].For(number(all[0]), kLength, [&](const V& i) { element(all[0], i); }, kLength);
+  all[1] = SsaProgram(2, 12, 256);
+  all[1].For(number(all[1]), kLength, [&](const V& i) { element(all[1], i); }, 12 * 256);
+  V i = number(all[2]);
+  all[2].If(all[2].Clamp(all[2].Op("Sub", kLength, i), 1), [&] { element(all[2], i); });
+  i = number(all[3]);
+  all[3].If(all[3].Op("Sub", 1, all[3].Op("Div", i, kLength)), [&] { element(all[3], i); });
+  const Kernel plain = Parse(
+      "size N = 1000003\nkernel k(x: f32[N]) -> (y: f32[N]) {\naxis i: N\ny[i] = exp(x[i])\n}");
+  for (const SsaProgram& ssa : all)
+    EXPECT_EQ(Canonicalize(ssa.Read()).key, Canonicalize(plain).key) << PrintKernel(ssa.Read());
+}
+
+TEST(SsaTest, ALongSumUnderAnIfIsAReduction) {
+  SsaProgram p(2, 3, 32);
+  const V own = p.Acc(0.0);
+  p.For(
+      p.Thread(), 5000,
+      [&](const V& k) {
+        const V x = p.Load(0, p.At(p.Block(), 5000, k));
+        p.If(p.Op("Max", x, 0.0), [&] { p.Assign(own, p.Op("Add", own, x)); });
+      },
+      32);
+  const V total = p.ReduceLocal("Sum", own);
+  p.If(p.Op("Sub", 1, p.Op("Min", p.Thread(), 1)), [&] {
+    p.Store(1, p.Block(), total);
+    p.For(0, 200, [&](const V& k) {
+      p.If(p.Op("Mod", k, 3),
+           [&] { p.Store(1, p.Block(), p.Op("Add", p.Load(1, p.Block()), p.Load(0, k))); });
+    });
+  });
+  ExpectKeepsMeaning(p);
+  ExpectSchedulesRight(p.Read(), Target::Named("sm_90"), 0);
+}
+
+TEST(SsaTest, TheJsonOfLaterTypesMeansWhatItsProtobufDoes) {
+  const std::string text = R"({"grid":5,"block":4,"instrs":[
+    {"DefineGlobal":{"index":0,"dtype":"BF16"}}, {"DefineGlobal":{"index":1,"dtype":"F32"}},
+    {"Special":"BlockIdx"}, {"Special":"ThreadIdx"}, {"DefineAcc":{"BF16":null}},
+    {"Range":{"lo":{"Var":3},"up":{"Const":{"I64":10}},"step":4,"end_idx":9}},
+    {"Load":{"src":0,"offset":{"Var":5},"dtype":"BF16"}},
+    {"Binary":{"op":"Max","lhs":{"Var":4},"rhs":{"Var":6},"dtype":"BF16"}},
+    {"Assign":{"dst":4,"src":{"Var":7}}}, {"EndRange":{"start_idx":5}},
+    {"Unary":{"op":{"Cast":"F32"},"arg":{"Var":4},"dtype":"F32"}},
+    {"ReduceLocal":{"op":"Min","arg":{"Var":10},"dtype":"F32"}},
+    {"Unary":{"op":"Cos","arg":{"Var":11},"dtype":"F32"}},
+    {"Binary":{"op":"Div","lhs":{"Var":3},"rhs":{"Const":{"I32":3}},"dtype":"I32"}},
+    {"If":{"cond":{"Var":13},"end_idx":16}},
+    {"Store":{"dst":1,"offset":{"Var":2},"value":{"Var":12},"dtype":"F32"}}, "EndIf"]})";
+  v1::Kernel message;
+  ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(R"({"ssa":{"grid":5,"block":4,"instrs":[
+    {"defineGlobal":{"dtype":"DTYPE_BF16"}}, {"defineGlobal":{"index":1,"dtype":"DTYPE_F32"}},
+    {"special":"SPECIAL_GRID_IDX"}, {"special":"SPECIAL_LOCAL_IDX"},
+    {"defineAcc":{"bf16":"-Infinity"}},
+    {"range":{"lo":{"var":3},"up":{"const":{"i32":10}},"step":4,"endIdx":9}},
+    {"load":{"offset":{"var":5}}}, {"binary":{"op":"BINARY_OP_MAX","lhs":{"var":4},"rhs":{"var":6}}},
+    {"assign":{"dst":4,"src":{"var":7}}}, {"endRange":{"startIdx":5}},
+    {"unary":{"op":"UNARY_OP_CAST","arg":{"var":4},"dtype":"DTYPE_F32"}},
+    {"reduceLocal":{"op":"REDUCE_OP_MIN","arg":{"var":10}}},
+    {"unary":{"op":"UNARY_OP_COS","arg":{"var":11}}},
+    {"binary":{"op":"BINARY_OP_DIV","lhs":{"var":3},"rhs":{"const":{"i32":3}}}},
+    {"if":{"cond":{"var":13},"endIdx":16}},
+    {"store":{"dst":1,"offset":{"var":2},"value":{"var":12}}}, {"endIf":{}}]}})",
+                                                          &message)
+                  .ok());
+  const Kernel kernel = ReadSsaText(text);
+  EXPECT_EQ(Canonicalize(kernel).key, Canonicalize(ReadKernel(message)).key);
+  // The threads' maxima are 3, 0, 2 and 4.
+  ExpectRunsGive(kernel, {{1, -1, 2, 4, 3, -2, -5, 1, 2, 0}, {0, 0, 0, 0, 0}},
+                 {{1, -1, 2, 4, 3, -2, -5, 1, 2, 0}, {1, 1, 1, 1, 1}});
+}
+
+TEST(SsaTest, UgsCostCountsTheWholeStepsOfALoop) {
+  SsaProgram p(2);
+  p.For(1, 12, [&](const V& i) { p.If(i, [&] { p.Store(1, i, p.Exp(p.Load(0, i))); }); }, 3);
+  v1::SsaJson json;
+  json.set_text(p.json().dump());
+  const ug::ThreadCost cost = ug::CostPerThread(ug::ReadSsaJson(json)).value_or(ug::ThreadCost{});
+  EXPECT_EQ(cost.flops, 3);
+  EXPECT_EQ(cost.mem_in_bytes, 24);
 }
 
 TEST(SsaTest, ErrorsNameTheInstruction) {
@@ -317,6 +468,13 @@ TEST(SsaTest, ErrorsNameTheInstruction) {
   EXPECT_THAT(error(R"({"DefineAcc":{"F32":null}})"), HasSubstr("instruction 1: this null"));
   EXPECT_THAT(error(R"({"Const":{"I32":3000000000}})"), HasSubstr("`I32` must be an integer from"));
   EXPECT_THAT(error(R"({"EndRange":{"start_idx":0}})"), HasSubstr("instruction 1: this EndRange"));
+  EXPECT_THAT(error(R"("EndIf")"), HasSubstr("instruction 1: the innermost open If must name"));
+  EXPECT_THAT(error(R"({"If":{"cond":{"Const":{"I32":1}},"end_idx":2}})"),
+              HasSubstr("instruction 1: this If has no EndIf"));
+  EXPECT_THAT(
+      error(
+          R"({"Range":{"lo":{"Const":{"I32":0}},"up":{"Const":{"I32":4}},"step":0,"end_idx":2}})"),
+      HasSubstr("`step` must be an integer from 1"));
   EXPECT_THAT(error(store), HasSubstr("instruction 1: 1 is not an earlier instruction"));
   EXPECT_THAT(error(R"({"Const":{"I32":1}},)" + store),
               HasSubstr("instruction 2: the value is i32, but arg0 holds f32"));
@@ -333,6 +491,16 @@ TEST(SsaTest, ErrorsNameTheInstruction) {
   EXPECT_THAT(refusal([](SsaProgram& p) { p.Load(p.Local(3), 3); }),
               HasSubstr("it touches element 3 of local2"));
   EXPECT_THAT(refusal([](SsaProgram& p) { p.For(0, p.Thread(), [&](const V&) { p.Barrier(); }); }),
+              HasSubstr("only some threads of a block may reach this barrier"));
+  EXPECT_THAT(refusal([](SsaProgram& p) { p.If(p.Thread(), [&] { p.ReduceLocal("Sum", 1); }); }),
+              HasSubstr("only some threads of a block may reach this ReduceLocal"));
+  EXPECT_THAT(refusal([](SsaProgram& p) {
+                const V late = p.Acc(0);
+                p.For(0, 3, [&](const V&) {
+                  p.If(late, [&] { p.Barrier(); });
+                  p.Assign(late, p.Thread());
+                });
+              }),
               HasSubstr("only some threads of a block may reach this barrier"));
   EXPECT_THAT(refusal([](SsaProgram& p) {
                 V inner = 0;
