@@ -108,23 +108,24 @@ bool Kernel::ReadsInPlace(Expr read) const {
       [](Expr index, int axis) { return index->op == Op::kVar && index->var() == axis; });
 }
 
-std::vector<Expr> Kernel::Nodes() const { return Reachable(Map(statements, &Statement::value)); }
+std::vector<Expr> Kernel::Nodes() const {
+  std::vector<Expr> roots;
+  for (const Statement& statement : statements) {
+    if (statement.scatters) Append(roots, statement.indices);
+    roots.push_back(statement.value);
+  }
+  return Reachable(roots);
+}
 
 Expr Kernel::AxisValue(int axis) const {
   Node var = {.op = Op::kVar, .id = axis, .integer = axes[axis].extent};
-  if (const auto& length = axes[axis].length) var.ints = {length->Range(sizes).min};
+  if (const auto& length = axes[axis].length)
+    var.ints = {std::max<int64_t>(length->Range(sizes).min, 0)};
   return pool->Intern(std::move(var));
 }
 
 std::vector<Expr> Kernel::AxisValues(const std::vector<int>& axis_ids) const {
   return Map(axis_ids, [&](int axis) { return AxisValue(axis); });
-}
-
-bool Kernel::WritesAllOf(int param) const {
-  int64_t count = 0;
-  for (const Statement& statement : statements)
-    count += statement.output == param ? statement.written.count() : 0;
-  return count == params[param].elements();
 }
 
 }  // namespace ugtune

@@ -16,6 +16,18 @@ Expr KernelBuilder::AddTerm(Expr sum, Expr term, int64_t coefficient) const {
   return sum == nullptr ? term : Apply(Op::kAdd, {sum, term});
 }
 
+Expr KernelBuilder::SizeAs(DType type, const Formula& size) const {
+  if (type != DType::kI64) {
+    return Intern({.op = Op::kCast,
+                   .type = type,
+                   .integer = IsNarrowFloat(type) ? 1 : 0,  // See IsUnroundedCast.
+                   .args = {SizeAs(DType::kI64, size)}});
+  }
+  if (size.IsConst()) return Int(size.value);
+  if (size.op == Op::kSize) return Intern(SizeLeaf(kernel_.sizes, static_cast<int>(size.value)));
+  return Apply(size.op, {SizeAs(type, size.operands[0]), SizeAs(type, size.operands[1])});
+}
+
 Expr KernelBuilder::Access(Node access, Expr fill, Expr definition) const {
   if (fill != nullptr) access.args.push_back(fill);
   access.integer = fill != nullptr ? 1 : 0;

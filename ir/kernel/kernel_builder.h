@@ -20,6 +20,9 @@ class KernelBuilder {
   // sum + term * coefficient, on indices. `sum` may be null.
   Expr AddTerm(Expr sum, Expr term, int64_t coefficient) const;
 
+  // A run-time size, with the value that a literal of this type would have.
+  Expr SizeAs(DType type, const Formula& size) const;
+
   // Both are padded if they have a `fill`.
   Expr Load(int param, std::vector<Expr> indices, Expr fill = nullptr) const;
   Expr Read(int temporary, std::vector<Expr> indices, Expr fill = nullptr) const;

@@ -1,9 +1,13 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/util.h"
+#include "ir/kernel/fold_forms.h"
 #include "ir/kernel/kernel.h"
+#include "ir/kernel/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -23,7 +27,8 @@ std::string Literal(Expr value) {
 // True if the text of `value` has a type whatever its context, as a bare literal does not.
 bool ShowsItsType(Expr value) {
   if (value->type == DType::kBool || value->op == Op::kBitcast) return true;
-  if (value->op == Op::kReduce) return ShowsItsType(value->args[0]);
+  if (value->op == Op::kSize || IsUnroundedCast(value)) return false;
+  if (value->op == Op::kReduce || value->op == Op::kScan) return ShowsItsType(value->args[0]);
   if (!IsPointwise(value->op) || value->op == Op::kCast) return !value->IsConst();
   return std::any_of(value->args.begin() + (value->op == Op::kSelect ? 1 : 0), value->args.end(),
                      ShowsItsType);
@@ -33,38 +38,82 @@ class KernelPrinter {
  public:
   explicit KernelPrinter(const Kernel& kernel) : kernel_(kernel) {}
 
-  std::string Print() const {
+  std::string Print() {
     std::vector<std::string> inputs;
     std::vector<std::string> outputs;
     for (const Param& param : kernel_.params) {
       if (param.input) inputs.push_back(Declaration(param, true));
       if (param.output) outputs.push_back(Declaration(param, false));
     }
-    std::string text = fmt::format("kernel {}({}) -> ({}) {{\n", kernel_.name,
-                                   fmt::join(inputs, ", "), fmt::join(outputs, ", "));
+    std::string text = DeclareSizes();
+    text += fmt::format("kernel {}({}) -> ({}) {{\n", kernel_.name, fmt::join(inputs, ", "),
+                        fmt::join(outputs, ", "));
+    for (const Param& param : kernel_.params) {
+      if (!param.strides.empty())
+        text += fmt::format("  # The strides of {} are {}\n", param.name, List(param.strides));
+    }
     std::vector<std::string> axes;
-
     for (const Axis& axis : kernel_.axes)
-      axes.push_back(fmt::format("{}: {}", axis.name, axis.extent));
+      axes.push_back(fmt::format("{}: {}", axis.name, axis.Length().Text(kernel_.sizes)));
     if (!axes.empty()) text += fmt::format("  axis {}\n", fmt::join(axes, ", "));
     for (const Statement& statement : kernel_.statements) {
       const bool kept = statement.output < 0;
-      text += fmt::format("  {}[{}] = {}\n", statement.name,
+      text += fmt::format("  {}[{}] {} {}\n", statement.name,
                           List(kept ? kernel_.AxisValues(statement.axes) : statement.indices),
+                          statement.adds ? "+=" : "=",
                           kept ? Typed(statement.value) : Text(statement.value));
     }
     return text + "}\n";
   }
 
  private:
-  static std::string Declaration(const Param& param, bool with_range) {
+  std::string DeclareSizes() {
+    std::string text;
+    for (const Size& size : kernel_.sizes) {
+      text += fmt::format("size {} = {} in {}..{}\n", size.name, size.typical, size.least,
+                          size.most + 1);
+    }
+    if (kernel_.sizes.empty()) return text;
+    // Beside a float, only a name can stand for a size that is computed in integers.
+    for (const Expr node : Filter(kernel_.Nodes(), IsUnroundedCast)) {
+      const Expr size = node->args[0];
+      if (size->op == Op::kSize || derived_.contains(size)) continue;
+      std::string name = fmt::format("size{}", derived_.size());
+      while (IsTaken(name)) name += '_';
+      text += fmt::format("size {} = {}\n", name, Formula::Of(size).Text(kernel_.sizes));
+      derived_[size] = name;
+    }
+    return text;
+  }
+
+  bool IsTaken(const std::string& name) const {
+    const auto has_it = [&](const auto& item) { return item.name == name; };
+    return std::ranges::any_of(kernel_.sizes, has_it) ||
+           std::ranges::any_of(kernel_.params, has_it) ||
+           std::ranges::any_of(kernel_.axes, has_it) ||
+           std::ranges::any_of(kernel_.statements, has_it);
+  }
+
+  std::string Declaration(const Param& param, bool with_range) const {
     std::string text = fmt::format("{}: {}", param.name, Name(param.type));
-    if (!param.scalar) text += fmt::format("[{}]", fmt::join(param.shape, ", "));
+    if (!param.scalar) text += fmt::format("[{}]", List(LengthsOf(param)));
     Param usual = param;
     usual.UseDefaultRange();
-    if (with_range && (usual.low != param.low || usual.high != param.high))
-      text += fmt::format(" in {}..{}", param.low, param.high);
+    const bool is_usual = usual.low == param.low && usual.high == param.high &&
+                          !param.low_formula && !param.high_formula;
+    const auto end = [&](const std::optional<Formula>& formula, double value) {
+      return formula ? formula->Text(kernel_.sizes) : fmt::format("{}", value);
+    };
+    if (with_range && !is_usual) {
+      text += fmt::format(" in {}..{}", end(param.low_formula, param.low),
+                          end(param.high_formula, param.high));
+    }
     return text;
+  }
+
+  std::string List(const std::vector<Formula>& sizes) const {
+    const auto text = [&](const Formula& size) { return size.Text(kernel_.sizes); };
+    return fmt::format("{}", fmt::join(Map(sizes, text), ", "));
   }
 
   std::string List(const std::vector<Expr>& values) const {
@@ -84,7 +133,7 @@ class KernelPrinter {
         fmt::format("{}[{}]",
                     value->op == Op::kLoad ? kernel_.params[value->buffer()].name
                                            : kernel_.statements[value->temporary()].name,
-                    List({value->args.begin(), value->args.end() - (padded ? 1 : 0)}));
+                    List(std::vector(value->args.begin(), value->args.end() - (padded ? 1 : 0))));
     return padded ? fmt::format("pad({}, {})", text, Text(value->args.back())) : text;
   }
 
@@ -94,10 +143,13 @@ class KernelPrinter {
     switch (value->op) {
       case Op::kConst: return Literal(value);
       case Op::kVar: return kernel_.axes[value->var()].name;
+      case Op::kSize: return kernel_.sizes[value->size()].name;
       case Op::kScalar: return kernel_.params[value->buffer()].name;
       case Op::kLoad:
       case Op::kRead: return Access(value);
       case Op::kCast:
+        if (IsUnroundedCast(value))
+          return args[0]->op == Op::kSize ? Text(args[0]) : derived_.at(args[0]);
         // Bare literals in there would be read as f64.
         if (value->type == DType::kF64 && args[0]->type == DType::kF32 && !ShowsItsType(args[0]))
           return fmt::format("f64(f32({}))", Text(args[0]));
@@ -106,8 +158,11 @@ class KernelPrinter {
       case Op::kNeg:
       case Op::kNot: return fmt::format("{}{}", traits.name, Text(args[0], kUnaryPrecedence));
       case Op::kReduce:
-        return fmt::format("{}[{}]({})", ReductionName(value->reduction()),
-                           List({args.begin() + 1, args.end()}), Text(args[0]));
+      case Op::kScan:
+      case Op::kArgReduce:
+        return fmt::format("{}[{}]({})", FoldFormName(value->op, value->reduction()),
+                           List(std::vector(args.begin() + 1, args.end())),
+                           value->op == Op::kArgReduce ? Typed(args[0]) : Text(args[0]));
       default: break;
     }
     if (traits.precedence == 0) return fmt::format("{}({})", traits.name, List(args));
@@ -117,6 +172,7 @@ class KernelPrinter {
   }
 
   const Kernel& kernel_;
+  std::map<Expr, std::string> derived_;  // The names of sizes that follow from the kernel's.
 };
 
 }  // namespace

@@ -41,8 +41,8 @@ void Scan(std::string_view rest, Token& token) {
     }
     if (IsLetter(at(end))) token.Refuse("unexpected `{}` in a number", at(end));
   } else {
-    constexpr std::array<std::string_view, 8> kPairs = {
-        "->", "..", "==", "!=", "<=", ">=", "<<", ">>"};
+    constexpr std::array<std::string_view, 9> kPairs = {
+        "->", "..", "+=", "==", "!=", "<=", ">=", "<<", ">>"};
     token.kind = Kind::kSymbol;
     if (Contains(std::string_view("<=>."), at(1)) && Contains(kPairs, rest.substr(0, 2))) {
       end = 2;
@@ -51,6 +51,8 @@ void Scan(std::string_view rest, Token& token) {
     } else if (rest[0] < ' ' || rest[0] > '~') {
       token.Refuse("unexpected byte {:#04x}: outside comments, the text must be plain ASCII",
                    static_cast<unsigned char>(rest[0]));
+    } else if (rest[0] == '?') {
+      token.Refuse("unexpected character `?`; to choose a value, write select(test, a, b)");
     } else if (!Contains(std::string_view("+-*/%<>=!&|^()[]{},:@"), rest[0])) {
       token.Refuse("unexpected character `{}`", rest[0]);
     }

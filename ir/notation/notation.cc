@@ -2,10 +2,18 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "base/util.h"
-#include "ir/expr/builder.h"
+#include "ir/expr/assumptions.h"
+#include "ir/kernel/fold_forms.h"
+#include "ir/kernel/layout.h"
+#include "ir/kernel/prover.h"
+#include "ir/kernel/sizes.h"
+#include "ir/kernel/writes.h"
+#include "ir/notation/size_lines.h"
 #include "ir/notation/typing.h"
 
 namespace ugtune {
@@ -18,10 +26,17 @@ class KernelReader {
  public:
   explicit KernelReader(Scope sizes) : scope_(std::move(sizes)) {}
 
-  Kernel Read(const syntax::KernelText& text) {
+  Kernel Read(const syntax::KernelText& text, const std::map<std::string, std::string>& strides) {
     kernel_.name = text.name.text;
+    scope_.KeepSizesOf(text);
+    kernel_.sizes = scope_.run_time_sizes();
     for (const syntax::Parameter& input : text.inputs) AddParam(input, true);
     for (const syntax::Parameter& output : text.outputs) AddParam(output, false);
+    RequireSizesInInputs(text.name);
+    for (int param = 0; param < Count(kernel_.params); ++param) {
+      const auto given = strides.find(kernel_.params[param].name);
+      if (given != strides.end()) ReadStrides(param, given->second);
+    }
     for (const auto& line : text.body) std::visit([this](const auto& item) { Add(item); }, line);
     if (kernel_.pool->size() > kMostNodes)
       text.name.Refuse("the kernel has over {} nodes", kMostNodes);
@@ -29,28 +44,91 @@ class KernelReader {
   }
 
  private:
+  void RequireSizesInInputs(const Token& name) const {
+    for (int size = 0; size < Count(kernel_.sizes); ++size) {
+      if (HomeOf(kernel_, size).first >= 0) continue;
+      name.Refuse(
+          "a call reads the run-time size `{0}` from its inputs, so one of them needs a dimension "
+          "that is just `{0}`. If one is `{0} + 1`, give that the range instead, and derive `{0}` "
+          "from it",
+          kernel_.sizes[size].name);
+    }
+  }
+
+  void ReadStrides(int param, std::string_view text) {
+    const std::string place = fmt::format("the strides of `{}`", kernel_.params[param].name);
+    const auto evaluate = [&](const Tree& tree) { return scope_.EvaluateSize(tree); };
+    SetStrides(kernel_, param, Map(syntax::ParseExpressions(text, place), evaluate));
+  }
+
+  // A dimension or an extent.
+  Formula ReadLength(const Tree& tree) const {
+    Formula length = scope_.EvaluateSize(tree);
+    if (length.IsConst() && length.value < 0)
+      tree.token.Refuse("an extent or dimension cannot be negative, and this is {}", length.value);
+    const Interval range = length.Range(kernel_.sizes);
+    if (Prover prover(kernel_); range.min < 0 && !prover.AtMost({}, prover.Of(length))) {
+      tree.token.Refuse(
+          "an extent or dimension cannot be negative, and `{0}` may be {1}; narrow the range of "
+          "its "
+          "sizes, or write max({0}, 0)",
+          length.Text(kernel_.sizes), range.min);
+    }
+    if (range.max > kMostElements)
+      tree.token.Refuse("{} is over the limit of {}", range.max, kMostElements);
+    return length;
+  }
+
+  // Nothing unless it is a literal with a point or an exponent.
+  static std::optional<double> ReadReal(const Tree& tree) {
+    if (tree.token.kind == Token::Kind::kReal)
+      return std::strtod(std::string(tree.token.text).c_str(), nullptr);
+    if (tree.kind != Tree::Kind::kUnary || tree.token.text != "-") return std::nullopt;
+    const std::optional<double> negated = ReadReal(tree.children[0]);
+    return negated ? std::optional(-*negated) : std::nullopt;
+  }
+
+  void ReadInputRange(const std::vector<Tree>& range, Param& param) const {
+    const auto read = [&](const Tree& end, std::optional<Formula>& formula) {
+      if (const std::optional<double> real = ReadReal(end)) return *real;
+      formula = scope_.EvaluateSize(end);
+      return static_cast<double>(formula->Typical(kernel_.sizes));
+    };
+    param.low = read(range[0], param.low_formula);
+    param.high = read(range[1], param.high_formula);
+    const auto varies = [](const std::optional<Formula>& end) { return end && !end->IsConst(); };
+    const bool falls =
+        param.low > param.high && !varies(param.low_formula) && !varies(param.high_formula);
+    if (falls || !std::isfinite(param.high - param.low))
+      range[0].token.Refuse("{}..{} is not a finite, rising range", param.low, param.high);
+    SetTypicalRange(param, kernel_.sizes);
+  }
+
   Param ReadParam(const syntax::Parameter& text) const {
     const std::optional<DType> type = DTypeNamed(text.type.text);
     if (!type) {
-      text.type.Refuse("`{}` is not a type; they are f16 bf16 f32 f64 i8 u8 i32 u32 i64 bool",
+      text.type.Refuse("`{}` is not a type; they are f16 bf16 f32 f64 i8 u8 i16 i32 u32 i64 bool",
                        text.type.text);
     }
     Param param = {.name = std::string(text.name.text), .type = *type, .scalar = !text.shape};
     if (text.shape) {
       if (Count(*text.shape) > kMostRank)
         text.name.Refuse("`{}` has over {} dimensions", param.name, kMostRank);
-      for (const Tree& size : *text.shape) param.shape.push_back(scope_.EvaluateExtent(size));
+      SetShape(param, Map(*text.shape, [&](const Tree& size) { return ReadLength(size); }),
+               kernel_.sizes);
     }
     if (param.elements() > kMostElements)
       text.name.Refuse("`{}` has over {} elements", param.name, kMostElements);
     param.UseDefaultRange();
-    if (!text.range.empty()) {
-      param.low = scope_.EvaluateBound(text.range[0]);
-      param.high = scope_.EvaluateBound(text.range[1]);
-      if (param.low > param.high || !std::isfinite(param.high - param.low))
-        text.range[0].token.Refuse("{}..{} is not a finite, rising range", param.low, param.high);
-    }
+    if (!text.range.empty()) ReadInputRange(text.range, param);
     return param;
+  }
+
+  bool HaveOneShape(const Param& a, const Param& b) const {
+    Prover prover(kernel_);
+    return std::ranges::equal(LengthsOf(a), LengthsOf(b), [&](const Formula& x, const Formula& y) {
+      return x == y || prover.Equal(prover.Of(x), prover.Of(y));
+    });
   }
 
   void AddParam(const syntax::Parameter& text, bool input) {
@@ -61,9 +139,9 @@ class KernelReader {
     }
     const Scope::Symbol* earlier = scope_.Find(param.name);
     if (!input && earlier != nullptr && earlier->kind == SymbolKind::kParam &&
-        !kernel_.params[earlier->value].output) {
-      Param& same = kernel_.params[earlier->value];
-      if (same.type != param.type || same.shape != param.shape || same.scalar)
+        !kernel_.params[earlier->position].output) {
+      Param& same = kernel_.params[earlier->position];
+      if (same.type != param.type || !HaveOneShape(same, param) || same.scalar)
         text.name.Refuse("`{}` must have one type and shape as input and as output", param.name);
       same.output = true;
       return;
@@ -76,11 +154,12 @@ class KernelReader {
   }
 
   void Add(const syntax::Binding& axis) {
-    const int64_t extent = scope_.EvaluateExtent(axis.value);
+    const Formula length = ReadLength(axis.value);
     if (Count(kernel_.axes) == kMostAxes)
       axis.name.Refuse("the kernel has over {} axes", kMostAxes);
     scope_.Declare(axis.name, {SymbolKind::kAxis, Count(kernel_.axes)});
-    kernel_.axes.push_back({std::string(axis.name.text), extent});
+    kernel_.axes.push_back({.name = std::string(axis.name.text)});
+    SetLength(kernel_.axes.back(), length, kernel_.sizes);
   }
 
   void Add(const syntax::Assignment& line) {
@@ -92,10 +171,21 @@ class KernelReader {
     if (symbol != nullptr && symbol->kind == SymbolKind::kParam) {
       if (++outputs_ > kMostStatements)
         name.Refuse("over {} statements write outputs", kMostStatements);
-      statement.output = static_cast<int>(symbol->value);
-      CollectAxes(line.target, statement.axes);
+      statement.output = symbol->position;
+      CollectFreeAxes(line.target, {}, statement.axes);
+      if (line.adds) CollectFreeAxes(line.value, {}, statement.axes);
     } else {
+      if (line.adds) {
+        name.Refuse("`+=` adds to an output, and `{}` is none; a temporary can hold a sum[k](...)",
+                    name.text);
+      }
       for (const Tree& index : line.target.children) {
+        if (index.kind != Tree::Kind::kLeaf) {
+          index.token.Refuse(
+              "expected the name of an axis, found `{}`; only an output takes other indices, and "
+              "`{}` is none",
+              index.token.text, name.text);
+        }
         const int axis = AxisNamed(index, scope_);
         if (Contains(statement.axes, axis))
           index.token.Refuse("axis `{}` is listed twice", index.token.text);
@@ -104,7 +194,7 @@ class KernelReader {
     }
     if (Product(kernel_.Extents(statement.axes)) > kMostLoopPoints)
       name.Refuse("the loops here have over {} points", kMostLoopPoints);
-    ExpressionTyper typer(kernel_, scope_, statement.axes);
+    ExpressionTyper typer(kernel_, scope_, line.target, statement.axes);
     if (statement.output >= 0) {
       ReadOutput(line, typer, statement);
     } else {
@@ -114,13 +204,23 @@ class KernelReader {
     kernel_.statements.push_back(std::move(statement));
   }
 
-  void CollectAxes(const Tree& tree, std::vector<int>& axes) const {
-    const Scope::Symbol* symbol = scope_.Find(tree.token.text);
-    if (symbol != nullptr && symbol->kind == SymbolKind::kAxis) {
-      AddUnique(axes, static_cast<int>(symbol->value));
+  void CollectFreeAxes(const Tree& tree, const std::vector<std::string_view>& reduced,
+                       std::vector<int>& axes) const {
+    const std::string_view name = tree.token.text;
+    const FoldForm* form = tree.kind == Tree::Kind::kReduce ? FoldFormNamed(name) : nullptr;
+    if (form != nullptr && form->op != Op::kScan) {
+      std::vector<std::string_view> inner = reduced;
+      for (size_t i = 1; i < tree.children.size() && Count(inner) <= kMostRank; ++i)
+        AddUnique(inner, tree.children[i].token.text);
+      CollectFreeAxes(tree.children[0], inner, axes);
+      return;
+    }
+    const Scope::Symbol* symbol = tree.kind == Tree::Kind::kLeaf ? scope_.Find(name) : nullptr;
+    if (symbol != nullptr && symbol->kind == SymbolKind::kAxis && !Contains(reduced, name)) {
+      AddUnique(axes, symbol->position);
       if (Count(axes) > kMostRank) tree.token.Refuse("there are over {} loops here", kMostRank);
     }
-    for (const Tree& child : tree.children) CollectAxes(child, axes);
+    for (const Tree& child : tree.children) CollectFreeAxes(child, reduced, axes);
   }
 
   void ReadOutput(const syntax::Assignment& line, ExpressionTyper& typer, Statement& statement) {
@@ -128,55 +228,49 @@ class KernelReader {
     const Param& param = kernel_.params[statement.output];
     if (!param.output)
       name.Refuse("`{}` is an input; list it after `->` too, to update it", param.name);
-    RequireRank(line.target, param.shape.size());
-    Strided& written = statement.written;
-    written.extents = kernel_.Extents(statement.axes);
-    written.strides.resize(statement.axes.size());
-    for (int i = 0; i < Count(param.shape); ++i) {
-      const Tree& tree = line.target.children[i];
-      statement.indices.push_back(typer.Index(tree));
-      if (written.count() == 0) continue;
-      const Strided index = Affine(tree, statement.indices[i], statement.axes);
-      typer.ProveInRange(tree, statement.indices[i], param.shape[i], i, param.name);
-      written.offset = written.offset * param.shape[i] + index.offset;
-      for (size_t axis = 0; axis < index.strides.size(); ++axis)
-        written.strides[axis] = written.strides[axis] * param.shape[i] + index.strides[axis];
-    }
+    if (line.adds && !param.input)
+      name.Refuse("`+=` adds to the old contents of `{}`, so list it before `->` too", param.name);
+    if (line.adds && param.type == DType::kBool) name.Refuse("`+=` does not take bool");
+    statement.adds = line.adds;
+    ReadIndices(line.target, typer, statement);
+    statement.written = ElementsWritten(kernel_, statement);
     statement.value = typer.Value(line.value, param.type);
     if (statement.value->type != param.type) {
       name.Refuse("`{0}` holds {1}, but the value is {2}; cast it with {1}(...)", param.name,
                   Name(param.type), Name(statement.value->type));
     }
-    if (written.count() > 0) ProveWrittenOnce(name, statement);
+    ProveWrittenOnce(name, statement);
   }
 
-  Strided Affine(const Tree& tree, Expr index, const std::vector<int>& axes) const {
-    Builder builder;
-    Rewriter simplify(builder, [&](Expr node, Rewriter&) {
-      return node->op == Op::kVar ? builder.Var(node->var(), node->extent()) : nullptr;
-    });
-    const Linear sum = Linear::Of(index->reads_memory ? index : simplify(index));
-    Strided result = {kernel_.Extents(axes), std::vector<int64_t>(axes.size()), sum.constant};
-    for (const auto& [term, coefficient] : sum.terms) {
-      if (term->op != Op::kVar)
-        tree.token.Refuse("an output's index must be affine, like 2 * i + 1");
-      result.strides[IndexOf(axes, term->var())] = coefficient;
+  void ReadIndices(const Tree& target, ExpressionTyper& typer, Statement& statement) const {
+    const Param& param = kernel_.params[statement.output];
+    RequireRank(target, param.shape.size());
+    statement.indices = Map(target.children, [&](const Tree& tree) { return typer.Index(tree); });
+    statement.scatters = statement.adds || std::ranges::any_of(statement.indices, IsFromData);
+    if (Product(kernel_.Extents(statement.axes)) == 0) return;
+    for (int dim = 0; dim < Count(param.shape); ++dim) {
+      if (!statement.scatters && !IsAffine(kernel_, statement, dim)) {
+        target.children[dim].token.Refuse(
+            "an output's index must be affine, like 2 * i + 1, or come from data; `+=` takes any");
+      }
+      if (!IsFromData(statement.indices[dim]))
+        typer.ProveInRange(target, dim, statement.indices[dim], param.Length(dim));
     }
-    return result;
   }
 
   void ProveWrittenOnce(const Token& name, const Statement& statement) const {
-    if (!statement.written.IsNested())
-      name.Refuse("this may write an element of `{}` twice", name.text);
+    if (!statement.scatters && !WritesOnce(kernel_, statement))
+      name.Refuse("this may write an element of `{}` twice; `+=` would add them", name.text);
     for (const Statement& earlier : kernel_.statements) {
-      if (earlier.output != statement.output || earlier.written.DisjointFrom(statement.written))
+      // Terms add in any order, and of several stores from data, any may win.
+      const bool may_meet =
+          earlier.scatters && statement.scatters && earlier.adds == statement.adds;
+      if (earlier.output != statement.output || may_meet || WriteApart(kernel_, earlier, statement))
         continue;
-      bool apart = false;
-      for (size_t i = 0; i < statement.indices.size(); ++i) {
-        apart |= Affine({}, earlier.indices[i], earlier.axes)
-                     .DisjointFrom(Affine({}, statement.indices[i], statement.axes));
-      }
-      if (!apart) name.Refuse("an earlier statement may write the same element of `{}`", name.text);
+      name.Refuse("an earlier statement may write the same element of `{}`{}", name.text,
+                  earlier.scatters || statement.scatters
+                      ? ", and statements have no order: set its contents before the call"
+                      : "");
     }
   }
 
@@ -192,13 +286,7 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
   Scope sizes;
   size_t declared = 0;
   const auto declare_sizes = [&](size_t count) {
-    for (; declared < count; ++declared) {
-      const syntax::Binding& size = file.sizes[declared];
-      const auto given = options.sizes.find(std::string(size.name.text));
-      const int64_t value =
-          given != options.sizes.end() ? given->second : sizes.EvaluateSize(size.value);
-      sizes.Declare(size.name, {SymbolKind::kSize, value});
-    }
+    for (; declared < count; ++declared) ReadSizeLine(file.sizes[declared], options, sizes);
   };
 
   std::vector<Kernel> kernels;
@@ -210,17 +298,21 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
     names.push_back(kernel.name.text);
     declare_sizes(kernel.sizes_before);
     if (options.only.empty() || options.only == kernel.name.text)
-      kernels.push_back(KernelReader(sizes).Read(kernel));
+      kernels.push_back(KernelReader(sizes).Read(kernel, options.strides));
   }
   declare_sizes(file.sizes.size());
-  for (const auto& [name, value] : options.sizes) {
-    if (sizes.Find(name) == nullptr)
-      Refuse("{}: there is no size `{}` to set", options.file_name, name);
-  }
+  RequireGivenSizes(options, sizes);
   if (kernels.empty()) {
     if (names.size() > 12) names.erase(names.begin() + 12, names.end()), names.emplace_back("...");
     Refuse("{}: there is no kernel `{}`; it has {}", options.file_name, options.only,
            fmt::join(names, ", "));
+  }
+  for (const auto& given : options.strides) {
+    const auto has_it = [&](const Kernel& kernel) {
+      return Contains(Map(kernel.params, &Param::name), given.first);
+    };
+    if (std::ranges::none_of(kernels, has_it))
+      Refuse("{}: there is no buffer `{}` to give strides", options.file_name, given.first);
   }
   return kernels;
 }

@@ -1,11 +1,14 @@
 #include "ir/notation/scope.h"
 
-#include <cstdlib>
+#include <algorithm>
+#include <array>
+#include <utility>
 
 #include "base/util.h"
-#include "ir/kernel/kernel.h"
+#include "ir/kernel/sizes.h"
 
 namespace ugtune {
+namespace {
 
 using syntax::Tree;
 
@@ -14,11 +17,41 @@ constexpr std::string_view kReservedWords =
     " size kernel axis in pad inf nan true false f32 i32 f16 bf16 f64 i8 u8 u32 i64 bool exp exp2"
     " log log2 sqrt rsqrt sin cos tanh erf abs floor pow min max select sum prod ";
 
+void CollectLeaves(const Formula& formula, std::vector<Formula>& leaves) {
+  if (formula.operands.empty()) leaves.push_back(formula);
+  for (const Formula& operand : formula.operands) CollectLeaves(operand, leaves);
+}
+
+std::vector<Formula> LeavesOf(const Formula& formula) {
+  std::vector<Formula> leaves;
+  CollectLeaves(formula, leaves);
+  return leaves;
+}
+
+bool Overflows(Op op, __int128 a, __int128 b) {
+  __int128 result = 0;
+  if (op == Op::kAdd || op == Op::kSub) result = op == Op::kAdd ? a + b : a - b;
+  if (op == Op::kMul || op == Op::kDiv) result = op == Op::kMul ? a * b : a / b;
+  return result < INT64_MIN || result > INT64_MAX;
+}
+
+}  // namespace
+
 void Scope::Declare(const Token& name, Symbol symbol) {
   if (kReservedWords.find(fmt::format(" {} ", name.text)) != std::string_view::npos)
     name.Refuse("`{}` is a reserved word", name.text);
   if (!symbols_.emplace(name.text, symbol).second)
     name.Refuse("`{}` is already defined", name.text);
+}
+
+void Scope::DeclareSize(const Token& name, Formula value) {
+  Declare(name, {Symbol::Kind::kSize, Count(sizes_)});
+  sizes_.emplace_back(std::move(value));
+}
+
+void Scope::DeclareSize(const Token& name, Size run_time) {
+  DeclareSize(name, Formula::OfSize(Count(run_time_sizes_)));
+  run_time_sizes_.push_back(std::move(run_time));
 }
 
 const Scope::Symbol* Scope::Find(std::string_view name) const {
@@ -28,50 +61,112 @@ const Scope::Symbol* Scope::Find(std::string_view name) const {
 
 const Scope::Symbol& Scope::Get(const Token& name) const {
   const Symbol* symbol = Find(name.text);
-  if (symbol == nullptr) name.Refuse("`{}` is not defined here", name.text);
+  if (symbol == nullptr) {
+    name.Refuse(
+        "`{}` is not defined here: it is no parameter, and no earlier `size` line, `axis` line or "
+        "statement declares it",
+        name.text);
+  }
   return *symbol;
 }
 
-int64_t Scope::EvaluateSize(const Tree& tree) const {
+void Scope::MarkSizesIn(const Tree& tree, std::vector<bool>& used) const {
+  for (const Tree& child : tree.children) MarkSizesIn(child, used);
+  const Symbol* symbol = tree.kind == Tree::Kind::kLeaf ? Find(tree.token.text) : nullptr;
+  if (symbol == nullptr) return;
+  for (const Formula& leaf : LeavesOf(SizeNamed(tree.token))) {
+    if (!leaf.IsConst()) used[leaf.value] = true;
+  }
+}
+
+void Scope::KeepSizesOf(const syntax::KernelText& kernel) {
+  if (run_time_sizes_.empty()) return;
+  std::vector<bool> used(run_time_sizes_.size());
+  const auto mark = [&](const std::vector<Tree>& trees) {
+    for (const Tree& tree : trees) MarkSizesIn(tree, used);
+  };
+  for (const auto* parameters : {&kernel.inputs, &kernel.outputs}) {
+    for (const syntax::Parameter& parameter : *parameters) {
+      if (parameter.shape) mark(*parameter.shape);
+      mark(parameter.range);
+    }
+  }
+  for (const auto& line : kernel.body) {
+    std::visit([&](const auto& item) { MarkSizesIn(item.value, used); }, line);
+    if (const auto* statement = std::get_if<syntax::Assignment>(&line))
+      mark(statement->target.children);
+  }
+
+  std::vector<Formula> renumbered;
+  std::vector<Size> kept;
+  for (size_t i = 0; i < used.size(); ++i) {
+    renumbered.push_back(Formula::OfSize(Count(kept)));
+    if (used[i]) kept.push_back(run_time_sizes_[i]);
+  }
+  if (Count(kept) > kMostRunTimeSizes)
+    kernel.name.Refuse("the kernel has over {} run-time sizes", kMostRunTimeSizes);
+  run_time_sizes_ = std::move(kept);
+  const auto stays = [&](const Formula& leaf) { return leaf.IsConst() || used[leaf.value]; };
+  for (std::optional<Formula>& size : sizes_) {
+    size = std::ranges::all_of(LeavesOf(*size), stays)
+               ? std::optional(Substituted(*size, renumbered))
+               : std::nullopt;
+  }
+}
+
+Formula Scope::SizeNamed(const Token& name) const {
+  const Symbol* symbol = Find(name.text);
+  if (symbol == nullptr) {
+    name.Refuse(
+        "`{0}` is not defined here: add a line such as `size {0} = 64` above. A value from the "
+        "caller only replaces the one in that line",
+        name.text);
+  }
+  if (symbol->kind != Symbol::Kind::kSize) {
+    name.Refuse("`{}` is not a size; one that varies is declared as `size T = 128 in 1..2049`",
+                name.text);
+  }
+  if (!sizes_[symbol->position])
+    name.Refuse("`{}` is known only at run time, and the kernel does not use it", name.text);
+  return *sizes_[symbol->position];
+}
+
+Formula Scope::EvaluateSize(const Tree& tree) const {
   const Token& token = tree.token;
-  if (token.kind == Token::Kind::kInteger) return IntegerValue(token);
-  if (tree.kind == Tree::Kind::kLeaf && token.kind == Token::Kind::kName) {
-    const Symbol& symbol = Get(token);
-    if (symbol.kind != Symbol::Kind::kSize) token.Refuse("`{}` is not a size", token.text);
-    return symbol.value;
+  if (token.kind == Token::Kind::kInteger) return Formula::Constant(IntegerValue(token));
+  if (tree.kind == Tree::Kind::kLeaf && token.kind == Token::Kind::kName) return SizeNamed(token);
+  if (tree.kind == Tree::Kind::kUnary && token.text == "-")
+    return Combine(token, Op::kSub, Formula::Constant(0), EvaluateSize(tree.children[0]));
+  const std::optional<Op> op =
+      tree.kind == Tree::Kind::kCall ? FunctionNamed(token.text) : InfixNamed(token.text);
+  constexpr std::array kOperators = {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv,
+                                     Op::kMod, Op::kMin, Op::kMax};
+  if (!op || !Contains(kOperators, *op) || tree.children.size() != 2) {
+    token.Refuse("a size is made of integers, sizes, + - * / %, min(a, b) and max(a, b), not `{}`",
+                 token.text);
   }
-  if (token.text.size() != 1 || !Contains(std::string_view("+-*/%"), token.text[0]))
-    token.Refuse("a size is made of integers, sizes and + - * / %, not `{}`", token.text);
-  const __int128 a = tree.children.size() == 2 ? EvaluateSize(tree.children[0]) : 0;
-  const __int128 b = EvaluateSize(tree.children.back());
-  if (b == 0 && (token.text == "/" || token.text == "%")) token.Refuse("a size divides by zero");
-  __int128 result = 0;
-  switch (token.text[0]) {
-    case '+': result = a + b; break;
-    case '-': result = a - b; break;
-    case '*': result = a * b; break;
-    case '/': result = a / b; break;
-    default: result = a % b; break;
-  }
-  if (result < INT64_MIN || result > INT64_MAX) token.Refuse("this size does not fit in 64 bits");
-  return static_cast<int64_t>(result);
+  Formula first = EvaluateSize(tree.children[0]);
+  return Combine(token, *op, std::move(first), EvaluateSize(tree.children[1]));
 }
 
-int64_t Scope::EvaluateExtent(const Tree& tree) const {
-  const int64_t extent = EvaluateSize(tree);
-  if (extent < 0)
-    tree.token.Refuse("an extent or dimension cannot be negative, and this is {}", extent);
-  if (extent > kMostElements)
-    tree.token.Refuse("{} is over the limit of {}", extent, kMostElements);
-  return extent;
-}
-
-double Scope::EvaluateBound(const Tree& tree) const {
-  if (tree.token.kind == Token::Kind::kReal)
-    return std::strtod(std::string(tree.token.text).c_str(), nullptr);
-  if (tree.kind == Tree::Kind::kUnary && tree.token.text == "-")
-    return -EvaluateBound(tree.children[0]);
-  return static_cast<double>(EvaluateSize(tree));
+Formula Scope::Combine(const Token& token, Op op, Formula a, Formula b) const {
+  const auto range_of = [&](const Formula& size) {
+    return size.IsConst() ? Interval{size.value, size.value} : size.Range(run_time_sizes_);
+  };
+  const Interval left = range_of(a);
+  const Interval right = range_of(b);
+  if ((op == Op::kDiv || op == Op::kMod) && right.min <= 0 && right.max >= 0)
+    token.Refuse("a size {} by zero", b.IsConst() ? "divides" : "may divide");
+  for (const int64_t x : {left.min, left.max}) {
+    if (Overflows(op, x, right.min) || Overflows(op, x, right.max))
+      token.Refuse("this size does not fit in 64 bits");
+  }
+  Formula result = Formula::Apply(op, std::move(a), std::move(b));
+  if (2 * Count(LeavesOf(result)) > kMostFormulaNodes) {
+    token.Refuse("with the sizes that it names written out, this one has over {} parts",
+                 kMostFormulaNodes);
+  }
+  return result;
 }
 
 }  // namespace ugtune

@@ -1,10 +1,30 @@
 #include "ir/notation/syntax.h"
 
+#include <array>
+
 #include "ir/expr/op.h"
 #include "ir/kernel/limits.h"
 
 namespace ugtune::syntax {
 namespace {
+
+// Operators of other languages, and what to write for each.
+struct ForeignOperator {
+  std::string_view text;
+  std::string_view advice;
+};
+constexpr auto kForeignOperators = std::to_array<ForeignOperator>({
+    {"&&", "use `&`"},
+    {"and", "use `&`"},
+    {"||", "use `|`"},
+    {"or", "use `|`"},
+    {"**", "use pow(a, b)"},
+    {"//", "use floordiv(a, b), or `#` for a comment"},
+    {"if", "use select(test, a, b)"},
+    {"-=", "use `+=`, and negate the value"},
+    {"*=", "only `+=` combines with an output's contents"},
+    {"/=", "only `+=` combines with an output's contents"},
+});
 
 class Parser {
  public:
@@ -16,7 +36,7 @@ class Parser {
     while (!tokens_.At(Token::Kind::kFileEnd)) {
       if (tokens_.Accept("size")) {
         do {
-          file.sizes.push_back(ParseBinding("="));
+          file.sizes.push_back(ParseSize());
         } while (tokens_.Accept(","));
       } else if (tokens_.Accept("kernel")) {
         file.kernels.push_back(ParseKernel());
@@ -30,13 +50,84 @@ class Parser {
     return file;
   }
 
+  std::vector<Tree> ParseExpressions() {
+    std::vector<Tree> trees;
+    while (!tokens_.At(Token::Kind::kFileEnd)) {
+      trees.push_back(ParseExpression());
+      if (!tokens_.At(Token::Kind::kFileEnd)) tokens_.Expect(",");
+    }
+    return trees;
+  }
+
  private:
   Token Name() { return tokens_.Expect(Token::Kind::kName, "a name"); }
 
-  Binding ParseBinding(std::string_view separator) {
-    const Token name = Name();
-    tokens_.Expect(separator);
-    return {name, ParseExpression()};
+  // Empty, unless an `in` comes next.
+  std::vector<Tree> ParseRange() {
+    std::vector<Tree> range;
+    if (!tokens_.Accept("in")) return range;
+    range.push_back(ParseExpression());
+    tokens_.Expect("..");
+    if (tokens_.At("=")) tokens_.Peek().Refuse("a range is half-open: 1..9 is from 1 to 8");
+    range.push_back(ParseExpression());
+    return range;
+  }
+
+  Binding ParseSize() {
+    Binding size = {.name = Name()};
+    if (!tokens_.At("in")) {
+      tokens_.Expect("=");
+      size.value = ParseExpression();
+    }
+    if (size.value.token.text.empty() || tokens_.At("..")) {
+      tokens_.Peek().Refuse(
+          "a run-time size has a typical value and then a range, as in `size {} = 128 in 1..2049`",
+          size.name.text);
+    }
+    size.range = ParseRange();
+    return size;
+  }
+
+  Binding ParseAxis() {
+    Binding axis = {.name = Name()};
+    tokens_.Expect(":");
+    axis.value = ParseExpression();
+    if (tokens_.At("..") || tokens_.At("in")) {
+      tokens_.Peek().Refuse(
+          "an axis starts at 0, and has just an extent, as in `axis {}: N`; only a `size` line "
+          "gives N a range",
+          axis.name.text);
+    }
+    return axis;
+  }
+
+  Assignment ParseAssignment() {
+    const Token name = tokens_.Expect(Token::Kind::kName, "a statement or `}`");
+    if (name.text == "size") name.Refuse("a `size` line goes before the kernel");
+    if (tokens_.At("=") || tokens_.At("+=")) {
+      name.Refuse("`{0}` needs brackets: write `{0}[]` for one value, here and where it is read",
+                  name.text);
+    }
+    tokens_.Expect("[");
+    Assignment line = {Make(Tree::Kind::kIndex, name, ParseList("]", &Parser::ParseExpression))};
+    RefuseForeignOperator();
+    line.adds = tokens_.Accept("+=");
+    if (!line.adds) tokens_.Expect("=");
+    line.value = ParseExpression();
+    return line;
+  }
+
+  // For where an operator may come, and so no name can.
+  void RefuseForeignOperator() const {
+    const Token& first = tokens_.Peek();
+    const Token& second = tokens_.Peek(1);
+    const bool pair = first.kind == Token::Kind::kSymbol && second.kind == Token::Kind::kSymbol &&
+                      second.text.data() == first.text.data() + 1;
+    if (!pair && first.kind != Token::Kind::kName) return;
+    const std::string_view text = pair ? std::string_view(first.text.data(), 2) : first.text;
+    for (const ForeignOperator& foreign : kForeignOperators) {
+      if (foreign.text == text) first.Refuse("there is no `{}`: {}", text, foreign.advice);
+    }
   }
 
   // Items between commas, up to and including `close`.
@@ -57,11 +148,7 @@ class Parser {
     tokens_.Expect(":");
     parameter.type = tokens_.Expect(Token::Kind::kName, "a type");
     if (tokens_.Accept("[")) parameter.shape = ParseList("]", &Parser::ParseExpression);
-    if (tokens_.Accept("in")) {
-      parameter.range.push_back(ParseExpression());
-      tokens_.Expect("..");
-      parameter.range.push_back(ParseExpression());
-    }
+    parameter.range = ParseRange();
     return parameter;
   }
 
@@ -80,14 +167,10 @@ class Parser {
     while (!tokens_.Accept("}")) {
       if (tokens_.Accept("axis")) {
         do {
-          kernel.body.emplace_back(ParseBinding(":"));
+          kernel.body.emplace_back(ParseAxis());
         } while (tokens_.Accept(","));
       } else {
-        const Token name = tokens_.Expect(Token::Kind::kName, "a statement or `}`");
-        tokens_.Expect("[");
-        Tree target = Make(Tree::Kind::kIndex, name, ParseList("]", &Parser::ParseExpression));
-        tokens_.Expect("=");
-        kernel.body.emplace_back(Assignment{std::move(target), ParseExpression()});
+        kernel.body.emplace_back(ParseAssignment());
       }
       if (!tokens_.At("}")) tokens_.ExpectLineEnd();
     }
@@ -103,6 +186,7 @@ class Parser {
   }
 
   int InfixPrecedence() const {
+    RefuseForeignOperator();
     if (!tokens_.At(Token::Kind::kSymbol) || tokens_.At(",") || tokens_.At("]") || tokens_.At(")"))
       return 0;
     if (tokens_.At(">") || tokens_.At(">=")) return TraitsOf(Op::kLt).precedence;
@@ -158,7 +242,11 @@ class Parser {
       return Make(Tree::Kind::kCall, name, ParseList(")", &Parser::ParseExpression));
     if (!tokens_.Accept("[")) return {.token = name};
     std::vector<Tree> children = ParseList("]", &Parser::ParseExpression);
-    if (!ReductionNamed(name.text)) return Make(Tree::Kind::kIndex, name, std::move(children));
+    if (tokens_.At("["))
+      tokens_.Peek().Refuse("all indices go in one bracket, as in {}[i, j]", name.text);
+    // No read is followed by a bracket, so the newer forms need not reserve their names.
+    if (!ReductionNamed(name.text) && !tokens_.At("("))
+      return Make(Tree::Kind::kIndex, name, std::move(children));
     children.insert(children.begin(), ParseBracketed());
     return Make(Tree::Kind::kReduce, name, std::move(children));
   }
@@ -171,6 +259,10 @@ class Parser {
 
 File Parse(std::string_view text, std::string_view file_name) {
   return Parser(text, file_name).ParseFile();
+}
+
+std::vector<Tree> ParseExpressions(std::string_view text, std::string_view file_name) {
+  return Parser(text, file_name).ParseExpressions();
 }
 
 }  // namespace ugtune::syntax

@@ -17,7 +17,7 @@ struct Tree {
     kBinary,  //
     kCall,    // name(children)
     kIndex,   // name[children]
-    kReduce,  // name[children after the first](the first)
+    kReduce,  // name[children after the first](the first); a scan too
   };
   Kind kind = Kind::kLeaf;
   Token token;
@@ -29,6 +29,7 @@ struct Tree {
 struct Binding {
   Token name;
   Tree value;
+  std::vector<Tree> range;  // Of a run-time size: low and high.
 };
 
 struct Parameter {
@@ -41,6 +42,7 @@ struct Parameter {
 struct Assignment {
   Tree target;
   Tree value;
+  bool adds = false;
 };
 
 struct KernelText {
@@ -58,5 +60,7 @@ struct File {
 
 // The result points into `text` and `file_name`.
 File Parse(std::string_view text, std::string_view file_name);
+// Expressions between commas, and nothing else.
+std::vector<Tree> ParseExpressions(std::string_view text, std::string_view file_name);
 
 }  // namespace ugtune::syntax

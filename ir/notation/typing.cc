@@ -1,11 +1,17 @@
 #include "ir/notation/typing.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <utility>
 
 #include "base/util.h"
+#include "ir/kernel/fold_forms.h"
 #include "ir/kernel/kernel_builder.h"
+#include "ir/kernel/prover.h"
+#include "ir/kernel/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -36,6 +42,29 @@ void ExpectArguments(const Tree& call, size_t count) {
   }
 }
 
+bool IsSameText(const Tree& a, const Tree& b) {
+  return a.token.text == b.token.text && std::ranges::equal(a.children, b.children, IsSameText);
+}
+
+// True for argmax, isnan and the like, whose type is not their operand's.
+bool ChangesType(const Tree& tree) {
+  const std::string_view name = tree.token.text;
+  if (tree.kind == Tree::Kind::kBinary) return IsComparison(InfixOf(tree.token));
+  if (tree.kind == Tree::Kind::kReduce)
+    return FoldFormNamed(name) != nullptr && FoldFormNamed(name)->op == Op::kArgReduce;
+  if (tree.kind != Tree::Kind::kCall) return false;
+  const std::optional<Op> function = FunctionNamed(name);
+  return DTypeNamed(name) || ReinterpretedAs(name) || (function && IsComparison(*function));
+}
+
+// What to do about a read at `index` that may be out of range.
+std::string_view AdviceOnRead(Expr index) {
+  const auto may_be_negative = [](Expr node) { return node->range.min < 0; };
+  if (may_be_negative(index) && std::ranges::any_of(NodesOf(Op::kMod, {index}), may_be_negative))
+    return "`%` keeps the sign of a negative number, so to wrap around, use mod(a, n)";
+  return "a read can be clamped with min and max, or wrapped in pad(..., fill)";
+}
+
 }  // namespace
 
 void RequireRank(const Tree& access, size_t rank) {
@@ -49,7 +78,7 @@ int AxisNamed(const Tree& tree, const Scope& scope) {
       scope.Get(tree.token).kind != SymbolKind::kAxis) {
     tree.token.Refuse("expected the name of an axis, found `{}`", tree.token.text);
   }
-  return static_cast<int>(scope.Get(tree.token).value);
+  return scope.Get(tree.token).position;
 }
 
 ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
@@ -63,10 +92,7 @@ ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
     } else if (!IsNumber(tree.token) && (symbol == nullptr || symbol->kind != SymbolKind::kSize)) {
       result = Literals::kHasOwnType;
     }
-  } else if (tree.kind == Tree::Kind::kIndex || text == "!" ||
-             (tree.kind == Tree::Kind::kCall &&
-              (DTypeNamed(text) || ReinterpretedAs(text) || text == "pad")) ||
-             (tree.kind == Tree::Kind::kBinary && IsComparison(InfixOf(tree.token)))) {
+  } else if (tree.kind == Tree::Kind::kIndex || text == "!" || text == "pad" || ChangesType(tree)) {
     result = Literals::kHasOwnType;
   } else {
     const std::optional<Op> function =
@@ -97,13 +123,19 @@ Expr ExpressionTyper::Index(const Tree& tree) {
   return index;
 }
 
-void ExpressionTyper::ProveInRange(const Tree& tree, Expr index, int64_t extent, int position,
-                                   std::string_view name) const {
-  if (index->range.Within({0, extent - 1}) || Product(kernel_.Extents(bound_)) == 0) return;
-  tree.token.Refuse(
-      "index {} of `{}` spans {}..{}, which is not provably inside its dimension of {}{}",
-      position + 1, name, index->range.min, index->range.max, extent,
-      "; a read can be clamped with min and max, or wrapped in pad(..., fill)");
+void ExpressionTyper::ProveInRange(const Tree& access, int position, Expr index,
+                                   const Formula& length) const {
+  const int64_t shortest = length.IsConst() ? length.value : length.Range(kernel_.sizes).min;
+  if (index->range.Within({0, shortest - 1}) || Product(kernel_.Extents(bound_)) == 0) return;
+  Prover prover(kernel_);
+  const Polynomial value = prover.Of(index, prover.AnyPoint(bound_));
+  if (prover.AtMost({}, value) && prover.Less(value, prover.Of(length))) return;
+  access.children[position].token.Refuse(
+      "index {} of `{}` spans {}..{}, which is not provably inside its dimension of {}{}; {}",
+      position + 1, access.token.text, index->range.min, index->range.max,
+      length.Text(kernel_.sizes), length.IsConst() ? "" : " at every size",
+      &access == &target_ ? "only a store at an index from data is skipped if it is out of range"
+                          : AdviceOnRead(index));
 }
 
 Expr ExpressionTyper::Widened(Expr value) const {
@@ -126,28 +158,39 @@ Expr ExpressionTyper::Typed(const Tree& tree, DType context) {
     case Tree::Kind::kIndex: return Widened(Access(tree, nullptr));
     case Tree::Kind::kReduce: break;
   }
-  return Reduce(tree, context);
+  return Fold(tree, context);
 }
 
 // `token` is a number, a size, `inf` or `nan`.
 Expr ExpressionTyper::Literal(const Token& token, bool negated, DType type) {
-  const Scope::Symbol* size = scope_.Find(token.text);
-  const std::string text = size != nullptr ? std::to_string(size->value)
-                                           : (negated ? "-" : "") + std::string(token.text);
+  std::optional<Formula> size;
+  if (scope_.Find(token.text) != nullptr) size = scope_.SizeNamed(token);
+  if (size && !size->IsConst()) return RunTimeSize(token, *size, type);
+  const std::string text =
+      size ? std::to_string(size->value) : (negated ? "-" : "") + std::string(token.text);
   if (IsFloat(type)) {
     const double rounded = RoundTo(std::strtod(text.c_str(), nullptr), ComputeType(type));
     if (std::isinf(rounded) && text != "inf")
       token.Refuse("{} does not fit in {}", text, Name(ComputeType(type)));
     return kernel_.pool->Intern({.type = type, .real = rounded});
   }
-  int64_t value = size != nullptr ? size->value : 0;
+  int64_t value = size ? size->value : 0;
   if (token.kind == Token::Kind::kInteger) {
     value = IntegerValue(token, negated);
-  } else if (size == nullptr) {
+  } else if (!size) {
     token.Refuse("{} is not an integer, and {} is needed here", text, Name(type));
   }
   if (Wrap(value, type) != value) token.Refuse("{} does not fit in {}", text, Name(type));
   return kernel_.pool->Intern({.type = type, .integer = value});
+}
+
+Expr ExpressionTyper::RunTimeSize(const Token& name, const Formula& size, DType type) {
+  const Interval range = size.Range(kernel_.sizes);
+  if (!IsFloat(type) && !range.Within(LimitsOf(type))) {
+    name.Refuse("`{}` may be {}, which does not fit in {}", name.text,
+                range.min < LimitsOf(type).min ? range.min : range.max, Name(type));
+  }
+  return KernelBuilder(kernel_).SizeAs(type, size);
 }
 
 Expr ExpressionTyper::Named(const Token& name, DType context) {
@@ -155,7 +198,7 @@ Expr ExpressionTyper::Named(const Token& name, DType context) {
   if (name.text == "true" || name.text == "false")
     return kernel_.pool->Intern({.type = DType::kBool, .integer = name.text == "true" ? 1 : 0});
   const Scope::Symbol& symbol = scope_.Get(name);
-  const int id = static_cast<int>(symbol.value);
+  const int id = symbol.position;
   if (symbol.kind == SymbolKind::kSize) return Literal(name, false, context);
   if (symbol.kind == SymbolKind::kAxis) {
     if (!Contains(bound_, id))
@@ -163,28 +206,49 @@ Expr ExpressionTyper::Named(const Token& name, DType context) {
     return kernel_.AxisValue(id);
   }
   if (symbol.kind != SymbolKind::kParam || !kernel_.params[id].scalar)
-    name.Refuse("`{0}` needs its indices, as in `{0}[...]`", name.text);
+    name.Refuse("`{0}` needs its indices, as in `{0}[...]`, or `{0}[]` if it has none", name.text);
   return Widened(
       kernel_.pool->Intern({.op = Op::kScalar, .type = kernel_.params[id].type, .id = id}));
 }
 
+// Listing the name as an input would compile, but to something else.
+void ExpressionTyper::RefuseRecurrence(const Tree& read) const {
+  const Scope::Symbol* symbol = scope_.Find(read.token.text);
+  if (read.token.text != target_.token.text) return;
+  if (symbol != nullptr && (symbol->kind != SymbolKind::kParam ||
+                            kernel_.params[symbol->position].input || IsSameText(read, target_)))
+    return;
+  read.token.Refuse(
+      "`{}` is read in its own definition, but there are no recurrences; for a running total, see "
+      "cumsum[i](...), cumprod, cummax and cummin",
+      read.token.text);
+}
+
 Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
   const Token& name = read.token;
+  RefuseRecurrence(read);
+  if (scope_.Find(name.text) == nullptr && FoldFormNamed(name.text) != nullptr)
+    name.Refuse("`{0}` needs its term in brackets, as in {0}[k](...)", name.text);
   const Scope::Symbol& symbol = scope_.Get(name);
-  const int id = static_cast<int>(symbol.value);
+  const int id = symbol.position;
   const bool temporary = symbol.kind == SymbolKind::kTemporary;
   if (!temporary && (symbol.kind != SymbolKind::kParam || kernel_.params[id].scalar))
     name.Refuse("`{}` is not a buffer or a temporary, so it takes no indices", name.text);
-  if (!temporary && !kernel_.params[id].input)
-    name.Refuse("output `{}` can be read only if it is also an input", name.text);
+  if (!temporary && !kernel_.params[id].input) {
+    name.Refuse(
+        "output `{}` can be read only if it is also an input, and then gives its old contents; to "
+        "use a result again, put it in a temporary",
+        name.text);
+  }
   const DType type = temporary ? kernel_.statements[id].value->type : kernel_.params[id].type;
-  const std::vector<int64_t> shape =
-      temporary ? kernel_.Extents(kernel_.statements[id].axes) : kernel_.params[id].shape;
+  const auto length_of = [&](int axis) { return kernel_.axes[axis].Length(); };
+  const std::vector<Formula> shape =
+      temporary ? Map(kernel_.statements[id].axes, length_of) : LengthsOf(kernel_.params[id]);
   RequireRank(read, shape.size());
   std::vector<Expr> indices;
   for (int i = 0; i < Count(shape); ++i) {
     indices.push_back(Index(read.children[i]));
-    if (fill == nullptr) ProveInRange(read.children[i], indices[i], shape[i], i, name.text);
+    if (fill == nullptr) ProveInRange(read, i, indices[i], shape[i]);
   }
   // The fill has the element's own type, even where the result is then widened.
   const bool outer = std::exchange(in_index_, false);
@@ -221,32 +285,47 @@ Expr ExpressionTyper::Call(const Tree& tree, DType context) {
     return Widened(Access(tree.children[0], &tree.children[1]));
   }
   const std::optional<Op> op = FunctionNamed(tree.token.text);
-  if (!op && ReductionNamed(tree.token.text))
+  if (!op && FoldFormNamed(tree.token.text) != nullptr)
     tree.token.Refuse("`{0}` needs its axes, as in {0}[k](...)", tree.token.text);
   if (!op) tree.token.Refuse("`{}` is not a function", tree.token.text);
   ExpectArguments(tree, TraitsOf(*op).arity);
   return Operation(*op, tree, context);
 }
 
-Expr ExpressionTyper::Reduce(const Tree& tree, DType context) {
-  const Op op = ReductionNamed(tree.token.text).value_or(Op::kAdd);
-  if (tree.children.size() < 2) tree.token.Refuse("`{}` needs at least one axis", tree.token.text);
-  Node node = {.op = Op::kReduce, .id = static_cast<int>(op), .args = {nullptr}};
+Expr ExpressionTyper::Fold(const Tree& tree, DType context) {
+  const std::string_view name = tree.token.text;
+  const FoldForm* form = FoldFormNamed(name);
+  if (form == nullptr && scope_.Find(name) != nullptr)
+    tree.token.Refuse("an operator is missing between `{}[...]` and `(`", name);
+  if (form == nullptr) {
+    tree.token.Refuse("there is no reduction `{}`; they are {}", name,
+                      fmt::join(Map(kFoldForms, &FoldForm::name), " "));
+  }
+  if (tree.children.size() < 2) tree.token.Refuse("`{}` needs at least one axis", name);
+  if (form->op == Op::kScan && tree.children.size() > 2)
+    tree.token.Refuse("`{}` runs along one axis; for more, nest one in another", name);
+  Node node = {.op = form->op, .id = static_cast<int>(form->reduction), .args = {nullptr}};
   const std::vector<int> outer = bound_;
   for (size_t i = 1; i < tree.children.size(); ++i) {
     const int axis = AxisNamed(tree.children[i], scope_);
     if (Contains(node.args, kernel_.AxisValue(axis)))
       tree.children[i].token.Refuse("axis `{}` is listed twice", tree.children[i].token.text);
+    if (form->op == Op::kScan && !Contains(bound_, axis)) {
+      tree.children[i].token.Refuse("`{}` gives a value for each `{}`: put that axis on the left",
+                                    name, tree.children[i].token.text);
+    }
     node.args.push_back(kernel_.AxisValue(axis));
     AddUnique(bound_, axis);
     if (Count(bound_) > kMostRank) tree.token.Refuse("there are over {} loops here", kMostRank);
   }
   if (Product(kernel_.Extents(bound_)) > kMostLoopPoints)
     tree.token.Refuse("the loops here have over {} points", kMostLoopPoints);
-  node.args[0] = Typed(tree.children[0], context);
-  node.type = node.args[0]->type;
+  const bool position = form->op == Op::kArgReduce;
+  node.args[0] =
+      position ? Value(tree.children[0], std::nullopt) : Typed(tree.children[0], context);
+  node.type = position ? DType::kI64 : node.args[0]->type;
   bound_ = outer;
-  if (!Accepts(op, node.type))
+  if (!Accepts(form->reduction, node.type))
     tree.token.Refuse("`{}` does not take bool; cast it first", tree.token.text);
   return kernel_.pool->Intern(std::move(node));
 }
@@ -266,8 +345,10 @@ Expr ExpressionTyper::Operation(Op op, const Tree& tree, DType context) {
   // The operand that says more about its type goes first, and is the other's context.
   const size_t lead = Classify(operands[last]) > Classify(operands[first]) ? last : first;
   const size_t other = first + last - lead;
-  args[lead] =
-      IsComparison(op) ? Value(operands[lead], std::nullopt) : Typed(operands[lead], context);
+  const bool needs_real = TraitsOf(op).operands == Operands::kFloats;
+  args[lead] = IsComparison(op)
+                   ? Value(operands[lead], needs_real ? std::optional(DType::kF32) : std::nullopt)
+                   : Typed(operands[lead], context);
   if (other != lead) args[other] = Typed(operands[other], args[lead]->type);
 
   const DType type = args[first]->type;

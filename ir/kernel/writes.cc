@@ -1,0 +1,142 @@
+#include "ir/kernel/writes.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/util.h"
+#include "ir/expr/assumptions.h"
+#include "ir/expr/builder.h"
+#include "ir/kernel/prover.h"
+#include "ir/kernel/sizes.h"
+
+namespace ugtune {
+namespace {
+
+// True if its `written` is not the whole truth.
+bool WritesBySizes(const Kernel& kernel, const Statement& statement) {
+  if (kernel.sizes.empty()) return false;
+  const auto has_length = [&](int axis) { return kernel.axes[axis].length.has_value(); };
+  return !kernel.params[statement.output].lengths.empty() ||
+         std::ranges::any_of(statement.axes, has_length) ||
+         !NodesOf(Op::kSize, statement.indices).empty();
+}
+
+// The values of one index where each size is at its most. Nothing unless that is affine.
+std::optional<Strided> LargestIndex(const Kernel& kernel, const Statement& statement, int dim) {
+  if (statement.indices[dim]->reads_memory) return std::nullopt;
+  Builder builder;
+  Rewriter simplify(builder, [&](Expr node, Rewriter&) -> Expr {
+    if (node->op == Op::kSize) return builder.Int(node->range.max);
+    if (node->IsFold()) return node;
+    return node->op == Op::kVar ? builder.Var(node->var(), node->extent()) : nullptr;
+  });
+  const Linear sum = Linear::Of(simplify(statement.indices[dim]));
+  const std::vector<int>& axes = statement.axes;
+  Strided result = {kernel.Extents(axes), std::vector<int64_t>(axes.size()), sum.constant};
+  for (const auto& [term, coefficient] : sum.terms) {
+    if (term->op != Op::kVar) return std::nullopt;
+    result.strides[IndexOf(axes, term->var())] = coefficient;
+  }
+  return result;
+}
+
+// A digit for each axis of `point`. Nothing unless `position` is affine in them.
+std::optional<std::vector<Prover::Digit>> DigitsOf(const Kernel& kernel, Prover& prover,
+                                                   const Prover::Point& point,
+                                                   Polynomial position) {
+  std::vector<Prover::Digit> digits;
+  for (const auto& [axis, value] : point) {
+    auto [stride, rest] = position.Split(value.terms.begin()->first[0]);
+    if (prover.Varies(stride)) return std::nullopt;
+    digits.push_back({std::move(stride), prover.Of(kernel.axes[axis].Length())});
+    position = std::move(rest);
+  }
+  return prover.Varies(position) ? std::nullopt : std::optional(std::move(digits));
+}
+
+}  // namespace
+
+bool IsAffine(const Kernel& kernel, const Statement& statement, int dim) {
+  if (!LargestIndex(kernel, statement, dim)) return false;
+  if (!WritesBySizes(kernel, statement)) return true;
+  Prover prover(kernel);
+  const Prover::Point point = prover.AnyPoint(statement.axes);
+  return DigitsOf(kernel, prover, point, prover.Of(statement.indices[dim], point)).has_value();
+}
+
+Strided ElementsWritten(const Kernel& kernel, const Statement& statement) {
+  Strided written = {kernel.Extents(statement.axes), std::vector<int64_t>(statement.axes.size())};
+  if (statement.scatters || written.count() == 0) return written;
+  const std::vector<int64_t>& shape = kernel.params[statement.output].shape;
+  for (int dim = 0; dim < Count(shape); ++dim) {
+    const Strided index = LargestIndex(kernel, statement, dim).value();
+    written.offset = written.offset * shape[dim] + index.offset;
+    for (size_t axis = 0; axis < index.strides.size(); ++axis)
+      written.strides[axis] = written.strides[axis] * shape[dim] + index.strides[axis];
+  }
+  return written;
+}
+
+bool WritesOnce(const Kernel& kernel, const Statement& statement) {
+  if (!statement.WritesAny()) return true;
+  if (!WritesBySizes(kernel, statement)) return statement.written.IsNested();
+  Prover prover(kernel);
+  const Prover::Point point = prover.AnyPoint(statement.axes);
+  Polynomial flat;
+  for (int dim = 0; dim < Count(statement.indices); ++dim) {
+    const Formula length = kernel.params[statement.output].Length(dim);
+    prover.AssumePositive(length);  // It holds an index.
+    flat = flat * prover.Of(length) + prover.Of(statement.indices[dim], point);
+  }
+  const auto digits = DigitsOf(kernel, prover, point, flat);
+  return digits && prover.AreNested(*digits);
+}
+
+bool WriteApart(const Kernel& kernel, const Statement& a, const Statement& b) {
+  if (!a.WritesAny() || !b.WritesAny()) return true;
+  const int rank = Count(a.indices);
+  for (int dim = 0; dim < rank; ++dim) {
+    const Interval ours = a.indices[dim]->range;
+    const Interval theirs = b.indices[dim]->range;
+    if (ours.max < theirs.min || theirs.max < ours.min) return true;
+  }
+  const bool fixed = !WritesBySizes(kernel, a) && !WritesBySizes(kernel, b);
+  if (fixed && !a.scatters && !b.scatters && a.written.DisjointFrom(b.written)) return true;
+  // Unless an index names a size, its values at the largest sizes include those at any other.
+  for (int dim = 0; dim < rank; ++dim) {
+    const std::vector<Expr> indices = {a.indices[dim], b.indices[dim]};
+    if (std::ranges::any_of(indices, IsFromData) || !NodesOf(Op::kSize, indices).empty()) continue;
+    const std::optional<Strided> ours = LargestIndex(kernel, a, dim);
+    const std::optional<Strided> theirs = LargestIndex(kernel, b, dim);
+    if (ours && theirs && ours->DisjointFrom(*theirs)) return true;
+  }
+  Prover prover(kernel);
+  const Prover::Point ours = prover.AnyPoint(a.axes);
+  const Prover::Point theirs = prover.AnyPoint(b.axes);
+  for (int dim = 0; dim < rank; ++dim) {
+    const Polynomial index = prover.Of(a.indices[dim], ours);
+    if (prover.Differ(index, prover.Of(b.indices[dim], theirs))) return true;
+  }
+  return false;
+}
+
+// The statements write distinct elements, so it is enough to count them.
+bool Kernel::WritesAllOf(int param) const {
+  Prover prover(*this);
+  Polynomial count;
+  for (const Statement& statement : statements) {
+    if (statement.output != param || statement.scatters || !statement.WritesAny()) continue;
+    Polynomial points = Polynomial::Constant(statement.written.count());
+    if (!sizes.empty()) {
+      points = Polynomial::Constant(1);
+      for (const int axis : statement.axes) points = points * prover.Of(axes[axis].Length());
+    }
+    count = count + points;
+  }
+  Polynomial elements = Polynomial::Constant(1);
+  for (const Formula& length : LengthsOf(params[param])) elements = elements * prover.Of(length);
+  return params[param].elements() == 0 || prover.AtMost(elements, count);
+}
+
+}  // namespace ugtune

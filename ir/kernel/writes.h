@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ir/kernel/kernel.h"
+
+// Which elements of its output a statement writes. All that is proven here holds at every size.
+namespace ugtune {
+
+// True if index `dim` is a sum of its axes, each times a constant or a size, and an offset.
+bool IsAffine(const Kernel& kernel, const Statement& statement, int dim);
+
+// What Statement::written must be, given the rest. Unless it scatters, its indices must be affine
+// and in range. With run-time sizes, this is at their upper bounds.
+Strided ElementsWritten(const Kernel& kernel, const Statement& statement);
+
+// True only if no two of its points give one element. It must not scatter.
+bool WritesOnce(const Kernel& kernel, const Statement& statement);
+
+// True only if two statements of one output share no element.
+bool WriteApart(const Kernel& kernel, const Statement& a, const Statement& b);
+
+}  // namespace ugtune
