@@ -68,12 +68,35 @@ def csr(columns: int, power_law: bool) -> Case:
     return Case("csr", "csr_matrix" if columns > 1 else "csr_vector", inputs, peers, sizes)
 
 
+def along_axis(name: str, outer: int, length: int, inner: int) -> Case:
+    """`cumsum` or `argmax` along the middle axis. The peers fill a given output too."""
+    x = floats(outer, length, inner)
+    if name == "cumsum":
+        x = np.round(x * 16) / 16  # Sums of these are exact, even in numpy's one long chain.
+    # The peers are faster without axes of one element.
+    plain, axis = x.squeeze(), int(outer > 1)
+    out = np.asarray(getattr(np, name)(plain, axis))
+    tensor, tensor_out = torch.from_numpy(plain), torch.from_numpy(out.copy())
+    peers: dict[str, Call] = {
+        "numpy": partial(getattr(np, name), plain, axis, out=out),
+        "torch": partial(getattr(torch, name), tensor, axis, out=tensor_out),
+    }
+    return Case("along_axis", f"{name}_along", {"x": x}, peers, {"R": outer, "K": length, "C": inner})
+
+
 CASES: dict[str, Callable[[], Case]] = {
     "attention_16_of_8192": cached_attention,
     "csr_vector_even": partial(csr, 1, power_law=False),
     "csr_vector_power_law": partial(csr, 1, power_law=True),
     "csr_matrix_even": partial(csr, 64, power_law=False),
     "csr_matrix_power_law": partial(csr, 64, power_law=True),
+    "cumsum_vector": partial(along_axis, "cumsum", 1, 1 << 22, 1),
+    "cumsum_rows": partial(along_axis, "cumsum", 4096, 1000, 1),
+    "cumsum_columns": partial(along_axis, "cumsum", 1, 4096, 1000),
+    "argmax_vector": partial(along_axis, "argmax", 1, 1 << 22, 1),
+    "argmax_rows": partial(along_axis, "argmax", 4096, 1000, 1),
+    "argmax_long_rows": partial(along_axis, "argmax", 64, 50257, 1),
+    "argmax_columns": partial(along_axis, "argmax", 1, 4096, 1000),
 }
 
 
@@ -95,7 +118,7 @@ def measure(name: str, budget: float, rounds: int) -> bool:
     ours, result = bound_call(kernel, case.inputs)
     tolerance = 1e-4 * float(np.abs(result).max()) if result.dtype.kind == "f" else 0
     for peer, call in case.peers.items():
-        if not np.allclose(result, np.asarray(call()), rtol=0, atol=tolerance):
+        if not np.allclose(result.squeeze(), np.asarray(call()).squeeze(), rtol=0, atol=tolerance):
             raise RuntimeError(f"{name}: the result differs from {peer}'s")
     rivals, most = case.peers, 1.0
     if case.baseline is not None:
