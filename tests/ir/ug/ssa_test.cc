@@ -163,7 +163,8 @@ TEST(SsaTest, OrderIsKeptOrTheLoopIsNamed) {
     SsaProgram p(2);
     const V acc = p.Acc(1.0);
     p.For(0, steps, [&](const V& i) {
-      const V next = p.At(in_memory ? p.Load(1, i) : acc, 0.5, p.Load(0, i));
+      const V term = p.Load(0, i);
+      const V next = p.At(in_memory ? p.Load(1, i) : acc, 0.5, term);
       p.Assign(acc, next);
       p.Store(1, p.Op("Add", i, 1), next);
     });
