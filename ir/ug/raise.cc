@@ -160,7 +160,7 @@ class Raiser {
       const Expr term = terms.at(access.number);
       Access store = access;
       if (term != nullptr) store.value = resolve_(term);
-      draft_.outputs.push_back(ScatterOutput(trace_, store, term != nullptr));
+      draft_.outputs.push_back(ScatterOutput(trace_, store, access.span, term != nullptr));
     }
     return !terms.empty();
   }
@@ -173,10 +173,11 @@ class Raiser {
     if (access.IsStore()) CheckSize(access, access.value = resolve_(access.value));
     loaded_[number] = b_.Number(0, memory.type);
     const std::optional<Interval> span = SpanOf(access);
-    if (!span || !memory.written || AddToScatters(access)) return;
+    if (!span || !memory.written) return;
+    access.span = *span;
+    if (AddToScatters(access)) return;
     if (access.IsStoreFromData() && !trace_.not_scattered.contains(access.memory))
       throw NotAScatter{access.line, access.memory};
-    access.span = *span;
     std::vector<Live>& earlier = live_[access.memory];
     if (Count(earlier) > 2 * kMostStatements)
       ssa_.PlaceOf(access.line)

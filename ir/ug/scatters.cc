@@ -35,13 +35,17 @@ std::map<int, Expr> ScattersInto(Trace& trace, int argument) {
   return std::ranges::any_of(NodesOf(Op::kRead, used), reads_it) ? std::map<int, Expr>() : terms;
 }
 
-Draft::Output ScatterOutput(Trace& trace, const Access& store, bool adds) {
+Draft::Output ScatterOutput(Trace& trace, const Access& store, Interval span, bool adds) {
   Builder& b = trace.builder;
-  // A scatter skips an index that is out of range.
+  // A scatter skips an index from data that is out of range.
   Draft::Output output = {.param = store.memory,
                           .value = store.value,
                           .scattered_to = b.Select(store.guard, store.index, b.Int(-1)),
                           .adds = adds};
+  if (!store.index->reads_memory) {
+    output.scattered_to = b.Min(b.Max(store.index, b.Int(span.min)), b.Int(span.max));
+    output.value = b.Select(store.guard, store.value, b.Number(0, store.value->type));
+  }
   for (const int id : trace.VarsOf(store)) {
     const Expr var = trace.Var(id);
     if (output.scattered_to->Uses(var)) {

@@ -12,8 +12,8 @@ namespace ugtune::ug {
 // By access, each has the term that it adds, or null. Empty if the argument is not such.
 std::map<int, Expr> ScattersInto(Trace& trace, int argument);
 
-// The statement for a store that adds its value, or else writes it.
-Draft::Output ScatterOutput(Trace& trace, const Access& store, bool adds);
+// The statement for a store that adds its value, or else writes it, within `span`.
+Draft::Output ScatterOutput(Trace& trace, const Access& store, Interval span, bool adds);
 
 // `access` at every offset that its data may give.
 Access AtAnyData(Trace& trace, Access access);

@@ -86,9 +86,10 @@ TEST(SsaScatterTest, EveryStepOfAnAdditionCounts) {
       const Operand bin = p.Clamp(p.Load(kIdsArg, t), 4);
       AddToTable(p, bin, 1.0);
       AddToTable(p, p.Op("Add", bin, 1), p.Load(kTermsArg, t));
+      p.If(p.Op("Div", t, 97), [&] { AddToTable(p, p.Op("Sub", t, 93), 0.5); });
     });
   });
-  ExpectScattersAsUgDoes(p, 2);
+  ExpectScattersAsUgDoes(p, 3);
 }
 
 TEST(SsaScatterTest, AmongOtherAccessesEachElementGathersItsTerms) {

@@ -643,20 +643,33 @@ TEST(PrintSsaTest, EverySchedulesSsaIsFreeOfRacesAndRight) {
   EXPECT_GT(with_threads, 2);
 }
 
+std::string SsaRefusalOf(const std::string& text) {
+  const Kernel kernel = Parse(text);
+  const Program program = Canonicalize(kernel);
+  const Target target = Target::Named("avx2");
+  return ErrorOf([&] {
+    PrintSsa(kernel, MakePlan(program, DefaultCandidate(program, target).schedule, target));
+  });
+}
+
 TEST(PrintSsaTest, SaysWhatUgCannotExpress) {
   const auto refusal = [](const std::string& value, const std::string& type = "f32[8]") {
-    const Kernel kernel = Parse("kernel k(x: f32[8], s: " + type +
-                                ") -> (y: f32[8]) {\naxis i: 8\ny[i] = " + value + "\n}");
-    const Program program = Canonicalize(kernel);
-    const Target target = Target::Named("avx2");
-    return ErrorOf([&] {
-      PrintSsa(kernel, MakePlan(program, DefaultCandidate(program, target).schedule, target));
-    });
+    return SsaRefusalOf("kernel k(x: f32[8], s: " + type +
+                        ") -> (y: f32[8]) {\naxis i: 8\ny[i] = " + value + "\n}");
   };
   EXPECT_THAT(refusal("tanh(x[i])"), HasSubstr("cannot express `tanh`"));
   EXPECT_THAT(refusal("select(x[i] < 0.0, s[i], 1.0)"), HasSubstr("a comparison of data"));
   EXPECT_THAT(refusal("x[i] * s", "f32"), HasSubstr("a scalar argument"));
   EXPECT_THAT(refusal("f32(s[i])", "f16[8]"), HasSubstr("f16 buffers"));
+  EXPECT_THAT(refusal("round(x[i])"), HasSubstr("cannot express `round`"));
+  EXPECT_THAT(refusal("maximum(x[i], s[i])"), HasSubstr("a comparison of data"));
+  EXPECT_THAT(refusal("cumsum[i](x[i])"), HasSubstr("cannot write a scan"));
+  EXPECT_THAT(
+      SsaRefusalOf("kernel k(n: i32[8], y: f32[4]) -> (y: f32[4]) {\naxis i: 8\ny[n[i]] += 1\n}"),
+      HasSubstr("cannot write a scatter"));
+  EXPECT_THAT(SsaRefusalOf("size T = 8 in 1..99\n"
+                           "kernel k(x: f32[T]) -> (y: f32[T]) {\naxis i: T\ny[i] = x[i]\n}"),
+              HasSubstr("a run-time size, as `T` is; fix it with -D T=8"));
 }
 
 }  // namespace
