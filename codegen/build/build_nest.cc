@@ -41,7 +41,8 @@ class NestBuilder {
     }
     Append(parts.loop.body, folds_.Combine());
     parts.loop.body.emplace_back(nest_.WritesParts() ? PartPivots() : Results({}));
-    if (nest_.WritesParts()) parts.after = {folds_.PartialResults()};
+    if (parts.loop.may_skip) parts.after = folds_.Combine();
+    if (nest_.WritesParts()) parts.after.emplace_back(folds_.PartialResults());
     return parts;
   }
 
@@ -92,6 +93,7 @@ class NestBuilder {
     const PlacedFactor& factor = *loops_[level];
     const auto [begin, end] = context_.StepsOf(factor);
     For loop = {context_.Digit(factor), begin, end, factor.role == Role::kRepeat, Level(level + 1)};
+    loop.may_skip = factor.role == Role::kCarry && nest_.DomainOf(factor.dim).may_skip;
     if (level == nest_.cascade.level)
       loop.body.emplace_back(Every{nest_.cascade.period, folds_.Flush()});
     return loop;

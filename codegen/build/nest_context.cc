@@ -163,19 +163,22 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop, int level) 
   Expr end = b.Min(b.Div(b.Add(left, loop.stride - 1), loop.stride), b.Int(loop.size));
   if (domain.tests.empty() || domain.IsWindow()) return {begin, end};
   const auto natural = [&](Expr value) { return b.Max(value, b.Int(0)); };
+  const bool may_skip = domain.may_skip && loop.role == Role::kCarry;
   for (const Expr test : domain.tests) {
     const Expr least = LeastOf(test->args[0], loop, level);
     if (least == nullptr) continue;
     // Step s is live if first + s * change < 0.
     const int64_t change = *Linear::Of(test->args[0]).Stride(loop.dim[0]) * loop.stride;
     const Expr first = b.Sub(b.Add(least, -test->args[1]->integer), b.Mul(Digit(loop), change));
-    if (change > 0) {
+    if (change > 0 && may_skip) {
+      end = b.Min(end, b.Div(natural(b.Sub(b.Int(change - 1), first)), change));
+    } else if (change > 0) {
       end = b.Min(end, b.Add(b.Div(natural(b.Sub(b.Int(-1), first)), change), 1));
     } else {
       begin = b.Max(begin, b.Div(natural(b.Add(first, -change)), -change));
     }
   }
-  return {b.Min(begin, natural(b.Add(end, -1))), end};
+  return {b.Min(begin, may_skip ? end : natural(b.Add(end, -1))), end};
 }
 
 Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {

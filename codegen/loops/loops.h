@@ -79,6 +79,7 @@ struct For {
   Expr end = nullptr;
   bool repeats = false;  // To be written out.
   Block body;
+  bool may_skip = false;  // It may have no step.
 };
 
 struct If {

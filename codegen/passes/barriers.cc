@@ -55,6 +55,7 @@ Exposure ExposureOf(const Routine& routine, Stmt& stmt) {
   // NumberValues may move a load out of the loop, past its barriers, if nothing in it writes there.
   std::ranges::set_difference(all.read, WrittenBy(loop->body),
                               std::inserter(exposure.first.read, exposure.first.read.end()));
+  exposure.has_barrier &= !loop->may_skip;
   return exposure;
 }
 

@@ -58,9 +58,7 @@ class EdgeSplitter {
     const std::vector<int> vars = Map(tile.vars, &Node::var);
     const auto is_regular = [&](const auto& entry) {
       const Expr term = entry.first;
-      const bool in_lanes = tile.assign->lane != nullptr && term->Uses(tile.assign->lane);
-      return !Intersects(term->vars, vars) || term->op == Op::kVar ||
-             (IsFromData(term) && !in_lanes);
+      return !Intersects(term->vars, vars) || term->op == Op::kVar || IsFromData(term);
     };
     return std::ranges::all_of(Linear::Of(guard->args[0]).terms, is_regular)
                ? HoldsOver(b_, guard, vars, true)

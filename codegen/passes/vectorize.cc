@@ -229,6 +229,15 @@ class LaneVectorizer {
     return Shuffle(whole, whole, [&](int i) { return element(i) % width_; });
   }
 
+  // Along a row whose bounds are from data, each lane's load would be a branch that goes either
+  // way.
+  bool IsGather(Expr load) const {
+    const Expr index = load->index();
+    return !routine_.bounds.empty() && index->reads_memory && index->Uses(lane_) &&
+           index->range.Within(LimitsOf(DType::kI32)) && SizeOf(load->type) == 4 &&
+           UnitOf(load) == 1;
+  }
+
   Expr Load(Expr load) {
     if (const auto column = columns_.find(load); column != columns_.end())
       return LoadColumn(column->second);
@@ -239,6 +248,10 @@ class LaneVectorizer {
                      width_);
     if (routine_.buffers[load->buffer()].lanes == width_) return Permuted(load);
     if (stride > 1 && stride <= kLargestShuffledStride) return LoadAndShuffle(load, stride);
+    if (IsGather(load)) {
+      return b_.Load(load->buffer(), load->type, b_.Cast(DType::kI32, vector_(load->index())),
+                     vector_(load->mask()), width_);
+    }
     return Lanes([&](int i) { return at_lane_[i](load); });
   }
 
@@ -255,6 +268,12 @@ class LaneVectorizer {
     const auto fits = [](Expr value) {
       return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
     };
+    // An index from data fits, and is tested as `-index < 1`, which does not.
+    if (!routine_.bounds.empty() && IsIndexTest(node) && !fits(node->args[0]) &&
+        fits(b_.Neg(node->args[0])) && node->args[1]->range.Within({-1, 1})) {
+      return b_.Less(b_.Int(-node->args[1]->integer, DType::kI32),
+                     b_.Cast(DType::kI32, vector_(b_.Neg(node->args[0]))));
+    }
     if (node == lane_)
       return b_.Cast(DType::kI64, Lanes([&](int i) { return b_.Int(i, DType::kI32); }));
     if (node->op == Op::kAffine) {

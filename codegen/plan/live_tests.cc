@@ -133,12 +133,4 @@ LiveTests FindLiveTests(Program& program, const std::vector<int>& inlined,
   return live;
 }
 
-bool HasBoundsFromData(const Program& program) {
-  Program masked = WithInlined(program, {});
-  const LiveTests live = FindLiveTests(masked, {}, [](int, int) { return false; });
-  return std::ranges::any_of(live.of_stage, [](const std::vector<Expr>& tests) {
-    return std::ranges::any_of(tests, IsFromData);
-  });
-}
-
 }  // namespace ugtune

@@ -19,9 +19,6 @@ namespace ugtune {
 // and its void terms masked. Stage ids stay as they are.
 Program WithInlined(const Program& program, const std::vector<int>& stages);
 
-// True if bounds from data decide how many of its terms count. WorkOf counts them all.
-bool HasBoundsFromData(const Program& program);
-
 // The values of a nest that can be staged: the largest that read memory and leave out one of the
 // nest's axes, and the plain reads. With reductions, those of their terms. Ordered by their axes.
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
@@ -90,6 +87,8 @@ struct Domain {
   // from `first`, which is not negative. `end` is at most the length.
   Expr first = nullptr;
   Expr end = nullptr;
+  // Its carry loop is one part of several, and has no step where data leaves that part nothing.
+  bool may_skip = false;
 
   bool IsWindow() const { return end != nullptr; }
   bool MayBeEmpty() const { return IsWindow() || (length != nullptr && length->range.min <= 0); }

@@ -1,6 +1,7 @@
 // Where the loops over each dim begin and end.
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "codegen/plan/plan_steps.h"
 #include "ir/expr/assumptions.h"
@@ -156,11 +157,17 @@ void BoundDomains(const Plan& plan, const Launch& schedule, const LiveTests& liv
     // A loop that nests share skips only what all of them can.
     std::vector<Expr> tests = TestsOf(plan, launch.nests[first], live);
     for (int i = first + 1; i < last; ++i) KeepCommon(tests, TestsOf(plan, launch.nests[i], live));
-    for (int i = first; i < last; ++i) {
-      NestPlan& nest = launch.nests[i];
+    const std::span nests(launch.nests.data() + first, last - first);
+    // A ring's slots are released after the loop.
+    const bool may_skip =
+        nests[0].Carry() != nullptr && std::ranges::any_of(tests, IsFromData) &&
+        std::ranges::any_of(nests, &NestPlan::WritesParts) &&
+        std::ranges::all_of(nests, [](const NestPlan& n) { return n.rings.empty(); });
+    for (NestPlan& nest : nests) {
       EndAtLengths(program, schedule.alignment, nest);
       for (Domain& domain : nest.domains) {
         if (domain.axes == Dim{live.axis}) domain.tests = tests;
+        domain.may_skip = may_skip && !domain.tests.empty() && domain.axes == nest.Carry()->dim;
         if (domain.FollowsData() && GoesAlone(plan, nest, domain))
           OpenWindow(*program.builder, domain);
         domain.bounded_stride = FinestBoundedStride(nest, domain);

@@ -45,6 +45,10 @@ class Dialect {
                                  const std::string& mask) = 0;
   virtual std::string StoreVector(const Write& write, const std::string& address,
                                   const std::string& value, const std::string& mask) = 0;
+  // For a load with an i32 index in each lane, which only a CPU has.
+  virtual std::string Gather(Expr /*load*/, const std::vector<std::string>& /*base_index_mask*/) {
+    return "";
+  }
   // Defines `ug_NAME`, for a call that the body makes.
   virtual void DefineIntrinsic(const Intrinsic& /*call*/) {}
   // `exported` gives the entry internal linkage.

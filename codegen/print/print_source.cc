@@ -125,6 +125,10 @@ class BodyPrinter {
                  ? name
                  : fmt::format("{}[{}]", name, index->integer % buffer.lanes);
     }
+    if (index->lanes > 1) {
+      const Expr each = routine_.builder->Splat(mask, load->lanes);
+      return dialect_.Gather(load, {buffer.name, Operand(index), Operand(each)});
+    }
     std::string address = Address(load->buffer(), index, false);
     if (SizeOf(load->type) > SizeOf(buffer.type))
       address =

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/util.h"
+#include "codegen/plan/data_bounds.h"
 
 namespace ugtune {
 namespace {

@@ -3,6 +3,7 @@
 #include "search/space/space.h"
 
 #include "base/error.h"
+#include "codegen/plan/data_bounds.h"
 #include "search/space/shape/nest_shape.h"
 
 namespace ugtune {
@@ -60,6 +61,26 @@ std::vector<std::vector<int>> FormNests(const Program& program, const std::vecto
     groups.back().push_back(id);
   }
   return groups;
+}
+
+// Rows with bounds of their own may still share their terms, as the tokens of a sequence do. There
+// are then about as many rows as terms.
+void MarkRagged(const Ragged& ragged, std::vector<NestShape>& nests, Knobs& knobs) {
+  for (NestShape& nest : nests) nest.follows_data = Contains(ragged.bounded, nest.id());
+  const auto is_bounded = [&](const NestShape& nest) { return Contains(ragged.stages, nest.id()); };
+  const auto shares = [&](const NestShape& nest) {
+    return is_bounded(nest) && nest.IsContraction();
+  };
+  if (const auto nest = std::ranges::find_if(nests, shares);
+      !ragged.end_to_end && nest != nests.end()) {
+    knobs.Enter(nest->id());
+    if (!knobs.Flag("ragged", 2 * nest->Extent(ragged.rows) <= nest->Extent(ragged.axis))) return;
+  }
+  for (NestShape& nest : nests) {
+    if (!is_bounded(nest)) continue;
+    nest.ragged_rows = ragged.rows;
+    nest.ragged_axis = ragged.axis;
+  }
 }
 
 // The last shared axis is the one that is tiled, so it should be one along which a contraction
@@ -130,6 +151,8 @@ Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target
     if (!knobs.Flag("fuse", pays && !(target.gpu && joined->Contracts()))) break;
     fusion = *joined;
   }
+  if (fusion.nests.size() == 1 && fusion.Ragged() != nullptr)
+    fusion.shared = nests[first].ragged_rows;
   return fusion;
 }
 
@@ -150,6 +173,7 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   std::vector<NestShape> nests;
   for (const auto& stages : FormNests(expanded, inlined))
     nests.emplace_back(expanded, target, stages);
+  MarkRagged(RaggedOf(expanded, inlined), nests, knobs);
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
     const Fusion fusion = Fuse(nests, first, target, knobs);

@@ -55,8 +55,9 @@ class Verifier {
 
   void CheckAccess(int id, Expr index, Expr mask) const {
     Expect(id >= 0 && id < Count(routine_.buffers), "an access names no buffer");
-    Expect(index->type == DType::kI64 && mask->type == DType::kBool,
-           "an index or a mask has the wrong type");
+    Expect(
+        index->type == (index->lanes > 1 ? DType::kI32 : DType::kI64) && mask->type == DType::kBool,
+        "an index or a mask has the wrong type");
     const Buffer& buffer = routine_.buffers[id];
     if (buffer.space != Space::kRegister) return;
     Expect(index->range.Within({0, buffer.elements - 1}), "a register is out of range");

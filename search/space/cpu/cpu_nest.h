@@ -105,6 +105,8 @@ std::optional<int64_t> RowsForTileRegisters(const Fusion& fusion);
 // Both factors of such a tile, as its instruction loads them.
 std::vector<Staging> CopiesForTileRegisters(const CpuNest& nest, const RegisterTile& tile,
                                             int vector_level, int row_level);
+// A nest that reduces just its ragged axis, for one row and all of its `own` axes.
+Nest ReduceRaggedRow(const NestShape& shape, const Dim& own, Knobs& knobs);
 // The nest around `tile`, in a launch with the grid that it adds.
 Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs);
 

@@ -129,7 +129,8 @@ Launch WithPrefetch(Launch launch, const Fusion& fusion, int axis, int64_t tile,
 Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   const Dim shared = first.IsContraction() ? fusion.shared : first.InReadOrder(fusion.shared);
-  const int64_t size = shared.empty() ? 1 : ChooseSharedTile(fusion, shared.back(), knobs);
+  const bool by_rows = shared.empty() || fusion.Ragged() != nullptr;
+  const int64_t size = by_rows ? 1 : ChooseSharedTile(fusion, shared.back(), knobs);
   Launch launch = {.loops = first.EachAxis(shared, Role::kGrid, size)};
   // A tile of weights stays in the cache while all the other rows pass over it.
   if (!shared.empty() && SumsBlocks(fusion, shared.back()))
@@ -138,6 +139,10 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
   std::map<int, int> tile_rows;
   for (const NestShape& shape : fusion.nests) {
     knobs.Enter(shape.id());
+    if (by_rows && shape.folds > 0 && shape.reduced == shape.ragged_axis) {
+      launch.nests.push_back(ReduceRaggedRow(shape, fusion.Own(shape), knobs));
+      continue;
+    }
     CpuNest part = {shape, fusion.Own(shape), /*fused=*/true, shared, size};
     part.shape.tile_rows = tile_rows;
     if (size > 1) part.free.insert(part.free.begin(), shared.back());
@@ -147,7 +152,7 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
     if (!tile.parallel) continue;
     for (const int id : shape.stages) tile_rows[id] = tile.vector.back();
   }
-  return shared.empty() ? launch : WithPrefetch(launch, fusion, shared.back(), size, knobs);
+  return by_rows ? launch : WithPrefetch(launch, fusion, shared.back(), size, knobs);
 }
 
 Launch CombineParts(const NestShape& shape, int64_t parts) {
@@ -163,9 +168,15 @@ Launch CombineParts(const NestShape& shape, int64_t parts) {
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   const int threads = ChooseThreads(fusion, knobs);
-  Launch launch = fusion.nests.size() == 1 ? ScheduleAlone(first, threads, knobs)
-                                           : ScheduleFused(fusion, knobs);
+  Launch launch = fusion.nests.size() == 1 && fusion.Ragged() == nullptr
+                      ? ScheduleAlone(first, threads, knobs)
+                      : ScheduleFused(fusion, knobs);
   launch.threads = static_cast<int>(std::min<int64_t>(threads, Volume(launch.loops)));
+  // Tiles then differ in their work, in a way that only the data knows.
+  if (launch.threads > 1 && std::ranges::any_of(fusion.nests, &NestShape::follows_data)) {
+    knobs.Enter(first.id());
+    launch.balanced = knobs.Flag("balanced", true);
+  }
   const int64_t parts = PartsOf(fusion, launch.loops);
   if (parts == 1) return {launch};
   return {launch, CombineParts(first, parts)};

@@ -11,6 +11,11 @@ Launch ScheduleByPattern(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
   if (fusion.Scans())
     return (fusion.nests.size() == 1 ? ScheduleFlat : ScheduleRows)(fusion, knobs);
+  const auto spans_row = [](const NestShape& shape) {
+    return Intersects(shape.parallel, shape.ragged_axis);
+  };
+  if (fusion.Ragged() != nullptr && std::ranges::none_of(fusion.nests, spans_row))
+    return ScheduleRaggedRows(fusion, knobs);
   if (fusion.nests.size() == 1) {
     if (first.IsContraction() && knobs.Flag("tiled", true))
       return ScheduleContraction(fusion, knobs);

@@ -73,6 +73,7 @@ Launch ScheduleRows(const Fusion& fusion, Knobs& knobs);
 std::optional<Launch> ScheduleTransposition(const NestShape& shape, Knobs& knobs);
 Launch ScheduleContraction(const Fusion& fusion, Knobs& knobs);
 Launch ScheduleChain(const Fusion& fusion, Knobs& knobs);
+Launch ScheduleRaggedRows(const Fusion& fusion, Knobs& knobs);
 Launch ScheduleFewRows(const Fusion& fusion, Knobs& knobs);
 
 }  // namespace ugtune

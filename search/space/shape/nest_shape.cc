@@ -110,6 +110,14 @@ Factors NestShape::EachAxis(const Dim& axes, Role role, int64_t tile) const {
   return factors;
 }
 
+const NestShape* Fusion::Ragged() const {
+  const auto found = std::ranges::find_if(nests, [&](const NestShape& nest) {
+    return !nest.ragged_rows.empty() && Without(nest.ragged_rows, shared).empty() &&
+           !Intersects(nest.ragged_axis, shared);
+  });
+  return found == nests.end() || Scans() ? nullptr : &*found;
+}
+
 int64_t PartsOf(const Fusion& fusion, const Factors& grid) {
   return Volume(Filter(grid, [&](const Factor& f) { return !Contains(fusion.shared, f.dim[0]); }));
 }

@@ -17,7 +17,8 @@ struct NestShape {
   int id() const { return stages[0]; }  // Its knobs' names start with this.
   int64_t Extent(const Dim& dim) const { return program->Points(dim); }
   int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
-  int64_t Points() const { return Extent(parallel) * Extent(reduced); }
+  int64_t Points() const { return Extent(parallel) / Extent(ragged_rows) * Extent(reduced); }
+  int64_t MeanRow() const { return CeilDiv(Extent(ragged_axis), Extent(ragged_rows)); }
   int64_t Stride(Expr operand, const Dim& dim) const {
     return StrideAlong(*program, operand, dim, tile_rows);
   }
@@ -26,7 +27,7 @@ struct NestShape {
   int64_t WriteStride(const Dim& dim) const;
   // The parallel axes along which a reduction reuses `operand`.
   Dim ReusedAlong(Expr operand) const {
-    return DependsOn(operand, reduced) ? Without(parallel, operand->vars) : Dim{};
+    return DependsOn(operand, reduced) ? Without(parallel, operand->vars, ragged_rows) : Dim{};
   }
   bool Scans() const { return !scanned.empty(); }
   // True if it reduces two operands that are each reused along axes of the other.
@@ -48,6 +49,10 @@ struct NestShape {
   Dim parallel;
   Dim reduced;
   Dim scanned;  // One of the parallel axes, or none.
+  // If set, each of these rows has a range of that axis to itself.
+  Dim ragged_rows;
+  Dim ragged_axis;
+  bool follows_data = false;  // Bounds from data decide its work.
   std::vector<Expr> operands;
   int folds = 0;
   int cost = 0;       // Instructions for each point, beside loads and what operands cost.
@@ -67,6 +72,8 @@ struct Fusion {
   // The parallel axes that `nest` does not share.
   Dim Own(const NestShape& nest) const { return Without(nest.parallel, shared); }
   bool Scans() const { return std::ranges::any_of(nests, &NestShape::Scans); }
+  // A nest whose ragged rows are among the shared axes, or null.
+  const NestShape* Ragged() const;
   bool Contracts() const { return std::ranges::any_of(nests, &NestShape::IsContraction); }
 };
 
