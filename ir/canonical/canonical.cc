@@ -108,6 +108,7 @@ void Compact(Program& program) {
   for (Stage& stage : program.stages) {
     for (int& axis : stage.axes) axis = IndexOf(axes, axis);
     for (int& axis : stage.reduced) axis = IndexOf(axes, axis);
+    stage.scanned = IndexOf(axes, stage.scanned);
     for (Store& store : stage.stores) store.param = IndexOf(params, store.param);
   }
 }
@@ -119,11 +120,65 @@ void TrimBuffers(Program& program) {
     last[load->buffer()] = std::max(last[load->buffer()], load->index()->range.max);
   for (const Stage& stage : program.stages) {
     for (const Store& store : stage.stores)
-      last[store.param] = std::max(last[store.param], store.index->range.max);
+      last[store.param] =
+          std::max(last[store.param], store.scatters ? INT64_MAX : store.index->range.max);
   }
   for (size_t i = 0; i < last.size(); ++i) {
-    if (last[i] < program.params[i].elements() - 1) program.params[i].shape = {last[i] + 1};
+    Param& param = program.params[i];
+    if (param.lengths.empty() && param.strides.empty() && last[i] < param.elements() - 1)
+      param.shape = {last[i] + 1};
   }
+}
+
+// An axis over all the memory of a buffer, and the offset at which that starts.
+std::pair<Axis, Expr> AxisOverMemory(const Program& program, const Param& buffer) {
+  Builder& b = *program.builder;
+  const auto value = [&](const Formula& formula) { return formula.ToExpr(b, program.sizes); };
+  Expr first = b.Int(0);
+  Expr last = b.Int(0);
+  Expr count = b.Int(1);
+  for (int dim = 0; dim < Count(buffer.shape); ++dim) {
+    const Expr length = value(buffer.Length(dim));
+    count = b.Mul(count, length);
+    if (buffer.strides.empty()) continue;
+    const Expr reach = b.Mul(b.Add(length, -1), value(buffer.strides[dim]));
+    first = b.Add(first, b.Min(reach, b.Int(0)));
+    last = b.Add(last, b.Max(reach, b.Int(0)));
+  }
+  if (!buffer.strides.empty()) count = b.Mul(b.Min(count, b.Int(1)), b.Add(b.Sub(last, first), 1));
+  Axis axis = {buffer.name + "_element", count->range.max};
+  if (!count->IsConst()) axis = {axis.name, std::max<int64_t>(axis.extent, 2), Formula::Of(count)};
+  return {axis, first};
+}
+
+// What a program of fixed sizes, dense buffers, plain stores and no scans has none of.
+std::string DescribeRunTimeWork(const Program& program) {
+  std::vector<Size> sizes = program.sizes;
+  std::string text = program.deterministic ? "deterministic" : "";
+  for (int i = 0; i < Count(sizes); ++i) {
+    sizes[i].name = fmt::format("@{}", i);
+    text += fmt::format(" size {} {} {}", sizes[i].least, sizes[i].most, sizes[i].typical);
+  }
+  for (int i = 0; i < Count(program.params); ++i) {
+    const Param& param = program.params[i];
+    for (const auto& [dim, length] : param.lengths)
+      text += fmt::format(" length {} {} {}", i, dim, length.Text(sizes));
+    for (int dim = 0; dim < Count(param.strides); ++dim)
+      text += fmt::format(" stride {} {} {}", i, param.shape[dim], param.strides[dim].Text(sizes));
+  }
+  for (int i = 0; i < Count(program.axes); ++i) {
+    if (const auto& length = program.axes[i].length)
+      text += fmt::format(" axis {} {}", i, length->Text(sizes));
+  }
+  for (int i = 0; i < Count(program.stages); ++i) {
+    const Stage& stage = program.stages[i];
+    if (stage.IsScan()) text += fmt::format(" scan {} {}", i, stage.scanned);
+    if (stage.Scatters()) {
+      text += fmt::format(" scatter {} {} {}", i, stage.stores[0].adds,
+                          fmt::join(program.params[stage.stores[0].param].shape, " "));
+    }
+  }
+  return text;
 }
 
 }  // namespace
@@ -147,9 +202,12 @@ void OrderStages(Program& program) {
   if (program.stages.size() == 1) return;
   std::vector<int> order;
   std::vector<int> places(program.stages.size(), -1);
+  const auto needs_of = [&](int id) {
+    return Map(NodesOf(Op::kRead, program.stages[id].Roots()), &Node::temporary);
+  };
   const auto visit = [&](const auto& self, int id) -> void {
     if (places[id] >= 0) return;
-    std::vector<int> needs = Map(NodesOf(Op::kRead, program.stages[id].Roots()), &Node::temporary);
+    std::vector<int> needs = needs_of(id);
     std::ranges::stable_partition(
         needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
     for (const int need : needs) self(self, need);
@@ -159,9 +217,18 @@ void OrderStages(Program& program) {
   for (int id = 0; id < Count(program.stages); ++id) {
     if (program.stages[id].snapshot) visit(visit, id);
   }
+  // Scatters come last, so that all else reads their buffers before they change.
+  std::vector<int> scatters;
   for (int id = 0; id < Count(program.stages); ++id) {
-    if (!program.stages[id].IsTemporary()) visit(visit, id);
+    if (program.stages[id].Scatters())
+      scatters.push_back(id);
+    else if (!program.stages[id].IsTemporary())
+      visit(visit, id);
   }
+  for (const int id : scatters) {
+    for (const int need : needs_of(id)) visit(visit, need);
+  }
+  for (const int id : scatters) visit(visit, id);
   if (order.size() == program.stages.size() && std::ranges::is_sorted(order)) return;
   program.stages = Map(order, [&](int id) { return program.stages[id]; });
   Rewriter rewriter(*program.builder, [&](Expr node, Rewriter& self) -> Expr {
@@ -174,7 +241,8 @@ void OrderStages(Program& program) {
 }
 
 // A load is safe if it is at the index of a store to that buffer, and no stage before its own
-// stores there: then the tile that reads the element is the one that later writes it.
+// stores there: then the tile that reads the element is the one that later writes it. A scatter is
+// a launch of its own, so a load in any stage before it is safe.
 void SnapshotInPlaceReads(Program& program) {
   Builder& b = *program.builder;
   std::map<int, std::set<Expr>> stored_at;
@@ -191,28 +259,35 @@ void SnapshotInPlaceReads(Program& program) {
   for (int id = 0; id < Count(program.stages); ++id) {
     for (const Expr load : LoadsOf(program, program.stages[id])) {
       if (!stored_at.contains(load->buffer())) continue;
-      if (id > first_store[load->buffer()] || !stored_at[load->buffer()].contains(load->index()))
+      const int first = first_store[load->buffer()];
+      if (program.stages[first].Scatters()
+              ? id >= first
+              : id > first || !stored_at[load->buffer()].contains(load->index()))
         snapshots[load->buffer()] = 0;
     }
   }
   if (snapshots.empty()) return;
 
   std::vector<Stage> copies;
+  std::map<int, Expr> starts;
   for (auto& [param, id] : snapshots) {
     id = Count(program.stages) + Count(copies);
     const Param& buffer = program.params[param];
-    const Expr index = b.Var(Count(program.axes), buffer.elements());
-    program.axes.push_back({buffer.name + "_element", buffer.elements()});
+    const auto [axis, start] = AxisOverMemory(program, buffer);
+    const Expr index = b.Var(Count(program.axes), axis.extent);
+    program.axes.push_back(axis);
+    if (axis.extent > 1) starts[param] = start;
     const DType type = StorageType(buffer.type);
     copies.push_back({.name = buffer.name + "_old",
                       .axes = index->vars,
-                      .value = b.Load(param, type, index, b.Bool(true)),
+                      .value = b.Load(param, type, b.Add(index, start)),
                       .snapshot = true});
   }
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (node->op != Op::kLoad || !snapshots.contains(node->buffer())) return nullptr;
     std::vector<Expr> indices;
-    if (program.params[node->buffer()].elements() > 1) indices.push_back(self(node->args[0]));
+    if (starts.contains(node->buffer()))
+      indices.push_back(b.Sub(self(node->index()), starts[node->buffer()]));
     return b.Read(snapshots[node->buffer()], node->type, indices, self(node->mask()));
   });
   program.Rewrite(rewriter);
@@ -278,7 +353,8 @@ std::string Describe(const Program& program) {
     for (const Expr root : stage.Roots()) add(numbers[root->serial]);
     for (const Store& store : stage.stores) add(store.param);
   }
-  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+  return std::string(reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)) +
+         DescribeRunTimeWork(program);
 }
 
 Program Canonicalize(const Kernel& kernel, Form form) {

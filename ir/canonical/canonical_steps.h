@@ -10,6 +10,9 @@ namespace ugtune {
 // compute types. Parameters keep the caller's positions.
 Program LiftStages(const Kernel& kernel, Form form);
 
+// The axes along which a temporary can vary.
+std::vector<int> AxesInUse(const Stage& stage);
+
 // Builds the program afresh, with outputs, operands and axes in an order that follows from what
 // they are and not from how they were written. Reductions that differ only in axes become one.
 void Relabel(Program& program);

@@ -17,22 +17,33 @@ constexpr int kMostRounds = 4;
 Unit UnitOf(const Stage& stage, const Store* store, const Program& program,
             std::vector<int>& positions) {
   Unit unit = {.stage = &stage, .store = store};
-  const std::vector<Expr> roots =
-      store == nullptr ? std::vector{stage.value} : std::vector{store->index, store->value};
-  for (const int axis : stage.axes) unit.axes[axis].colour = Mix(program.axes[axis].extent);
-  for (const int axis : stage.reduced) unit.axes[axis].colour = Mix(program.axes[axis].extent, 1);
+  const std::vector<Expr> roots = store == nullptr ? stage.Roots() : store->Roots();
+  const auto length = [&](int id) {
+    const Axis& axis = program.axes[id];
+    if (!axis.length) return static_cast<uint64_t>(axis.extent);
+    std::vector<int64_t> values(program.sizes.size());
+    for (int i = 0; i < Count(values); ++i) values[i] = static_cast<int64_t>(Mix(i) >> 40);
+    return Mix(axis.extent, axis.length->At(values));
+  };
+  for (const int axis : stage.axes) unit.axes[axis].colour = Mix(length(axis));
+  for (const int axis : stage.reduced) unit.axes[axis].colour = Mix(length(axis), 1);
+  if (stage.IsScan()) unit.axes[stage.scanned].colour = Mix(length(stage.scanned), 2);
   for (const Expr node : Reachable(roots)) {
     positions[node->serial] = Count(unit.entries);
     unit.entries.push_back({node, Count(unit.args)});
     for (size_t i = 0; i < node->args.size(); ++i) {
       unit.args.push_back(positions[node->args[i]->serial]);
-      if (node->args[i]->op != Op::kVar) continue;
-      int64_t& stride = unit.axes[node->args[i]->var()].stride;
-      stride = std::max(stride, node->op == Op::kAffine ? std::abs(node->ints[i] % INT64_MAX) : 1);
+      if (!IsScaledVar(node->args[i])) continue;
+      const Linear term = {{{node->args[i], node->op == Op::kAffine ? node->ints[i] : 1}}};
+      const int axis = node->args[i]->vars[0];
+      int64_t& stride = unit.axes[axis].stride;
+      stride = std::max(stride, LongestStrideOf(term, axis).value_or(1));
     }
   }
   unit.index = positions[roots[0]->serial];
-  unit.value = positions[roots.back()->serial];
+  unit.value = positions[roots[store == nullptr ? 0 : 1]->serial];
+  for (size_t i = 2; stage.Scatters() && i < roots.size(); ++i)
+    unit.places.push_back(positions[roots[i]->serial]);
   return unit;
 }
 
@@ -89,6 +100,7 @@ void Colours::Paint(Unit& unit) {
     const Expr node = unit.entries[i].node;
     uint64_t own = 0;
     if (node->op == Op::kVar) own = unit.axes[node->var()].colour;
+    if (node->op == Op::kSize) own = Mix(node->size());
     if (node->op == Op::kRead) own = units[node->temporary()].colour;
     if (node->op == Op::kLoad || node->op == Op::kScalar) own = params[node->buffer()];
     unit.entries[i].colour =
@@ -98,6 +110,7 @@ void Colours::Paint(Unit& unit) {
   unit.colour += unit.store != nullptr ? Mix(params[unit.store->param])
                                        : Mix(static_cast<int>(unit.stage->reduction));
   for (const int axis : unit.stage->reduced) unit.colour += Mix(unit.axes[axis].colour);
+  if (unit.stage->IsScan()) unit.colour += Mix(unit.axes[unit.stage->scanned].colour);
 }
 
 // A path's weight is the product of its steps', and a node's the sum over its paths. That is the

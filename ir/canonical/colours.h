@@ -30,6 +30,7 @@ struct Unit {
   std::vector<int> args;         // Positions in `entries`.
   int value = 0;
   int index = 0;
+  std::vector<int> places;  // A scatter's mask, then its indices.
   std::map<int, Variable> axes;
   uint64_t colour = 0;
 

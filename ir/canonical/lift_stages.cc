@@ -52,6 +52,8 @@ class StageLifter {
   Program Run() {
     program_.name = kernel_.name;
     program_.params = kernel_.params;
+    program_.sizes = kernel_.sizes;
+    axes_ = Map(kernel_.axes, [&](const Axis& axis) { return Normalized(axis); });
     for (int i = 0; i < Count(kernel_.params); ++i) program_.positions.push_back(i);
     std::vector<const Statement*> outputs;
     for (const Statement& statement : kernel_.statements) {
@@ -59,6 +61,8 @@ class StageLifter {
       if (statement.output < 0) temporaries_.insert(statement.value);
     }
     std::ranges::stable_sort(outputs, {}, [&](const Statement* output) {
+      // Scatters come last, and in the source's order.
+      if (output->scatters) return std::tuple(INT64_MAX, int64_t{0}, uint64_t{0});
       return std::tuple(output->written.count(), output->written.offset, Shape(output->value));
     });
     for (const Statement* output : outputs) AddOutput(*output);
@@ -73,7 +77,7 @@ class StageLifter {
     if (const auto known = shapes_.find(node); known != shapes_.end()) return known->second;
     uint64_t hash = Mix(static_cast<int>(node->op), static_cast<int>(node->type));
     hash = Mix(hash, node->integer ^ std::bit_cast<int64_t>(node->real));
-    if (node->op == Op::kReduce) hash = Mix(hash, static_cast<int>(node->reduction()));
+    if (node->IsFold()) hash = Mix(hash, static_cast<int>(node->reduction()));
     if (node->op == Op::kLoad) hash = Mix(hash, kernel_.params[node->buffer()].elements());
     uint64_t operands = 0;
     for (const Expr arg : node->args)
@@ -85,25 +89,97 @@ class StageLifter {
 
   Expr AxisValue(int axis) { return b_.Var(axis, program_.axes[axis].extent); }
 
-  void AddOutput(const Statement& statement) {
-    Binding binding = {.mask = b_.Bool(true)};
-    for (const int axis : statement.axes) binding.Set(axis, b_.Int(0));
-    std::vector<int> axes;
-    Expr index = b_.Int(statement.written.offset);
-    for (const int i : statement.written.Significance()) {
-      const Expr value = AxisValue(program_.TakeAxis(kernel_.axes[statement.axes[i]], axes));
-      binding.Set(statement.axes[i], value);
-      index = b_.Add(index, b_.Mul(value, statement.written.strides[i]));
+  Expr ValueOf(const Formula& formula) { return formula.ToExpr(b_, kernel_.sizes); }
+
+  // Equal lengths become equal formulas. An extent of 2 keeps the variable of an axis that has one
+  // element at most, and perhaps none.
+  Axis Normalized(const Axis& axis) {
+    if (!axis.length) return axis;
+    const Expr length = ValueOf(*axis.length);
+    if (length->IsConst()) return {axis.name, length->integer};
+    return {axis.name, std::max<int64_t>(axis.extent, 2), Formula::Of(length)};
+  }
+
+  // `test`, and that `index` is below `length` and not negative.
+  Expr AndInside(Expr test, Expr index, const Formula& length) {
+    if (index->op == Op::kVar && !length.IsConst() &&
+        program_.LengthOf(index->var()) == ValueOf(length))
+      return test;
+    test = b_.And(test, b_.AtMost(b_.Int(0), index));
+    return b_.And(test, b_.Less(index, ValueOf(length)));
+  }
+
+  Expr Flat(int param, const std::vector<Expr>& indices) {
+    const Param& buffer = kernel_.params[param];
+    Expr flat = b_.Int(0);
+    for (int dim = 0; dim < Count(indices); ++dim) {
+      flat = buffer.strides.empty()
+                 ? b_.Add(b_.Mul(flat, ValueOf(buffer.Length(dim))), indices[dim])
+                 : b_.Add(flat, b_.Mul(indices[dim], ValueOf(buffer.strides[dim])));
     }
+    return flat;
+  }
+
+  // Gives each axis of the statement one of the program's, outermost in the output first.
+  Binding BindAxes(const Statement& statement, std::vector<int>& axes) {
+    std::vector<int> order = statement.axes;
+    if (!statement.scatters) {
+      std::ranges::stable_sort(order, std::greater(), [&](int axis) {
+        return std::abs(statement.written.strides[IndexOf(statement.axes, axis)]);
+      });
+    }
+    Binding binding = {.mask = b_.Bool(true)};
+    for (const int axis : order) {
+      binding.Set(axis, axes_[axis].extent == 1 ? b_.Int(0)
+                                                : AxisValue(program_.TakeAxis(axes_[axis], axes)));
+    }
+    return binding;
+  }
+
+  // True if each term has an element of its own, which nothing else writes.
+  bool IsPlainUpdate(const Statement& statement, const Store& store, const std::vector<int>& axes) {
+    return store.mask->IsConst(1) &&
+           std::ranges::count(kernel_.statements, statement.output, &Statement::output) == 1 &&
+           std::ranges::all_of(
+               store.indices,
+               [](Expr index) { return index->IsConst() || index->op == Op::kVar; }) &&
+           std::ranges::all_of(axes,
+                               [&](int axis) { return Contains(store.indices, AxisValue(axis)); });
+  }
+
+  void AddOutput(const Statement& statement) {
+    std::vector<int> axes;
+    const Binding binding = BindAxes(statement, axes);
     name_ = statement.name;
-    const DType type = StorageType(kernel_.params[statement.output].type);
-    const Expr value = b_.Cast(type, Convert(statement.value, binding));
+    const Param& output = kernel_.params[statement.output];
+    const DType type = StorageType(output.type);
+    Store store = {.param = statement.output,
+                   .mask = b_.Bool(true),
+                   .scatters = statement.scatters,
+                   .adds = statement.adds};
+    store.indices = Map(statement.indices, [&](Expr index) { return Convert(index, binding); });
+    store.index = Flat(statement.output, store.indices);
+    store.value = Convert(statement.value, binding);
+    for (int dim = 0; store.scatters && dim < Count(store.indices); ++dim)
+      store.mask = AndInside(store.mask, store.indices[dim], output.Length(dim));
+    if (store.adds && IsPlainUpdate(statement, store, axes)) {
+      const Expr old = FromStorage(b_.Load(store.param, type, store.index), store.value->type);
+      store.value = b_.Add(old, store.value);
+      store.scatters = store.adds = false;
+    }
+    if (!store.adds) store.value = b_.Cast(type, store.value);
     std::ranges::sort(axes);
+    if (store.scatters) {
+      program_.deterministic |= kernel_.deterministic && (!store.adds || IsFloat(type));
+      program_.stages.push_back({.name = name_, .axes = axes, .stores = {store}});
+      return;
+    }
+    store.indices.clear();
     Stage& group = program_.OutputsOver(axes, name_);
     const Statement*& first = first_outputs_[axes];
     if (first == nullptr || &statement < first) first = &statement;
     group.name = first->name;
-    group.stores.push_back({statement.output, index, value, b_.Bool(true)});
+    group.stores.push_back(store);
   }
 
   // The result has the compute type of `node`'s type.
@@ -132,13 +208,17 @@ class StageLifter {
         return FromStorage(
             b_.Intern({.op = Op::kScalar, .type = StorageType(node->type), .id = node->buffer()}),
             type);
-      case Op::kCast: return b_.Cast(type, b_.Cast(node->type, Convert(node->args[0], binding)));
+      case Op::kSize: return ValueOf(Formula::OfSize(node->size()));
+      case Op::kCast:
+        return b_.Cast(
+            type, b_.Cast(node->integer == 1 ? type : node->type, Convert(node->args[0], binding)));
       case Op::kBitcast:
         return b_.Cast(type,
                        b_.Rebuild(node, {b_.Cast(DType::kU32, Convert(node->args[0], binding))}));
       case Op::kLoad:
       case Op::kRead: return Access(node, binding);
-      case Op::kReduce: return Wrapped(node, Reduce(node, binding));
+      case Op::kReduce:
+      case Op::kScan: return Wrapped(node, Reduce(node, binding));
       default: return Wrapped(node, Operation(node, binding));
     }
   }
@@ -228,14 +308,15 @@ class StageLifter {
     for (size_t i = 0; i < shape.size(); ++i) {
       indices.push_back(Convert(node->args[i], binding));
       if (!padded) continue;
-      inside = b_.And(inside, b_.AtMost(b_.Int(0), indices[i]));
-      inside = b_.And(inside, b_.Less(indices[i], shape[i]));
+      const Formula length = node->op == Op::kLoad
+                                 ? kernel_.params[node->buffer()].Length(static_cast<int>(i))
+                                 : axes_[kernel_.statements[node->temporary()].axes[i]].Length();
+      inside = AndInside(inside, indices[i], length);
     }
     const Expr mask = inside->IsConst(1) ? binding.mask : b_.And(binding.mask, inside);
     Expr value = b_.Number(0, type);
     if (node->op == Op::kLoad) {
-      Expr flat = shape.empty() ? b_.Int(0) : indices[0];
-      for (size_t i = 1; i < shape.size(); ++i) flat = b_.Add(b_.Mul(flat, shape[i]), indices[i]);
+      const Expr flat = Flat(node->buffer(), indices);
       value = FromStorage(b_.Load(node->buffer(), StorageType(node->type), flat, mask), type);
     } else if (!mask->IsConst(0)) {
       const Statement& temporary = kernel_.statements[node->temporary()];
@@ -251,7 +332,7 @@ class StageLifter {
   Expr Reduce(Expr node, const Binding& binding) {
     const DType type = ComputeType(node->type);
     const std::vector<int> over = node->folded();
-    const int64_t terms = kernel_.TermsOf(node);
+    const int64_t terms = Product(Map(over, [&](int axis) { return axes_[axis].extent; }));
     if (terms == 0) {
       return IsFloat(type) ? b_.Identity(node->reduction(), type)
                            : b_.Int(IntIdentity(node->reduction(), node->type), type);
@@ -263,7 +344,8 @@ class StageLifter {
       return b_.Apply(node->reduction(),
                       {Convert(node->args[0], inner), b_.Identity(node->reduction(), type)});
     }
-    if (!lifted_.contains(node)) lifted_[node] = Lift(node, over, binding);
+    if (!lifted_.contains(node))
+      lifted_[node] = Lift(node, node->op == Op::kScan ? kNoIds : over, binding);
     const Lifted& lifted = lifted_[node];
     const Stage& stage = program_.stages[lifted.stage];
     const auto index = [&](int axis) { return binding.At(lifted.source_of.at(axis)); };
@@ -279,8 +361,7 @@ class StageLifter {
     // Where the first reader passes a plain axis, the stage takes that axis as its own.
     for (const int source : node->vars) {
       const Expr given = binding.At(source);
-      if (given->op == Op::kVar && given->integer == kernel_.axes[source].extent &&
-          !Contains(taken, given->var())) {
+      if (program_.IsAxisLike(given, axes_[source]) && !Contains(taken, given->var())) {
         taken.push_back(given->var());
         inner.Set(source, given);
       }
@@ -289,7 +370,7 @@ class StageLifter {
     std::vector<int> sources = node->vars;
     Append(sources, over);
     for (const int source : sources) {
-      const Axis& axis = kernel_.axes[source];
+      const Axis& axis = axes_[source];
       if (inner.At(source) == nullptr)
         inner.Set(source, axis.extent == 1 ? b_.Int(0) : AxisValue(program_.TakeAxis(axis, taken)));
       if (axis.extent == 1) continue;
@@ -297,15 +378,17 @@ class StageLifter {
       if (Contains(over, source)) stage.reduced.push_back(id);
       lifted.source_of[id] = source;
     }
+    if (node->op == Op::kScan) stage.scanned = inner.At(node->folded()[0])->var();
     if (!temporaries_.contains(node))
-      stage.name += fmt::format("_{}", ReductionName(stage.reduction));
+      stage.name +=
+          fmt::format("_{}{}", stage.IsScan() ? "cum" : "", ReductionName(stage.reduction));
     stage.value = Convert(node->args[0], inner);
     if (stage.value->type == DType::kBool) stage.value = b_.Cast(DType::kI32, stage.value);
     std::ranges::sort(stage.reduced);
-    std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(stage.axes));
+    stage.axes = AxesInUse(stage);
 
     const auto [entry, fresh] = reductions_.try_emplace(
-        {stage.value, stage.reduced, stage.reduction}, Count(program_.stages));
+        {stage.value, stage.reduced, stage.reduction, stage.scanned}, Count(program_.stages));
     if (Count(reductions_) > kMostStatements)
       Refuse("kernel `{}` has over {} reductions", kernel_.name, kMostStatements);
     if (fresh) program_.stages.push_back(std::move(stage));
@@ -316,7 +399,8 @@ class StageLifter {
   const Kernel& kernel_;
   Program program_;
   Builder& b_;
-  std::string name_;  // Of the statement being expanded.
+  std::vector<Axis> axes_;  // The source's.
+  std::string name_;        // Of the statement being expanded.
   // For each set of axes, the output that comes first in the source. It names their stage.
   std::map<std::vector<int>, const Statement*> first_outputs_;
   Form form_;
@@ -326,7 +410,7 @@ class StageLifter {
   std::map<Expr, uint64_t> shapes_;
   absl::flat_hash_map<Instance, Expr> converted_;
   absl::flat_hash_set<Expr> temporaries_;
-  std::map<std::tuple<Expr, std::vector<int>, Op>, int> reductions_;
+  std::map<std::tuple<Expr, std::vector<int>, Op, int>, int> reductions_;
   std::map<Expr, Lifted> lifted_;
 };
 

@@ -10,11 +10,12 @@ namespace {
 // axes of a temporary that is read along both.
 bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int outer, int inner) {
   const auto is_either = [&](Expr node) {
-    return node->op == Op::kVar && (node->var() == outer || node->var() == inner);
+    return IsScaledVar(node) && (node->Uses(outer) || node->Uses(inner));
   };
   for (const Stage& stage : program.stages) {
     if (Contains(stage.axes, outer) != Contains(stage.axes, inner) ||
         Contains(stage.reduced, outer) != Contains(stage.reduced, inner) ||
+        stage.scanned == outer || stage.scanned == inner ||
         std::ranges::any_of(stage.Roots(), is_either)) {
       return false;
     }
@@ -23,11 +24,13 @@ bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int o
     const auto direct = std::ranges::count_if(node->args, is_either);
     if (node->op == Op::kRead && Contains(program.stages[node->temporary()].axes, outer))
       return direct == 2 && program.ReadsAlong(node, outer) && program.ReadsAlong(node, inner);
-    if (direct == 0) return true;
+    if (direct == 0 || is_either(node)) return true;
     if (node->op != Op::kAffine) return false;
     const Linear sum = Linear::Of(node).Where([&](Expr term, int64_t) { return is_either(term); });
-    return __int128{sum.Stride(inner).value_or(0)} * program.axes[inner].extent ==
-           sum.Stride(outer).value_or(0);
+    const auto stride = [&](int axis) {
+      return StrideOf(sum, axis).value_or(Formula()).ToExpr(*program.builder, program.sizes);
+    };
+    return program.builder->Mul(stride(inner), program.LengthOf(inner)) == stride(outer);
   });
 }
 
@@ -35,8 +38,10 @@ bool AreContiguous(const Program& program, const std::vector<Expr>& nodes, int o
 void Merge(Program& program, int outer, int inner) {
   Builder& b = *program.builder;
   Axis& merged = program.axes[inner];
+  const Expr length = b.Mul(program.LengthOf(outer), program.LengthOf(inner));
   merged = {program.axes[outer].name + "_" + merged.name,
             program.axes[outer].extent * merged.extent};
+  if (!length->IsConst()) merged.length = Formula::Of(length);
   Rewriter rewriter(b, [&](Expr node, Rewriter& self) -> Expr {
     if (!node->Uses(outer) && !node->Uses(inner)) return node;
     if (node->op == Op::kVar && node->var() == outer) return b.Int(0);
@@ -63,7 +68,7 @@ bool MergeOnePair(Program& program) {
   }
   if (axes.size() < 2) return false;
   const std::vector<Expr> nodes = Filter(Reachable(program.Roots()), [](Expr node) {
-    return node->op == Op::kRead || std::ranges::count(node->args, Op::kVar, &Node::op) > 0;
+    return node->op == Op::kRead || std::ranges::any_of(node->args, IsScaledVar);
   });
   for (const int outer : axes) {
     for (const int inner : axes) {

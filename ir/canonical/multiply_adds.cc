@@ -23,6 +23,9 @@ MultiplyAdds::MultiplyAdds(const Kernel& kernel) : kernel_(kernel), forms_(kerne
   std::vector<Expr> sums;
   auto pending = Map(Filter(kernel.statements, &Statement::WritesAny), &Statement::value);
   std::ranges::for_each(pending, keep_rounded);
+  for (const Statement& statement : kernel.statements) {
+    if (statement.scatters) Append(pending, statement.indices);
+  }
   for (std::vector<bool> seen(forms_.size()); !pending.empty();) {
     const Expr node = pending.back();
     pending.pop_back();
@@ -68,7 +71,7 @@ MultiplyAdds::Summary MultiplyAdds::DescribeAnew(Expr node) {
 
   std::vector<Expr> operands = node->args;
   if (node->op == Op::kRead) operands = {kernel_.statements[node->temporary()].value};
-  if (node->op == Op::kReduce) operands.resize(1);
+  if (node->IsFold()) operands.resize(1);
   Summary form = {.product = node->op == Op::kMul && IsFloat(node->type)};
   int from_data = 0;
   for (Expr& operand : operands) {

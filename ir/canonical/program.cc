@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "base/sha256.h"
 #include "base/util.h"
@@ -35,10 +36,16 @@ double ElementsReached(const Program& program, Expr index) {
 
 }  // namespace
 
+std::vector<Expr> Store::Roots() const {
+  std::vector<Expr> roots = {index, value, mask};
+  Append(roots, indices);
+  return roots;
+}
+
 std::vector<Expr> Stage::Roots() const {
   if (IsTemporary()) return {value};
   std::vector<Expr> roots;
-  for (const Store& store : stores) Append(roots, {store.index, store.value, store.mask});
+  for (const Store& store : stores) Append(roots, store.Roots());
   return roots;
 }
 
@@ -72,8 +79,10 @@ Linear Program::Offset(Expr access) const {
 
 void Stage::Rewrite(Rewriter& rewriter) {
   if (IsTemporary()) value = rewriter(value);
-  for (Store& store : stores)
-    store = {store.param, rewriter(store.index), rewriter(store.value), rewriter(store.mask)};
+  for (Store& store : stores) {
+    for (Expr* root : {&store.index, &store.value, &store.mask}) *root = rewriter(*root);
+    store.indices = rewriter(store.indices);
+  }
 }
 
 std::vector<Expr> Program::Roots() const {
@@ -82,18 +91,44 @@ std::vector<Expr> Program::Roots() const {
   return roots;
 }
 
+bool Program::IsAxisLike(Expr index, const Axis& like) const {
+  return index->op == Op::kVar && axes[index->var()].Length() == like.Length();
+}
+
 int Program::TakeAxis(const Axis& like, std::vector<int>& taken) {
   int axis = 0;
-  while (axis < Count(axes) && (axes[axis].extent != like.extent || Contains(taken, axis))) ++axis;
+  while (axis < Count(axes) && (axes[axis].Length() != like.Length() || Contains(taken, axis)))
+    ++axis;
   if (axis == Count(axes)) axes.push_back(like);
   taken.push_back(axis);
   return axis;
 }
 
 Stage& Program::OutputsOver(const std::vector<int>& axis_ids, const std::string& stage_name) {
-  const auto found = std::ranges::find_if(
-      stages, [&](const Stage& stage) { return !stage.IsTemporary() && stage.axes == axis_ids; });
+  const auto found = std::ranges::find_if(stages, [&](const Stage& stage) {
+    return !stage.IsTemporary() && !stage.Scatters() && stage.axes == axis_ids;
+  });
   return found != stages.end() ? *found : stages.emplace_back(Stage{stage_name, axis_ids});
+}
+
+Program AtTypicalSizes(const Program& program) {
+  Program typical = program;
+  typical.sizes.clear();
+  typical.builder = std::make_shared<Builder>();
+  for (Axis& axis : typical.axes)
+    axis = {axis.name, std::max<int64_t>(axis.Length().Typical(program.sizes), 1)};
+  for (Param& param : typical.params) {
+    for (const auto& [dim, length] : std::exchange(param.lengths, {}))
+      param.shape[dim] = length.Typical(program.sizes);
+    for (Formula& stride : param.strides) stride = Formula::Constant(stride.Typical(program.sizes));
+  }
+  Builder& b = *typical.builder;
+  Rewriter rewriter(b, [&](Expr node, Rewriter&) -> Expr {
+    if (node->op == Op::kSize) return b.Int(program.sizes[node->size()].typical);
+    return node->op == Op::kVar ? b.Var(node->var(), typical.axes[node->var()].extent) : nullptr;
+  });
+  typical.Rewrite(rewriter);
+  return typical;
 }
 
 std::string FamilyOf(const Program& program) {
@@ -101,6 +136,7 @@ std::string FamilyOf(const Program& program) {
   for (const Stage& stage : program.stages) {
     text += fmt::format("{} {} {}:", stage.axes.size(), stage.reduced.size(),
                         ReductionName(stage.reduction));
+    if (stage.IsScan() || stage.Scatters()) text += stage.IsScan() ? "scan" : "scatter";
     std::multiset<std::string> steps;
     const auto is_value = [](Expr node) { return node->type != DType::kI64 && node->reads_memory; };
     for (const Expr node : Reachable(stage.Roots(), is_value)) {
@@ -114,11 +150,12 @@ std::string FamilyOf(const Program& program) {
 }
 
 Work WorkOf(const Program& program) {
+  if (!program.sizes.empty()) return WorkOf(AtTypicalSizes(program));
   Work work;
   std::vector<double> written(program.params.size());
   for (const Stage& stage : program.stages) {
     const auto points = static_cast<double>(program.Points(stage.axes));
-    if (!stage.reduced.empty())
+    if (!stage.reduced.empty() || stage.IsScan())
       work.flops += points * static_cast<double>(program.Points(stage.reduced));
     for (const Store& store : stage.stores) written[store.param] += points;
   }

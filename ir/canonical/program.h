@@ -13,9 +13,12 @@ struct Store {
   int param = 0;
   Expr index = nullptr;  // Flat. Unless it scatters, each point has an element of its own.
   Expr value = nullptr;
-  Expr mask = nullptr;    // False where a scatter's index is out of range.
-  bool scatters = false;  // It then has its stage to itself.
-  bool adds = false;      // `value`, in the compute type, is added to the element.
+  Expr mask = nullptr;        // False where a scatter's index is out of range.
+  bool scatters = false;      // It then has its stage to itself.
+  bool adds = false;          // `value`, in the compute type, is added to the element.
+  std::vector<Expr> indices;  // A scatter's, one for each dimension of its parameter.
+
+  std::vector<Expr> Roots() const;
 };
 
 // A temporary (with a `value`), or the outputs that are written over one set of axes.
@@ -55,7 +58,7 @@ struct Program {
   std::vector<Axis> axes;
   std::vector<Stage> stages;   // Each reads only earlier ones.
   std::string key;             // SHA-256.
-  bool deterministic = false;  // As the Kernel's, if it has a `+=` of floats.
+  bool deterministic = false;  // As the Kernel's, if the order of a scatter's terms can show.
   std::shared_ptr<Builder> builder = std::make_shared<Builder>();
 
   int64_t Points(const std::vector<int>& axis_ids) const;  // At most.
@@ -72,6 +75,8 @@ struct Program {
   }
   std::vector<Expr> Roots() const;
 
+  // True if `index` is an axis that is as long as `like`, at every size.
+  bool IsAxisLike(Expr index, const Axis& like) const;
   // The first axis as long as `like` that is not `taken`, which it joins; a new one if there is
   // none. Reusing axes makes equal values equal nodes.
   int TakeAxis(const Axis& like, std::vector<int>& taken);
@@ -87,11 +92,14 @@ enum class Form {
 
 Program Canonicalize(const Kernel& kernel, Form form = Form::kCanonical);
 
+// The program with each run-time size at its typical value, for estimates. Ids stay as they are.
+Program AtTypicalSizes(const Program& program);
+
 // The same for kernels that differ only in sizes, whose searches can then seed each other.
 std::string FamilyOf(const Program& program);
 
 // What a kernel must do whatever its schedule: a multiply-add counts 2, and each element touched
-// counts once in each direction.
+// counts once in each direction. Run-time sizes count as typical.
 struct Work {
   double flops = 0;
   double bytes = 0;

@@ -90,6 +90,7 @@ std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, MultiplyAdds& 
   std::vector<Expr> outputs;
   for (const Statement& statement : kernel.statements) {
     if (statement.WritesAny()) outputs.push_back(statement.value);
+    if (statement.scatters) Append(outputs, statement.indices);
   }
   const QuotientFinder finder(Map(kernel.statements, &Statement::value), outputs);
   std::unordered_set<uint64_t> exact;
@@ -99,7 +100,9 @@ std::unordered_set<uint64_t> ExactQuotients(const Kernel& kernel, MultiplyAdds& 
 
 bool HasOnlyRoughQuotients(const Program& program) {
   std::vector<Expr> outputs;
-  for (const Stage& stage : program.stages) Append(outputs, Map(stage.stores, &Store::value));
+  for (const Stage& stage : program.stages) {
+    if (!stage.IsTemporary()) Append(outputs, stage.Roots());
+  }
   QuotientFinder finder(Map(program.stages, &Stage::value), outputs);
   return finder.exact().empty() &&
          std::ranges::all_of(NodesOf(Op::kDiv, program.Roots()), [&](Expr quotient) {

@@ -19,7 +19,7 @@ class Relabeller {
         colours_(source),
         copies_(colours_.units.size()),
         param_numbers_(source.params.size()),
-        result_{.name = source.name},
+        result_{.name = source.name, .sizes = source.sizes, .deterministic = source.deterministic},
         b_(*result_.builder) {}
 
   Program Run() {
@@ -28,6 +28,7 @@ class Relabeller {
     std::iota(stores.begin(), stores.end(), Count(source_.stages));
     const auto rank = [&](int id) {
       const Unit& unit = colours_.units[id];
+      if (unit.store->scatters) return std::tuple(INT64_MAX, int64_t{id}, unit.colour);
       return std::tuple(source_.Points(unit.stage->axes), Linear::Of(unit.store->index).constant,
                         unit.colour);
     };
@@ -60,7 +61,7 @@ class Relabeller {
     std::map<uint64_t, int> counts;
     for (const Unit& unit : colours_.units) ++counts[unit.colour];
     Builder scratch;
-    std::map<std::tuple<Expr, Op, size_t, std::vector<int64_t>>, int> seen;
+    std::map<std::tuple<Expr, Op, size_t, int, std::vector<Expr>>, int> seen;
     for (int id = 0; id < Count(source_.stages); ++id) {
       const Unit& unit = colours_.units[id];
       copies_[id].twin = id;
@@ -77,9 +78,12 @@ class Relabeller {
         return scratch.Read(copies_[node->temporary()].twin, node->type, indices,
                             self(node->mask()));
       });
-      const auto extents = Map(axes, [&](int axis) { return source_.axes[axis].extent; });
-      const auto signature = std::tuple(rename(unit.stage->value), unit.stage->reduction,
-                                        unit.stage->axes.size(), extents);
+      const auto lengths = Map(axes, [&](int axis) {
+        return source_.axes[axis].Length().ToExpr(scratch, source_.sizes);
+      });
+      const auto signature =
+          std::tuple(rename(unit.stage->value), unit.stage->reduction, unit.stage->axes.size(),
+                     IndexOf(axes, unit.stage->scanned), lengths);
       copies_[id].twin = seen.try_emplace(signature, id).first->second;
     }
   }
@@ -132,21 +136,27 @@ class Relabeller {
     const Unit& unit = colours_.units[id];
     const Linear index = Linear::Of(unit.store->index);
     std::vector<int> order = unit.stage->axes;
-    std::ranges::sort(order, std::greater(),
-                      [&](int axis) { return std::abs(index.Stride(axis).value_or(0)); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int axis) { return LongestStrideOf(index, axis).value_or(0); });
+    if (unit.store->scatters) order = unit.InOrder(order);
     std::vector<int> axes;
     for (const int axis : order) TakeAxis(id, axis, axes);
     std::ranges::sort(axes);
-    const int param = CopyParam(unit.store->param);
-    const Expr place = CopyNode(id, unit.index);
-    const Expr value = CopyNode(id, unit.value);
-    result_.OutputsOver(axes, unit.stage->name)
-        .stores.push_back({param, place, value, b_.Bool(true)});
+    Store store = *unit.store;
+    store.param = CopyParam(store.param);
+    store.index = CopyNode(id, unit.index);
+    store.value = CopyNode(id, unit.value);
+    store.mask = store.scatters ? CopyNode(id, unit.places[0]) : b_.Bool(true);
+    for (int i = 0; i < Count(store.indices); ++i)
+      store.indices[i] = CopyNode(id, unit.places[i + 1]);
+    Stage& stage = store.scatters ? result_.stages.emplace_back(Stage{unit.stage->name, axes})
+                                  : result_.OutputsOver(axes, unit.stage->name);
+    stage.stores.push_back(std::move(store));
   }
 
   bool IsSymmetric(Expr value, int a, int b) {
     const int64_t extent = result_.axes[a].extent;
-    return result_.axes[b].extent == extent &&
+    return result_.axes[b].Length() == result_.axes[a].Length() &&
            Substitution(b_, {{a, b_.Var(b, extent)}, {b, b_.Var(a, extent)}})(value) == value;
   }
 
@@ -158,8 +168,7 @@ class Relabeller {
     const std::vector<int> order = unit.InOrder(unit.stage->axes);
     for (const int axis : order) {
       const Expr given = indices.at(axis);
-      if (given->op == Op::kVar && given->integer == source_.axes[axis].extent &&
-          !Contains(taken, given->var()))
+      if (result_.IsAxisLike(given, source_.axes[axis]) && !Contains(taken, given->var()))
         taken.push_back(copy.axes[axis] = given->var());
     }
     for (const int axis : order) {
@@ -170,6 +179,7 @@ class Relabeller {
       TakeAxis(id, axis, taken);
       stage.reduced.push_back(taken.back());
     }
+    if (unit.stage->IsScan()) stage.scanned = copy.axes.at(unit.stage->scanned);
     std::ranges::sort(stage.axes);
     std::ranges::sort(stage.reduced);
     stage.value = CopyNode(id, unit.value);

@@ -28,14 +28,13 @@ class ReductionSimplifier {
       stage.value = rewriter_(stage.value);
       const bool reshaped = FoldInner(stage) || EndAtMask(stage);
       const Expr count = ClosedForm(stage);
-      std::vector<int> used;
-      std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(used));
+      const std::vector<int> used = AxesInUse(stage);
       if (reshaped || count != nullptr || used != stage.axes)
         changes_[id] = {std::exchange(stage.axes, used), count};
     }
     if (changes_.empty()) return false;
     for (Stage& stage : program_.stages) {
-      for (Store& store : stage.stores) store.value = rewriter_(store.value);
+      if (!stage.IsTemporary()) stage.Rewrite(rewriter_);
     }
     return true;
   }
@@ -72,7 +71,9 @@ class ReductionSimplifier {
         !std::ranges::includes(read->vars, stage.reduced))
       return false;
     const Stage& inner = program_.stages[read->temporary()];
-    if (inner.reduction != stage.reduction || read->vars.size() != inner.axes.size()) return false;
+    if (stage.IsScan() || inner.IsScan() || inner.reduction != stage.reduction ||
+        read->vars.size() != inner.axes.size())
+      return false;
     std::map<int, Expr> given;
     for (size_t i = 0; i < inner.axes.size(); ++i) {
       if (read->args[i]->op != Op::kVar) return false;
@@ -94,8 +95,10 @@ class ReductionSimplifier {
           test->args[1]->integer < 2 || std::erase(stage.reduced, test->args[0]->var()) == 0)
         continue;
       const int axis = test->args[0]->var();
-      const Expr shorter =
-          NewReducedAxis(stage, {program_.axes[axis].name, test->args[1]->integer});
+      const Expr length = b_.Min(program_.LengthOf(axis), test->args[1]);
+      Axis cut = {program_.axes[axis].name, test->args[1]->integer};
+      if (!length->IsConst()) cut.length = Formula::Of(length);
+      const Expr shorter = NewReducedAxis(stage, cut);
       stage.value = Substitution(b_, {{axis, shorter}})(term);
       return true;
     }
@@ -111,7 +114,7 @@ class ReductionSimplifier {
       return nullptr;
     const int axis = stage.reduced[0];
     Expr low = b_.Int(0);
-    Expr high = b_.Int(program_.axes[axis].extent);
+    Expr high = program_.LengthOf(axis);
     for (const Expr test : Conjuncts(term->args[0])) {
       const Interval modest = {-kMostLoopPoints, kMostLoopPoints};
       if (test->op != Op::kLt || test->args[0]->type != DType::kI64 ||
@@ -136,6 +139,14 @@ class ReductionSimplifier {
 };
 
 }  // namespace
+
+std::vector<int> AxesInUse(const Stage& stage) {
+  std::vector<int> used;
+  std::ranges::set_difference(stage.value->vars, stage.reduced, std::back_inserter(used));
+  if (stage.IsScan()) AddUnique(used, stage.scanned);
+  std::ranges::sort(used);
+  return used;
+}
 
 bool SimplifyReductions(Program& program) {
   return std::ranges::any_of(program.stages, &Stage::IsTemporary) &&

@@ -43,6 +43,10 @@ void Split(Program& program, int axis, int64_t factor) {
   }
 }
 
+bool IsScanned(const Program& program, int axis) {
+  return std::ranges::count(program.stages, axis, &Stage::scanned) > 0;
+}
+
 bool SplitOneAxis(Program& program) {
   const std::vector<Expr> nodes = Reachable(program.Roots());
   // Any other read would need a division of its own.
@@ -60,6 +64,7 @@ bool SplitOneAxis(Program& program) {
       if (term->op != Op::kVar || factor == 1 || factor >= term->integer ||
           term->integer % factor != 0)
         continue;
+      if (program.axes[term->var()].length || IsScanned(program, term->var())) continue;
       const Expr value = SplitValue(program, term->var(), Count(program.axes), factor);
       const Expr split = Substitution(*program.builder, {{term->var(), value}})(node);
       if (CountDivisions(split) >= CountDivisions(node) || !is_read_along(term->var())) continue;

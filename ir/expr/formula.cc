@@ -2,12 +2,27 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/util.h"
 
 namespace ugtune {
+namespace {
+
+// What multiplies the variable of a term that passes IsScaledVar, outermost first.
+std::vector<Expr> ScalesOf(Expr term) {
+  std::vector<Expr> scales;
+  while (term->op == Op::kMul) {
+    const int scale = term->args[0]->vars.empty() ? 0 : 1;
+    scales.push_back(term->args[scale]);
+    term = term->args[1 - scale];
+  }
+  return scales;
+}
+
+}  // namespace
 
 Node SizeLeaf(const std::vector<Size>& sizes, int position) {
   const Size& size = sizes[position];
@@ -72,6 +87,37 @@ std::string Formula::Text(const std::vector<Size>& sizes) const {
   };
   if (traits.precedence == 0) return fmt::format("{}({}, {})", traits.name, text(0), text(1));
   return fmt::format("{} {} {}", text(0), traits.name, text(1));
+}
+
+bool IsScaledVar(Expr term) {
+  if (term->op != Op::kMul) return term->op == Op::kVar;
+  const int scale = term->args[0]->vars.empty() ? 0 : 1;
+  return IsFormula(term->args[scale]) && IsScaledVar(term->args[1 - scale]);
+}
+
+std::optional<Formula> StrideOf(const Linear& offset, int var) {
+  Formula stride;
+  for (const auto& [term, coefficient] : offset.terms) {
+    if (!term->Uses(var)) continue;
+    if (!IsScaledVar(term)) return std::nullopt;
+    Formula step = Formula::Constant(coefficient);
+    for (const Expr scale : ScalesOf(term))
+      step = Formula::Apply(Op::kMul, step, Formula::Of(scale));
+    stride = Formula::Apply(Op::kAdd, stride, step);
+  }
+  return stride;
+}
+
+std::optional<int64_t> LongestStrideOf(const Linear& offset, int var) {
+  int64_t stride = 0;
+  for (const auto& [term, coefficient] : offset.terms) {
+    if (!term->Uses(var)) continue;
+    if (!IsScaledVar(term)) return std::nullopt;
+    std::vector<int64_t> factors = Map(ScalesOf(term), [](Expr scale) { return scale->range.max; });
+    factors.push_back(std::abs(coefficient % INT64_MAX));
+    stride = std::max(stride, Product(factors));
+  }
+  return stride;
 }
 
 }  // namespace ugtune

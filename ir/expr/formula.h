@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,5 +43,12 @@ struct Formula {
   std::string Text(const std::vector<Size>& sizes) const;  // In the notation.
   bool operator==(const Formula&) const = default;
 };
+
+// A variable, or its product with run-time sizes.
+bool IsScaledVar(Expr term);
+// As Linear::Stride, where a step may be known only at run time.
+std::optional<Formula> StrideOf(const Linear& offset, int var);
+// The most that this step comes to, without its sign.
+std::optional<int64_t> LongestStrideOf(const Linear& offset, int var);
 
 }  // namespace ugtune

@@ -128,7 +128,14 @@ Expr Builder::SimplifyIndex(Op op, const std::vector<Expr>& args) {
 // A run-time stride multiplies each term, as a constant one does, so offsets stay sums.
 Expr Builder::Distribute(Expr a, Expr b) {
   if (a->op != Op::kAffine) std::swap(a, b);
-  if (a->op != Op::kAffine) return nullptr;
+  if (a->op != Op::kAffine) {
+    // (i * S) * T is i * (S * T).
+    if (IsFormula(a)) std::swap(a, b);
+    const auto scale = std::ranges::find_if(a->args, IsFormula);
+    if (a->op != Op::kMul || IsFormula(a) || scale == a->args.end()) return nullptr;
+    const Expr both = Mul(*scale, b);
+    return Mul(a->args[scale == a->args.begin() ? 1 : 0], both);
+  }
   Linear product = Linear().Add(Linear::Of(b), a->integer);
   for (size_t i = 0; i < a->args.size(); ++i)
     product.Add(Linear::Of(Mul(a->args[i], b)), a->ints[i]);
