@@ -7,6 +7,7 @@
 
 #include "base/sha256.h"
 #include "base/util.h"
+#include "ir/canonical/arg_reductions.h"
 #include "ir/canonical/canonical_steps.h"
 #include "ir/canonical/quotients.h"
 
@@ -358,7 +359,7 @@ std::string Describe(const Program& program) {
 }
 
 Program Canonicalize(const Kernel& kernel, Form form) {
-  Program program = LiftStages(kernel, form);
+  Program program = LiftStages(WithoutArgReductions(kernel), form);
   if (form == Form::kCanonical) Simplify(program);
   ChooseReciprocals(program);
   TrimBuffers(program);

@@ -10,6 +10,7 @@
 #include "ir/canonical/canonical_steps.h"
 #include "ir/canonical/multiply_adds.h"
 #include "ir/canonical/quotients.h"
+#include "ir/kernel/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -210,8 +211,8 @@ class StageLifter {
             type);
       case Op::kSize: return ValueOf(Formula::OfSize(node->size()));
       case Op::kCast:
-        return b_.Cast(
-            type, b_.Cast(node->integer == 1 ? type : node->type, Convert(node->args[0], binding)));
+        return b_.Cast(type, b_.Cast(IsUnroundedCast(node) ? type : node->type,
+                                     Convert(node->args[0], binding)));
       case Op::kBitcast:
         return b_.Cast(type,
                        b_.Rebuild(node, {b_.Cast(DType::kU32, Convert(node->args[0], binding))}));
