@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "codegen/plan/data_bounds.h"
 #include "ir/front_end.h"
 
 namespace ugtune {
@@ -50,7 +51,7 @@ CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& 
                     const Program& program, const std::optional<Schedule>& schedule) {
   CacheEntry entry = {.id = id, .kernel = message, .family = FamilyOf(program)};
   const auto whole = [](double count) { return static_cast<uint64_t>(std::min(count, 0x1p63)); };
-  const Work work = WorkOf(program);
+  const Work work = HasBoundsFromData(program) ? Work{} : WorkOf(program);
   v1::Result& result = entry.result;
   *result.mutable_signature() = SignatureOf(kernel);
   result.set_key(id.key);
