@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -11,7 +12,6 @@
 namespace ugtune {
 namespace {
 
-constexpr int64_t kBatchPoints = 1024;
 // What a lone evaluation costs in walking and allocating, counted in node evaluations.
 constexpr int64_t kOverheadPerNode = 8;
 // For fewer terms than these, weighing them, or seeking their period, would cost a tenth more.
@@ -20,11 +20,6 @@ constexpr int64_t kFewestRepeatingTerms = 1 << 14;
 // What a core takes on at once: several milliseconds.
 constexpr int64_t kPieceWork = 1 << 20;
 constexpr int64_t kMostPieces = 4096;
-
-template <typename T>
-const T& Row(const std::vector<T>& column, size_t row) {
-  return column[column.size() == 1 ? 0 : row];
-}
 
 Bounded Stored(const void* array, int64_t index, DType type) {
   if (IsFloat(type)) return {.real = LoadReal(array, index, type)};
@@ -69,24 +64,35 @@ Reference::Reference(const Reference* trunk)
 
 Reference Reference::Branch() const { return Reference(this); }
 
-template <typename Table, typename Key>
-const Bounded* Reference::Recall(Table Reference::* table, Key key, int64_t flat) const {
-  if (const auto memory = (this->*table).find(key); memory != (this->*table).end()) {
-    if (const auto found = memory->second.find(flat); found != memory->second.end())
-      return &found->second;
-  }
-  return trunk_ == nullptr ? nullptr : trunk_->Recall(table, key, flat);
-}
-
-Bounded Reference::Evaluate(const Statement& statement, const std::vector<int64_t>& point) {
-  const DType type = statement.value->type;
-  const Bounded value = At(statement.value, statement.axes, point);
+Bounded Reference::AsStored(DType type, const Bounded& value) {
   return IsFloat(type) && SizeOf(type) == 2 ? CastBounded(type, DType::kF32, value) : value;
 }
 
-Bounded Reference::At(Expr node, const std::vector<int>& axes, const std::vector<int64_t>& point) {
+Bounded Reference::Evaluate(const Statement& statement, const std::vector<int64_t>& point) {
+  return AsStored(statement.value->type, At(statement.value, statement.axes, point));
+}
+
+Reference::Batch Reference::BatchAt(const std::vector<int>& axes,
+                                    const std::vector<int64_t>& point) const {
   Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
   for (size_t i = 0; i < axes.size(); ++i) batch.axes[axes[i]] = {point[i]};
+  return batch;
+}
+
+Reference::Batch Reference::BatchOf(const Terms& terms, int64_t first, int64_t rows) const {
+  const std::vector<int>& over = terms.over;
+  Batch batch = BatchAt(terms.node->vars, terms.point);
+  std::vector<int64_t> next = PointAt(terms.extents, first);
+  for (const int axis : over) batch.axes[axis].resize(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < over.size(); ++i) batch.axes[over[i]][row] = terms.origin[i] + next[i];
+    for (int i = Count(over) - 1; i >= 0 && ++next[i] == terms.extents[i]; --i) next[i] = 0;
+  }
+  return batch;
+}
+
+Bounded Reference::At(Expr node, const std::vector<int>& axes, const std::vector<int64_t>& point) {
+  Batch batch = BatchAt(axes, point);
   return Values(node, batch)[0];
 }
 
@@ -125,11 +131,17 @@ Reference::Column Reference::Compute(Expr node, Batch& batch) {
       return each_row([&](size_t row) { return Bounded{.integer = batch.axes[node->var()][row]}; });
     case Op::kLoad:
     case Op::kRead: return Access(node, batch);
-    case Op::kReduce: {
+    case Op::kReduce:
+    case Op::kScan:
+    case Op::kArgReduce: {
       std::vector<int64_t> point(node->vars.size());
       return each_row([&](size_t row) {
         for (size_t i = 0; i < point.size(); ++i) point[i] = Row(batch.axes[node->vars[i]], row);
-        return Fold(node, point);
+        if (node->op == Op::kReduce) return Fold(node, point);
+        if (node->op == Op::kScan) return RunningFold(node, point);
+        const Column& winners = Winners(node, point);
+        return winners.size() == 1 ? winners[0]
+                                   : Bounded{.integer = winners[0].integer, .error = INFINITY};
       });
     }
     default: break;
@@ -198,77 +210,94 @@ Reference::Column Reference::Access(Expr node, Batch& batch) {
   return result;
 }
 
+Bounded Reference::Input(int param, int64_t element) const {
+  const int64_t period = periods_[param];
+  return Stored(inputs_[param], element < period ? element : element % period,
+                kernel_.params[param].type);
+}
+
 Bounded Reference::Element(Expr access, const std::vector<int64_t>& indices, int64_t flat) {
-  if (access->op == Op::kLoad) {
-    const int64_t period = periods_[access->buffer()];
-    return Stored(inputs_[access->buffer()], flat < period ? flat : flat % period, access->type);
-  }
+  if (access->op == Op::kLoad) return Input(access->buffer(), flat);
   if (const Bounded* known = Recall(&Reference::temporaries_, access->temporary(), flat))
     return *known;
   const Statement& temporary = kernel_.statements[access->temporary()];
   return temporaries_[access->temporary()][flat] = At(temporary.value, temporary.axes, indices);
 }
 
-Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
+Reference::Terms Reference::TermsAt(Expr node, const std::vector<int64_t>& point) const {
+  const std::vector<int> over = node->folded();
+  return {node, point, over, std::vector<int64_t>(over.size()), kernel_.Extents(over)};
+}
+
+int64_t Reference::FlatPoint(Expr node, const std::vector<int64_t>& point) const {
   int64_t flat = 0;
   for (size_t i = 0; i < point.size(); ++i)
     flat = flat * kernel_.axes[node->vars[i]].extent + point[i];
+  return flat;
+}
+
+Bounded Reference::Fold(Expr node, const std::vector<int64_t>& point) {
+  const int64_t flat = FlatPoint(node, point);
   if (const Bounded* known = Recall(&Reference::folds_, node, flat)) return *known;
 
-  const int64_t terms = kernel_.TermsOf(node);
-  const int64_t period =
-      terms < kFewestRepeatingTerms ? terms : TermPeriod(kernel_, node, periods_);
-  if (period == terms) return folds_[node][flat] = FoldOnAllCores(node, point, 0, terms).Result();
-  BoundedFold fold = FoldOnAllCores(node, point, 0, terms % period);
-  BoundedFold cycles = FoldOnAllCores(node, point, terms % period, period);
+  Terms terms = TermsAt(node, point);
+  KeepLive(terms);
+  const int64_t count = Product(terms.extents);
+  const int64_t period = count < kFewestRepeatingTerms || count < kernel_.TermsOf(node)
+                             ? count
+                             : TermPeriod(kernel_, node, periods_);
+  if (period == count) return folds_[node][flat] = FoldOnAllCores(terms, 0, count).Result();
+  BoundedFold fold = FoldOnAllCores(terms, 0, count % period);
+  BoundedFold cycles = FoldOnAllCores(terms, count % period, period);
   cycles.Merge(fold);
-  for (int64_t count = terms / period; count > 0; count /= 2, cycles.Merge(cycles)) {
-    if (count % 2 == 1) fold.Merge(cycles);
+  for (int64_t left = count / period; left > 0; left /= 2, cycles.Merge(cycles)) {
+    if (left % 2 == 1) fold.Merge(cycles);
   }
   return folds_[node][flat] = fold.Result();
 }
 
-BoundedFold Reference::FoldOnAllCores(Expr node, const std::vector<int64_t>& point, int64_t first,
-                                      int64_t end) {
-  if (end - first < kFewestSharedTerms) return FoldHere(node, point, first, end);
+void Reference::OnBranches(int64_t first, int64_t end, int64_t piece, const Task& task) {
+  std::atomic<int64_t> work = 0;
+  ParallelPieces(end - first, piece, [&](int64_t start, int64_t length) {
+    Reference branch = Branch();
+    task(branch, first + start, length);
+    work += branch.work_;
+  });
+  work_ += work;
+}
+
+void Reference::InPieces(int64_t count, int64_t piece, const Task& task) {
+  if (count > 0) task(*this, 0, std::min(count, piece));
+  if (count > piece) OnBranches(piece, count, piece, task);
+}
+
+BoundedFold Reference::FoldOnAllCores(const Terms& terms, int64_t first, int64_t end) {
+  if (end - first < kFewestSharedTerms) return FoldHere(terms, first, end);
   // The first term finds what they all share, so the second shows what each costs.
-  BoundedFold fold = FoldHere(node, point, first, first + 1);
+  BoundedFold fold = FoldHere(terms, first, first + 1);
   const int64_t before = work_;
-  fold.Merge(FoldHere(node, point, first + 1, first + 2));
+  fold.Merge(FoldHere(terms, first + 1, first + 2));
   first += 2;
   const int64_t piece = std::max(CeilDiv(kPieceWork * kOverheadPerNode, work_ - before),
                                  CeilDiv(end - first, kMostPieces));
   if (end - first <= piece) {
-    fold.Merge(FoldHere(node, point, first, end));
+    fold.Merge(FoldHere(terms, first, end));
     return fold;
   }
   std::vector<BoundedFold> parts(CeilDiv(end - first, piece), fold);
-  std::atomic<int64_t> work = 0;
-  ParallelPieces(end - first, piece, [&](int64_t start, int64_t length) {
-    Reference branch = Branch();
-    parts[start / piece] = branch.FoldHere(node, point, first + start, first + start + length);
-    work += branch.work_;
+  OnBranches(first, end, piece, [&](Reference& branch, int64_t start, int64_t length) {
+    parts[(start - first) / piece] = branch.FoldHere(terms, start, start + length);
   });
-  work_ += work;
   for (const BoundedFold& part : parts) fold.Merge(part);
   return fold;
 }
 
-BoundedFold Reference::FoldHere(Expr node, const std::vector<int64_t>& point, int64_t first,
-                                int64_t end) {
-  const std::vector<int> over = node->folded();
-  const std::vector<int64_t> extents = kernel_.Extents(over);
-  std::vector<int64_t> next = PointAt(extents, first);
+BoundedFold Reference::FoldHere(const Terms& terms, int64_t first, int64_t end) {
+  const Expr node = terms.node;
   BoundedFold fold(node->reduction(), node->type, rules_->Of(node).depth);
   for (int64_t start = first; start < end; start += kBatchPoints) {
     const int64_t rows = std::min(kBatchPoints, end - start);
-    Batch batch = {.axes = std::vector<std::vector<int64_t>>(kernel_.axes.size())};
-    for (size_t i = 0; i < point.size(); ++i) batch.axes[node->vars[i]] = {point[i]};
-    for (const int axis : over) batch.axes[axis].resize(rows);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (size_t i = 0; i < over.size(); ++i) batch.axes[over[i]][row] = next[i];
-      for (int i = Count(over) - 1; i >= 0 && ++next[i] == extents[i]; --i) next[i] = 0;
-    }
+    Batch batch = BatchOf(terms, start, rows);
     AddTerms(node, batch, rows, fold);
     work_ += rows;
   }
@@ -276,24 +305,22 @@ BoundedFold Reference::FoldHere(Expr node, const std::vector<int64_t>& point, in
 }
 
 void Reference::AddTerms(Expr node, Batch& batch, size_t rows, BoundedFold& fold) {
-  const bool narrowed =
-      tf32_ && node->reduction() == Op::kAdd && ComputeType(node->type) == DType::kF32;
-  const bool masked = rules_->Of(node).masked;
+  const bool narrowed = tf32_ && node->op == Op::kReduce && node->reduction() == Op::kAdd &&
+                        ComputeType(node->type) == DType::kF32;
+  const SumRules::Sum& sum = rules_->Of(node);
   const Column& terms = Values(node->args[0], batch);
-  std::vector<bool> is_void;
   for (size_t row = 0; row < rows; ++row) {
     const Bounded& term = Row(terms, row);
-    if (!masked || term.IsFinite()) {
+    if (!sum.masked || term.IsFinite()) {
       fold.Add(narrowed ? WithTf32Error(term) : term);
       continue;
     }
-    if (is_void.empty()) {
-      is_void = rules_->VoidRows(node->args[0], rows, [&](Expr test, size_t at) {
-        return Row(Values(test, batch), at).integer != 0;
-      });
-    }
+    const bool is_void = std::ranges::any_of(sum.voids, [&](const SumRules::Test& mask) {
+      const Bounded& value = Row(Values(mask.test, batch), row);
+      return value.error == 0 && (value.integer != 0) == mask.voids_if;
+    });
     // The lowering may prove more terms void than these.
-    is_void[row] ? fold.Skip() : fold.Add({.real = term.real, .error = INFINITY});
+    is_void ? fold.Skip() : fold.Add({.real = term.real, .error = INFINITY});
   }
 }
 

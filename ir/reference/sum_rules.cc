@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "base/util.h"
 
@@ -22,89 +23,88 @@ bool SumsFloats(Expr node) {
   return node->op == Op::kReduce && node->reduction() == Op::kAdd && IsFloat(node->type);
 }
 
-// Follows a mask's zero, or its -inf, to the term.
+// A select, and the value of its test for which it gives its constant.
+using Masks = std::vector<std::pair<Expr, bool>>;
+
+// Follows a mask's zero, or its infinity, to the term.
 class VoidTracer {
  public:
-  using Rows = std::vector<bool>;
+  VoidTracer(const Kernel& kernel, bool floats) : kernel_(kernel), floats_(floats) {}
 
-  VoidTracer(const Kernel& kernel, const absl::flat_hash_set<Expr>& masks, size_t rows,
-             const std::function<bool(Expr, size_t)>& holds)
-      : kernel_(kernel), masks_(masks), none_(rows), holds_(holds) {}
-
-  // Where a mask makes `node` equal `blank`.
-  const Rows& Where(Expr node, double blank) {
-    if (!IsFloat(node->type)) return none_;
+  // The masks that make `node` equal `blank`.
+  const Masks& Where(Expr node, double blank) {
     if (const auto found = known_.find({node, blank}); found != known_.end()) return found->second;
-    Rows rows = Derive(node, blank);
-    return known_[{node, blank}] = std::move(rows);
+    Masks masks = IsFloat(node->type) == floats_ ? Derive(node, blank) : Masks();
+    return known_[{node, blank}] = std::move(masks);
   }
 
  private:
-  static Rows Either(Rows a, const Rows& b) {
-    for (size_t row = 0; row < a.size(); ++row) a[row] = a[row] || b[row];
+  static Masks Either(Masks a, const Masks& b) {
+    for (const auto& mask : b) AddUnique(a, mask);
     return a;
   }
 
-  Rows OfSelect(Expr select, double blank) {
+  Masks OfSelect(Expr select, double blank) {
     for (const int side : {2, 1}) {
-      if (!select->args[side]->IsConst() || select->args[side]->real != blank) continue;
-      Rows rows = Where(select->args[3 - side], blank);
-      for (size_t row = 0; row < rows.size() && masks_.contains(select); ++row)
-        rows[row] = rows[row] || holds_(select->args[0], row) == (side == 1);
-      return rows;
+      const Expr fill = select->args[side];
+      if (fill->IsConst() && (floats_ ? fill->real == blank : fill->integer == 0))
+        return Either(Where(select->args[3 - side], blank), {{select, side == 1}});
     }
-    return none_;
+    return {};
   }
 
-  Rows Derive(Expr node, double blank) {
-    const auto of = [&](int operand) -> const Rows& { return Where(node->args[operand], blank); };
+  Masks Derive(Expr node, double blank) {
+    const auto of = [&](int operand) { return Where(node->args[operand], blank); };
     const bool zero = blank == 0;
     switch (node->op) {
       case Op::kSelect: return OfSelect(node, blank);
       case Op::kRead:
         return kernel_.ReadsInPlace(node)
                    ? Where(kernel_.statements[node->temporary()].value, blank)
-                   : none_;
+                   : Masks();
       case Op::kCast: return of(0);
-      case Op::kMul: return zero ? Either(of(0), of(1)) : none_;
+      case Op::kMul: return zero ? Either(of(0), of(1)) : Masks();
       case Op::kDiv:
-      case Op::kNeg: return zero ? of(0) : none_;
+      case Op::kNeg: return zero ? of(0) : Masks();
       case Op::kExp:
-      case Op::kExp2: return zero ? Where(node->args[0], -INFINITY) : none_;
-      case Op::kAdd: return zero ? none_ : Either(of(0), of(1));
-      case Op::kSub: return zero ? none_ : of(0);
-      default: return none_;
+      case Op::kExp2: return zero ? Where(node->args[0], -INFINITY) : Masks();
+      case Op::kAdd: return zero ? Masks() : Either(of(0), of(1));
+      case Op::kSub: return zero ? Masks() : of(0);
+      default: return {};
     }
   }
 
   const Kernel& kernel_;
-  const absl::flat_hash_set<Expr>& masks_;
-  const Rows none_;
-  const std::function<bool(Expr, size_t)>& holds_;
-  std::map<std::pair<Expr, double>, Rows> known_;
+  const bool floats_;
+  std::map<std::pair<Expr, double>, Masks> known_;
 };
+
+// The parts of a mask's test, any one of which is enough to make a term void.
+std::vector<SumRules::Test> PartsOf(const Kernel& kernel, SumRules::Test whole) {
+  std::vector<SumRules::Test> parts = {whole};
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const auto [test, voids_if] = parts[i];
+    if (test->op == Op::kRead && kernel.ReadsInPlace(test)) {
+      AddUnique(parts, {kernel.statements[test->temporary()].value, voids_if});
+    } else if (test->op == Op::kNot) {
+      AddUnique(parts, {test->args[0], !voids_if});
+    } else if (test->op == (voids_if ? Op::kOr : Op::kAnd)) {
+      for (const Expr part : test->args) AddUnique(parts, {part, voids_if});
+    }
+  }
+  return parts;
+}
 
 }  // namespace
 
 SumRules::SumRules(const Kernel& kernel) : kernel_(kernel) {
   for (const Expr node : kernel.Nodes()) {
-    if (node->op == Op::kSelect && IsFloat(node->type) && IsIndexMask(node))
-      index_masks_.insert(node);
-    if (!SumsFloats(node)) continue;
-    const Sum sum = Describe(node);
-    sums_[node] = sum;
-    FindEarlyRoundings(node->args[0]);
+    if (!node->IsFold()) continue;
+    has_argmax_ |= node->op == Op::kArgReduce;
+    Sum sum = Describe(node);
+    sums_[node] = std::move(sum);
+    if (SumsFloats(node)) FindEarlyRoundings(node->args[0]);
   }
-}
-
-SumRules::Sum SumRules::Of(Expr reduction) const {
-  const auto found = sums_.find(reduction);
-  return found == sums_.end() ? Sum{} : found->second;
-}
-
-std::vector<bool> SumRules::VoidRows(Expr term, size_t rows,
-                                     const std::function<bool(Expr, size_t)>& holds) const {
-  return VoidTracer(kernel_, index_masks_, rows, holds).Where(term, 0);
 }
 
 std::vector<Expr> SumRules::Under(Expr root, const std::function<bool(Expr)>& enter) const {
@@ -122,13 +122,13 @@ std::vector<Expr> SumRules::Under(Expr root, const std::function<bool(Expr)>& en
 }
 
 std::vector<Expr> SumRules::OutsideReductions(Expr root) const {
-  return Under(root, [](Expr node) { return node->op != Op::kReduce; });
+  return Under(root, [](Expr node) { return !node->IsFold(); });
 }
 
 bool SumRules::IsOfIndices(Expr value) const {
   return std::ranges::none_of(OutsideReductions(value), [](Expr node) {
     return IsFloat(node->type) || node->op == Op::kLoad || node->op == Op::kScalar ||
-           node->op == Op::kReduce;
+           node->IsFold();
   });
 }
 
@@ -146,6 +146,34 @@ bool SumRules::IsIndexMask(Expr select) const {
          std::ranges::none_of(OutsideReductions(select->args[2]), narrows);
 }
 
+bool SumRules::IsBoundFromData(Expr test, const std::vector<int>& over) const {
+  const auto moves = [&](Expr node) { return Intersects(node->vars, over); };
+  const auto is_steady = [&](Expr node) {
+    constexpr std::array kSteady = {Op::kVar, Op::kAdd, Op::kSub, Op::kNeg, Op::kCast};
+    if (node == test || !moves(node)) return true;
+    if (node->op == Op::kRead) return kernel_.ReadsInPlace(node);
+    if (node->op == Op::kMul) return node->args[0]->IsConst() || node->args[1]->IsConst();
+    return IsInteger(node->type) && Contains(kSteady, node->op);
+  };
+  return (test->op == Op::kLt || test->op == Op::kLe) && IsInteger(test->args[0]->type) &&
+         moves(test) && !IsOfIndices(test) && std::ranges::all_of(Under(test, moves), is_steady);
+}
+
+void SumRules::FindMasks(Expr reduction, Sum& sum) const {
+  const Op op = reduction->reduction();
+  const bool floats = IsFloat(reduction->type);
+  if (op == Op::kMul || (op != Op::kAdd && !floats)) return;
+  VoidTracer tracer(kernel_, floats);
+  for (const auto& [select, voids_if] : tracer.Where(reduction->args[0], RealIdentity(op))) {
+    const Test whole = {select->args[0], voids_if};
+    if (IsIndexMask(select)) sum.voids.push_back(whole);
+    for (const Test& part : PartsOf(kernel_, whole)) {
+      if (IsBoundFromData(part.test, reduction->folded())) AddUnique(sum.bounds, part);
+    }
+  }
+  Append(sum.voids, sum.bounds);
+}
+
 void SumRules::FindEarlyRoundings(Expr term) {
   const auto scalable = [](Expr node) { return Contains(kScalable, node->op); };
   const auto follows_maximum = [&](Expr node) {
@@ -161,25 +189,36 @@ void SumRules::FindEarlyRoundings(Expr term) {
   }
 }
 
-SumRules::Sum SumRules::Describe(Expr sum) const {
+SumRules::Sum SumRules::OfTerms(Expr term) const {
+  const auto tests_indices = [&](Expr part) {
+    if (part->type == DType::kBool && !part->reads_memory) return true;
+    return IsComparison(part->op) && IsInteger(part->args[0]->type) &&
+           std::ranges::any_of(Under(part, [](Expr node) { return node->op != Op::kLoad; }),
+                               [](Expr node) { return node->op == Op::kVar; });
+  };
   Sum result;
-  bool multiplies = false;
-  for (const Expr node : OutsideReductions(sum->args[0])) {
-    multiplies |= node->op == Op::kMul || node->op == Op::kDiv || node->op == Op::kReduce;
-    if (node->op == Op::kSelect && IsFloat(node->type)) {
-      result.masked |= std::ranges::any_of(OutsideReductions(node->args[0]), [&](Expr part) {
-        return part->type == DType::kBool && !part->reads_memory;
-      });
-    }
+  for (const Expr node : OutsideReductions(term)) {
+    if (node->op == Op::kSelect && IsFloat(node->type))
+      result.masked |= std::ranges::any_of(OutsideReductions(node->args[0]), tests_indices);
     if (!SumsFloats(node)) continue;
-    const Sum inner = Of(node);
+    const Sum& inner = Of(node);
     result.masked |= inner.masked;
     result.depth.each =
         std::max(result.depth.each, static_cast<double>(kernel_.TermsOf(node)) * inner.depth.each);
   }
-  if (ComputeType(sum->type) == DType::kF32)
-    result.depth.most =
-        multiplies && !sum->vars.empty() ? kMostRoundingsInAProduct : kMostRoundingsInASum;
+  return result;
+}
+
+SumRules::Sum SumRules::Describe(Expr fold) const {
+  Sum result = SumsFloats(fold) ? OfTerms(fold->args[0]) : Sum();
+  if (fold->op == Op::kReduce) FindMasks(fold, result);
+  if (fold->reduction() != Op::kAdd || ComputeType(fold->type) != DType::kF32) return result;
+  const bool multiplies = std::ranges::any_of(OutsideReductions(fold->args[0]), [](Expr node) {
+    return node->op == Op::kMul || node->op == Op::kDiv || node->op == Op::kReduce;
+  });
+  result.depth.most = multiplies && SumsFloats(fold) && !fold->vars.empty()
+                          ? kMostRoundingsInAProduct
+                          : kMostRoundingsInASum;
   return result;
 }
 
