@@ -33,7 +33,8 @@ void RunOnFiles(const worker::Request::Run& task) {
   const std::unique_ptr<Device> device = OpenDevice(task.device());
   std::vector<std::string> arguments = Map(task.files(), ReadFile);
   const std::vector<bool> by_value = Map(task.signature().parameters(), &v1::Parameter::scalar);
-  RunOnce(*device, task.artifact(), arguments, by_value);
+  RunOnce(*device, task.artifact(), arguments, by_value,
+          {task.sizes().begin(), task.sizes().end()});
   for (int i = 0; i < Count(arguments); ++i) {
     if (task.signature().parameters(i).output()) WriteFile(task.files(i), arguments[i]);
   }
@@ -117,16 +118,15 @@ class Session {
     harness_.reset();
     if (device_ == nullptr) device_ = OpenDevice(task.device());
     kernel_ = ReadKernel(task.kernel());
-    harness_ =
-        std::make_unique<Harness>(*device_, kernel_,
-                                  Harness::Options{task.seed(), static_cast<int>(task.alignment()),
-                                                   task.checks(), task.tf32()});
+    Harness::Options options = {task.seed(), static_cast<int>(task.alignment()), task.checks(),
+                                task.tf32()};
+    harness_ = std::make_unique<Harness>(*device_, kernel_, std::move(options));
   }
 
   struct Contender {
     int number = 0;
     std::unique_ptr<Module> module;
-    int64_t workspace_bytes = 0;
+    const v1::Artifact* artifact = nullptr;
     Samples samples;
   };
 
@@ -138,15 +138,14 @@ class Session {
 
   void Enter(std::vector<Contender>& contenders, const v1::Artifact& artifact) {
     AnnounceTurn(Count(contenders));
-    contenders.push_back({Count(contenders), Load(artifact, Count(contenders)),
-                          static_cast<int64_t>(artifact.workspace_bytes())});
+    contenders.push_back({Count(contenders), Load(artifact, Count(contenders)), &artifact});
   }
 
   std::vector<double> TakeTurn(const Contender& contender) {
     AnnounceTurn(contender.number);
     std::vector<double> times_us;
     for (const Stopwatch turn; Count(times_us) < kSamplesInATurn && turn.Seconds() < kLongestTurnS;)
-      times_us.push_back(harness_->Time(*contender.module, contender.workspace_bytes));
+      times_us.push_back(harness_->Time(*contender.module, *contender.artifact));
     // The first finds the caches as the turn before left them, which only a short run feels.
     if (times_us.size() > 1) times_us.erase(times_us.begin());
     // One that overruns a buffer may have hit anything, so it must not run on unnoticed.
@@ -176,8 +175,7 @@ class Session {
 
   void Check(const v1::Artifact& artifact, worker::Reply& reply) {
     const std::unique_ptr<Module> module = Load(artifact, 0);
-    reply.set_wrong(
-        harness_->Check(*module, static_cast<int64_t>(artifact.workspace_bytes())).value_or(""));
+    reply.set_wrong(harness_->Check(*module, artifact).value_or(""));
     *reply.mutable_counts() = module->counts();
   }
 
@@ -185,7 +183,7 @@ class Session {
     std::vector<Contender> contenders;
     Enter(contenders, task.artifact());
     if (task.rival_us() > 0 && !task.lenient() &&
-        harness_->Time(*contenders[0].module, contenders[0].workspace_bytes) >
+        harness_->Time(*contenders[0].module, task.artifact()) >
             kHopeless * task.rival_us() + kFirstRunSlackUs) {
       reply.set_abandoned(true);
       reply.set_wrong(harness_->BrokenGuard().value_or(""));

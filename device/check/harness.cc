@@ -1,6 +1,6 @@
 #include "device/check/harness.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -9,79 +9,135 @@
 
 #include "base/parallel.h"
 #include "base/util.h"
+#include "device/runtime/sizes.h"
+#include "ir/kernel/sizes.h"
 
 namespace ugtune {
 namespace {
 
 constexpr int64_t kGuardBytes = 4096;
+constexpr int kAllocationAlignment = 256;
 // As floats these are huge, so that reading them shows as well.
 constexpr uint8_t kGuard = 0xfa;
 constexpr uint8_t kPoison = 0xfb;
 constexpr uint8_t kSecondPoison = 0xf9;
 // In-place elements that kept their value and are then evaluated, for each check.
 constexpr int kMostUnchangedChecked = 256;
+// Of the reference's usual time, for each test at other sizes than the typical ones.
+constexpr double kShareAtOtherSizes = 0.125;
+// As a CPU's own samples are.
+constexpr double kShortestSteeredSampleUs = 100;
 
-int64_t SetBytes(const Param& param) { return CeilDiv(param.elements(), 32) * 4; }
-
-std::vector<uint8_t> WrittenElements(const Kernel& kernel, int param) {
-  std::vector<uint8_t> bits(SetBytes(kernel.params[param]));
-  for (const Statement& statement : kernel.statements) {
-    if (statement.output != param || statement.written.count() == 0) continue;
-    Strided rows = statement.written;
-    const std::vector<int> order = rows.Significance();
-    const int64_t length = order.empty() ? 1 : std::exchange(rows.extents[order.back()], 1);
-    const int64_t stride = order.empty() ? 1 : rows.strides[order.back()];
-    std::vector<int64_t> point(rows.extents.size());
-    for (int64_t n = rows.count(); n > 0; --n) {
-      int64_t element = rows.ElementAt(point);
-      for (int64_t left = length; left > 0;) {
-        const int run = stride == 1 && element % 8 == 0 && left >= 8 ? 8 : 1;
-        bits[element / 8] |= run == 8 ? 0xff : 1 << element % 8;
-        element += run * stride;
-        left -= run;
-      }
-      for (int i = Count(point) - 1; i >= 0 && ++point[i] == rows.extents[i]; --i) point[i] = 0;
-    }
-  }
-  return bits;
+std::string NameSizes(const Kernel& kernel, const SizePoint& sizes) {
+  std::string text;
+  for (size_t i = 0; i < sizes.size(); ++i)
+    text += fmt::format("{}{} = {}, ", i == 0 ? "at " : "", kernel.sizes[i].name, sizes[i]);
+  return text;
 }
 
 }  // namespace
 
-Harness::Harness(Device& device, const Kernel& kernel, const Options& options)
-    : device_(device), kernel_(kernel), buffers_(kernel.params.size()) {
-  const std::vector<const Flavor*> flavors = FlavorsFor(kernel);
-  tests_.resize(options.checks ? flavors.size() : 1);
-  ParallelFor(Count(tests_), [&](int64_t i) {
-    tests_[i] = std::make_unique<TestCase>(kernel, *flavors[i], options.seed, options.tf32);
-    if (options.checks) tests_[i]->ComputeSamples();
-  });
-  for (int i = 0; i < Count(kernel.params); ++i) {
-    const Param& param = kernel.params[i];
-    if (param.scalar) continue;
-    Buffer& buffer = buffers_[i];
-    buffer.guarded =
-        AllocateGuarded(param.bytes(), std::max(options.alignment, SizeOf(param.type)));
-    if (param.input) buffer.period = Allocate(std::ssize(tests_[0]->input(i)));
-    if (!param.output || kernel.WritesAllOf(i)) continue;
-    buffer.written_on_host = WrittenElements(kernel, i);
-    buffer.written = Allocate(SetBytes(param));
+Harness::Harness(Device& device, const Kernel& kernel, Options options)
+    : device_(device),
+      kernel_(kernel),
+      options_(std::move(options)),
+      test_sizes_(kernel, device.backend() == v1::BACKEND_EMULATOR, options_.seed),
+      typical_(AddSuite(Map(kernel.sizes, &Size::typical))),
+      buffers_(kernel.params.size()) {
+  if (!options_.samples.empty())
+    typical_.flavors.insert(typical_.flavors.begin(), &BesideSamples());
+  if (options_.checks) {
+    SuitesAt(test_sizes_.AcrossTheRanges());
+  } else {
+    typical_.flavors.resize(1);
+    MakeTests();
   }
+  options_.samples.clear();
+  for (const Expr node : kernel.Nodes()) {
+    if (node->op == Op::kLoad && kernel.params[node->buffer()].output)
+      AddUnique(fed_back_, node->buffer());
+  }
+  const std::map<int, SteeringUse> uses = SteeringUses(typical_.kernel);
+  steering_ = Filter(fed_back_, [&](int param) { return uses.contains(param); });
+  Load(typical_, *typical_.tests[0]);
 }
 
-Harness::Block Harness::Allocate(int64_t bytes) {
-  const std::shared_ptr<char> memory = device_.Allocate(bytes);
-  return {memory, {memory.get(), bytes}};
+Harness::Suite& Harness::AddSuite(const SizePoint& sizes) {
+  const int turn = Count(suites_);
+  Suite& suite = suites_[sizes];
+  suite.sizes = sizes;
+  suite.kernel = sizes.empty() ? kernel_ : AtSizes(kernel_, sizes);
+  suite.flavors = FlavorsFor(suite.kernel);
+  if (turn == 0) return suite;
+  // The other flavors take turns, from the last: those are about what the kernel skips.
+  const Flavor* exact = MostExact(suite.flavors);
+  std::erase(suite.flavors, exact);
+  if (suite.flavors.empty() || !test_sizes_.IsCheap(sizes)) {
+    suite.flavors = {exact};
+  } else {
+    suite.flavors = {exact, suite.flavors.rbegin()[(turn - 1) % Count(suite.flavors)]};
+  }
+  return suite;
 }
 
-Harness::Block Harness::AllocateGuarded(int64_t bytes, int alignment) {
-  const int64_t start = kGuardBytes + (device_.backend() == v1::BACKEND_EMULATOR ? alignment : 0);
-  Block block = Allocate(start + bytes + kGuardBytes);
-  block.span = block.span.Part(start, bytes);
-  // That also maps its pages, which the first candidate would otherwise be timed doing.
-  device_.Fill(block.span, kPoison);
+void Harness::MakeTests() {
+  std::vector<std::pair<Suite*, int>> wanted;
+  for (auto& [sizes, suite] : suites_) {
+    for (int i = Count(suite.tests); i < Count(suite.flavors); ++i) wanted.emplace_back(&suite, i);
+    suite.tests.resize(suite.flavors.size());
+  }
+  ParallelFor(Count(wanted), [&](int64_t n) {
+    const auto [suite, i] = wanted[n];
+    const bool typical = suite == &typical_;
+    uint64_t seed = options_.seed;
+    for (const int64_t size : suite->sizes) seed = Mix(seed, size);
+    suite->tests[i] =
+        std::make_unique<TestCase>(suite->kernel, *suite->flavors[i], seed, options_.tf32,
+                                   typical && i == 0 ? options_.samples : GivenInputs());
+    if (options_.checks) suite->tests[i]->ComputeSamples(typical ? 1 : kShareAtOtherSizes);
+  });
+}
+
+std::vector<Harness::Suite*> Harness::SuitesAt(const std::vector<SizePoint>& points) {
+  std::vector<Suite*> suites;
+  for (const SizePoint& sizes : points)
+    AddUnique(suites, suites_.contains(sizes) ? &suites_.at(sizes) : &AddSuite(sizes));
+  MakeTests();
+  return suites;
+}
+
+std::vector<Harness::Suite*> Harness::SuitesFor(const v1::Artifact& artifact) {
+  std::vector<SizePoint> points = test_sizes_.AcrossTheRanges();
+  for (const v1::Artifact::Piece& piece : artifact.pieces()) {
+    Append(points, test_sizes_.AtTheEdgesOf(Map(piece.ranges(), [](const v1::SizeRange& range) {
+      return Interval{range.least(), range.most()};
+    })));
+  }
+  std::erase(points, typical_.sizes);
+  points.push_back(typical_.sizes);
+  return SuitesAt(points);
+}
+
+void Harness::Fit(Block& block, int64_t bytes) {
+  if (block.capacity < bytes) {
+    block = {};
+    block = {device_.Allocate(bytes), bytes};
+  }
+  block.span = {bytes == 0 ? nullptr : block.memory.get(), bytes};
+}
+
+void Harness::FitGuarded(Block& block, int64_t bytes, int64_t aligned_byte, int alignment) {
+  const int64_t start = kGuardBytes + RoundUp(aligned_byte, kAllocationAlignment) - aligned_byte +
+                        (device_.backend() == v1::BACKEND_EMULATOR ? alignment : 0);
+  const int64_t needed = start + bytes + kGuardBytes;
+  if (block.capacity < needed) {
+    Fit(block, needed);
+    // That also maps its pages, which the first candidate would otherwise be timed doing.
+    device_.Fill(block.span, kPoison);
+  }
+  if (block.span.data == block.memory.get() + start && block.span.bytes == bytes) return;
+  block.span = {block.memory.get() + start, bytes};
   RaiseGuards(block.span);
-  return block;
 }
 
 void Harness::RaiseGuards(Span span) {
@@ -98,7 +154,7 @@ bool Harness::GuardsHold(Span span) {
 }
 
 std::optional<std::string> Harness::BrokenGuard() {
-  if (!GuardsHold(used_workspace_)) return "it wrote out of bounds of its workspace";
+  if (!GuardsHold(workspace_.span)) return "it wrote out of bounds of its workspace";
   for (int i = 0; i < Count(buffers_); ++i) {
     if (!GuardsHold(buffers_[i].guarded.span))
       return fmt::format("it wrote out of bounds of `{}`", kernel_.params[i].name);
@@ -106,40 +162,44 @@ std::optional<std::string> Harness::BrokenGuard() {
   return std::nullopt;
 }
 
-void Harness::LoadInputs(const TestCase& test) {
+void Harness::Load(const Suite& suite, TestCase& test) {
+  loaded_ = nullptr;
   for (int i = 0; i < Count(buffers_); ++i) {
-    const Buffer& buffer = buffers_[i];
+    const Param& param = kernel_.params[i];
+    if (param.scalar) continue;
+    Buffer& buffer = buffers_[i];
+    FitGuarded(buffer.guarded, test.layout(i).bytes(), test.layout(i).bytes_before(),
+               std::max(options_.alignment, SizeOf(param.type)));
+    Fit(buffer.period, std::ssize(test.input(i)));
     device_.Upload(buffer.period.span, test.input(i).data());
-    if (!kernel_.params[i].output) device_.Repeat(buffer.guarded.span, buffer.period.span);
+    if (param.input) Restore({i});
+    Fit(buffer.written, std::ssize(test.written(i)));
+    device_.Upload(buffer.written.span, test.written(i).data());
   }
+  loaded_suite_ = &suite;
   loaded_ = &test;
 }
 
-Bindings Harness::Bind(const TestCase& test, int64_t workspace_bytes) {
-  if (loaded_ != &test) LoadInputs(test);
-  if (workspace_.memory == nullptr || workspace_.span.bytes < workspace_bytes) {
-    used_workspace_ = {};
-    workspace_ = {};
-    workspace_ = AllocateGuarded(workspace_bytes, 256);
-  }
-  if (used_workspace_.data == nullptr || used_workspace_.bytes != workspace_bytes) {
-    used_workspace_ = workspace_.span.Part(0, workspace_bytes);
-    device_.Fill(used_workspace_.Part(workspace_bytes, kGuardBytes), kGuard);
-  }
-  Bindings bindings = {.workspace = used_workspace_};
+void Harness::Restore(const std::vector<int>& params) {
+  for (const int i : params) device_.Repeat(buffers_[i].guarded.span, buffers_[i].period.span);
+}
+
+Bindings Harness::Bind(const v1::Artifact& artifact) {
+  FitGuarded(workspace_, WorkspaceBytes(artifact, loaded_suite_->sizes), 0, kAllocationAlignment);
+  Bindings bindings = {.workspace = workspace_.span, .sizes = loaded_suite_->sizes};
   for (int i = 0; i < Count(buffers_); ++i) {
     const Param& param = kernel_.params[i];
-    const Buffer& buffer = buffers_[i];
-    if (param.input && param.output) device_.Repeat(buffer.guarded.span, buffer.period.span);
-    const Span scalar = {const_cast<char*>(test.input(i).data()), SizeOf(param.type)};
-    bindings.params.push_back(param.scalar ? scalar : buffer.guarded.span);
+    const Span whole = param.scalar
+                           ? Span{const_cast<char*>(loaded_->input(i).data()), SizeOf(param.type)}
+                           : buffers_[i].guarded.span;
+    const int64_t before = loaded_->layout(i).bytes_before();
+    bindings.params.push_back({whole.data + before, whole.bytes - before, before});
   }
   return bindings;
 }
 
-void Harness::RunPoisoned(Module& module, const TestCase& test, int64_t workspace_bytes,
-                          uint8_t poison) {
-  const Bindings bindings = Bind(test, workspace_bytes);
+void Harness::RunPoisoned(Module& module, const v1::Artifact& artifact, uint8_t poison) {
+  const Bindings bindings = Bind(artifact);
   device_.Fill(bindings.workspace, poison);
   RaiseGuards(bindings.workspace);
   for (int i = 0; i < Count(buffers_); ++i) {
@@ -159,21 +219,24 @@ Scan Harness::ScanOf(int param, Scan::For wanted, uint8_t poison) const {
           .written = buffer.written.span};
 }
 
-std::optional<std::string> Harness::CheckValues(TestCase& test, int param) {
+std::optional<std::string> Harness::CheckValues(int param) {
+  TestCase& test = *loaded_;
   const Param& output = kernel_.params[param];
   Inspector& inspector = device_.inspector();
   const auto mismatch = [&](const TestCase::Sample& sample) {
     return test.Mismatch(
         param, sample,
-        inspector.Gather(buffers_[param].guarded.span, SizeOf(output.type), sample.elements));
+        inspector.Gather(buffers_[param].guarded.span, SizeOf(output.type), sample.places));
   };
-  if (buffers_[param].written.memory != nullptr) {
+  if (!test.written(param).empty()) {
     const std::vector<int64_t> changed =
         inspector.Find(ScanOf(param, Scan::For::kChanged, kPoison));
-    if (!changed.empty())
-      return fmt::format("it wrote {}, which must keep its value", ElementName(output, changed[0]));
+    if (!changed.empty()) {
+      return fmt::format("on {} inputs, it wrote {}, which must keep its value", test.flavor().name,
+                         test.PlaceName(param, changed[0]));
+    }
   }
-  if (output.input) {
+  if (output.input || test.IsScattered(param)) {
     const std::vector<int64_t> kept = inspector.Find(ScanOf(param, Scan::For::kKept, kPoison));
     std::vector<int64_t> chosen;
     for (int i = Count(kept) - 1; i >= 0; i -= 1 + Count(kept) / kMostUnchangedChecked)
@@ -183,58 +246,77 @@ std::optional<std::string> Harness::CheckValues(TestCase& test, int param) {
   return mismatch(test.sample(param));
 }
 
-std::optional<std::string> Harness::MissedWrite(const TestCase& test, Module& module,
-                                                int64_t workspace_bytes) {
+std::optional<std::string> Harness::MissedWrite(Module& module, const v1::Artifact& artifact) {
   Inspector& inspector = device_.inspector();
   std::map<int, Block> suspects;
   for (int i = 0; i < Count(buffers_); ++i) {
+    // Another of a scatter's terms may win in a second run, so CheckValues has judged those.
+    if (kernel_.params[i].input || loaded_->IsScattered(i)) continue;
     Scan scan = ScanOf(i, Scan::For::kKept, kPoison);
-    if (kernel_.params[i].input || inspector.Find(scan).empty()) continue;
-    scan.found = (suspects[i] = Allocate(SetBytes(kernel_.params[i]))).span;
+    if (inspector.Find(scan).empty()) continue;
+    Fit(suspects[i], ElementSetBytes(scan.elements()));
+    scan.found = suspects[i].span;
     device_.Fill(scan.found, 0);
     inspector.Find(scan);
   }
   if (suspects.empty()) return std::nullopt;
 
   // A right result can look like the poison, but not like two different ones.
-  RunPoisoned(module, test, workspace_bytes, kSecondPoison);
+  Restore(fed_back_);
+  RunPoisoned(module, artifact, kSecondPoison);
   for (const auto& [param, set] : suspects) {
     Scan scan = ScanOf(param, Scan::For::kKept, kSecondPoison);
     scan.written = set.span;
     if (const std::vector<int64_t> missed = inspector.Find(scan); !missed.empty())
-      return fmt::format("it never wrote {}", ElementName(kernel_.params[param], missed[0]));
+      return fmt::format("it never wrote {}", loaded_->PlaceName(param, missed[0]));
   }
   return std::nullopt;
 }
 
-std::optional<std::string> Harness::CheckOn(TestCase& test, Module& module,
-                                            int64_t workspace_bytes) {
-  LoadInputs(test);
-  RunPoisoned(module, test, workspace_bytes, kPoison);
+std::optional<std::string> Harness::CheckLoaded(Module& module, const v1::Artifact& artifact) {
+  RunPoisoned(module, artifact, kPoison);
   if (auto problem = BrokenGuard()) return problem;
   for (int i = 0; i < Count(buffers_); ++i) {
     const Param& param = kernel_.params[i];
     if (param.output) {
-      if (auto problem = CheckValues(test, i)) return problem;
+      if (auto problem = CheckValues(i)) return problem;
     } else if (!device_.inspector().Find(ScanOf(i, Scan::For::kChanged, kPoison)).empty()) {
       return fmt::format("it wrote to the input `{}`", param.name);
     }
   }
-  return MissedWrite(test, module, workspace_bytes);
+  return MissedWrite(module, artifact);
 }
 
-std::optional<std::string> Harness::Check(Module& module, int64_t workspace_bytes) {
-  for (const Buffer& buffer : buffers_)
-    device_.Upload(buffer.written.span, buffer.written_on_host.data());
-  // The random inputs go last, which leaves them loaded for timing.
-  for (auto test = tests_.rbegin(); test != tests_.rend(); ++test) {
-    if (auto problem = CheckOn(**test, module, workspace_bytes)) return problem;
+std::optional<std::string> Harness::Check(Module& module, const v1::Artifact& artifact) {
+  for (const Suite* suite : SuitesFor(artifact)) {
+    for (auto test = suite->tests.rbegin(); test != suite->tests.rend(); ++test) {
+      Load(*suite, **test);
+      try {
+        if (const auto problem = CheckLoaded(module, artifact))
+          return NameSizes(kernel_, suite->sizes) + *problem;
+      } catch (const Fault& fault) {
+        throw Fault(NameSizes(kernel_, suite->sizes) + fault.what());
+      }
+    }
   }
   return std::nullopt;
 }
 
-double Harness::Time(Module& module, int64_t workspace_bytes) {
-  return module.Time(Bind(*tests_[0], workspace_bytes));
+double Harness::Time(Module& module, const v1::Artifact& artifact) {
+  if (loaded_ != typical_.tests[0].get()) Load(typical_, *typical_.tests[0]);
+  const Bindings bindings = Bind(artifact);
+  // What is only stored to or added to cannot sway the time, and may be far larger than the work.
+  Restore(fed_back_);
+  if (steering_.empty() || device_.backend() != v1::BACKEND_CPU) return module.Time(bindings);
+  // A CPU's sample is a batch of runs, each of which would change the work of the next.
+  double total_us = 0;
+  int runs = 0;
+  for (; total_us < kShortestSteeredSampleUs; ++runs, Restore(steering_)) {
+    const Stopwatch clock;
+    module.Run(bindings);
+    total_us += clock.Seconds() * 1e6;
+  }
+  return total_us / runs;
 }
 
 }  // namespace ugtune

@@ -3,174 +3,175 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
-#include "base/parallel.h"
+#include "base/error.h"
 #include "base/util.h"
 
 namespace ugtune {
 namespace {
 
 // About a fifth of a second of the reference's node evaluations, on one core.
-constexpr int64_t kReferenceWork = 12'000'000;
-// How far from its ends an axis is checked densely: past the longest register tile.
-constexpr int64_t kEdgeDepth = 36;
-// The points between the edges are split into at most this many regions, each for one core.
-constexpr int64_t kMostRegions = 16;
-constexpr int64_t kFewestPointsInARegion = 8;
+constexpr double kReferenceWork = 12'000'000;
+// Between the elements of a strided input. As floats these are huge, so that reading them shows.
+constexpr uint8_t kGap = 0xf8;
 
-struct Expectation {
-  int64_t element = 0;
-  Bounded value;
-};
-
-// Evaluates points of one statement, until its work is spent.
-class Sampler {
- public:
-  Sampler(Reference& reference, const Statement& statement, uint64_t seed)
-      : reference_(reference),
-        statement_(statement),
-        extents_(statement.written.extents),
-        count_(statement.written.count()),
-        seed_(seed) {}
-
-  std::vector<Expectation> SampleAll(int64_t work) && {
-    SampleCorners(work / 4);
-    SampleEdges(work / 2);
-    const int64_t left = work - Spent();
-    const int64_t points = std::min(count_, left / (1 + Spent() / Count(found_)));
-    std::vector<std::vector<Expectation>> regions(
-        std::clamp<int64_t>(points / kFewestPointsInARegion, 1, kMostRegions));
-    ParallelFor(Count(regions), [&](int64_t i) {
-      Reference branch = reference_.Branch();
-      regions[i] = Sampler(branch, statement_, seed_)
-                       .SampleRegion(count_ * i / Count(regions), count_ * (i + 1) / Count(regions),
-                                     left / Count(regions));
-    });
-    for (std::vector<Expectation>& region : regions) Append(found_, std::move(region));
-    return std::move(found_);
+// The position among its axes of one that the statement's value is scanned along, or -1.
+int ScannedPosition(const Kernel& kernel, const Statement& statement) {
+  for (const Expr node : kernel.Nodes()) {
+    if (node->op == Op::kScan && Contains(statement.axes, node->folded()[0]))
+      return IndexOf(statement.axes, node->folded()[0]);
   }
+  return -1;
+}
 
- private:
-  int64_t Spent() const { return reference_.work() - shared_work_; }
-
-  void Expect(const std::vector<int64_t>& point) {
-    found_.push_back({statement_.written.ElementAt(point), reference_.Evaluate(statement_, point)});
-  }
-
-  void SampleCorners(int64_t work) {
-    const int rank = std::min(Count(extents_), 6);
-    for (int corner = 0; corner < 1 << rank && (corner < 2 || Spent() <= work); ++corner) {
-      std::vector<int64_t> point = PointAt(extents_, count_ - 1);
-      for (int i = 0; i < rank; ++i) point[extents_.size() - 1 - i] *= 1 - (corner >> i & 1);
-      Expect(point);
-      // The first also pays for what all points share, such as a sum over a whole input.
-      if (corner == 0) shared_work_ = reference_.work();
-    }
-  }
-
-  void SampleEdges(int64_t work) {
-    for (int64_t depth = 0; depth < kEdgeDepth && Spent() <= work; ++depth) {
-      for (size_t axis = 0; axis < extents_.size(); ++axis) {
-        if (depth >= extents_[axis]) continue;
-        std::vector<int64_t> point =
-            PointAt(extents_, static_cast<int64_t>(Mix(seed_ + axis, depth) % count_));
-        std::vector<int64_t> edge = PointAt(extents_, count_ - 1);
-        point[axis] = depth;
-        edge[axis] -= depth;
-        Expect(point);
-        Expect(edge);
-      }
-    }
-  }
-
-  std::vector<Expectation> SampleRegion(int64_t first, int64_t end, int64_t work) && {
-    const int64_t count = end - first;
-    // A step near the golden ratio spreads the points evenly, and reaches every one in the end.
-    auto step = static_cast<int64_t>(static_cast<double>(count) * 0.618034) | 1;
-    while (std::gcd(step, count) != 1) ++step;
-    auto number = static_cast<int64_t>(Mix(seed_, first) % count);
-    for (int64_t visited = 0; visited < count && Spent() <= work;
-         ++visited, number = (number + step) % count) {
-      Expect(PointAt(extents_, first + number));
-    }
-    // In the order of memory, for whoever gathers them.
-    std::ranges::sort(found_, {}, &Expectation::element);
-    return std::move(found_);
-  }
-
-  Reference& reference_;
-  const Statement& statement_;
-  const std::vector<int64_t>& extents_;
-  const int64_t count_;
-  const uint64_t seed_;
-  int64_t shared_work_ = 0;
-  std::vector<Expectation> found_;
-};
+// Its first dimension runs over the starts.
+WrittenBox BoxOfScatter(const ScatteredOutput& output, const ScatterTerms& terms) {
+  WrittenBox box = {.extents = {std::ssize(terms.starts())}};
+  Append(box.extents, terms.carried().extents);
+  box.expect = [&](Reference& reference, const std::vector<int64_t>& point) {
+    const int64_t element =
+        terms.starts()[point[0]] + terms.carried().ElementAt({point.begin() + 1, point.end()});
+    return Expectation{element, output.Outcomes(reference, element)};
+  };
+  return box;
+}
 
 }  // namespace
 
-std::string ElementName(const Param& param, int64_t element) {
-  return fmt::format("{}[{}]", param.name, fmt::join(PointAt(param.shape, element), ", "));
-}
-
-TestCase::TestCase(const Kernel& kernel, const Flavor& flavor, uint64_t seed, bool tf32)
-    : kernel_(kernel),
-      flavor_(flavor),
-      seed_(seed),
-      inputs_(kernel.params.size()),
-      samples_(kernel.params.size()) {
+TestCase::TestCase(const Kernel& kernel, const Flavor& flavor, uint64_t seed, bool tf32,
+                   const GivenInputs& given)
+    : kernel_(kernel), flavor_(flavor), seed_(seed) {
   std::vector<const void*> pointers;
   std::vector<int64_t> periods;
+  buffers_.reserve(kernel.params.size());
   for (int i = 0; i < Count(kernel.params); ++i) {
-    if (kernel.params[i].input) inputs_[i] = MakeInput(kernel, flavor, i, seed);
-    pointers.push_back(inputs_[i].data());
-    periods.push_back(std::ssize(inputs_[i]) / SizeOf(kernel.params[i].type));
+    const Param& param = kernel.params[i];
+    buffers_.push_back({.layout = BufferLayout(param)});
+    Buffer& buffer = buffers_.back();
+    if (given.contains(i)) {
+      buffer.elements.assign(given.at(i).begin(), given.at(i).end());
+      if (std::ssize(buffer.elements) != param.bytes()) {
+        Refuse("the sample of `{}` has {} bytes, and should have {}", param.name,
+               buffer.elements.size(), param.bytes());
+      }
+    } else if (param.input) {
+      buffer.elements = MakeInput(kernel, flavor, i, seed);
+    }
+    if (param.input && !buffer.layout.dense())
+      buffer.laid_out = buffer.layout.LayOut(buffer.elements, kGap);
+    pointers.push_back(buffer.elements.data());
+    periods.push_back(std::ssize(buffer.elements) / SizeOf(param.type));
   }
   reference_ = std::make_unique<Reference>(kernel, pointers, tf32, periods);
 }
 
-void TestCase::ComputeSamples() {
+const std::vector<char>& TestCase::input(int param) const {
+  return layout(param).dense() ? buffers_[param].elements : buffers_[param].laid_out;
+}
+
+std::vector<WrittenBox> TestCase::BoxesOf(int param) const {
+  std::vector<WrittenBox> boxes;
+  const bool scans = std::ranges::count(kernel_.Nodes(), Op::kScan, &Node::op) > 0;
+  for (const Statement& statement : kernel_.statements) {
+    if (statement.output != param || statement.scatters) continue;
+    const auto expect = [&](Reference& reference, const std::vector<int64_t>& point) {
+      return Expectation{statement.written.ElementAt(point), reference.Outcomes(statement, point)};
+    };
+    boxes.push_back(
+        {statement.written.extents, expect, scans ? ScannedPosition(kernel_, statement) : -1});
+  }
+  if (const std::optional<ScatteredOutput>& output = buffers_[param].scattered) {
+    for (const ScatterTerms& terms : output->statements())
+      boxes.push_back(BoxOfScatter(*output, terms));
+  }
+  return boxes;
+}
+
+ElementSet TestCase::WrittenPlaces(int param) const {
+  const Buffer& buffer = buffers_[param];
+  const int64_t elements = kernel_.params[param].elements();
+  if (!buffer.scattered && kernel_.WritesAllOf(param) && buffer.layout.places() == elements)
+    return {};
+  ElementSet set(ElementSetBytes(elements));
+  for (const Statement& statement : kernel_.statements) {
+    if (statement.output == param && !statement.scatters) AddElements(set, statement.written, {0});
+  }
+  if (buffer.scattered) {
+    for (const ScatterTerms& terms : buffer.scattered->statements())
+      AddElements(set, terms.carried(), terms.starts());
+  }
+  return buffer.layout.PlacesOf(set);
+}
+
+void TestCase::AddTo(Sample& sample, int param, Expectation expectation) const {
+  std::vector<Bounded>& outcomes = expectation.outcomes;
+  if (outcomes.empty()) Broken("no statement writes an element that was sampled");
+  sample.places.push_back(layout(param).PlaceOf(expectation.element));
+  sample.values.push_back(outcomes.back());
+  outcomes.pop_back();
+  if (!outcomes.empty()) sample.other_values[Count(sample.values) - 1] = std::move(outcomes);
+}
+
+void TestCase::ComputeSamples(double share) {
   const auto outputs =
       std::ranges::count_if(kernel_.statements, [](const Statement& s) { return s.output >= 0; });
-  for (const Statement& statement : kernel_.statements) {
-    if (!statement.WritesAny()) continue;
-    Sample& sample = samples_[statement.output];
-    for (const auto& [element, value] :
-         Sampler(*reference_, statement, seed_).SampleAll(kReferenceWork / outputs)) {
-      sample.elements.push_back(element);
-      sample.values.push_back(value);
+  const int64_t work = static_cast<int64_t>(kReferenceWork * share) / std::max<int64_t>(outputs, 1);
+  for (int i = 0; i < Count(buffers_); ++i) {
+    if (!kernel_.params[i].output) continue;
+    Buffer& buffer = buffers_[i];
+    if (std::ranges::any_of(kernel_.statements,
+                            [&](const Statement& s) { return s.output == i && s.scatters; }))
+      buffer.scattered.emplace(*reference_, i);
+    buffer.written = WrittenPlaces(i);
+    for (const WrittenBox& box : BoxesOf(i)) {
+      for (Expectation& expectation : SampleBox(*reference_, box, seed_, work))
+        AddTo(buffer.sample, i, std::move(expectation));
     }
   }
 }
 
-TestCase::Sample TestCase::SampleOf(int param, const std::vector<int64_t>& elements) {
-  Sample sample = {.elements = elements};
-  for (const int64_t element : elements) {
+TestCase::Sample TestCase::SampleOf(int param, const std::vector<int64_t>& places) {
+  Sample sample;
+  for (const int64_t place : places) {
+    Expectation expectation = {.element = layout(param).ElementAt(place).value()};
     for (const Statement& statement : kernel_.statements) {
-      const auto point =
-          statement.output == param ? statement.written.PointOf(element) : std::nullopt;
-      if (!point) continue;
-      sample.values.push_back(reference_->Evaluate(statement, *point));
-      break;
+      if (statement.output != param || statement.scatters) continue;
+      if (const auto point = statement.written.PointOf(expectation.element))
+        expectation.outcomes = reference_->Outcomes(statement, *point);
     }
+    if (expectation.outcomes.empty() && IsScattered(param))
+      expectation.outcomes = buffers_[param].scattered->Outcomes(*reference_, expectation.element);
+    AddTo(sample, param, std::move(expectation));
   }
   return sample;
+}
+
+std::string TestCase::PlaceName(int param, int64_t place) const {
+  const Param& buffer = kernel_.params[param];
+  const std::optional<int64_t> element = layout(param).ElementAt(place);
+  if (!element) return fmt::format("the gap at offset {} of `{}`", place, buffer.name);
+  return fmt::format("{}[{}]", buffer.name, fmt::join(PointAt(buffer.shape, *element), ", "));
 }
 
 std::optional<std::string> TestCase::Mismatch(int param, const Sample& sample,
                                               std::string_view found) const {
   const DType type = kernel_.params[param].type;
-  for (int i = 0; i < Count(sample.elements); ++i) {
+  for (int i = 0; i < Count(sample.places); ++i) {
+    const auto allows = [&](const Bounded& value) { return Allows(value, found.data(), i, type); };
     const Bounded& expected = sample.values[i];
-    if (Allows(expected, found.data(), i, type)) continue;
+    if (allows(expected)) continue;
+    const auto others = sample.other_values.find(i);
+    const bool several = others != sample.other_values.end();
+    if (several && std::ranges::any_of(others->second, allows)) continue;
     const std::string values =
         IsFloat(type) ? fmt::format("{:.9g}, and should be {:.9g} within {:.3g}",
                                     LoadReal(found.data(), i, type), expected.real, expected.error)
                       : fmt::format("{}, and should be {}",
                                     LoadInt(found.data(), i, StorageType(type)), expected.integer);
-    return fmt::format("on {} inputs, {} is {}", flavor_.name,
-                       ElementName(kernel_.params[param], sample.elements[i]), values);
+    return fmt::format("on {} inputs, {} is {}{}", flavor_.name, PlaceName(param, sample.places[i]),
+                       values,
+                       several ? fmt::format(", or one of {} more", others->second.size()) : "");
   }
   return std::nullopt;
 }

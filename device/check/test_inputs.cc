@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <optional>
 
@@ -24,12 +25,13 @@ constexpr int64_t kShortestPeriod = 1 << 21;
 constexpr int64_t kFewestRowsInPeriod = 11;
 constexpr int64_t kFewestUnitsLeftOver = 8;
 constexpr int64_t kLongestRowInPeriod = 1 << 20;
+constexpr int64_t kFewestForAllGarbage = 32;
 constexpr int64_t kElementsInAPiece = 1 << 16;
 
 int64_t LongestReduction(const Kernel& kernel) {
   int64_t longest = 1;
   for (const Expr node : kernel.Nodes()) {
-    if (node->op == Op::kReduce) longest = std::max(longest, kernel.TermsOf(node));
+    if (node->IsFold()) longest = std::max(longest, kernel.TermsOf(node));
   }
   return longest;
 }
@@ -37,6 +39,10 @@ int64_t LongestReduction(const Kernel& kernel) {
 bool HasFloat(const Kernel& kernel, Op op) {
   return std::ranges::any_of(kernel.Nodes(),
                              [&](Expr node) { return node->op == op && IsFloat(node->type); });
+}
+
+bool FoldsFloats(const Kernel& kernel) {
+  return HasFloat(kernel, Op::kReduce) || HasFloat(kernel, Op::kScan);
 }
 
 // One element in this many is not zero: few enough that the longest sum stays exact.
@@ -83,10 +89,12 @@ void FillRandom(const InputRange& range, char* data) {
 }
 
 bool SumsOrEquatesFloats(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.Nodes(), [](Expr node) {
-    return (node->op == Op::kReduce || node->op == Op::kEq || node->op == Op::kNe) &&
-           IsFloat(node->args[0]->type);
-  });
+  const auto adds_floats = [](const Statement& s) { return s.adds && IsFloat(s.value->type); };
+  return std::ranges::any_of(kernel.statements, adds_floats) ||
+         std::ranges::any_of(kernel.Nodes(), [](Expr node) {
+           return (node->IsFold() || node->op == Op::kEq || node->op == Op::kNe) &&
+                  IsFloat(node->args[0]->type);
+         });
 }
 
 // Mostly zeros, and small integers elsewhere. On a long sum the error bound of random inputs is
@@ -155,9 +163,10 @@ void FillEmptyRows(const InputRange& range, char* data) {
 }
 
 bool MasksOrRescales(const Kernel& kernel) {
-  return HasFloat(kernel, Op::kReduce) &&
-         (HasFloat(kernel, Op::kSelect) || HasFloat(kernel, Op::kExp) ||
-          HasFloat(kernel, Op::kExp2));
+  return HasFloat(kernel, Op::kScan) ||
+         (HasFloat(kernel, Op::kReduce) &&
+          (HasFloat(kernel, Op::kSelect) || HasFloat(kernel, Op::kExp) ||
+           HasFloat(kernel, Op::kExp2)));
 }
 
 // They are few, so that most results stay finite. One row starts with -inf and one is all -inf, as
@@ -175,7 +184,7 @@ void FillInfinities(const InputRange& range, char* data) {
 }
 
 bool HasLongSum(const Kernel& kernel) {
-  return HasFloat(kernel, Op::kReduce) && LongestReduction(kernel) > kLongestShortSum;
+  return FoldsFloats(kernel) && LongestReduction(kernel) > kLongestShortSum;
 }
 
 // Nearly equal terms all round the same way, so the error of one long chain of additions shows.
@@ -205,13 +214,101 @@ void FillTies(const InputRange& range, char* data) {
               kValues.at(Mix(range.seed + i) % kValues.size()));
 }
 
+bool SeeksExtremes(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.Nodes(), [](Expr node) {
+    return node->IsFold() && node->op != Op::kReduce &&
+           (node->reduction() == Op::kMax || node->reduction() == Op::kMin);
+  });
+}
+
+// Rows take turns: their extremes come last; they start with NaN; their extremes tie, a few times
+// and far apart; or they are all NaN.
+void FillPeaks(const InputRange& range, char* data) {
+  const Param& param = range.param;
+  const bool floats = IsFloat(param.type);
+  const double low = floats ? param.low : std::ceil(param.low);
+  const double high = floats ? param.high : std::ceil(param.high) - 1;
+  if (param.scalar || high - low < (floats ? 0 : 2)) return FillRandom(range, data);
+  Param inner = param;
+  inner.low += floats ? (high - low) / 8 : 1;
+  inner.high -= floats ? (high - low) / 8 : 1;
+  const int64_t length = RowLength(param);
+  const uint64_t spacing = std::max<int64_t>(length / 3, 3);
+  FillByPlace({range.kernel, inner, range.seed, range.first, range.end}, data,
+              [&](int64_t row, int64_t column) -> std::optional<double> {
+                if (floats && (row % 16 == 3 || (row % 4 == 1 && column <= length / 2))) return NAN;
+                const uint64_t rank =
+                    row % 4 == 0 ? length - 1 - column : Mix(row, column) % spacing;
+                return rank > 1 ? std::nullopt : std::optional(rank == 0 ? high : low);
+              });
+}
+
+bool ScansProducts(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.Nodes(), [](Expr node) {
+    return node->op == Op::kScan && node->reduction() == Op::kMul;
+  });
+}
+
+// A long product of random values is zero. One of these never is: signs, with a few 2s and halves;
+// or odd integers.
+void FillUnits(const InputRange& range, char* data) {
+  const auto longest = static_cast<uint64_t>(LongestReduction(range.kernel));
+  FillByPlace(range, data, [&](int64_t row, int64_t column) -> std::optional<double> {
+    const uint64_t bits = Mix(range.seed + row, column);
+    if (!IsFloat(range.param.type)) return 1 + 2 * (bits % 4);
+    const uint64_t rank = bits / 2 % std::max<uint64_t>(longest / 8, 4);
+    return (bits % 2 == 0 ? 1 : -1) * (rank > 1 ? 1 : (rank == 0 ? 2 : 0.5));
+  });
+}
+
+bool IsSteered(const Kernel& kernel) { return !SteeringUses(kernel).empty(); }
+
+bool SumsToALength(const Kernel& kernel) {
+  return HasFloat(kernel, Op::kReduce) &&
+         std::ranges::any_of(SteeringUses(kernel), [](const auto& use) {
+           return use.second.kind == SteeringUse::Kind::kLength;
+         });
+}
+
+// NaN past a length, as in the slots of a cache that were never written.
+void FillUnwritten(const InputRange& range, char* data) {
+  const Param& param = range.param;
+  FillRandom(range, data);
+  if (!IsFloat(param.type)) return;
+  for (const auto& [position, use] : SteeringUses(range.kernel)) {
+    const int dim = IndexOf(param.shape, use.extent);
+    if (use.kind != SteeringUse::Kind::kLength || dim < 0) continue;
+    const int64_t slot = Product({param.shape.begin() + dim + 1, param.shape.end()});
+    for (int64_t i = range.first; i < range.end; ++i) {
+      if (i / slot % use.extent >= use.Halfway()) StoreReal(data, i - range.first, param.type, NAN);
+    }
+  }
+}
+
+// A longer input has garbage of every kind in one flavor.
+bool IsSteeredByFew(const Kernel& kernel) {
+  return std::ranges::any_of(SteeringUses(kernel), [&](const auto& use) {
+    return kernel.params[use.first].elements() < kFewestForAllGarbage;
+  });
+}
+
+bool Always(const Kernel& /*kernel*/) { return true; }
+
+constexpr Flavor kBesideSamples = {"the sample", Always, FillRandom, Steering::kTypical};
+
 constexpr std::array kFlavors = {
-    Flavor{"random", [](const Kernel&) { return true; }, FillRandom},
+    Flavor{"random", Always, FillRandom, Steering::kTypical},
     Flavor{"sparse integer", SumsOrEquatesFloats, FillSparse},
-    Flavor{"empty-row", MasksFromData, FillEmptyRows},
+    Flavor{"empty-row", MasksFromData, FillEmptyRows, Steering::kSkewed},
     Flavor{"infinite", MasksOrRescales, FillInfinities},
     Flavor{"large-mean", HasLongSum, FillLargeMean},
     Flavor{"tied", DecidesOnFloats, FillTies},
+    Flavor{"peaked", SeeksExtremes, FillPeaks},
+    Flavor{"unit", ScansProducts, FillUnits},
+    Flavor{"unwritten", SumsToALength, FillUnwritten, Steering::kHalfway},
+    Flavor{"skewed", IsSteered, FillSparse, Steering::kSkewed},
+    Flavor{"garbage", IsSteered, FillRandom, Steering::kBelow},
+    Flavor{"huge", IsSteeredByFew, FillRandom, Steering::kAbove},
 };
 
 bool IsPrime(int64_t number) {
@@ -237,9 +334,19 @@ std::vector<const Flavor*> FlavorsFor(const Kernel& kernel) {
                 [&](const Flavor* flavor) { return flavor->tells(kernel); });
 }
 
+const Flavor& BesideSamples() { return kBesideSamples; }
+
+const Flavor* MostExact(const std::vector<const Flavor*>& flavors) {
+  const auto sparse = std::ranges::find(flavors, &FillSparse, &Flavor::fill);
+  return sparse == flavors.end() || (*sparse)->steering != Steering::kDrawn ? flavors[0] : *sparse;
+}
+
 int64_t InputPeriod(const Kernel& kernel, const Param& param) {
   const int64_t count = param.elements();
-  if (count < 2 * kShortestPeriod) return count;
+  if (count < 2 * kShortestPeriod || !param.strides.empty()) return count;
+  for (const auto& [position, use] : SteeringUses(kernel)) {
+    if (use.IsSorted() && kernel.params[position].name == param.name) return count;
+  }
   const int64_t unit = PeriodUnit(kernel, param);
   // An index that is off by whole periods would go unseen. With a prime number of units that is
   // no factor of the kernel's sizes, no mistaken stride, tile or wrapped offset is.
@@ -261,10 +368,18 @@ std::vector<char> MakeInput(const Kernel& kernel, const Flavor& flavor, int para
   const int64_t period = InputPeriod(kernel, input);
   const int size = SizeOf(input.type);
   std::vector<char> data(period * size);
+  const std::map<int, SteeringUse> uses =
+      IsInteger(input.type) ? SteeringUses(kernel) : std::map<int, SteeringUse>();
+  const auto use = uses.find(param);
   const auto fill = [&](int64_t place, int64_t first, int64_t end) {
     ParallelPieces(end - first, kElementsInAPiece, [&](int64_t start, int64_t length) {
-      flavor.fill({kernel, input, Mix(seed, param), first + start, first + start + length},
-                  data.data() + (place + start) * size);
+      const InputRange range = {kernel, input, Mix(seed, param), first + start,
+                                first + start + length};
+      char* piece = data.data() + (place + start) * size;
+      if (use == uses.end()) return flavor.fill(range, piece);
+      for (int64_t i = 0; i < length; ++i)
+        StoreInt(piece, i, input.type,
+                 SteeringValue(input, use->second, flavor.steering, range.seed, range.first + i));
     });
   };
   if (period == count) {

@@ -119,7 +119,7 @@ void Grid::TrapOutOfBounds(const void* address, int64_t bytes, bool writes) cons
     nearest = fmt::format(", at byte {} of {}, which has {}", at, name, span.bytes);
   };
   for (int i = 0; i < Count(arguments_); ++i)
-    consider(arguments_[i], fmt::format("argument {}", i));
+    consider(arguments_[i].Whole(), fmt::format("argument {}", i));
   for (const SharedArray& array : arrays_.all())
     consider(array.span, fmt::format("the shared array at {}", array.offset));
   Trap("{} of {} bytes out of bounds{}", writes ? "write" : "read", bytes, nearest);
@@ -128,7 +128,7 @@ void Grid::TrapOutOfBounds(const void* address, int64_t bytes, bool writes) cons
 // As if each buffer began at a sector, as those from CUDA's allocators do.
 uintptr_t Grid::GlobalPlace(int argument, const void* address) const {
   return argument * kBufferSpacing +
-         (static_cast<const char*>(address) - arguments_[argument].data);
+         (static_cast<const char*>(address) - arguments_[argument].Whole().data);
 }
 
 void Grid::CheckAndCount(const void* address, uintptr_t place, int64_t bytes, bool shared,
@@ -144,7 +144,7 @@ void Grid::CheckAndCount(const void* address, uintptr_t place, int64_t bytes, bo
 
 void Grid::GlobalAccess(const void* address, int64_t bytes, bool writes, const void* site) {
   for (int i = 0; i < Count(arguments_); ++i) {
-    if (!Holds(arguments_[i], address, bytes)) continue;
+    if (!Holds(arguments_[i].Whole(), address, bytes)) continue;
     global_bytes_ += bytes;
     return CheckAndCount(address, GlobalPlace(i, address), bytes, false, writes, site);
   }

@@ -15,7 +15,9 @@ namespace ugtune {
 struct Span {
   char* data = nullptr;
   int64_t bytes = 0;
+  int64_t before = 0;  // What an argument's negative strides reach. Only the emulator needs it.
 
+  Span Whole() const { return {data - before, before + bytes}; }
   Span Part(int64_t offset, int64_t length) const { return {data + offset, length}; }
 };
 

@@ -65,7 +65,7 @@ Reference::Reference(const Reference* trunk)
 Reference Reference::Branch() const { return Reference(this); }
 
 Bounded Reference::AsStored(DType type, const Bounded& value) {
-  return IsFloat(type) && SizeOf(type) == 2 ? CastBounded(type, DType::kF32, value) : value;
+  return IsNarrowFloat(type) ? CastBounded(type, DType::kF32, value) : value;
 }
 
 Bounded Reference::Evaluate(const Statement& statement, const std::vector<int64_t>& point) {

@@ -109,7 +109,7 @@ std::vector<Bounded> ScatteredOutput::FloatSum(Reference& reference, int64_t ele
              : Bounded{.real = term.real / 2, .error = std::fabs(term.real) / 2 + term.error});
   });
   if (!any) return {};
-  return {SizeOf(type_) == 2 ? narrow.Widen(type_, fold.Result()) : fold.Result()};
+  return {IsNarrowFloat(type_) ? narrow.Widen(type_, fold.Result()) : fold.Result()};
 }
 
 std::vector<Bounded> ScatteredOutput::Outcomes(Reference& reference, int64_t element) const {

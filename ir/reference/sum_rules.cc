@@ -155,8 +155,10 @@ bool SumRules::IsBoundFromData(Expr test, const std::vector<int>& over) const {
     if (node->op == Op::kMul) return node->args[0]->IsConst() || node->args[1]->IsConst();
     return IsInteger(node->type) && Contains(kSteady, node->op);
   };
+  const auto is_data = [](Expr node) { return node->op == Op::kLoad || node->op == Op::kScalar; };
   return (test->op == Op::kLt || test->op == Op::kLe) && IsInteger(test->args[0]->type) &&
-         moves(test) && !IsOfIndices(test) && std::ranges::all_of(Under(test, moves), is_steady);
+         moves(test) && std::ranges::any_of(Under(test, [](Expr) { return true; }), is_data) &&
+         std::ranges::all_of(Under(test, moves), is_steady);
 }
 
 void SumRules::FindMasks(Expr reduction, Sum& sum) const {

@@ -15,24 +15,28 @@
 namespace ugtune::test {
 namespace {
 
-// The arguments lie end to end in one file. In memory, each ends at a page that faults.
+// The arguments lie end to end in one file. In memory, each ends at a page that faults. The command
+// line has that file, their lengths, and the run-time sizes.
 constexpr std::string_view kArmDriver = R"(#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include "exported.h"
 int main(int count, char** words) {{
-  const long page = 65536, sizes[] = {{{0}}};
-  char* at[{1}];
+  const long page = 65536;
+  long sizes[count];
+  for (int i = 2; i < count; ++i) sizes[i - 2] = atol(words[i]);
+  char* at[{0}];
   FILE* file = fopen(words[1], "r+");
-  for (int i = 0; i < {1}; ++i) {{
+  for (int i = 0; i < {0}; ++i) {{
     const long room = (sizes[i] / page + 1) * page;
     char* start = mmap(0, room + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(start, room, PROT_READ | PROT_WRITE);
     at[i] = start + room - sizes[i];
     if (fread(at[i], 1, sizes[i], file) != sizes[i]) return 1;
   }}
-  exported({2});
+  exported({1});
   rewind(file);
-  for (int i = 0; i < {1}; ++i) fwrite(at[i], 1, sizes[i], file);
+  for (int i = 0; i < {0}; ++i) fwrite(at[i], 1, sizes[i], file);
   return fclose(file);
 }}
 )";
@@ -50,7 +54,11 @@ class ArmProgram : public Module {
     std::string bytes;
     for (const Span param : bindings.params) bytes.append(param.data, param.bytes);
     WriteFile(file, bytes);
-    RunTool({"qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu_, program_, file});
+    std::vector<std::string> command = {
+        "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu_, program_, file};
+    for (const Span param : bindings.params) command.push_back(std::to_string(param.bytes));
+    for (const int64_t size : bindings.sizes) command.push_back(std::to_string(size));
+    RunTool(command);
     bytes = ReadFile(file);
     const char* next = bytes.data();
     for (const Span param : bindings.params) {
@@ -86,13 +94,14 @@ v1::Artifact CrossCompileExport(Kernel kernel, const Plan& plan) {
     arguments.push_back(fmt::format("{}({}*)at[{}]", param.scalar ? "*" : "",
                                     ScalarTypeName(StorageType(param.type)), arguments.size()));
   }
+  for (size_t i = 0; i < kernel.sizes.size(); ++i)
+    arguments.push_back(fmt::format("sizes[{}]", arguments.size()));
   const TempFolder folder;
   const auto file = [&](const char* name) { return (folder.path() / name).string(); };
   WriteFile(file("exported.h"), code.header);
   WriteFile(file("exported.c"), code.source);
   WriteFile(file("main.c"),
-            fmt::format(kArmDriver, fmt::join(Map(kernel.params, &Param::bytes), ", "),
-                        arguments.size(), fmt::join(arguments, ", ")));
+            fmt::format(kArmDriver, kernel.params.size(), fmt::join(arguments, ", ")));
   std::vector<std::string> command = CompilersFor(plan.target.features)[0];
   Append(command, {"-fopenmp", file("main.c"), file("exported.c"), "-lm", "-o", file("program")});
   RunTool(command);

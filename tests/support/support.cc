@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "device/check/harness.h"
 #include "device/compile/compiler.h"
+#include "ir/kernel/sizes.h"
 #include "search/space/space.h"
 #include "tests/support/arm.h"
 #include "tests/support/verify.h"
@@ -51,8 +52,7 @@ v1::EmulatorCounts ExpectRight(const Kernel& kernel, const Program& program, con
     SCOPED_TRACE(kernel.name + " on " + target.name + " with\n" + PrintSchedule(program, schedule));
     const v1::Artifact artifact = BuildForDevice(kernel, program, schedule, target);
     const std::unique_ptr<Module> module = device->Load(artifact);
-    EXPECT_EQ(harness.Check(*module, static_cast<int64_t>(artifact.workspace_bytes())),
-              std::nullopt);
+    EXPECT_EQ(harness.Check(*module, artifact), std::nullopt);
     counts = module->counts();
   }
   return counts;
@@ -126,15 +126,17 @@ std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobV
 }
 
 std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
-                                 std::vector<std::string> arguments, const KnobValues& knobs) {
+                                 std::vector<std::string> arguments, const KnobValues& knobs,
+                                 const std::vector<int64_t>& sizes) {
   const Program program = Canonicalize(kernel);
   const v1::Artifact artifact =
       BuildForDevice(kernel, program, Generate(program, target, Knobs(knobs)).schedule, target);
   arguments.resize(kernel.params.size());
+  const Kernel fixed = sizes.empty() ? kernel : AtSizes(kernel, sizes);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].empty()) arguments[i].resize(kernel.params[i].bytes());
+    if (arguments[i].empty()) arguments[i].resize(BufferLayout(fixed.params[i]).bytes());
   }
-  RunOnce(*DeviceFor(target), artifact, arguments, std::vector<bool>(arguments.size()));
+  RunOnce(*DeviceFor(target), artifact, arguments, std::vector<bool>(arguments.size()), sizes);
   return arguments;
 }
 

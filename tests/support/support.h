@@ -35,14 +35,15 @@ v1::Artifact Build(const Program& program, const Schedule& schedule, const Targe
 // cross-compiled and emulated.
 void ExpectSchedulesRight(const Kernel& kernel, const Target& target, int random_schedules,
                           const KnobValues& given = {});
-// The default, if `schedule` is empty. Gives what the emulator counted.
+// The default, if `schedule` is empty. Gives what the emulator counted, at the typical sizes.
 v1::EmulatorCounts ExpectScheduleRight(const Kernel& kernel, const Target& target,
                                        const std::string& schedule = "");
 
 // Runs the default schedule, with these knobs changed, on one string of bytes for each parameter.
-// Gives the strings back.
+// Gives the strings back. `sizes` are the run-time ones.
 std::vector<std::string> Execute(const Kernel& kernel, const Target& target,
-                                 std::vector<std::string> arguments, const KnobValues& knobs = {});
+                                 std::vector<std::string> arguments, const KnobValues& knobs = {},
+                                 const std::vector<int64_t>& sizes = {});
 v1::Artifact CodeOf(const Kernel& kernel, const Target& target, const KnobValues& knobs = {});
 std::string ScheduleText(const Kernel& kernel, const Target& target, const KnobValues& knobs = {});
 

@@ -65,7 +65,7 @@ TEST(TestCaseTest, TheSampleIsTheSameOnOneCoreAndOnAll) {
   const auto sample = [&] {
     TestCase test(kernel, *FlavorsFor(kernel)[0], 3, false);
     test.ComputeSamples();
-    return std::pair(test.sample(1).elements, Bytes(test.sample(1).values));
+    return std::pair(test.sample(1).places, Bytes(test.sample(1).values));
   };
   const auto on_all = sample();
   // What all points share is paid for once, and does not thin the sample.
