@@ -1,5 +1,6 @@
 #include "codegen/build/build_loops.h"
 
+#include "codegen/build/build_scatter.h"
 #include "codegen/build/nest_context.h"
 
 namespace ugtune {
@@ -46,6 +47,7 @@ std::vector<Routine> BuildLoops(const Plan& plan) {
       routine.NewBuffer({size.name, DType::kI64, Space::kSize});
     for (int first = 0; first < Count(launch.nests); first = launch.EndOfLoop(first))
       Append(routine.body, BuildNests(context, first));
+    if (launch.nests.empty()) routine.body = AddScatteredParts(context);
     routines.push_back(std::move(routine));
   }
   return routines;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/build/build_scatter.h"
 #include "codegen/build/folds.h"
 #include "codegen/build/scans.h"
 
@@ -33,6 +34,7 @@ class NestBuilder {
   }
 
   NestParts Build() {
+    if (nest_.scatter) return {AroundScatter(context_, Level(0))};
     if (nest_.Carry() == nullptr) return {Level(0)};
     NestParts parts = {Enter(0), Loop(0), {}, RingsAt(0)};
     if (!nest_.pivots) {
@@ -100,6 +102,7 @@ class NestBuilder {
   }
 
   Block Step() const {
+    if (nest_.scatter) return ScatterStep(context_);
     Block block = folds_.empty() ? Block{Results(staged_)} : folds_.Step();
     if (!scans_.empty()) block = scans_.Step(std::move(block));
     if (nest_.nest.prefetch_distance == 0 || context_.gpu() || nest_.nest.combines) return block;

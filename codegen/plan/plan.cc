@@ -67,6 +67,7 @@ class Planner {
       Require(launch.local_bytes <= allowed, "it needs {} bytes of {} memory, and {} allows {}",
               launch.local_bytes, gpu() ? "shared" : "scratch", plan_.target.name, allowed);
     }
+    AddLaunchesForParts(plan_);
     return std::move(plan_);
   }
 
@@ -198,6 +199,7 @@ class Planner {
     NumberThreads(result, shape);
     NumberLoops(result);
     CheckRegisterTile(result);
+    PlanScatter(plan_, launch, result);
     result.cascade = CascadeOf(result);
     PlanScans(plan_, launch, result);
     return result;
@@ -435,7 +437,12 @@ DType SumType(const Stage& stage, int64_t blocks) {
 }
 
 Plan MakePlan(const Program& program, const Schedule& schedule, const Target& target) {
-  return Planner(program, schedule, target).Run();
+  if (std::ranges::none_of(program.stages, &Stage::Scatters))
+    return Planner(program, schedule, target).Run();
+  Program with_axes = program;
+  Schedule over_them = schedule;
+  MakeScatterAxes(with_axes, over_them);
+  return Planner(with_axes, over_them, target).Run();
 }
 
 }  // namespace ugtune

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "base/util.h"
@@ -198,6 +199,25 @@ struct ScanPlan {
   Memory warp_totals;
 };
 
+// A store at indices from data. `@parts` and `@owners` are axes of its stage here.
+struct ScatterPlan {
+  Dim distinct;                // Terms that differ in one of these axes go to different elements.
+  bool tile_collides = false;  // Two terms of one register tile may go to the same.
+  Dim parts;
+  int shared_loop = 0;  // The factor whose steps the parts share out.
+  int64_t sharers = 1;  // Parts times owners: each term is the work of just one.
+  // Private copies lie `room` elements apart. They lack the target's first dimensions, in each of
+  // which a tile of the launch has one index.
+  Memory copies;
+  int64_t room = 0;
+  int fixed_dimensions = 0;
+  Memory sums;  // Of each part's copies, if a later launch adds them to the target.
+
+  bool Collides(const Factor& f) const {
+    return std::ranges::any_of(f.dim, [&](int axis) { return !Contains(distinct, axis); });
+  }
+};
+
 struct NestPlan {
   Nest nest;
   std::vector<Domain> domains;
@@ -220,6 +240,7 @@ struct NestPlan {
   std::vector<Memory> blocked_sums;
   std::map<int, Memory> blocked_above;  // By stage.
   AtomPlan atom;
+  std::optional<ScatterPlan> scatter;
   // Both factors of every term are 0 in the padding of reduced dims, so the term needs no guard.
   bool pads_with_zeros = false;
   // In a carry loop, or what combines its parts: the sums that follow a pivot, by stage.
@@ -285,6 +306,7 @@ struct LaunchPlan {
   bool balanced = false;
   int64_t started = 1;      // How many blocks do the work of `blocks`.
   int64_t local_bytes = 0;  // Of shared memory, or of each CPU thread's scratch.
+  int adds_parts_of = -1;   // If it has no nests: the launch whose scatter it finishes.
 
   // The position after the nests that share the loop of the one at `first`.
   int EndOfLoop(int first) const;

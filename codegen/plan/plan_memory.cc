@@ -30,6 +30,10 @@ void PlanScanMemory(const Plan& plan, LaunchPlan& launch, NestPlan& nest) {
 
 void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
   PlanScanMemory(plan, launch, nest);
+  if (nest.scatter && nest.nest.copies > 0) {
+    Memory& copies = nest.scatter->copies;
+    copies = InLaunch(launch, copies.name, copies.type, copies.elements);
+  }
   for (StagingPlan& tile : nest.staged)
     tile.memory = InLaunch(launch, "tile", tile.type, Product({tile.Elements(), tile.depth}));
   for (const RingPlan& ring : nest.rings)

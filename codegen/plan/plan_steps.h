@@ -42,6 +42,13 @@ std::optional<Launch> AddScanTotals(Plan& plan, Launch launch);
 // Fills in `scans`, for a nest whose loops are numbered.
 void PlanScans(const Plan& plan, const Launch& launch, NestPlan& nest);
 
+// Before planning: makes `@parts` and `@owners` axes of the scatters that have them.
+void MakeScatterAxes(Program& program, Schedule& schedule);
+// Fills in `scatter`, for a nest whose factors are placed, and refuses whatever would race.
+void PlanScatter(Plan& plan, const Launch& launch, NestPlan& nest);
+// After all else: a launch for each scatter that leaves its parts in the workspace.
+void AddLaunchesForParts(Plan& plan);
+
 // For each stage, the tests on `axis` outside which its terms or elements do not matter.
 struct LiveTests {
   int axis = 0;

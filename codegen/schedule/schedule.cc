@@ -79,10 +79,11 @@ class ScheduleParser {
   }
 
   Dim ParseDim() {
-    if (tokens_.At("@") && tokens_.Peek(1).text == "parts") {
+    for (const int axis : {kPartsAxis, kOwnersAxis}) {
+      if (!tokens_.At("@") || tokens_.Peek(1).text != DimName(program_, {axis}).substr(1)) continue;
       tokens_.Next();
       tokens_.Next();
-      return {kPartsAxis};
+      return {axis};
     }
     Dim dim;
     do {
@@ -163,8 +164,11 @@ class ScheduleParser {
         tokens_.Expect("split");
         nest.splits_edges = true;
       } else if (tokens_.Accept("stores")) {
-        tokens_.Expect("stream");
-        nest.streams = true;
+        if (!tokens_.At("stream") && !tokens_.At("atomic"))
+          tokens_.Expected("`stream` or `atomic`");
+        (tokens_.Next().text == "stream" ? nest.streams : nest.atomic) = true;
+      } else if (tokens_.Accept("private")) {
+        nest.copies = Number();
       } else if (tokens_.Accept("prefetch")) {
         nest.prefetch_axis = Named(program_.axes, "axis");
         nest.prefetch_distance = Number();
@@ -202,7 +206,9 @@ std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
     text += fmt::format("\n    prefetch {} {}", DimName(program, {nest.prefetch_axis}, naming),
                         nest.prefetch_distance);
   }
+  if (nest.copies != 0) text += fmt::format("\n    private {}", nest.copies);
   if (nest.streams) text += "\n    stores stream";
+  if (nest.atomic) text += "\n    stores atomic";
   return text + "\n";
 }
 
@@ -212,6 +218,7 @@ std::string DimName(const Program& program, const Dim& dim, Naming naming) {
   std::vector<std::string> names;
   for (const int axis : dim) {
     if (axis == kPartsAxis) return "@parts";
+    if (axis == kOwnersAxis) return "@owners";
     names.push_back(naming == Naming::kCaller ? program.axes[axis].name : fmt::format("@{}", axis));
   }
   return fmt::format("{}", fmt::join(names, "*"));

@@ -13,7 +13,10 @@ namespace ugtune {
 using Dim = std::vector<int>;
 
 // The axis of a combining nest: it runs over the partial results of the launch before.
+// In a scatter, each of its indices takes a share of the longest loop.
 constexpr int kPartsAxis = -1;
+// In a scatter: each of its indices sees every term, and keeps those for its own rows.
+constexpr int kOwnersAxis = -2;
 
 enum class Role {
   kGrid,    // GPU blocks, or the CPU's parallel loop. If reduced: partial results.
@@ -68,6 +71,8 @@ struct Nest {
   // On a CPU, each step prefetches what the launch touches this much further along an axis.
   int prefetch_axis = 0;
   int prefetch_distance = 0;
+  bool atomic = false;  // A scatter on a GPU: any thread may store to any element.
+  int copies = 0;       // A scatter adds into so many copies of its target, in local memory.
   bool operator==(const Nest&) const = default;
 };
 

@@ -14,9 +14,11 @@ namespace ugtune {
 namespace {
 
 // How many distinct elements an index reaches. Exact for nested and for sliding-window accesses.
-double ElementsReached(const Program& program, Expr index) {
+double ElementsReached(const Program& program, const Linear& index) {
+  std::vector<int> axes;
   std::vector<std::pair<int64_t, double>> steps;
-  for (const auto& [term, coefficient] : Linear::Of(index).terms) {
+  for (const auto& [term, coefficient] : index.terms) {
+    for (const int axis : term->vars) AddUnique(axes, axis);
     const double values =
         static_cast<double>(term->range.max) - static_cast<double>(term->range.min) + 1;
     steps.emplace_back(std::abs(coefficient),
@@ -31,7 +33,13 @@ double ElementsReached(const Program& program, Expr index) {
     span += static_cast<double>(stride) * (values - 1);
     count = std::min(count * values, span / static_cast<double>(grain) + 1);
   }
-  return std::min(count, static_cast<double>(program.Points(index->vars)));
+  return std::min(count, static_cast<double>(program.Points(axes)));
+}
+
+// Its data may send all terms to one place.
+double FewestElementsOf(const Program& program, const Store& scatter) {
+  const auto is_axis = [](Expr term, int64_t) { return term->op == Op::kVar; };
+  return ElementsReached(program, Linear::Of(scatter.index).Where(is_axis));
 }
 
 }  // namespace
@@ -153,11 +161,18 @@ Work WorkOf(const Program& program) {
   if (!program.sizes.empty()) return WorkOf(AtTypicalSizes(program));
   Work work;
   std::vector<double> written(program.params.size());
+  std::vector<double> updated = written;
   for (const Stage& stage : program.stages) {
     const auto points = static_cast<double>(program.Points(stage.axes));
     if (!stage.reduced.empty() || stage.IsScan())
       work.flops += points * static_cast<double>(program.Points(stage.reduced));
-    for (const Store& store : stage.stores) written[store.param] += points;
+    for (const Store& store : stage.stores) {
+      const double elements = store.scatters ? FewestElementsOf(program, store) : points;
+      written[store.param] += elements;
+      if (!store.adds) continue;
+      updated[store.param] += elements;
+      work.flops += points;
+    }
   }
   std::vector<std::set<Expr>> indices(program.params.size());
   for (const Expr node : Reachable(program.Roots())) {
@@ -167,8 +182,8 @@ Work WorkOf(const Program& program) {
       work.flops += TraitsOf(node->op).flops * static_cast<double>(program.Points(node->vars));
   }
   for (size_t i = 0; i < program.params.size(); ++i) {
-    double read = 0;
-    for (const Expr index : indices[i]) read += ElementsReached(program, index);
+    double read = updated[i];
+    for (const Expr index : indices[i]) read += ElementsReached(program, Linear::Of(index));
     read = std::min(read, static_cast<double>(program.params[i].elements()));
     work.bytes += (read + written[i]) * SizeOf(program.params[i].type);
     work.footprint += std::max(read, written[i]) * SizeOf(program.params[i].type);

@@ -66,6 +66,7 @@ double RefillMicroseconds(const Plan& plan, const NestPlan& nest, const v1::Ceil
 // The share of a nest's tiles that it cannot skip, by sampling. Data may leave it none.
 double LiveShare(const Program& program, const NestPlan& nest) {
   constexpr int kSamples = 512;
+  if (nest.scatter) return 1 / static_cast<double>(nest.scatter->sharers);
   const PlacedFactor* loop = nullptr;
   for (const PlacedFactor& factor : nest.factors) {
     if (nest.IsBounded(factor) && !nest.DomainOf(factor.dim).tests.empty()) loop = &factor;
@@ -136,7 +137,8 @@ class NestCounter {
     }
 
     const double points = Points([](const PlacedFactor&) { return true; });
-    const auto folds = static_cast<double>(nest_.folds.size() + nest_.scans.size());
+    const bool adds = nest_.scatter && plan_.program.stages[nest_.nest.stages[0]].stores[0].adds;
+    const auto folds = static_cast<double>(adds ? 1 : nest_.folds.size() + nest_.scans.size());
     estimate.flops += folds * (points + CombiningSteps());
     CountResults(estimate);
     arithmetic += folds * kSlotsForOtherArithmetic * points / Lanes(nullptr);
@@ -311,7 +313,7 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
       refill_us += RefillMicroseconds(plan, nest, ceilings);
       estimate.flops += own.flops * share;
       estimate.operand_bytes += own.operand_bytes * share;
-      estimate.stored_bytes += own.stored_bytes;
+      estimate.stored_bytes += own.stored_bytes * (nest.scatter ? share : 1);
       estimate.workspace_bytes += own.workspace_bytes;
     }
     // The core with the most blocks sets the time.

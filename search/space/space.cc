@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "codegen/plan/data_bounds.h"
 #include "search/space/shape/nest_shape.h"
+#include "search/space/shape/scatter_shape.h"
 
 namespace ugtune {
 namespace {
@@ -47,6 +48,7 @@ bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) 
   const Stage& first = program.stages[nest[0]];
   const Stage& stage = program.stages[id];
   if (stage.axes != first.axes || stage.snapshot || first.snapshot) return false;
+  if (stage.Scatters() || first.Scatters()) return false;
   const std::vector<Expr> reads = ReadsSince(nest[0], stage.Roots());
   if (stage.IsScan()) return stage.scanned == first.scanned && reads.empty();
   if (!stage.reduced.empty()) return stage.reduced == first.reduced && reads.empty();
@@ -103,6 +105,7 @@ Dim WithReusedAxisLast(const Fusion& fusion, Dim axes) {
 std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
   const Program& program = *nest.program;
   if (program.stages[fusion.nests[0].id()].snapshot) return std::nullopt;
+  if (program.stages[nest.id()].Scatters()) return std::nullopt;
   Dim shared = Without(Common(fusion.shared, nest.parallel), fusion.nests[0].scanned, nest.scanned);
   for (const int id : nest.stages) {
     for (const Expr read : ReadsSince(fusion.nests[0].id(), program.stages[id].Roots()))
@@ -176,6 +179,13 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   MarkRagged(RaggedOf(expanded, inlined), nests, knobs);
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
+    if (const NestShape& nest = nests[first]; expanded.stages[nest.id()].Scatters()) {
+      knobs.Enter(nest.id());
+      schedule.launches.push_back(
+          (target.gpu ? ScheduleScatterForGpu : ScheduleScatterForCpu)(nest, knobs));
+      ++first;
+      continue;
+    }
     const Fusion fusion = Fuse(nests, first, target, knobs);
     knobs.Enter(nests[first].id());
     Append(schedule.launches, (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, knobs));

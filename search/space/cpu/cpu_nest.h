@@ -11,6 +11,9 @@ inline int LanesFor(const NestShape& shape) {
   return std::max(shape.target->vector_bytes / shape.widest, kFewestLanes);
 }
 
+// For a launch that would take one thread about so many cycles.
+int ChooseThreads(const Target& target, double cycles, Knobs& knobs);
+
 // A nest, and the part of it that its launch leaves it to cover.
 struct CpuNest {
   NestShape shape;

@@ -19,22 +19,14 @@ bool IsLarge(const NestShape& shape) {
   return shape.Points() * shape.widest > shape.target->l2_bytes * shape.target->cores;
 }
 
-int ChooseThreads(const Fusion& fusion, Knobs& knobs) {
+double CyclesOf(const Fusion& fusion) {
   double cycles = 0;
   for (const NestShape& shape : fusion.nests) {
     // Two instructions a cycle. Without reuse, each load and the store count as two.
     const int cost = shape.cost + (shape.IsContraction() ? 0 : 2 * Count(shape.operands) + 2);
     cycles += static_cast<double>(shape.Points()) * cost / 2 / LanesFor(shape);
   }
-  const auto worthwhile = static_cast<int64_t>(std::min(cycles / kCyclesWorthAThread, 1e6));
-  const int cores = fusion.nests[0].target->cores;
-  std::vector<int64_t> counts = PowersOfTwo(cores);
-  counts.push_back(cores);
-  // The search is spared counts far above that estimate, or very far below it.
-  counts = UpTo(counts, 8 * worthwhile + 2);
-  const int64_t fewest = std::min(counts.back(), worthwhile / 256);
-  std::erase_if(counts, [&](int64_t count) { return count < fewest; });
-  return static_cast<int>(knobs.Pick("threads", counts, UpTo(counts, worthwhile).back()));
+  return cycles;
 }
 
 // True if the first nest takes integer dots of each block of a row, as of quantised weights, and
@@ -165,9 +157,21 @@ Launch CombineParts(const NestShape& shape, int64_t parts) {
 
 }  // namespace
 
+int ChooseThreads(const Target& target, double cycles, Knobs& knobs) {
+  const auto worthwhile = static_cast<int64_t>(std::min(cycles / kCyclesWorthAThread, 1e6));
+  const int cores = target.cores;
+  std::vector<int64_t> counts = PowersOfTwo(cores);
+  counts.push_back(cores);
+  // The search is spared counts far above that estimate, or very far below it.
+  counts = UpTo(counts, 8 * worthwhile + 2);
+  const int64_t fewest = std::min(counts.back(), worthwhile / 256);
+  std::erase_if(counts, [&](int64_t count) { return count < fewest; });
+  return static_cast<int>(knobs.Pick("threads", counts, UpTo(counts, worthwhile).back()));
+}
+
 std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
-  const int threads = ChooseThreads(fusion, knobs);
+  const int threads = ChooseThreads(*first.target, CyclesOf(fusion), knobs);
   Launch launch = fusion.nests.size() == 1 && fusion.Ragged() == nullptr
                       ? ScheduleAlone(first, threads, knobs)
                       : ScheduleFused(fusion, knobs);
