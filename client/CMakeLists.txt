@@ -10,21 +10,21 @@ string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" CHARTS "${CHARTS}")
 file(CONFIGURE OUTPUT report_page_text.h @ONLY CONTENT "constexpr const char* kReportPage = R\"page(@PAGE@<script>@CHARTS@</script>\n)page\";
 constexpr const char* kReportScript = R\"page(@SCRIPT@)page\";\n")
 
-ug_part(ug_cli cli ug_client ug_worker CLI11::CLI11 nlohmann_json::nlohmann_json)
+ug_part(ug_cli cli ug_client ug_message ug_worker CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(ug_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 add_executable(ug-tune cli/main.cc)
 target_link_libraries(ug-tune PRIVATE ug_cli)
 
 # For people's own programs. It needs none of our dependencies' headers.
-add_library(ug_library OBJECT library/client.cc library/loaded_kernel.cc)
+add_library(ug_library OBJECT library/client.cc library/layouts.cc library/loaded_kernel.cc)
 ug_expose(ug_library library)
 target_include_directories(ug_library PUBLIC include)
-target_link_libraries(ug_library PUBLIC ug_client ug_runtime ug_expr)
+target_link_libraries(ug_library PUBLIC ug_client ug_runtime ug_message)
 add_library(ug_tune SHARED)
 target_include_directories(ug_tune PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(ug_tune INTERFACE cxx_std_17)
 target_link_libraries(ug_tune PRIVATE ug_library)
 target_link_options(ug_tune PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/library/exports.map)
-set_target_properties(ug_tune PROPERTIES SOVERSION 0 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set_target_properties(ug_tune PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_subdirectory(python)

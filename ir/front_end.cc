@@ -1,17 +1,15 @@
 #include "ir/front_end.h"
 
 #include "base/error.h"
+#include "ir/kernel/sizes.h"
+#include "ir/message/formula_message.h"
 #include "ir/notation/notation.h"
 #include "ir/notation/syntax.h"
 
 namespace ugtune {
+namespace {
 
-std::optional<ug::Ssa> ReadSsa(const v1::Kernel& message) {
-  if (message.has_ssa_json()) return ug::ReadSsaJson(message.ssa_json());
-  return message.has_ssa() ? std::optional(ug::Ssa{message.ssa()}) : std::nullopt;
-}
-
-std::vector<Kernel> ReadKernels(const v1::Kernel& message) {
+std::vector<Kernel> ReadLanguage(const v1::Kernel& message) {
   if (message.has_op()) return {ReadOpAst(message.op())};
   if (message.has_block()) return {ug::Raise(ug::LowerBlockKernel(message.block()))};
   if (const std::optional<ug::Ssa> ssa = ReadSsa(message)) return {ug::Raise(*ssa)};
@@ -19,9 +17,25 @@ std::vector<Kernel> ReadKernels(const v1::Kernel& message) {
     Refuse("the kernel is empty: set its `notation`, `op`, `block`, `ssa` or `ssa_json`");
   const v1::Notation& notation = message.notation();
   NotationOptions options = {.only = notation.kernel_name(),
-                             .sizes = {notation.sizes().begin(), notation.sizes().end()}};
+                             .sizes = {notation.sizes().begin(), notation.sizes().end()},
+                             .strides = {notation.strides().begin(), notation.strides().end()}};
+  for (const auto& [name, range] : notation.size_ranges())
+    options.ranges[name] = {range.least(), range.most()};
   if (!notation.file_name().empty()) options.file_name = notation.file_name();
   return ParseNotation(notation.text(), options);
+}
+
+}  // namespace
+
+std::optional<ug::Ssa> ReadSsa(const v1::Kernel& message) {
+  if (message.has_ssa_json()) return ug::ReadSsaJson(message.ssa_json());
+  return message.has_ssa() ? std::optional(ug::Ssa{message.ssa()}) : std::nullopt;
+}
+
+std::vector<Kernel> ReadKernels(const v1::Kernel& message) {
+  std::vector<Kernel> kernels = ReadLanguage(message);
+  for (Kernel& kernel : kernels) kernel.deterministic = message.deterministic();
+  return kernels;
 }
 
 Kernel ReadKernel(const v1::Kernel& message) {
@@ -61,6 +75,19 @@ v1::Signature SignatureOf(const Kernel& kernel) {
     entry.set_partly_written(param.output && !kernel.WritesAllOf(signature.parameters_size() - 1));
     entry.set_low(param.low);
     entry.set_high(param.high);
+    for (int dim = 0; !param.lengths.empty() && dim < Count(param.shape); ++dim)
+      *entry.add_lengths() = MessageOf(param.Length(dim));
+    for (const Formula& stride : param.strides) *entry.add_strides() = MessageOf(stride);
+  }
+  for (const Size& size : kernel.sizes) {
+    const auto [param, dim] = HomeOf(kernel, signature.sizes_size());
+    v1::Size& entry = *signature.add_sizes();
+    entry.set_name(size.name);
+    entry.mutable_range()->set_least(size.least);
+    entry.mutable_range()->set_most(size.most);
+    entry.set_typical(size.typical);
+    entry.set_parameter(param);
+    entry.set_dimension(dim);
   }
   return signature;
 }

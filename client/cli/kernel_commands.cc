@@ -25,6 +25,7 @@ int CheckCommand(const Flags& flags) {
     *request.mutable_options() = OptionsFrom(flags);
     *request.mutable_schedule() = ScheduleFrom(flags);
     request.set_random_schedules(flags.schedules);
+    *request.mutable_samples() = chosen.samples;
     request.set_seed(flags.seed);
     const std::string& name = chosen.signature.name();
     std::string device;

@@ -17,9 +17,10 @@ namespace {
 constexpr int kExitBadInput = 2;
 
 // A command's help ends with those that start with it.
-constexpr std::array<std::string_view, 20> kExamples = {
+constexpr std::array<std::string_view, 21> kExamples = {
     "ug-tune tune examples/softmax.ug --budget 5s",
     "ug-tune tune model.ug -D T=512 --total-budget 2m --json",
+    "ug-tune tune examples/softmax.ug -D R=1..2049",
     "ug-tune lookup examples/softmax.ug",
     "ug-tune run examples/softmax.ug --in inputs --out outputs",
     "ug-tune check examples/softmax.ug --device emu",
@@ -83,6 +84,7 @@ class CommandLine {
     tune.add_flag("--force", flags_.force, "Search on from the stored trials, even after a hit");
     tune.add_flag("--detach", flags_.detach, "Print each job's id, and leave it running")
         ->excludes("--total-budget");
+    AddSamples(tune);
     AddJson(tune);
     AddJson(KernelCommand("lookup", "Answer from the cache, and never search", LookupCommand));
 
@@ -99,6 +101,7 @@ class CommandLine {
     check.add_option("--seed", flags_.seed, "For the schedules and the inputs");
     check.add_option("--schedule", flags_.schedule,
                      "random:SEED or a file, to check in place of the default");
+    AddSamples(check);
     AddJson(check);
 
     CLI::App& show =
@@ -205,7 +208,12 @@ class CommandLine {
         ->expected(1, most_files);
     command.add_option("-k,--kernel", flags_.kernels, "Only the kernel of this name")
         ->allow_extra_args(false);
-    command.add_option("-D", flags_.sizes, "Set a size, as in -D N=1024")->allow_extra_args(false);
+    command.add_option("-D", flags_.sizes, "Set a size, as in -D N=1024, or make it a run-time one, as in -D T=1..2049")->allow_extra_args(false);
+    if (name != "run") {
+      command.add_option("--strides", flags_.strides, "A buffer's layout, in elements, as in --strides x=1,T")
+          ->allow_extra_args(false);
+    }
+    command.add_flag("--deterministic", flags_.deterministic, "Give a float += the same bits on every run");
     command
         .add_option("--device", flags_.device,
                     "auto, cpu, cuda[:N] or, for run and check, emu[:TARGET]")
@@ -223,6 +231,9 @@ class CommandLine {
     return command;
   }
 
+  void AddSamples(CLI::App& command) {
+    command.add_option("--samples", flags_.samples, "A folder with NAME.npy for any inputs, to use in place of random ones");
+  }
   void AddSchedule(CLI::App& command) {
     command
         .add_option(

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <regex>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -95,6 +97,21 @@ std::string PrintNpy(const NpyArray& array) {
                                                   static_cast<char>(header.size() / 256)};
   return std::string(kMagic).append(version_and_length.data(), version_and_length.size()) + header +
          array.data;
+}
+
+std::string NpyPathFor(const std::string& folder, const v1::Parameter& parameter) {
+  return folder / std::filesystem::path(parameter.name() + ".npy").filename();
+}
+
+std::optional<NpyArray> ReadNpyFor(const std::string& folder, const v1::Parameter& parameter) {
+  const std::string path = NpyPathFor(folder, parameter);
+  if (!std::filesystem::exists(path)) return std::nullopt;
+  NpyArray array = ParseNpy(ReadFile(path), path);
+  if (const std::string wanted = NpyType(parameter.dtype()); array.type != wanted) {
+    Refuse("{}: it holds {}, and `{}` needs {}{}", path, NpyTypeName(array.type), parameter.name(),
+           NpyTypeName(wanted), parameter.dtype() == v1::DTYPE_BF16 ? " (the bits of bf16)" : "");
+  }
+  return array;
 }
 
 }  // namespace ugtune

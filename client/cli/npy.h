@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,5 +26,9 @@ int NpyElementSize(const std::string& type);
 // Takes either byte order and either layout. `name` is for error messages.
 NpyArray ParseNpy(std::string_view bytes, const std::string& name);
 std::string PrintNpy(const NpyArray& array);
+
+std::string NpyPathFor(const std::string& folder, const v1::Parameter& parameter);
+// Nothing if there is no such file. Refuses one of another type.
+std::optional<NpyArray> ReadNpyFor(const std::string& folder, const v1::Parameter& parameter);
 
 }  // namespace ugtune

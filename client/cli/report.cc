@@ -38,6 +38,29 @@ std::string SearchText(const v1::Result& result) {
   return text;
 }
 
+std::string PieceText(const v1::Signature& signature, const v1::Result::Piece& piece) {
+  std::vector<std::string> ranges;
+  std::vector<std::string> values;
+  for (int i = 0; i < piece.ranges_size(); ++i) {
+    const std::string& name = signature.sizes(i).name();
+    ranges.push_back(fmt::format("{} in {}..{}", name, piece.ranges(i).least(), piece.ranges(i).most() + 1));
+    values.push_back(fmt::format("{} = {}", name, piece.timed_at(i)));
+  }
+  return fmt::format("  piece   {}: {} at {}\n", fmt::join(ranges, ", "),
+                     FormatTime(piece.timing().median_us()), fmt::join(values, ", "));
+}
+
+Json PieceJson(const v1::Signature& signature, const v1::Result::Piece& piece) {
+  Json object = {{"time_us", piece.timing().median_us()},
+                 {"default_time_us", piece.default_timing().median_us()}};
+  for (int i = 0; i < piece.ranges_size(); ++i) {
+    const std::string& name = signature.sizes(i).name();
+    object["ranges"][name] = {piece.ranges(i).least(), piece.ranges(i).most() + 1};
+    object["timed_at"][name] = piece.timed_at(i);
+  }
+  return object;
+}
+
 }  // namespace
 
 std::string FormatTime(double microseconds) {
@@ -94,13 +117,15 @@ std::string ResultText(const v1::Result& result) {
     text += fmt::format("  gain    {:.2f}x over the default schedule ({})\n", default_us / time_us,
                         FormatTime(default_us));
   }
+  for (const v1::Result::Piece& piece : result.pieces()) text += PieceText(result.signature(), piece);
+  if (result.sampled()) text += "  inputs  a caller's samples\n";
   return text + fmt::format("  search  {}\n",
                             result.cached() ? "none: answered from the cache" : SearchText(result));
 }
 
 Json ResultJson(const v1::Result& result) {
   const v1::TrialCounts& counts = result.trials();
-  return {{"name", result.signature().name()},
+  Json object = {{"name", result.signature().name()},
           {"key", result.key()},
           {"device", result.device()},
           {"cached", result.cached()},
@@ -124,6 +149,10 @@ Json ResultJson(const v1::Result& result) {
             {"wrong", counts.wrong()},
             {"failed", counts.failed()}}},
           {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};
+  if (result.sampled()) object["sampled"] = true;
+  for (const v1::Result::Piece& piece : result.pieces())
+    object["pieces"].push_back(PieceJson(result.signature(), piece));
+  return object;
 }
 
 Json EntryJson(const v1::Entry& entry) {

@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "base/launchable_targets.h"
 #include "base/util.h"
+#include "client/cli/npy.h"
+#include "ir/message/samples.h"
 
 namespace ugtune {
 namespace {
@@ -22,16 +24,30 @@ std::optional<Integer> ParseInteger(std::string_view text) {
                                                                   : std::nullopt;
 }
 
-std::map<std::string, int64_t> ParseSizes(const std::vector<std::string>& definitions) {
-  std::map<std::string, int64_t> sizes;
+// Each flag's text after NAME=, by name. Of several, the last holds.
+std::map<std::string, std::string> ByName(const std::vector<std::string>& definitions,
+                                          std::string_view flag, std::string_view example) {
+  std::map<std::string, std::string> values;
   for (const std::string& text : definitions) {
     const size_t equals = text.find('=');
-    const auto value =
-        equals == std::string::npos ? std::nullopt : ParseInteger<int64_t>(text.substr(equals + 1));
-    if (!value) Refuse("-D {}: expected a size's name and an integer, as in -D N=1024", text);
-    sizes[text.substr(0, equals)] = *value;
+    if (equals == std::string::npos)
+      Refuse("{0} {1}: expected a name and a value, as in {0} {2}", flag, text, example);
+    values[text.substr(0, equals)] = text.substr(equals + 1);
   }
-  return sizes;
+  return values;
+}
+
+void SetSize(const std::string& name, const std::string& text, v1::Notation& notation) {
+  const size_t dots = text.find("..");
+  const auto first = ParseInteger<int64_t>(text.substr(0, dots));
+  const auto end = dots == std::string::npos ? first : ParseInteger<int64_t>(text.substr(dots + 2));
+  if (!first || !end) {
+    Refuse("-D {}={}: expected a size's name and an integer or a range, as in -D N=1024 or -D T=1..2049",
+           name, text);
+  }
+  if (dots != std::string::npos) return SetSizeRange(name, *first, *end, notation);
+  notation.mutable_size_ranges()->erase(name);
+  (*notation.mutable_sizes())[name] = *first;
 }
 
 v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v1::Kernel& kernel,
@@ -49,22 +65,59 @@ v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v
   }
 }
 
+// Each kernel takes those for its own buffers.
+void ApplyStrides(Connection& daemon, const Flags& flags, const std::vector<std::string>& paths,
+                  std::vector<ChosenKernel>& chosen) {
+  const auto strides = ByName(flags.strides, "--strides", "x=1,T");
+  auto unused = strides;
+  for (int i = 0; i < Count(chosen) && !strides.empty(); ++i) {
+    v1::Kernel& kernel = chosen[i].kernel;
+    if (!kernel.has_notation()) continue;
+    for (const v1::Parameter& parameter : chosen[i].signature.parameters()) {
+      if (!strides.contains(parameter.name())) continue;
+      (*kernel.mutable_notation()->mutable_strides())[parameter.name()] = strides.at(parameter.name());
+      unused.erase(parameter.name());
+    }
+    chosen[i].signature = ParseFile(daemon, paths[i], kernel, false).kernels(0);
+  }
+  if (!unused.empty())
+    Refuse("--strides {}: no kernel in the notation has such a buffer", unused.begin()->first);
+}
+
+void ReadSamples(const std::string& folder, std::vector<ChosenKernel>& chosen) {
+  if (!std::filesystem::is_directory(folder)) Refuse("--samples {}: no such folder", folder);
+  for (auto& [kernel, signature, samples] : chosen) {
+    for (const v1::Parameter& parameter : signature.parameters()) {
+      std::optional<NpyArray> array = parameter.input() ? ReadNpyFor(folder, parameter) : std::nullopt;
+      if (!array) continue;
+      v1::Sample& sample = *samples.Add();
+      sample.set_name(parameter.name());
+      sample.set_dtype(parameter.dtype());
+      sample.mutable_shape()->Add(array->shape.begin(), array->shape.end());
+      sample.set_data(std::move(array->data));
+    }
+    SizesOfSamples(signature, samples);
+  }
+  if (std::ranges::all_of(chosen, [](const ChosenKernel& one) { return one.samples.empty(); }))
+    Refuse("--samples {}: it has NAME.npy for none of the inputs", folder);
+}
+
 }  // namespace
 
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) {
-  const std::map<std::string, int64_t> sizes = ParseSizes(flags.sizes);
+  const auto sizes = ByName(flags.sizes, "-D", "N=1024");
   std::set<std::string> size_names;
   std::vector<std::string> kernel_names;
   std::vector<std::pair<std::string, v1::Kernel>> wanted;
   bool has_launch = false;
   for (const std::string& path : flags.files) {
     v1::Kernel kernel = ReadKernelFile(path);
+    if (flags.deterministic) kernel.set_deterministic(true);
     has_launch |= SetLaunch(flags.grid, flags.block, path, kernel);
     const v1::ParseResponse outline = ParseFile(daemon, path, kernel, true);
     for (const std::string& name : outline.sizes()) {
       size_names.insert(name);
-      if (sizes.contains(name))
-        (*kernel.mutable_notation()->mutable_sizes())[name] = sizes.at(name);
+      if (sizes.contains(name)) SetSize(name, sizes.at(name), *kernel.mutable_notation());
     }
     const std::string preset = kernel.notation().kernel_name();
     for (const v1::Signature& entry : outline.kernels()) {
@@ -98,11 +151,14 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
         flags.view == "estimate" && (kernel.has_ssa() || kernel.has_ssa_json());
     chosen.push_back({kernel, ParseFile(daemon, path, kernel, name_will_do).kernels(0)});
   }
+  ApplyStrides(daemon, flags, Map(wanted, [](const auto& one) { return one.first; }), chosen);
+  if (!flags.samples.empty()) ReadSamples(flags.samples, chosen);
   return chosen;
 }
 
 v1::Options OptionsFrom(const Flags& flags) {
   auto options = ListingNewerTargets<v1::Options>();
+  options.set_launches_run_time_sizes(true);
   options.set_tf32(flags.tf32);
   options.set_threads(flags.threads);
   options.set_alignment(flags.alignment);

@@ -9,40 +9,38 @@
 #include "client/cli/npy.h"
 #include "client/cli/requests.h"
 #include "device/worker/worker.h"
+#include "ir/message/shapes.h"
 
 namespace ugtune {
 namespace {
 
 namespace fs = std::filesystem;
 
-fs::path FileFor(const std::string& folder, const v1::Parameter& parameter) {
-  return folder / fs::path(parameter.name() + ".npy").filename();
-}
-
-NpyArray ReadArgument(const std::string& folder, const v1::Parameter& parameter, bool open_ended) {
-  NpyArray wanted = {NpyType(parameter.dtype()),
-                     {parameter.shape().begin(), parameter.shape().end()}};
-  const int64_t count = Product(wanted.shape);
-  const int64_t bytes = count * NpyElementSize(wanted.type);
-  const std::string path = FileFor(folder, parameter);
-  if (!fs::exists(path)) {
+// Gives the run-time sizes. An output with no file starts as zeros.
+std::vector<int64_t> ReadArguments(const std::string& folder, const v1::Signature& signature,
+                                   std::vector<NpyArray>& arrays) {
+  const Shapes shapes(signature);
+  std::vector<std::optional<NpyArray>> files;
+  for (const v1::Parameter& parameter : signature.parameters()) {
+    if (!parameter.strides().empty())
+      Refuse("`{}` has strides, and `run` reads dense arrays", parameter.name());
     // In ug's languages, an output is also an input where some of its elements keep their values.
-    if (parameter.input() && !(open_ended && (count == 0 || parameter.output())))
-      Refuse("{}: no such file, and `{}` is an input", path, parameter.name());
-    wanted.data.resize(bytes);
-    return wanted;
+    const bool optional = !parameter.input() || (signature.open_ended() && (parameter.output() || Contains(parameter.shape(), 0)));
+    if (!files.emplace_back(ReadNpyFor(folder, parameter)) && !optional)
+      Refuse("{}: no such file, and `{}` is an input", NpyPathFor(folder, parameter), parameter.name());
   }
-  NpyArray array = ParseNpy(ReadFile(path), path);
-  if (array.type != wanted.type) {
-    Refuse("{}: it holds {}, and `{}` needs {}{}", path, NpyTypeName(array.type), parameter.name(),
-           NpyTypeName(wanted.type),
-           parameter.dtype() == v1::DTYPE_BF16 ? " (the bits of bf16)" : "");
+  std::vector<int64_t> sizes;
+  try {
+    sizes = shapes.SizesOf([&](int i) { return files[i] ? &files[i]->shape : nullptr; });
+  } catch (const Error& error) {
+    Refuse("--in {}: {}", folder, error.what());
   }
-  if (open_ended ? std::ssize(array.data) < bytes : array.shape != wanted.shape) {
-    Refuse("{}: its shape is ({}), and `{}` needs {}({})", path, fmt::join(array.shape, ", "),
-           parameter.name(), open_ended ? "at least " : "", fmt::join(wanted.shape, ", "));
+  for (int i = 0; i < Count(files); ++i) {
+    arrays.push_back(files[i] ? std::move(*files[i])
+                              : NpyArray{NpyType(signature.parameters(i).dtype()), shapes.ShapeAt(i, sizes),
+                                         std::string(shapes.BytesAt(i, sizes), '\0')});
   }
-  return array;
+  return sizes;
 }
 
 }  // namespace
@@ -55,8 +53,7 @@ int RunCommand(const Flags& flags) {
   if (!fs::is_directory(flags.in)) Refuse("--in {}: no such folder", flags.in);
   const v1::Signature& signature = kernels[0].signature;
   std::vector<NpyArray> arrays;
-  for (const v1::Parameter& parameter : signature.parameters())
-    arrays.push_back(ReadArgument(flags.in, parameter, signature.open_ended()));
+  const std::vector<int64_t> sizes = ReadArguments(flags.in, signature, arrays);
   v1::CompileRequest request;
   *request.mutable_build() = BuildFrom(flags, kernels[0]);
   const v1::CompileResponse compiled = daemon.Compile(request);
@@ -70,6 +67,7 @@ int RunCommand(const Flags& flags) {
   run.set_device(compiled.device());
   *run.mutable_artifact() = compiled.artifact();
   *run.mutable_signature() = signature;
+  run.mutable_sizes()->Add(sizes.begin(), sizes.end());
   for (NpyArray& array : arrays) {
     run.add_files(folder.path() / std::to_string(run.files_size()));
     WriteFile(*run.files().rbegin(), std::exchange(array.data, {}));
@@ -80,9 +78,9 @@ int RunCommand(const Flags& flags) {
   for (int i = 0; i < Count(arrays); ++i) {
     if (!signature.parameters(i).output()) continue;
     arrays[i].data = ReadFile(run.files(i));
-    const fs::path path = FileFor(flags.out, signature.parameters(i));
+    const std::string path = NpyPathFor(flags.out, signature.parameters(i));
     WriteFile(path, PrintNpy(arrays[i]));
-    fmt::print("{}\n", path.string());
+    fmt::print("{}\n", path);
   }
   return 0;
 }

@@ -73,6 +73,7 @@ int TuneCommand(const Flags& flags) {
     *request.mutable_budget() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
         static_cast<int64_t>(1e3 * seconds));
     request.set_max_trials(trials);
+    *request.mutable_samples() = kernels[i].samples;
     request.set_seed(flags.seed);
     request.set_force(flags.force || resumes);
     request.set_omit_artifact(true);

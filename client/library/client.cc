@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/host_cpu.h"
 #include "base/launchable_targets.h"
+#include "base/util.h"
+#include "client/library/layouts.h"
 #include "client/library/loaded_kernel.h"
 #include "client/rpc/connection.h"
 #include "client/rpc/kernel_file.h"
@@ -41,11 +43,30 @@ v1::Kernel MessageOf(const Kernel& kernel) {
   if (!ugtune::SetLaunch(kernel.grid, kernel.block, from_file ? kernel.source : "this", message) &&
       std::max(kernel.grid, kernel.block) > 1)
     Refuse("`grid` and `block` are for SSA and block kernels");
-  if (!message.has_notation() && !kernel.sizes.empty()) Refuse("only the notation has sizes");
+  if (!message.has_notation() && kernel.sizes.size() + kernel.ranges.size() + kernel.strides.size() > 0)
+    Refuse("only the notation has sizes and strides");
+  for (const auto& [name, range] : kernel.ranges)
+    ugtune::SetSizeRange(name, range.begin, range.end, *message.mutable_notation());
+  for (const auto& [name, strides] : kernel.strides)
+    (*message.mutable_notation()->mutable_strides())[name] = strides;
   for (const auto& [name, size] : kernel.sizes)
     (*message.mutable_notation()->mutable_sizes())[name] = size;
   if (message.has_notation() && !kernel.name.empty())
     message.mutable_notation()->set_kernel_name(kernel.name);
+  return message;
+}
+
+v1::Sample MessageOf(const std::string& name, const Sample& sample) {
+  const std::optional<ugtune::DType> type = ugtune::DTypeNamed(sample.dtype);
+  if (!type) Refuse("the sample of `{}` has the unknown type `{}`", name, sample.dtype);
+  const int64_t count = ugtune::Product(sample.shape);
+  if (count < 0 || count > ugtune::kMostElements || (count > 0 && sample.data == nullptr))
+    Refuse("the sample of `{}` needs a shape, and the address of its elements", name);
+  v1::Sample message;
+  message.set_name(name);
+  message.set_dtype(static_cast<v1::DType>(*type));
+  message.mutable_shape()->Add(sample.shape.begin(), sample.shape.end());
+  if (count > 0) message.set_data(sample.data, count * ugtune::SizeOf(*type));
   return message;
 }
 
@@ -62,8 +83,11 @@ v1::TuneRequest RequestFor(const Kernel& kernel, const Options& options) {
     Refuse("the budget must be a number of seconds, not {}", options.budget_s);
   v1::TuneRequest request;
   *request.mutable_kernel() = MessageOf(kernel);
+  if (options.deterministic) request.mutable_kernel()->set_deterministic(true);
+  for (const auto& [name, sample] : options.samples) *request.add_samples() = MessageOf(name, sample);
   request.set_device(options.device);
   *request.mutable_options() = LaunchableHere(options.device);
+  request.mutable_options()->set_launches_run_time_sizes(true);
   request.mutable_options()->set_tf32(options.tf32);
   request.mutable_options()->set_threads(options.threads);
   request.mutable_options()->set_alignment(options.alignment);
@@ -99,24 +123,59 @@ v1::Result DefaultFor(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
   return result;
 }
 
+// It connects when it is called, so that a function holds no connection open.
+ugtune::Layouts::Build BuilderAt(const ugtune::Endpoint& endpoint) {
+  return [endpoint](const v1::TuneRequest& request) {
+    ugtune::Connection daemon(endpoint);
+    const std::optional<v1::Result> winner = Winner(daemon, request);
+    return winner ? *winner : DefaultFor(daemon, request);
+  };
+}
+
 }  // namespace
 
 struct Function::State {
-  explicit State(const v1::Result& result) : first(result) {}
+  State(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
+      : first(result), layouts(request, BuilderAt(endpoint)) {}
   ~State() { stop.request_stop(); }
 
   // Neither is unloaded before the end, since a launch may still be running it.
   const LoadedKernel first;
   std::optional<LoadedKernel> winner;
   std::atomic<const LoadedKernel*> current = &first;
+  ugtune::Layouts layouts;
   std::stop_source stop;
   std::shared_future<void> search;  // Last: it uses the rest, and waits when destroyed.
 };
 
 const Info& Function::info() const { return state_->current.load()->info(); }
 
+std::vector<int64_t> Function::ShapeAt(size_t parameter, const std::vector<int64_t>& sizes) const {
+  return WithStandardErrors([&] {
+    const ugtune::Shapes& shapes = state_->first.shapes();
+    if (parameter >= shapes.params().size()) Refuse("there is no parameter {}", parameter);
+    shapes.RequireInRange(sizes);
+    return shapes.ShapeAt(static_cast<int>(parameter), sizes);
+  });
+}
+
+uint64_t Function::WorkspaceBytesAt(const std::vector<int64_t>& sizes) const {
+  return WithStandardErrors([&] {
+    state_->first.shapes().RequireInRange(sizes);
+    return state_->current.load()->WorkspaceAt(sizes);
+  });
+}
+
 void Function::Launch(const Argument* arguments, size_t count, const LaunchOptions& options) const {
-  WithStandardErrors([&] { state_->current.load()->Launch({arguments, count}, options); });
+  WithStandardErrors([&] {
+    const ugtune::Arguments given(arguments, count);
+    const LoadedKernel& tuned = *state_->current.load();
+    std::vector<int64_t> sizes = tuned.SizesOf(given);
+    const LoadedKernel& chosen = state_->layouts.For(tuned, given, sizes);
+    // A layout may allow a size just one value, and then lacks it.
+    if (chosen.info().sizes.size() != sizes.size()) sizes = chosen.SizesOf(given);
+    chosen.Launch(given, std::move(sizes), options);
+  });
 }
 
 bool Function::Wait(double seconds) const {
@@ -129,7 +188,9 @@ bool Function::Wait(double seconds) const {
 }
 
 struct Client::State : ugtune::Connection {
-  using Connection::Connection;
+  explicit State(const ugtune::Endpoint& where) : Connection(where), endpoint(where) {}
+
+  const ugtune::Endpoint endpoint;
 };
 
 Client::Client(const Server& server) {
@@ -163,7 +224,7 @@ Function Client::Tune(const Kernel& kernel, const Options& options, const Watche
     while (watcher && result.wait_for(kWatcherPeriod) != std::future_status::ready)
       watcher(snapshot());
     Function function;
-    function.state_ = std::make_shared<Function::State>(result.get());
+    function.state_ = std::make_shared<Function::State>(result.get(), request, state_->endpoint);
     return function;
   });
 }
@@ -171,8 +232,9 @@ Function Client::Tune(const Kernel& kernel, const Options& options, const Watche
 std::optional<Function> Client::Lookup(const Kernel& kernel, const Options& options) const {
   return WithStandardErrors([&] {
     std::optional<Function> function;
-    if (const auto result = Winner(*state_, RequestFor(kernel, options)))
-      function.emplace().state_ = std::make_shared<Function::State>(*result);
+    const v1::TuneRequest request = RequestFor(kernel, options);
+    if (const auto result = Winner(*state_, request))
+      function.emplace().state_ = std::make_shared<Function::State>(*result, request, state_->endpoint);
     return function;
   });
 }
@@ -183,8 +245,8 @@ Function Client::Start(const Kernel& kernel, const Options& options) const {
     const std::optional<v1::Result> cached = Winner(*state_, request);
     Function function;
     function.state_ =
-        std::make_shared<Function::State>(cached ? *cached : DefaultFor(*state_, request));
-    if (cached && !options.force) return function;
+        std::make_shared<Function::State>(cached ? *cached : DefaultFor(*state_, request), request, state_->endpoint);
+    if (cached && !options.force && (options.samples.empty() || cached->sampled())) return function;
 
     request.set_detach(true);
     // Wait reports a refusal, such as a full queue's: the function works without a search.

@@ -3,11 +3,17 @@
 #include <span>
 
 #include "device/runtime/launcher.h"
-#include "ir/expr/dtype.h"
+#include "ir/message/shapes.h"
 #include "ug_tune/ug_tune.h"
 #include "ugtune/v1/tuner.pb.h"
 
 namespace ugtune {
+
+using Arguments = std::span<const ug_tune::Argument>;
+
+// True if its elements lie where these strides put them. With none, that is densely.
+bool HasStrides(const ug_tune::Argument& argument, const std::vector<Formula>& strides,
+                const std::vector<int64_t>& sizes);
 
 // One schedule of a kernel in the caller's process. It checks all that it can of the arguments.
 class LoadedKernel {
@@ -16,21 +22,27 @@ class LoadedKernel {
   explicit LoadedKernel(const v1::Result& result);
 
   const ug_tune::Info& info() const { return info_; }
-  void Launch(std::span<const ug_tune::Argument> arguments,
+  const Shapes& shapes() const { return shapes_; }
+  int64_t WorkspaceAt(const std::vector<int64_t>& sizes) const;
+
+  // Checks their number and their shapes, which all that follows relies on.
+  std::vector<int64_t> SizesOf(Arguments arguments) const;
+  bool HasStridesOf(Arguments arguments, const std::vector<int64_t>& sizes) const;
+  // False if a buffer needs code that assumes no more than its elements' alignment.
+  bool IsAligned(Arguments arguments) const;
+  // The arguments must have this kernel's strides.
+  void Launch(Arguments arguments, std::vector<int64_t> sizes,
               const ug_tune::LaunchOptions& options) const;
 
  private:
-  struct Slot {
-    DType type = DType::kF32;
-    int64_t bytes = 0;
-  };
-
-  void RefuseOverlaps(const std::vector<Span>& spans) const;
-  Span BufferAt(int i, const ug_tune::Argument& argument) const;
+  Strided BytesOf(int i, const Bindings& bindings) const;
+  void RefuseOverlaps(const Bindings& bindings) const;
+  Span BufferAt(int i, const ug_tune::Argument& argument, const std::vector<int64_t>& sizes) const;
   Span ScalarAt(int i, const ug_tune::Argument& argument, int64_t& storage) const;
 
   ug_tune::Info info_;
-  std::vector<Slot> slots_;
+  Shapes shapes_;
+  v1::Artifact needs_;  // Without its code.
   std::unique_ptr<Launcher> launcher_;
 };
 

@@ -2,6 +2,7 @@
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "ug_tune/ug_tune.h"
@@ -46,6 +47,30 @@ const Function& FunctionIn(PyObject* capsule) {
   return *static_cast<Function*>(Checked(PyCapsule_GetPointer(capsule, nullptr)));
 }
 
+std::vector<int64_t> IntegersIn(PyObject* tuple) {
+  std::vector<int64_t> integers(Checked(PyTuple_Size(tuple)));
+  for (size_t i = 0; i < integers.size(); ++i)
+    integers[i] = Checked(PyLong_AsLongLong(PyTuple_GetItem(tuple, static_cast<Py_ssize_t>(i))));
+  return integers;
+}
+
+// `make` gives a new reference for each item.
+template <typename Item, typename Make>
+PyObject* TupleOf(const std::vector<Item>& items, const Make& make) {
+  Owned tuple = Own(PyTuple_New(std::ssize(items)));
+  for (Py_ssize_t i = 0; i < std::ssize(items); ++i) PyTuple_SetItem(tuple.get(), i, Checked(make(items[i])));
+  return tuple.release();
+}
+
+// Calls `take` with each key and value.
+template <typename Take>
+void ForEachIn(PyObject* dictionary, const Take& take) {
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(dictionary, &at, &key, &value) != 0;)
+    take(std::string(Checked(PyUnicode_AsUTF8AndSize(key, nullptr))), value);
+}
+
 ug_tune::Watcher WatcherFor(PyObject* callback) {
   return [callback](const ug_tune::Progress& progress) {
     const PyGILState_STATE state = PyGILState_Ensure();
@@ -68,26 +93,42 @@ PyObject* Load(PyObject* arguments) {
   int from_file = 0;
   int force = 0;
   int tf32 = 0;
+  int deterministic = 0;
   PyObject* sizes = nullptr;
+  PyObject* strides = nullptr;
+  PyObject* samples = nullptr;
   PyObject* callback = nullptr;
   ug_tune::Kernel kernel;
   ug_tune::Options options;
-  Checked(PyArg_ParseTuple(arguments, "ss(psO!sII)(sdIKppII)O", &how, &server, &from_file, &source,
-                           &PyDict_Type, &sizes, &name, &kernel.grid, &kernel.block, &device,
+  Checked(PyArg_ParseTuple(arguments, "ss(psO!O!sII)(sdIKppIIpO!)O", &how, &server, &from_file, &source,
+                           &PyDict_Type, &sizes, &PyDict_Type, &strides, &name, &kernel.grid, &kernel.block, &device,
                            &options.budget_s, &options.trials, &options.seed, &force, &tf32,
-                           &options.threads, &options.alignment, &callback));
+                           &options.threads, &options.alignment, &deterministic, &PyDict_Type, &samples, &callback));
   if (from_file != 0) kernel.form = ug_tune::Kernel::Form::kFile;
   kernel.source = source;
   kernel.name = name;
   options.device = device;
   options.force = force != 0;
   options.tf32 = tf32 != 0;
-  PyObject* key = nullptr;
-  PyObject* value = nullptr;
-  for (Py_ssize_t at = 0; PyDict_Next(sizes, &at, &key, &value) != 0;) {
-    const std::string size = Checked(PyUnicode_AsUTF8AndSize(key, nullptr));
-    kernel.sizes[size] = Checked(PyLong_AsLongLong(value));
-  }
+  options.deterministic = deterministic != 0;
+  ForEachIn(sizes, [&](const std::string& size, PyObject* value) {
+    if (PyTuple_Check(value)) {
+      const std::vector<int64_t> ends = IntegersIn(value);
+      kernel.ranges[size] = {ends.at(0), ends.at(1)};
+    } else {
+      kernel.sizes[size] = Checked(PyLong_AsLongLong(value));
+    }
+  });
+  ForEachIn(strides, [&](const std::string& buffer, PyObject* text) {
+    kernel.strides[buffer] = Checked(PyUnicode_AsUTF8AndSize(text, nullptr));
+  });
+  ForEachIn(samples, [&](const std::string& input, PyObject* sample) {
+    const char* dtype = nullptr;
+    PyObject* shape = nullptr;
+    PyObject* data = nullptr;
+    Checked(PyArg_ParseTuple(sample, "sOS", &dtype, &shape, &data));
+    options.samples[input] = {dtype, IntegersIn(shape), PyBytes_AsString(data)};
+  });
   const std::optional<Function> function = WithoutGil([&]() -> std::optional<Function> {
     const ug_tune::Client client({server});
     if (std::string_view(how) == "lookup") return client.Lookup(kernel, options);
@@ -103,22 +144,33 @@ PyObject* Load(PyObject* arguments) {
 PyObject* Describe(PyObject* capsule) {
   const ug_tune::Info& info = FunctionIn(capsule).info();
   const auto flag = [](bool value) { return value ? Py_True : Py_False; };
-  const Owned parameters = Own(PyList_New(0));
-  for (const ug_tune::Parameter& p : info.parameters) {
-    const Owned shape = Own(PyList_New(0));
-    for (const int64_t extent : p.shape)
-      PyList_Append(shape.get(), Own(PyLong_FromLongLong(extent)).get());
-    PyList_Append(
-        parameters.get(),
-        Own(Py_BuildValue("ssNOOOO", p.name.c_str(), p.dtype.c_str(), PyList_AsTuple(shape.get()),
-                          flag(p.scalar), flag(p.input), flag(p.output), flag(p.partly_written)))
-            .get());
-  }
-  return Py_BuildValue("O(sOOIKsOOssdd)", parameters.get(), info.name.c_str(),
+  const auto text = [](const std::string& value) { return PyUnicode_FromString(value.c_str()); };
+  const auto parameter = [&](const ug_tune::Parameter& p) {
+    return Py_BuildValue("ssNOOOONN", p.name.c_str(), p.dtype.c_str(), TupleOf(p.shape, PyLong_FromLongLong),
+                         flag(p.scalar), flag(p.input), flag(p.output), flag(p.partly_written),
+                         TupleOf(p.lengths, text), TupleOf(p.strides, text));
+  };
+  const auto size = [](const ug_tune::Size& s) {
+    return Py_BuildValue("sLLLKK", s.name.c_str(), s.range.begin, s.range.end, s.typical, s.parameter, s.dimension);
+  };
+  return Py_BuildValue("NN(sOOIKsOOssdd)", TupleOf(info.parameters, parameter), TupleOf(info.sizes, size), info.name.c_str(),
                        flag(info.open_ended), flag(info.on_gpu), info.alignment,
                        info.workspace_bytes, info.schedule.c_str(), flag(info.tuned),
                        flag(info.cached), info.key.c_str(), info.device.c_str(), info.time_us,
                        info.default_time_us);
+}
+
+PyObject* AtSizes(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  PyObject* values = nullptr;
+  Checked(PyArg_ParseTuple(arguments, "OO", &capsule, &values));
+  const Function& function = FunctionIn(capsule);
+  const std::vector<int64_t> sizes = IntegersIn(values);
+  const uint64_t workspace_bytes = function.WorkspaceBytesAt(sizes);
+  std::vector<std::vector<int64_t>> shapes(function.info().parameters.size());
+  for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = function.ShapeAt(i, sizes);
+  const auto tuple = [](const std::vector<int64_t>& shape) { return TupleOf(shape, PyLong_FromLongLong); };
+  return Py_BuildValue("NK", TupleOf(shapes, tuple), workspace_bytes);
 }
 
 PyObject* Wait(PyObject* arguments) {
@@ -129,7 +181,28 @@ PyObject* Wait(PyObject* arguments) {
   return PyBool_FromLong(WithoutGil([&] { return function.Wait(seconds); }) ? 1 : 0);
 }
 
-ug_tune::Argument ArgumentFrom(const ug_tune::Parameter& parameter, PyObject* value) {
+ug_tune::Argument ArrayFrom(const ug_tune::Parameter& parameter, bool needs_shape, PyObject* array) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES | (parameter.output ? PyBUF_WRITABLE : 0)) != 0) {
+    PyErr_Clear();
+    throw std::invalid_argument("`" + parameter.name + "` must be writable");
+  }
+  // The caller's reference keeps an array's memory in place.
+  const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&view, PyBuffer_Release);
+  ug_tune::Argument argument = view.buf;
+  const bool dense = PyBuffer_IsContiguous(&view, 'C') != 0;
+  if (needs_shape || !dense) argument.shape.assign(view.shape, view.shape + view.ndim);
+  if (!dense) argument.strides.resize(view.ndim);
+  for (int dim = 0; !dense && dim < view.ndim; ++dim) {
+    if (view.shape[dim] > 1 && view.strides[dim] % view.itemsize != 0)
+      throw std::invalid_argument("`" + parameter.name + "` has a stride of no whole number of elements: copy it");
+    argument.strides[dim] = view.strides[dim] / view.itemsize;
+  }
+  return argument;
+}
+
+// A tensor comes as its address, or as that with its shape and strides.
+ug_tune::Argument ArgumentFrom(const ug_tune::Parameter& parameter, bool needs_shape, PyObject* value) {
   if (parameter.scalar) {
     if (parameter.dtype == "bool") return Checked(PyObject_IsTrue(value));
     const ug_tune::Argument number =
@@ -142,18 +215,9 @@ ug_tune::Argument ArgumentFrom(const ug_tune::Parameter& parameter, PyObject* va
     throw PythonError();
   }
   if (PyLong_Check(value)) return Checked(PyLong_AsVoidPtr(value));
-  Py_buffer view;
-  if (PyObject_GetBuffer(value, &view,
-                         PyBUF_C_CONTIGUOUS | (parameter.output ? PyBUF_WRITABLE : 0)) != 0) {
-    PyErr_Clear();
-    throw std::invalid_argument(
-        "`" + parameter.name + "` must be C-contiguous" +
-        (parameter.output ? " and writable" : ": use np.ascontiguousarray"));
-  }
-  // The caller's reference keeps an array's memory in place.
-  const void* address = view.buf;
-  PyBuffer_Release(&view);
-  return address;
+  if (!PyTuple_CheckExact(value)) return ArrayFrom(parameter, needs_shape, value);
+  const auto item = [&](int i) { return Checked(PyTuple_GetItem(value, i)); };
+  return {Checked(PyLong_AsVoidPtr(item(0))), IntegersIn(item(1)), IntegersIn(item(2))};
 }
 
 PyObject* Launch(PyObject* arguments) {
@@ -164,17 +228,21 @@ PyObject* Launch(PyObject* arguments) {
   Checked(PyArg_ParseTuple(arguments, "OO!|KiKK", &capsule, &PyList_Type, &values, &options.stream,
                            &options.gpu, &options.workspace, &options.workspace_bytes));
   const Function& function = FunctionIn(capsule);
-  const std::vector<ug_tune::Parameter>& parameters = function.info().parameters;
-  std::vector<ug_tune::Argument> given(parameters.size());
-  for (size_t i = 0; i < given.size(); ++i)
-    given[i] =
-        ArgumentFrom(parameters[i], Checked(PyList_GetItem(values, static_cast<Py_ssize_t>(i))));
+  const ug_tune::Info& info = function.info();
+  std::vector<ug_tune::Argument> given;
+  given.reserve(info.parameters.size());
+  for (size_t i = 0; i < info.parameters.size(); ++i) {
+    // A bare address is dense, but only a shape shows that strides come to the same.
+    const bool needs_shape = !info.parameters[i].strides.empty() || std::ranges::count(info.sizes, i, &ug_tune::Size::parameter) > 0;
+    given.push_back(ArgumentFrom(info.parameters[i], needs_shape, Checked(PyList_GetItem(values, static_cast<Py_ssize_t>(i)))));
+  }
   WithoutGil([&] { function.Launch(given.data(), given.size(), options); });
   return Py_NewRef(Py_None);
 }
 
 PyMethodDef methods[] = {{"load", WithPythonErrors<Load>, METH_VARARGS, nullptr},
                          {"describe", WithPythonErrors<Describe>, METH_O, nullptr},
+                         {"at_sizes", WithPythonErrors<AtSizes>, METH_VARARGS, nullptr},
                          {"wait", WithPythonErrors<Wait>, METH_VARARGS, nullptr},
                          {"launch", WithPythonErrors<Launch>, METH_VARARGS, nullptr},
                          {}};

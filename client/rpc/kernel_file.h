@@ -12,5 +12,7 @@ std::string ReadText(const std::string& path);
 v1::Kernel ReadKernelFile(const std::string& path);
 // 0 leaves either as it is. False if the kernel's language has no launch shape.
 bool SetLaunch(uint32_t grid, uint32_t block, const std::string& path, v1::Kernel& kernel);
+// From `begin` to `end` - 1.
+void SetSizeRange(const std::string& name, int64_t begin, int64_t end, v1::Notation& notation);
 
 }  // namespace ugtune

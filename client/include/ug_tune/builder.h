@@ -60,7 +60,7 @@ inline Value Call(const std::string& function, const std::vector<Value>& argumen
   return Value(function + "(" + Value::List(arguments) + ")");
 }
 
-// `how` is "sum", "prod", "max" or "min".
+// `how` is any reduction or scan of the notation, such as "sum", "argmax" or "cumsum".
 inline Value Reduce(const std::string& how, const std::vector<Value>& axes, const Value& term) {
   return Value(how + "[" + Value::List(axes) + "](" + term.text() + ")");
 }
@@ -69,20 +69,32 @@ class Builder {
  public:
   explicit Builder(std::string name) : name_(std::move(name)) {}
 
+  // Known only at run time. It must be a whole dimension of some input.
+  Value Size(const std::string& name, int64_t typical, Range range) {
+    sizes_ += "size " + name + " = " + std::to_string(typical) + " in " +
+              std::to_string(range.begin) + ".." + std::to_string(range.end) + "\n";
+    return Value(name);
+  }
+
   // The arguments are the inputs, and then the outputs. A name that is both is updated in place.
   Value Scalar(const std::string& name, const std::string& dtype) {
     return Add(inputs_, name, dtype);
   }
-  Value Input(const std::string& name, const std::string& dtype,
-              const std::vector<int64_t>& shape) {
+  // A shape is a list of numbers and sizes in braces, or a vector of numbers.
+  Value Input(const std::string& name, const std::string& dtype, std::initializer_list<Value> shape) {
     return Add(inputs_, name, Shaped(dtype, shape));
   }
-  Value Output(const std::string& name, const std::string& dtype,
-               const std::vector<int64_t>& shape) {
+  Value Input(const std::string& name, const std::string& dtype, const std::vector<int64_t>& shape) {
+    return Add(inputs_, name, Shaped(dtype, {shape.begin(), shape.end()}));
+  }
+  Value Output(const std::string& name, const std::string& dtype, std::initializer_list<Value> shape) {
     return Add(outputs_, name, Shaped(dtype, shape));
   }
-  Value Axis(const std::string& name, int64_t extent) {
-    body_ += "  axis " + name + ": " + std::to_string(extent) + "\n";
+  Value Output(const std::string& name, const std::string& dtype, const std::vector<int64_t>& shape) {
+    return Add(outputs_, name, Shaped(dtype, {shape.begin(), shape.end()}));
+  }
+  Value Axis(const std::string& name, const Value& extent) {
+    body_ += "  axis " + name + ": " + extent.text() + "\n";
     return Value(name);
   }
   // Defines a temporary, and gives it for indexing.
@@ -93,15 +105,19 @@ class Builder {
   void Store(const Value& element, const Value& value) {
     body_ += "  " + element.text() + " = " + value.text() + "\n";
   }
+  // The notation's `+=`.
+  void AddTo(const Value& element, const Value& term) {
+    body_ += "  " + element.text() + " += " + term.text() + "\n";
+  }
 
   Kernel Build() const {
-    return Kernel::FromText("kernel " + name_ + "(" + Value::List(inputs_) + ") -> (" +
+    return Kernel::FromText(sizes_ + "kernel " + name_ + "(" + Value::List(inputs_) + ") -> (" +
                             Value::List(outputs_) + ") {\n" + body_ + "}\n");
   }
 
  private:
-  static std::string Shaped(const std::string& dtype, const std::vector<int64_t>& shape) {
-    return dtype + "[" + Value::List({shape.begin(), shape.end()}) + "]";
+  static std::string Shaped(const std::string& dtype, const std::vector<Value>& shape) {
+    return dtype + "[" + Value::List(shape) + "]";
   }
   static Value Add(std::vector<Value>& list, const std::string& name, const std::string& type) {
     list.emplace_back(name + ": " + type);
@@ -109,6 +125,7 @@ class Builder {
   }
 
   std::string name_;
+  std::string sizes_;
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
   std::string body_;

@@ -10,9 +10,16 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace ug_tune {
+
+// From `begin` to `end` - 1, as in the notation.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
 
 // A kernel, in any of the languages that ug-tune reads.
 struct Kernel {
@@ -39,6 +46,17 @@ struct Kernel {
   // The launch shape of an SSA or block kernel; 0 leaves it as it is.
   uint32_t grid = 0;
   uint32_t block = 0;
+  // Makes these sizes run-time ones. A value in `sizes` is then the typical one.
+  std::map<std::string, Range> ranges = {};
+  // The layouts to tune for, in elements, as in {"x", "1, T"}. Each call still gives its own.
+  std::map<std::string, std::string> strides = {};
+};
+
+// A real value of an input, to time on. It is dense, and in the host's memory.
+struct Sample {
+  std::string dtype;
+  std::vector<int64_t> shape;
+  const void* data = nullptr;
 };
 
 struct Progress {
@@ -59,6 +77,8 @@ struct Options {
   bool tf32 = false;
   uint32_t threads = 0;
   uint32_t alignment = 0;
+  bool deterministic = false;
+  std::map<std::string, Sample> samples = {};  // By their inputs' names.
 };
 
 // Client::Tune calls this on its own thread, about 20 times a second. If it throws, the search
@@ -68,11 +88,24 @@ using Watcher = std::function<void(const Progress&)>;
 struct Parameter {
   std::string name;
   std::string dtype;           // As in the notation: "f32", "bf16", "bool".
-  std::vector<int64_t> shape;  // Dense and row-major.
+  std::vector<int64_t> shape;  // With run-time sizes, the largest.
   bool scalar = false;
   bool input = false;
   bool output = false;
   bool partly_written = false;  // Some of this output's elements keep their values.
+  // In the notation, as in "T + 1". There are no strides if it was tuned as dense and row-major.
+  std::vector<std::string> lengths = {};
+  std::vector<std::string> strides = {};
+};
+
+// One that is known only at run time.
+struct Size {
+  std::string name;
+  Range range;
+  int64_t typical = 0;
+  // A call reads it from this dimension of this argument's shape.
+  size_t parameter = 0;
+  size_t dimension = 0;
 };
 
 struct Info {
@@ -80,8 +113,8 @@ struct Info {
   std::vector<Parameter> parameters;  // In the order of the arguments.
   bool open_ended = false;            // Buffers are flat, and may be longer than their shapes.
   bool on_gpu = false;
-  uint32_t alignment = 1;  // Buffers start at multiples of this, and of their elements' size.
-  uint64_t workspace_bytes = 0;
+  uint32_t alignment = 1;  // It was tuned for buffers that start at multiples of this.
+  uint64_t workspace_bytes = 0;  // With run-time sizes, the most.
   std::string schedule;
   // The rest is set only if it is tuned.
   bool tuned = false;
@@ -90,12 +123,17 @@ struct Info {
   std::string device;
   double time_us = 0;
   double default_time_us = 0;
+  std::vector<Size> sizes = {};  // Set even if it is not tuned.
 };
 
 // A buffer's address on the kernel's device, or a scalar's value.
 struct Argument {
   Argument() = default;
   Argument(const void* buffer) : address(const_cast<void*>(buffer)) {}
+  // The address is that of the element at 0, 0, ... Strides are in elements, and may be 0 or
+  // negative. With none, it is dense and row-major.
+  Argument(const void* buffer, std::vector<int64_t> its_shape, std::vector<int64_t> its_strides = {})
+      : address(const_cast<void*>(buffer)), shape(std::move(its_shape)), strides(std::move(its_strides)) {}
   template <typename Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   Argument(Number value) {
     if constexpr (std::is_integral_v<Number>) integer = static_cast<int64_t>(value);
@@ -105,6 +143,8 @@ struct Argument {
   void* address = nullptr;
   std::optional<int64_t> integer;
   std::optional<double> real;
+  std::vector<int64_t> shape;  // Needed only with strides, or to give a run-time size.
+  std::vector<int64_t> strides;
 };
 
 struct LaunchOptions {
@@ -121,7 +161,12 @@ class Function {
   // Of the code that a launch would run now. It stays valid for as long as the function does.
   const Info& info() const;
 
-  // Takes one argument for each parameter. On a GPU, it only queues the work.
+  // For these run-time sizes, in the order of info().sizes.
+  std::vector<int64_t> ShapeAt(size_t parameter, const std::vector<int64_t>& sizes) const;
+  uint64_t WorkspaceBytesAt(const std::vector<int64_t>& sizes) const;
+
+  // Takes one argument for each parameter. On a GPU, it only queues the work. The first call with
+  // a new layout waits for the daemon to build it.
   void Launch(const Argument* arguments, size_t count, const LaunchOptions& options = {}) const;
   void operator()(std::initializer_list<Argument> arguments, void* stream = nullptr) const {
     Launch(arguments.begin(), arguments.size(), {stream});

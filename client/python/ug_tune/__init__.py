@@ -6,7 +6,7 @@ Bad input raises ValueError or TypeError, and any other failure RuntimeError.
 from . import cache
 from ._kernel import Kernel
 from ._native import version as __version__
-from ._signature import Info, Parameter
+from ._signature import Info, Parameter, Size
 from ._tuning import lookup, tune
 
-__all__ = ["Info", "Kernel", "Parameter", "__version__", "cache", "lookup", "tune"]
+__all__ = ["Info", "Kernel", "Parameter", "Size", "__version__", "cache", "lookup", "tune"]

@@ -3,15 +3,21 @@ from typing import Any, Literal
 
 version: str
 
+_Fields = tuple[Any, ...]
+_Sample = tuple[str, tuple[int, ...], bytes]
+
 def load(
     how: Literal["tune", "start", "lookup"],
     server: str,
-    kernel: tuple[bool, str, dict[str, int], str, int, int],
-    options: tuple[str, float, int, int, bool, bool, int, int],
+    kernel: tuple[bool, str, dict[str, int | tuple[int, int]], dict[str, str], str, int, int],
+    options: tuple[str, float, int, int, bool, bool, int, int, bool, dict[str, _Sample]],
     on_progress: Callable[[str, float, float, float, int], None],
     /,
 ) -> object | None: ...
-def describe(function: object, /) -> tuple[list[tuple[Any, ...]], tuple[Any, ...]]: ...
+def describe(function: object, /) -> tuple[tuple[_Fields, ...], tuple[_Fields, ...], _Fields]: ...
+def at_sizes(
+    function: object, sizes: tuple[int, ...], /
+) -> tuple[tuple[tuple[int, ...], ...], int]: ...
 def wait(function: object, seconds: float, /) -> bool: ...
 def launch(
     function: object,

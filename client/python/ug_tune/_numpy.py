@@ -1,12 +1,14 @@
 """Calls on numpy arrays."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from ._native import launch
-from ._signature import Info, Parameter, require_shape
+from ._shapes import Buffer, Shapes
+from ._signature import Info
 
 # numpy has no bfloat16, so its bits stand for it.
 DTYPES = {
@@ -33,35 +35,47 @@ class NumpyCaller:
             )
         self._function = function
         self._info = info
-        self._buffers = [
-            (i, p, np.dtype(DTYPES[p.dtype]), p.shape)
-            for i, p in enumerate(info.parameters)
-            if not p.scalar
-        ]
+        self._shapes = Shapes(function, info, lambda parameter: np.dtype(DTYPES[parameter.dtype]))
 
     def call(self, arguments: list[Any]) -> None:
         """Fills in the outputs that are None."""
-        for i, parameter, dtype, shape in self._buffers:
+        for buffer in (self._shapes.fixed or self._shapes.of(arguments))[0]:
+            i, parameter, dtype, shape = buffer
             array = arguments[i]
             if array is None and not parameter.input:
-                arguments[i] = self._allocate(parameter, dtype)
+                arguments[i] = self._allocate(buffer)
             elif type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
-                self._examine(parameter, dtype, array)
+                self._examine(buffer, arguments)
         launch(self._function, arguments)
 
-    def _allocate(self, parameter: Parameter, dtype: np.dtype[Any]) -> Any:
+    def _allocate(self, buffer: Buffer) -> Any:
+        _, parameter, dtype, shape = buffer
         make = np.zeros if parameter.partly_written else np.empty
         alignment = self._info.alignment
         if alignment <= NUMPY_ALIGNMENT:
-            return make(parameter.shape, dtype)
-        size = math.prod(parameter.shape) * dtype.itemsize
+            return make(shape, dtype)
+        size = math.prod(shape) * dtype.itemsize
         room = make(size + alignment, np.uint8)
-        return room[-room.ctypes.data % alignment :][:size].view(dtype).reshape(parameter.shape)
+        return room[-room.ctypes.data % alignment :][:size].view(dtype).reshape(shape)
 
-    def _examine(self, parameter: Parameter, dtype: np.dtype[Any], array: Any) -> None:
-        name = parameter.name
+    def _examine(self, buffer: Buffer, arguments: list[Any]) -> None:
+        i, parameter, dtype, _ = buffer
+        name, array = parameter.name, arguments[i]
         if not isinstance(array, np.ndarray):
             raise TypeError(f"`{name}` is a {type(array).__name__}, and needs a numpy array")
         if array.dtype != dtype and (parameter.dtype, array.dtype.name) != ("bf16", "bfloat16"):
             raise TypeError(f"`{name}` holds {array.dtype}, and needs {dtype}")
-        require_shape(self._info, parameter, array.shape)
+        self._shapes.require(buffer, arguments)
+
+
+def sample_of(name: str, value: Any) -> tuple[str, tuple[int, ...], bytes]:
+    """The type, shape and dense bytes of an array, a tensor or a number."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+        value = (value.view(torch.uint16) if value.dtype == torch.bfloat16 else value).numpy()
+    array = np.asarray(value)
+    dtypes = {numpy: own for own, numpy in DTYPES.items()} | {"bfloat16": "bf16"}
+    if array.dtype.name not in dtypes or not array.dtype.isnative:
+        raise TypeError(f"the sample of `{name}` holds {array.dtype}, which no kernel takes")
+    return dtypes[array.dtype.name], array.shape, array.tobytes()

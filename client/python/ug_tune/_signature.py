@@ -1,14 +1,14 @@
 """What a loaded kernel takes and gives."""
 
-import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from . import _native
 
 
 @dataclass(frozen=True)
 class Parameter:
+    """With run-time sizes, `shape` is the largest. `lengths` and `strides` are in the notation."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -16,11 +16,24 @@ class Parameter:
     input: bool
     output: bool
     partly_written: bool
+    lengths: tuple[str, ...] = ()
+    strides: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Size:
+    """One that each call reads from this dimension of this parameter."""
+
+    name: str
+    range: range
+    typical: int
+    parameter: int
+    dimension: int
 
 
 @dataclass(frozen=True)
 class Info:
-    """The fields from `key` on are set only if it is `tuned`."""
+    """The fields from `key` to `default_time_us` are set only if it is `tuned`."""
 
     parameters: tuple[Parameter, ...]
     name: str
@@ -35,22 +48,10 @@ class Info:
     device: str
     time_us: float
     default_time_us: float
+    sizes: tuple[Size, ...] = ()
 
 
 def describe(function: object) -> Info:
-    parameters, rest = _native.describe(function)
-    return Info(tuple(Parameter(*fields) for fields in parameters), *rest)
-
-
-def require_shape(info: Info, parameter: Parameter, shape: Any) -> None:
-    if info.open_ended:
-        if math.prod(shape) < math.prod(parameter.shape):
-            raise ValueError(
-                f"`{parameter.name}` has {math.prod(shape)} elements, "
-                f"and needs at least {math.prod(parameter.shape)}"
-            )
-    elif shape != parameter.shape:
-        raise ValueError(
-            f"`{parameter.name}` has the shape {tuple(shape)}, and the kernel was tuned for "
-            f"{parameter.shape}; tune it with other `sizes`"
-        )
+    parameters, sizes, rest = _native.describe(function)
+    info = Info(tuple(Parameter(*fields) for fields in parameters), *rest)
+    return replace(info, sizes=tuple(Size(name, range(a, b), *more) for name, a, b, *more in sizes))

@@ -8,7 +8,8 @@ import torch
 
 from ._native import launch
 from ._numpy import DTYPES
-from ._signature import Info, Parameter, require_shape
+from ._shapes import Buffer, Shapes, evaluate
+from ._signature import Info, Parameter
 
 TORCH_ALIGNMENT = 64
 LIBRARY = torch.library.Library("ug_tune", "FRAGMENT")
@@ -22,9 +23,10 @@ class TorchCaller:
     def __init__(self, function: object, info: Info) -> None:
         self._function = function
         self._info = info
-        self._buffers = [
-            (i, p, dtype_of(p), p.shape) for i, p in enumerate(info.parameters) if not p.scalar
-        ]
+        self._shapes = Shapes(function, info, dtype_of)
+        # Those whose shapes the launch needs, even if they are dense.
+        self._shaped = {size.parameter for size in info.sizes}
+        self._shaped |= {i for i, p in enumerate(info.parameters) if p.strides}
         self._cpu = torch.device("cpu")
 
     def call(self, arguments: list[Any]) -> None:
@@ -32,27 +34,31 @@ class TorchCaller:
         on_gpu = self._info.on_gpu
         device = self._gpu_of(arguments) if on_gpu else self._cpu
         values = arguments.copy()
-        for i, parameter, dtype, shape in self._buffers:
+        buffers, size = self._shapes.fixed or self._shapes.of(arguments)
+        for buffer in buffers:
+            i, parameter, dtype, shape = buffer
             tensor = arguments[i]
+            dense = True
             if tensor is None and not parameter.input:
-                tensor = arguments[i] = self._allocate(parameter, dtype, device)
+                tensor = arguments[i] = self._allocate(buffer, device)
             else:
                 if not (
                     isinstance(tensor, torch.Tensor)
                     and tensor.dtype is dtype
                     and tensor.shape == shape
                     and (tensor.device == device if on_gpu else tensor.is_cpu)
-                    and tensor.is_contiguous()
                     and not (tensor.requires_grad and torch.is_grad_enabled())
                 ):
-                    self._examine(parameter, dtype, device, tensor)
+                    self._examine(buffer, device, arguments)
+                dense = tensor.is_contiguous()
                 if parameter.output and not tensor.is_inference():
                     torch.autograd.graph.increment_version(tensor)
             values[i] = tensor.data_ptr()
+            if not dense or i in self._shaped:
+                values[i] = values[i], tensor.shape, () if dense else tensor.stride()
         if not on_gpu:
             return launch(self._function, values)
         stream = torch.cuda.current_stream(device).cuda_stream
-        size = self._info.workspace_bytes
         # From PyTorch's allocator, which is quicker than the driver's and knows of graph capture.
         workspace = torch.empty(size, dtype=torch.uint8, device=device) if size else None
         address = 0 if workspace is None else workspace.data_ptr()
@@ -64,26 +70,26 @@ class TorchCaller:
                 return value.device
         return torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
 
-    def _allocate(self, parameter: Parameter, dtype: Any, device: Any) -> Any:
+    def _allocate(self, buffer: Buffer, device: Any) -> Any:
+        _, parameter, dtype, shape = buffer
         make = torch.zeros if parameter.partly_written else torch.empty
         alignment = self._info.alignment
         if alignment <= TORCH_ALIGNMENT or self._info.on_gpu:
-            return make(parameter.shape, dtype=dtype, device=device)
-        count = torch.Size(parameter.shape).numel()
+            return make(shape, dtype=dtype, device=device)
+        count = torch.Size(shape).numel()
         room = make(count + alignment, dtype=dtype, device=device)
-        return room[-room.data_ptr() % alignment // dtype.itemsize :][:count].view(parameter.shape)
+        return room[-room.data_ptr() % alignment // dtype.itemsize :][:count].view(shape)
 
-    def _examine(self, parameter: Parameter, dtype: Any, device: Any, tensor: Any) -> None:
-        name = parameter.name
+    def _examine(self, buffer: Buffer, device: Any, arguments: list[Any]) -> None:
+        i, parameter, dtype, _ = buffer
+        name, tensor = parameter.name, arguments[i]
         if not isinstance(tensor, torch.Tensor):
             raise TypeError(f"`{name}` is a {type(tensor).__name__}, and needs a tensor")
         if tensor.dtype != dtype:
             raise TypeError(f"`{name}` holds {tensor.dtype}, and needs {dtype}")
         if tensor.device != device:
             raise ValueError(f"`{name}` is on {tensor.device}, and the kernel runs on {device}")
-        require_shape(self._info, parameter, tensor.shape)
-        if not tensor.is_contiguous():
-            raise ValueError(f"`{name}` must be contiguous: use .contiguous()")
+        self._shapes.require(buffer, arguments)
         if tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(
                 f"`{name}` requires a gradient, which a kernel does not give: "
@@ -115,18 +121,20 @@ def register(kernel: Callable[..., Any], info: Info, name: str | None) -> Callab
         return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
     def run(*given: Any) -> Any:
-        # A compiler may have chosen other strides for what it feeds in.
-        dense = [
-            v if p.scalar or p.output else v.contiguous()
-            for p, v in zip(inputs, given, strict=True)
-        ]
-        results = kernel(*dense)
+        results = kernel(*given)
         each = results if len(outputs) > 1 else [results]
         return returned([tensor for p, tensor in zip(outputs, each, strict=True) if not p.input])
 
     def shapes(*given: Any) -> Any:
         device = next(value.device for value in given if isinstance(value, torch.Tensor))
-        return returned([torch.empty(p.shape, dtype=dtype_of(p), device=device) for p in fresh])
+        names = {size.name: given[size.parameter].shape[size.dimension] for size in info.sizes}
+        names |= {"min": torch.sym_min, "max": torch.sym_max}
+
+        def empty(parameter: Parameter) -> Any:
+            shape = [evaluate(length, names) for length in parameter.lengths]
+            return torch.empty(shape, dtype=dtype_of(parameter), device=device)
+
+        return returned([empty(parameter) for parameter in fresh])
 
     LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"ug_tune::{name}", shapes, lib=LIBRARY)

@@ -2,14 +2,17 @@
 
 import operator
 import os
-from collections.abc import Mapping
-from typing import Literal, TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
 
 from . import _native
 from ._kernel import Kernel
+from ._numpy import sample_of
 from ._progress import ProgressLine
 
 Source = str | os.PathLike[str]
+# A range makes a size a run-time one.
+Sizes = Mapping[str, int | range]
 
 
 class Choices(TypedDict, total=False):
@@ -25,6 +28,9 @@ class Choices(TypedDict, total=False):
     threads: int
     align: int
     server: str
+    deterministic: bool
+    strides: Mapping[str, Sequence[int | str] | str]
+    samples: Mapping[str, Any]
 
 
 def is_path(source: Source) -> bool:
@@ -32,12 +38,21 @@ def is_path(source: Source) -> bool:
     return not isinstance(source, str) or ("{" not in source and "\n" not in source)
 
 
+def size_value(name: str, size: int | range) -> int | tuple[int, int]:
+    """A number, or a range's start and stop."""
+    if not isinstance(size, range):
+        return size
+    if size.step != 1:
+        raise ValueError(f"the range of `{name}` must have a step of 1")
+    return size.start, size.stop
+
+
 def _load(
     how: Literal["tune", "start", "lookup"],
     source: Source,
     device: str,
     budget: float,
-    sizes: Mapping[str, int] | None,
+    sizes: Sizes | None,
     choices: Choices,
     progress: bool | None,
 ) -> object | None:
@@ -52,11 +67,17 @@ def _load(
 
     text, name = os.fspath(source), choices.get("kernel", "")
     force, tf32 = choices.get("force", False), choices.get("tf32", False)
+    values = {size: size_value(size, value) for size, value in (sizes or {}).items()}
+    strides = {
+        buffer: each if isinstance(each, str) else ", ".join(map(str, each))
+        for buffer, each in choices.get("strides", {}).items()
+    }
+    samples = {key: sample_of(key, value) for key, value in choices.get("samples", {}).items()}
     with ProgressLine(progress) as line:
         return _native.load(
             how,
             choices.get("server", ""),
-            (is_path(source), text, dict(sizes or {}), name, count("grid"), count("block")),
+            (is_path(source), text, values, strides, name, count("grid"), count("block")),
             (
                 str(device),
                 budget,
@@ -66,6 +87,8 @@ def _load(
                 tf32,
                 count("threads"),
                 count("align"),
+                choices.get("deterministic", False),
+                samples,
             ),
             line.update,
         )
@@ -75,7 +98,7 @@ def tune(
     source: Source,
     device: str = "auto",
     budget: float = 20,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Sizes | None = None,
     *,
     wait: bool = True,
     progress: bool | None = None,
@@ -95,7 +118,7 @@ def tune(
 def lookup(
     source: Source,
     device: str = "auto",
-    sizes: Mapping[str, int] | None = None,
+    sizes: Sizes | None = None,
     **choices: Unpack[Choices],
 ) -> Kernel | None:
     """The cache's winner, if it has one. This never searches."""

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from . import cache
 from ._cli import PROGRAMS, objects, run
-from ._tuning import Source, is_path
+from ._tuning import Sizes, Source, is_path, size_value
 
 __all__ = ["tune"]
 
@@ -72,14 +72,19 @@ class _DeviceWorker:
         self._home.cleanup()
 
 
+def _size_flag(name: str, size: int | range) -> str:
+    value = size_value(name, size)
+    return f"-D{name}={value[0]}..{value[1]}" if isinstance(value, tuple) else f"-D{name}={value}"
+
+
 def _tasks(
-    kernels: Iterable[Source | tuple[Source, Mapping[str, int]]], server: str
+    kernels: Iterable[Source | tuple[Source, Sizes]], server: str
 ) -> list[_Task]:
     """One for each kernel of each source. All are validated before any is tuned."""
     tasks = []
     for kernel in kernels:
         source, sizes = kernel if isinstance(kernel, tuple) else (kernel, {})
-        flags = [f"-D{name}={size}" for name, size in sizes.items()]
+        flags = [_size_flag(name, size) for name, size in sizes.items()]
         if is_path(source):
             whole = _Task(Path(source).name, Path(source).read_bytes(), flags)
         else:
@@ -106,7 +111,7 @@ def _devices(device: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def tune(
-    kernels: Iterable[Source | tuple[Source, Mapping[str, int]]],
+    kernels: Iterable[Source | tuple[Source, Sizes]],
     device: str = "auto",
     budget: float = 20,
     *,

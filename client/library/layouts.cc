@@ -1,0 +1,164 @@
+#include "client/library/layouts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "ir/kernel/layout.h"
+
+namespace ugtune {
+namespace {
+
+// How the array that a slice was cut from may grow with a run-time length T: not at all, as a
+// cache of T slots out of 8,192; by as much, as x[:, 1:]; or in proportion, as half of each row.
+// One call cannot tell, so the first is built, and a call at another size chooses among them.
+enum class Growth { kNone, kEqual, kProportional };
+
+Formula PitchOf(const Formula& length, int64_t extent, int64_t pitch, Growth growth) {
+  if (pitch == extent || (growth == Growth::kEqual && pitch > extent))
+    return Formula::Apply(Op::kAdd, length, Formula::Constant(pitch - extent));
+  if (growth == Growth::kProportional && pitch % extent == 0)
+    return Formula::Apply(Op::kMul, length, Formula::Constant(pitch / extent));
+  return Formula::Constant(pitch);
+}
+
+// Each stride as a number of the next finer one, where it is that. No extent may be 0.
+std::vector<Formula> StridesAsFormulas(const Param& param, const ug_tune::Argument& view,
+                                       Growth growth) {
+  std::vector<int> order;
+  for (int dim = Count(view.shape) - 1; dim >= 0; --dim) {
+    if (param.shape[dim] > 1 && view.strides[dim] != 0) order.push_back(dim);
+  }
+  std::ranges::stable_sort(order, {}, [&](int dim) {
+    return std::tuple(std::abs(view.strides[dim]), view.shape[dim] > 1);
+  });
+  std::vector<Formula> strides(view.shape.size());
+  int finer = -1;
+  for (const int dim : order) {
+    const int64_t stride = view.strides[dim];
+    strides[dim] = Formula::Constant(stride);
+    if (finer >= 0 && stride % view.strides[finer] == 0) {
+      const int64_t steps = stride / view.strides[finer];
+      const Formula pitch = PitchOf(param.Length(finer), view.shape[finer], std::abs(steps), growth);
+      strides[dim] = Formula::Apply(
+          Op::kMul, pitch,
+          Formula::Apply(Op::kMul, strides[finer], Formula::Constant(steps < 0 ? -1 : 1)));
+    }
+    finer = dim;
+  }
+  return strides;
+}
+
+// An output with a fixed stride serves only the sizes at which its rows do not run into each other.
+std::vector<int64_t> LargestSizes(const Shapes& shapes,
+                                  const std::vector<std::vector<Formula>>& strides,
+                                  std::vector<int64_t> sizes) {
+  std::vector<Param> outputs;
+  for (int i = 0; i < Count(strides); ++i) {
+    if (shapes.params()[i].output && !strides[i].empty())
+      outputs.emplace_back(shapes.params()[i]).strides = strides[i];
+  }
+  const auto overlapping = [&] {
+    return std::ranges::find_if(outputs, [&](const Param& output) {
+      const Strided elements = LayoutOf(output, sizes);
+      return elements.count() > 0 && !elements.IsNested();
+    });
+  };
+  if (const auto output = overlapping(); output != outputs.end()) {
+    Refuse("`{}` is an output, and with the strides ({}) its elements may overlap", output->name,
+           fmt::join(LayoutOf(*output, sizes).strides, ", "));
+  }
+  for (int i = 0; i < Count(sizes); ++i) {
+    int64_t good = sizes[i];
+    for (int64_t bad = shapes.sizes()[i].most + 1; good + 1 < bad;) {
+      sizes[i] = good + (bad - good) / 2;
+      (overlapping() == outputs.end() ? good : bad) = sizes[i];
+    }
+    sizes[i] = good;
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Layouts::Layouts(const v1::TuneRequest& request, Build build) : build_(std::move(build)) {
+  *request_.mutable_kernel() = request.kernel();
+  *request_.mutable_options() = request.options();
+  request_.set_device(request.device());
+}
+
+const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
+                                 const std::vector<int64_t>& sizes) {
+  // To break an alignment that the caller promised is an error, which the launch names.
+  const bool aligned = request_.options().alignment() > 0 || tuned.IsAligned(arguments);
+  if (aligned && tuned.HasStridesOf(arguments, sizes)) return tuned;
+  if (const LoadedKernel* known = Find(arguments, sizes, aligned)) return *known;
+
+  const std::lock_guard building(building_);
+  if (const LoadedKernel* known = Find(arguments, sizes, aligned)) return *known;
+  const Shapes& shapes = tuned.shapes();
+  Layout layout = {.aligned = aligned};
+  for (int i = 0; i < Count(arguments); ++i)
+    layout.strides.push_back(Describe(shapes, i, arguments[i], sizes));
+  layout.most = LargestSizes(shapes, layout.strides, sizes);
+  std::list<Built> fresh;
+  const LoadedKernel& kernel = fresh.emplace_back(layout, build_(RequestFor(shapes, layout))).kernel;
+  if (!kernel.HasStridesOf(arguments, kernel.SizesOf(arguments)))
+    Fail(ErrorCode::kMissingTool, "the daemon is too old for strided arguments: upgrade it");
+  const std::lock_guard lock(built_mutex_);
+  built_.splice(built_.end(), fresh);
+  return kernel;
+}
+
+const LoadedKernel* Layouts::Find(Arguments arguments, const std::vector<int64_t>& sizes,
+                                  bool aligned) {
+  const std::shared_lock lock(built_mutex_);
+  for (const auto& [layout, kernel] : built_) {
+    bool suits = layout.aligned == aligned && std::ranges::equal(sizes, layout.most, std::less_equal());
+    for (int i = 0; suits && i < Count(arguments); ++i)
+      suits = HasStrides(arguments[i], layout.strides[i], sizes);
+    if (suits) return &kernel;
+  }
+  return nullptr;
+}
+
+Layouts::Strides Layouts::Describe(const Shapes& shapes, int param,
+                                   const ug_tune::Argument& argument,
+                                   const std::vector<int64_t>& sizes) {
+  const Param& tuned = shapes.params()[param];
+  std::vector<Strides>& guesses = guesses_[param];
+  if (guesses.empty()) guesses = {Strides(), tuned.strides};
+  for (const Strides& guess : guesses) {
+    if (HasStrides(argument, guess, sizes)) return guess;
+  }
+  for (const Growth growth : {Growth::kNone, Growth::kEqual, Growth::kProportional})
+    AddUnique(guesses, StridesAsFormulas(tuned, argument, growth));
+  return StridesAsFormulas(tuned, argument, Growth::kNone);
+}
+
+v1::TuneRequest Layouts::RequestFor(const Shapes& shapes, const Layout& layout) const {
+  v1::TuneRequest request = request_;
+  if (!layout.aligned) request.mutable_options()->set_alignment(1);
+  if (!request.kernel().has_notation()) return request;
+  v1::Notation& notation = *request.mutable_kernel()->mutable_notation();
+  notation.clear_strides();
+  for (int i = 0; i < Count(layout.strides); ++i) {
+    const auto text = [&](const Formula& stride) { return stride.Text(shapes.sizes()); };
+    if (layout.strides[i].empty()) continue;
+    (*notation.mutable_strides())[shapes.params()[i].name] =
+        fmt::format("{}", fmt::join(Map(layout.strides[i], text), ", "));
+  }
+  for (int i = 0; i < Count(layout.most); ++i) {
+    const Size& size = shapes.sizes()[i];
+    if (layout.most[i] == size.most) continue;
+    v1::SizeRange& range = (*notation.mutable_size_ranges())[size.name];
+    range.set_least(size.least);
+    range.set_most(layout.most[i]);
+  }
+  return request;
+}
+
+}  // namespace ugtune

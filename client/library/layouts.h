@@ -1,0 +1,56 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <shared_mutex>
+
+#include "client/library/loaded_kernel.h"
+
+namespace ugtune {
+
+// A kernel's code for arguments that lie otherwise than it was tuned for. Each is built by the
+// first call that needs it, and kept. Any thread may call it.
+class Layouts {
+ public:
+  // Gives the cache's winner for a request, or else its default schedule.
+  using Build = std::function<v1::Result(const v1::TuneRequest&)>;
+
+  // `request` is the one that the kernel was tuned with.
+  Layouts(const v1::TuneRequest& request, Build build);
+
+  // `tuned` itself, if that suits the arguments.
+  const LoadedKernel& For(const LoadedKernel& tuned, Arguments arguments,
+                          const std::vector<int64_t>& sizes);
+
+ private:
+  using Strides = std::vector<Formula>;
+
+  // All in terms of the tuned kernel's sizes.
+  struct Layout {
+    std::vector<Strides> strides;  // For each parameter.
+    std::vector<int64_t> most;     // For each size.
+    bool aligned = true;
+  };
+  struct Built {
+    Built(Layout its_layout, const v1::Result& result)
+        : layout(std::move(its_layout)), kernel(result) {}
+
+    Layout layout;
+    LoadedKernel kernel;
+  };
+
+  const LoadedKernel* Find(Arguments arguments, const std::vector<int64_t>& sizes, bool aligned);
+  Strides Describe(const Shapes& shapes, int param, const ug_tune::Argument& argument,
+                   const std::vector<int64_t>& sizes);
+  v1::TuneRequest RequestFor(const Shapes& shapes, const Layout& layout) const;
+
+  v1::TuneRequest request_;
+  Build build_;
+  std::shared_mutex built_mutex_;
+  std::list<Built> built_;
+  std::mutex building_;  // Calls whose layouts are known do not wait for this.
+  // What each parameter's strides have been, or may have been, as formulas.
+  std::map<int, std::vector<Strides>> guesses_;
+};
+
+}  // namespace ugtune
