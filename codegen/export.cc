@@ -2,10 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/compiler_flags.h"
 #include "base/error.h"
 #include "codegen/lower.h"
 #include "codegen/print/dialect.h"
+#include "ir/kernel/sizes.h"
+#include "ir/message/formula_message.h"
 
 namespace ugtune {
 namespace {
@@ -24,14 +29,20 @@ constexpr std::string_view kTakenNames =
 
 // The kept workspace serves one call at a time; calls that overlap it get their own.
 constexpr std::string_view kCpuWorkspace = R"(  static char* kept;
+  static __SIZE_TYPE__ kept_bytes;
   static char busy;
+  const __SIZE_TYPE__ bytes = {0};
   const int own = __atomic_test_and_set(&busy, __ATOMIC_ACQUIRE);
-  char* const workspace = !own && kept ? kept : (char*)aligned_alloc(256, {0});
+  if (!own && kept_bytes < bytes) {{
+    free(kept);
+    kept_bytes = bytes > 2 * kept_bytes ? bytes : 2 * kept_bytes;
+    kept = (char*)aligned_alloc(256, kept_bytes);
+  }}
+  char* const workspace = own ? (char*)aligned_alloc(256, bytes) : kept;
   if (!workspace) abort();
 {1}  if (own) {{
     free(workspace);
   }} else {{
-    kept = workspace;
     __atomic_clear(&busy, __ATOMIC_RELEASE);
   }}
 )";
@@ -101,18 +112,58 @@ std::string CCommand(const Target& target) {
   return text;
 }
 
+// The operators of formulas that C lacks, or leaves undefined for a divisor of 0.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kSizeOperators = {
+    {{"min", "a < b ? a : b"},
+     {"max", "a > b ? a : b"},
+     {"div", "b ? a / b : 0"},
+     {"mod", "b ? a % b : 0"}}};
+
+std::string InC(const Formula& formula) {
+  if (formula.operands.empty())
+    return fmt::format("{}{}", formula.IsConst() ? "" : "size", formula.value);
+  const Formula& right = formula.operands[1];
+  const std::string a = InC(formula.operands[0]);
+  const std::string b = InC(right);
+  std::string_view name = TraitsOf(formula.op).name;
+  if ((formula.op == Op::kDiv || formula.op == Op::kMod) && (!right.IsConst() || right.value == 0))
+    name = formula.op == Op::kDiv ? "div" : "mod";
+  return name.size() == 1 ? fmt::format("({} {} {})", a, name, b)
+                          : fmt::format("ug_launch_{}({}, {})", name, a, b);
+}
+
+// A field of an artifact, whose formula is empty unless it replaces the plain value.
+std::string InC(const v1::Formula& formula, uint64_t plain) {
+  return formula.kind() == v1::Formula::KIND_UNSPECIFIED ? std::to_string(plain)
+                                                         : InC(FormulaOf(formula));
+}
+
+template <typename Formulas, typename Plain>
+std::string ListInC(const Formulas& formulas, const Plain& plain) {
+  if (formulas.empty()) return fmt::format("{}", fmt::join(plain, ", "));
+  const auto text = [](const v1::Formula& formula) {
+    return "(cuuint64_t)" + InC(FormulaOf(formula));
+  };
+  return fmt::format("{}", fmt::join(Map(formulas, text), ", "));
+}
+
+std::string StartOf(const v1::Argument::Slice& slice) {
+  return "workspace + " + InC(slice.offset_formula(), slice.offset());
+}
+
 std::string Encoding(const v1::Argument::TensorMap& map, const std::string& name) {
   const v1::Argument& base = map.base();
-  const std::string start =
-      base.has_workspace() ? fmt::format("workspace + {}", base.workspace().offset() + map.offset())
-                           : fmt::format("(char*)arg{} + {}", base.buffer(), map.offset());
+  const std::string start = fmt::format(
+      "{} + {}",
+      base.has_workspace() ? StartOf(base.workspace()) : fmt::format("(char*)arg{}", base.buffer()),
+      InC(map.offset_formula(), map.offset()));
   return fmt::format(
       "    if (error == cudaSuccess) error = ug_launch_encode(&{}, {}, "
       "{{CU_TENSOR_MAP_DATA_TYPE_{}, CU_TENSOR_MAP_SWIZZLE_{}, {}, {{{}}}, {{{}}}, {{{}}}}});\n",
       name, start, map.tf32() ? "TFLOAT32" : fmt::format("UINT{}", 8 * map.element_bytes()),
       map.swizzle_bytes() == 0 ? "NONE" : fmt::format("{}B", map.swizzle_bytes()),
-      map.extents_size(), fmt::join(map.extents(), ", "), fmt::join(map.strides(), ", "),
-      fmt::join(map.box(), ", "));
+      map.extents_size(), ListInC(map.extent_formulas(), map.extents()),
+      ListInC(map.stride_formulas(), map.strides()), fmt::join(map.box(), ", "));
 }
 
 std::string TypeOf(const Param& param) {
@@ -134,16 +185,23 @@ std::string Calls(const v1::Artifact& artifact, const Target& target) {
         encodings += Encoding(argument.tensor_map(), name);
         arguments.push_back("&" + name);
       } else if (argument.has_workspace()) {
-        slices += fmt::format("    char* slice{} = workspace + {};\n", arguments.size(),
-                              argument.workspace().offset());
+        slices += fmt::format("    char* slice{} = {};\n", arguments.size(),
+                              StartOf(argument.workspace()));
         arguments.push_back(fmt::format("{}slice{}", gpu ? "&" : "", arguments.size()));
+      } else if (argument.has_size()) {
+        // The entry's type for it need not be int64_t itself.
+        slices += fmt::format("    {} value{} = size{};\n", ScalarTypeName(DType::kI64),
+                              arguments.size(), argument.size());
+        arguments.push_back(fmt::format("&value{}", arguments.size()));
       } else {
         arguments.push_back(
             fmt::format("(void*){}arg{}", gpu || argument.has_scalar() ? "&" : "",
                         argument.has_scalar() ? argument.scalar() : argument.buffer()));
       }
     }
-    calls += fmt::format("  {{\n{}    void* arguments[] = {{{}}};\n", slices,
+    const std::string blocks = InC(launch.blocks(), launch.grid().x());
+    calls += fmt::format("  {}{{\n{}    void* arguments[] = {{{}}};\n",
+                         launch.has_blocks() ? fmt::format("if ({} > 0) ", blocks) : "", slices,
                          fmt::join(arguments, ", "));
     if (!gpu) {
       calls += fmt::format("    {}(arguments);\n  }}\n", launch.entry());
@@ -160,71 +218,191 @@ std::string Calls(const v1::Artifact& artifact, const Target& target) {
     calls += fmt::format(
         "    if (error == {4}Success) error = {4}LaunchKernel((const void*){0}, dim3({2}), "
         "dim3({3}), arguments, {1}, stream);\n  }}\n",
-        launch.entry(), launch.shared_bytes(), launch.grid().x(), launch.block().x(),
+        launch.entry(), launch.shared_bytes(), blocks, launch.block().x(),
         target.hip ? "hip" : "cuda");
   }
   return calls;
 }
 
+// That the run-time sizes are in these ranges, where that does not follow from those `known`.
+std::string InRanges(const std::vector<Size>& sizes, const std::vector<Size>* known) {
+  std::vector<std::string> tests;
+  for (int i = 0; i < Count(sizes); ++i) {
+    if (known == nullptr || sizes[i].least > known->at(i).least)
+      tests.push_back(fmt::format("size{} >= {}", i, sizes[i].least));
+    if (known == nullptr || sizes[i].most < known->at(i).most)
+      tests.push_back(fmt::format("size{} <= {}", i, sizes[i].most));
+  }
+  return tests.empty() ? "1" : fmt::format("{}", fmt::join(tests, " && "));
+}
+
+// Runs the statements of the first piece that holds the sizes.
+std::string Dispatching(const Kernel& kernel, std::span<const Plan> pieces,
+                        const std::vector<std::string>& statements) {
+  if (pieces.size() == 1) return statements[0];
+  std::string text = "  ";
+  for (int i = 0; i < Count(pieces); ++i) {
+    if (i + 1 < Count(pieces))
+      text += fmt::format("if ({}) ", InRanges(pieces[i].program.sizes, &kernel.sizes));
+    text += "{\n";
+    for (const char character : statements[i]) {
+      if (text.back() == '\n') text += "  ";
+      text += character;
+    }
+    text += i + 1 < Count(pieces) ? "  } else " : "  }\n";
+  }
+  return text;
+}
+
+// The header's line for each argument.
+std::string ArgumentLines(const Kernel& kernel) {
+  const auto list = [&](const std::vector<Formula>& formulas) {
+    const auto text = [&](const Formula& formula) { return formula.Text(kernel.sizes); };
+    return fmt::format("[{}]", fmt::join(Map(formulas, text), ", "));
+  };
+  std::string lines;
+  for (int i = 0; i < Count(kernel.params); ++i) {
+    const Param& param = kernel.params[i];
+    lines += fmt::format(
+        " *   arg{}  {}: {}{}, {}{}\n", i, param.name, Name(param.type),
+        param.scalar ? "" : list(LengthsOf(param)),
+        param.output ? (param.input ? "updated in place" : "output") : "input",
+        param.strides.empty() ? "" : ", with the strides " + list(param.strides) + " in elements");
+  }
+  for (int i = 0; i < Count(kernel.sizes); ++i) {
+    const Size& size = kernel.sizes[i];
+    lines += fmt::format(" *   size{}  {}: from {} to {}\n", i, size.name, size.least, size.most);
+  }
+  return lines;
+}
+
+// A function of the header, with the statements that the source file gives it.
+struct ExportedFunction {
+  std::string comment;
+  std::string prototype;
+  std::string body;
+};
+
+std::vector<std::string> SizeArguments(const Kernel& kernel, std::string_view type) {
+  std::vector<std::string> arguments(kernel.sizes.size());
+  for (int i = 0; i < Count(arguments); ++i) arguments[i] = fmt::format("{}size{}", type, i);
+  return arguments;
+}
+
+ExportedFunction WorkspaceFunction(const Kernel& kernel, std::span<const Plan> pieces,
+                                   const std::vector<v1::Artifact>& artifacts) {
+  const auto answer = [](const v1::Artifact& artifact) {
+    return fmt::format("  return {};\n", InC(artifact.workspace(), artifact.workspace_bytes()));
+  };
+  return {
+      "/* The scratch memory that a call allocates for itself, or -1 if a size is out of range. "
+      "*/\n",
+      fmt::format("int64_t {}_workspace_bytes({})", kernel.name,
+                  fmt::join(SizeArguments(kernel, "int64_t "), ", ")),
+      fmt::format("  if (!({})) return -1;\n{}", InRanges(kernel.sizes, nullptr),
+                  Dispatching(kernel, pieces, Map(artifacts, answer)))};
+}
+
+ExportedFunction KernelFunction(const Kernel& kernel, std::span<const Plan> pieces,
+                                const std::vector<v1::Artifact>& artifacts) {
+  const Target& target = pieces[0].target;
+  const std::string api = target.hip ? "hip" : "cuda";
+  const bool fixed = kernel.sizes.empty();
+  std::vector<std::string> parameters;
+  for (const Param& param : kernel.params)
+    parameters.push_back(fmt::format("{} arg{}", TypeOf(param), parameters.size()));
+  Append(parameters, SizeArguments(kernel, "int64_t "));
+  if (target.gpu) parameters.push_back(api + "Stream_t stream");
+  if (parameters.empty()) parameters.emplace_back("void");
+
+  std::string body = Dispatching(
+      kernel, pieces, Map(artifacts, [&](const v1::Artifact& one) { return Calls(one, target); }));
+  if (const uint64_t most = std::ranges::max(Map(artifacts, &v1::Artifact::workspace_bytes));
+      most > 0) {
+    const std::string bytes = fixed ? std::to_string(RoundUp(static_cast<int64_t>(most), 256))
+                                    : "needed / 256 * 256 + 256";
+    body = fmt::format(fmt::runtime(target.gpu ? kGpuWorkspace : kCpuWorkspace), bytes, body, api);
+  }
+  if (target.gpu)
+    body = fmt::format("  {0}Error_t error = {0}Success;\n{1}  return error;\n", api, body);
+  const std::string prototype =
+      fmt::format("{} {}({})", target.gpu ? api + "Error_t" : (fixed ? "void" : "int"), kernel.name,
+                  fmt::join(parameters, ", "));
+  if (fixed) return {"", prototype, body};
+  const std::string refusal = target.gpu ? api + "ErrorInvalidValue" : "-1";
+  return {
+      fmt::format("/* If a size is out of range, it does nothing and gives {}{}. */\n", refusal,
+                  target.gpu ? "" : ", else 0"),
+      prototype,
+      fmt::format(
+          "  const int64_t needed = {}_workspace_bytes({});\n  if (needed < 0) return {};\n{}{}",
+          kernel.name, fmt::join(SizeArguments(kernel, ""), ", "), refusal, body,
+          target.gpu ? "" : "  return 0;\n")};
+}
+
+// The entries, with all that `definitions` needs before it.
+std::string SourceBefore(const std::string& definitions, const std::vector<v1::Artifact>& artifacts,
+                         const Target& target) {
+  std::string source = target.gpu ? ""
+                                  : "void* aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__);\nvoid "
+                                    "free(void*);\nvoid abort(void);\n\n";
+  for (const v1::Artifact& artifact : artifacts) source += artifact.source();
+  if (source.find("wgmma.") != std::string::npos || source.find("setmaxnreg.") != std::string::npos)
+    source = fmt::format(kOnlyForHopper, NvccFlag(target)) + source;
+  if (definitions.find("ug_launch_encode") != std::string::npos) source += kEncodeMap;
+  for (const auto& [name, value] : kSizeOperators) {
+    if (definitions.find(fmt::format("ug_launch_{}(", name)) == std::string::npos) continue;
+    source += fmt::format("\nstatic int64_t ug_launch_{}(int64_t a, int64_t b) {{ return {}; }}\n",
+                          name, value);
+  }
+  return source;
+}
+
 }  // namespace
 
-ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::string& schedule) {
+ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
+                        const std::string& schedule) {
   if (kTakenNames.find(" " + kernel.name + " ") != std::string_view::npos ||
       kernel.name.starts_with("ug_launch")) {
     Refuse("`{}` cannot name a C function; rename the kernel", kernel.name);
   }
-  const bool gpu = plan.target.gpu;
-  const bool hip = plan.target.hip;
-  const std::string api = hip ? "hip" : "cuda";
-  const std::string suffix = hip ? ".hip" : (gpu ? ".cu" : ".c");
-  v1::Artifact artifact = GenerateCode(plan, true);
-  ToCallerOrder(plan.program.positions, artifact);
+  const Target& target = pieces[0].target;
+  const std::string suffix = target.hip ? ".hip" : (target.gpu ? ".cu" : ".c");
+  std::vector<v1::Artifact> artifacts = GenerateOneFile(pieces);
+  for (int i = 0; i < Count(pieces); ++i) ToCallerOrder(pieces[i].program.positions, artifacts[i]);
 
-  std::vector<std::string> parameters;
-  std::string description;
-  for (const Param& param : kernel.params) {
-    description +=
-        fmt::format(" *   arg{}  {}: {}{}, {}\n", parameters.size(), param.name, Name(param.type),
-                    param.scalar ? "" : fmt::format("[{}]", fmt::join(param.shape, ", ")),
-                    param.output ? (param.input ? "updated in place" : "output") : "input");
-    parameters.push_back(fmt::format("{} arg{}", TypeOf(param), parameters.size()));
+  std::vector<ExportedFunction> functions = {KernelFunction(kernel, pieces, artifacts)};
+  std::string declarations;
+  if (target.gpu)
+    declarations = fmt::format("#include <{}_runtime.h>\n", target.hip ? "hip/hip" : "cuda");
+  if (!kernel.sizes.empty()) {
+    functions.push_back(WorkspaceFunction(kernel, pieces, artifacts));
+    declarations += "#include <stdint.h>\n";
   }
-  if (gpu) parameters.push_back(api + "Stream_t stream");
-  if (parameters.empty()) parameters.emplace_back("void");
-  const std::string prototype = fmt::format("{} {}({})", gpu ? api + "Error_t" : "void",
-                                            kernel.name, fmt::join(parameters, ", "));
-
-  std::string body = Calls(artifact, plan.target);
-  if (artifact.workspace_bytes() > 0) {
-    body = fmt::format(fmt::runtime(gpu ? kGpuWorkspace : kCpuWorkspace),
-                       RoundUp(static_cast<int64_t>(artifact.workspace_bytes()), 256), body, api);
+  std::string definitions;
+  for (const auto& [comment, prototype, body] : functions) {
+    declarations +=
+        fmt::format("\n{}#ifdef __cplusplus\nextern \"C\"\n#endif\n{};\n", comment, prototype);
+    definitions += fmt::format("\n{} {{\n{}}}\n", prototype, body);
   }
-  if (gpu) body = fmt::format("  {0}Error_t error = {0}Success;\n{1}  return error;\n", api, body);
 
-  std::string source = artifact.source();
-  if (source.find("wgmma.") != std::string::npos || source.find("setmaxnreg.") != std::string::npos)
-    source = fmt::format(kOnlyForHopper, NvccFlag(plan.target)) + source;
-  if (body.find("ug_launch_encode") != std::string::npos) source += kEncodeMap;
-
+  const bool dense =
+      std::ranges::all_of(kernel.params, [](const Param& param) { return param.strides.empty(); });
   return {
       .header = fmt::format(
-          "/* Generated by ug-tune for {0}. Build {1} with: {2}\n *\n{3} *\n"
-          " * Buffers are dense and row-major, do not overlap, and are aligned to {4}. */\n"
-          "#pragma once\n{5}\n#ifdef __cplusplus\nextern \"C\"\n#endif\n{6};\n",
-          plan.target.name, kernel.name + suffix,
-          gpu ? (hip ? "hipcc --offload-arch=" + plan.target.name : "nvcc " + NvccFlag(plan.target))
-              : CCommand(plan.target),
-          description,
-          plan.target.alignment > 1 ? fmt::format("{} bytes", plan.target.alignment)
-                                    : "their element's size",
-          gpu ? fmt::format("#include <{}_runtime.h>\n", hip ? "hip/hip" : "cuda") : "", prototype),
-      .source = fmt::format("/* Generated by ug-tune from this schedule:\n\n{}*/\n#include "
-                            "\"{}.h\"\n\n{}{}\n{} {{\n{}}}\n",
-                            schedule, kernel.name,
-                            gpu ? ""
-                                : "void* aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__);\nvoid "
-                                  "free(void*);\nvoid abort(void);\n\n",
-                            source, prototype, body),
+          "/* Generated by ug-tune for {}. Build {} with: {}\n *\n{} *\n"
+          " * Buffers{} are dense and row-major, do not overlap, and are aligned to {}. */\n"
+          "#pragma once\n{}",
+          target.name, kernel.name + suffix,
+          target.gpu
+              ? (target.hip ? "hipcc --offload-arch=" + target.name : "nvcc " + NvccFlag(target))
+              : CCommand(target),
+          ArgumentLines(kernel), dense ? "" : ", but for those strides,",
+          target.alignment > 1 ? fmt::format("{} bytes", target.alignment) : "their element's size",
+          declarations),
+      .source = fmt::format(
+          "/* Generated by ug-tune from this schedule:\n\n{}*/\n#include \"{}.h\"\n\n{}{}",
+          schedule, kernel.name, SourceBefore(definitions, artifacts, target), definitions),
       .source_suffix = suffix};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "codegen/plan/plan.h"
@@ -13,6 +14,12 @@ struct ExportedCode {
 };
 
 // One function, named after the kernel, that needs nothing of ours. `schedule` goes in a comment.
-ExportedCode ExportCode(const Kernel& kernel, const Plan& plan, const std::string& schedule);
+// The pieces' programs' sizes must cover the kernel's ranges, and a call runs the first that fits.
+ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
+                        const std::string& schedule);
+inline ExportedCode ExportCode(const Kernel& kernel, const Plan& plan,
+                               const std::string& schedule) {
+  return ExportCode(kernel, {&plan, 1}, schedule);
+}
 
 }  // namespace ugtune

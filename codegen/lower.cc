@@ -93,14 +93,19 @@ void SetArgument(v1::Argument& argument, const std::vector<Size>& sizes, const R
   out.set_tf32(map.rounds_to_tf32);
 }
 
-}  // namespace
+std::unique_ptr<Dialect> DialectFor(std::span<const Plan> plans) {
+  const auto rough = [](const Plan& plan) { return HasOnlyRoughQuotients(plan.program); };
+  const Target& target = plans[0].target;
+  return target.gpu ? MakeCudaDialect(target.hip, std::ranges::all_of(plans, rough))
+                    : MakeCDialect();
+}
 
-v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& observe) {
+// Its source still lacks the dialect's prelude.
+v1::Artifact GenerateEntries(const Plan& plan, Dialect& dialect, int first_entry, bool exported,
+                             const PassObserver& observe) {
   const bool gpu = plan.target.gpu;
   const std::vector<Size>& sizes = plan.program.sizes;
   const std::vector<Routine> routines = Lower(plan, kPasses.back().first, observe);
-  const std::unique_ptr<Dialect> dialect =
-      gpu ? MakeCudaDialect(plan.target.hip, HasOnlyRoughQuotients(plan.program)) : MakeCDialect();
   v1::Artifact artifact;
   artifact.set_backend(gpu ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   artifact.set_target(plan.target.name);
@@ -108,9 +113,9 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& o
   std::string functions;
   int64_t scratch_bytes = 0;
   for (const Routine& routine : routines) {
-    const SpelledRoutine spelled =
-        SpellRoutine(routine, fmt::format("ug_launch_{}", artifact.launches_size()), *dialect);
-    functions += "\n" + dialect->Function(spelled, exported);
+    const SpelledRoutine spelled = SpellRoutine(
+        routine, fmt::format("ug_launch_{}", first_entry + artifact.launches_size()), dialect);
+    functions += "\n" + dialect.Function(spelled, exported);
     v1::Launch& launch = *artifact.add_launches();
     launch.set_entry(spelled.entry);
     for (const Declared& argument : spelled.arguments)
@@ -132,11 +137,33 @@ v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& o
       Formula::Apply(Op::kAdd, plan.workspace, Formula::Constant(scratch_bytes));
   artifact.set_workspace_bytes(workspace.Range(sizes).max);
   if (!workspace.IsConst()) *artifact.mutable_workspace() = MessageOf(workspace);
-  artifact.set_source(dialect->Prelude() + functions);
+  artifact.set_source(functions);
   return artifact;
 }
 
+}  // namespace
+
+v1::Artifact GenerateCode(const Plan& plan, bool exported, const PassObserver& observe) {
+  const std::unique_ptr<Dialect> dialect = DialectFor({&plan, 1});
+  v1::Artifact artifact = GenerateEntries(plan, *dialect, 0, exported, observe);
+  artifact.set_source(dialect->Prelude() + artifact.source());
+  return artifact;
+}
+
+std::vector<v1::Artifact> GenerateOneFile(std::span<const Plan> plans) {
+  const std::unique_ptr<Dialect> dialect = DialectFor(plans);
+  std::vector<v1::Artifact> artifacts;
+  int entries = 0;
+  for (const Plan& plan : plans)
+    entries += artifacts.emplace_back(GenerateEntries(plan, *dialect, entries, true, nullptr))
+                   .launches_size();
+  artifacts[0].set_source(dialect->Prelude() + artifacts[0].source());
+  return artifacts;
+}
+
 void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact) {
+  for (v1::Artifact::Piece& piece : *artifact.mutable_pieces())
+    ToCallerOrder(positions, *piece.mutable_artifact());
   for (v1::Launch& launch : *artifact.mutable_launches()) {
     for (v1::Argument& argument : *launch.mutable_arguments()) {
       v1::Argument& base =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,9 @@ using PassObserver = std::function<void(std::string_view pass, int launch, const
 // parameters are. `exported` gives the entries internal linkage.
 v1::Artifact GenerateCode(const Plan& plan, bool exported = false,
                           const PassObserver& observe = nullptr);
+
+// The same for each plan, as exported. Their sources, one after the other, make one file.
+std::vector<v1::Artifact> GenerateOneFile(std::span<const Plan> plans);
 
 // Renumbers an artifact's arguments from the program's order to the caller's.
 void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact);

@@ -7,6 +7,7 @@
 #include "codegen/lower.h"
 #include "codegen/ug_ssa/print_ssa.h"
 #include "ir/front_end.h"
+#include "ir/message/samples.h"
 #include "search/model/estimate.h"
 #include "search/space/space.h"
 #include "server/cache_text.h"
@@ -243,6 +244,8 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
                     asked.options());
   const Build build(call, asked);
   v1::CompileResponse response;
+  *response.mutable_signature() = SignatureOf(build.kernel);
+  RequireLaunchable(response.signature(), asked.options());
   v1::Artifact& artifact = *response.mutable_artifact();
   if (build.stored) {
     artifact = build.stored->result.artifact();
@@ -252,7 +255,6 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
         .CompileOrThrow(artifact);
   }
   ToCallerOrder(build.program.positions, artifact);
-  *response.mutable_signature() = SignatureOf(build.kernel);
   response.set_schedule(PrintSchedule(build.program, build.schedule));
   response.set_device(build.place.device.id());
   return response;
@@ -299,11 +301,12 @@ v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
   return response;
 }
 
-void Check(const Call& call, const v1::CheckRequest& request,
-           const Stream<v1::CheckResponse>& send) {
+void Check(const Call& call, const v1::CheckRequest& given, const Stream<v1::CheckResponse>& send) {
+  v1::CheckRequest request = given;
   PlacedKernel placed(request.kernel(), call.daemon.machine.Place(
                                             request.device(), request.options(), request.target()));
   RequireRunnable(placed.place);
+  *request.mutable_samples() = CheckedSamples(SignatureOf(placed.kernel), given.samples());
   const Schedule first = Chosen(placed, request.schedule(), placed.program);
   RequireRoom(placed.program, placed.place.device);
   // Nothing can join or detach this job, so it ends before the call does.

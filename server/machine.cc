@@ -82,6 +82,14 @@ void RequireLaunchable(const Placement& place, const v1::Options& options) {
       place.target.name, BestTarget(place.target.name, options));
 }
 
+void RequireLaunchable(const v1::Signature& signature, const v1::Options& options) {
+  if (signature.sizes().empty() || options.launches_run_time_sizes()) return;
+  Refuse(
+      "this client cannot launch `{0}`, whose size `{1}` is known only at run time: upgrade it, or "
+      "fix the size, as in -D {1}={2}. A client that can sets `options.launches_run_time_sizes`",
+      signature.name(), signature.sizes(0).name(), signature.sizes(0).typical());
+}
+
 v1::Device Machine::Cpu() {
   const std::lock_guard lock(cpu_mutex_);
   // A missing compiler may have been installed since.

@@ -32,6 +32,8 @@ std::string BestTarget(const std::string& own, const v1::Options& options = {});
 void RequireRunnable(const Placement& place);
 // Refuses a target that has no artifacts, or whose artifacts the caller has not said that it knows.
 void RequireLaunchable(const Placement& place, const v1::Options& options);
+// Likewise for a kernel with run-time sizes.
+void RequireLaunchable(const v1::Signature& signature, const v1::Options& options);
 
 // This host's devices, and the lock that keeps measurements apart. Any thread may call it.
 class Machine {

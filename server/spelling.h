@@ -38,6 +38,7 @@ class AskedKernel {
   AskedKernel(Spellings& spellings, const v1::Kernel& message);
 
   const std::string& key() const { return spelling_.key; }
+  const v1::Signature& signature() const { return spelling_.signature; }
   const Program& program();
   // A stored result in this caller's names and argument order.
   v1::Result Answer(CacheEntry entry, bool cached, bool omit_artifact);

@@ -1,5 +1,7 @@
 // The RPCs that start and follow searches, or answer from the cache.
 #include "base/error.h"
+#include "base/sha256.h"
+#include "ir/message/samples.h"
 #include "server/handlers.h"
 #include "server/search_job.h"
 #include "server/worker_measurer.h"
@@ -7,17 +9,22 @@
 namespace ugtune {
 namespace {
 
+std::string TermsOf(const v1::TuneRequest& request) {
+  std::string terms = fmt::format("{} {} {} {}", request.force(), BudgetSeconds(request),
+                                  request.max_trials(), request.seed());
+  for (const v1::Sample& sample : request.samples())
+    terms += " " + Sha256(sample.SerializeAsString());
+  return terms;
+}
+
 JobQueue::Ticket SubmitSearch(const Call& call, const v1::TuneRequest& request,
                               const Placement& place, const Program& program, bool only_confirms) {
   RequireRoom(program, place.device);
   JobSpec spec = {.devices = call.daemon.machine.Alike(request.device(), place),
                   .writes = EntryId{program.key, place.identity, place.options},
-                  .terms = only_confirms
-                               ? "confirm"
-                               : fmt::format("{} {} {} {}", request.force(), BudgetSeconds(request),
-                                             request.max_trials(), request.seed()),
+                  .terms = only_confirms ? "confirm" : TermsOf(request),
                   // A detached caller cannot ask again, should the job that it joined only confirm.
-                  .particular = request.force() || request.detach(),
+                  .particular = request.force() || request.detach() || !request.samples().empty(),
                   .work = [&daemon = call.daemon, request, only_confirms](const Turn& turn) {
                     return RunSearch(daemon, request, only_confirms, turn);
                   }};
@@ -48,21 +55,27 @@ Placement PlaceOf(Daemon& daemon, const Request& request) {
 
 }  // namespace
 
-void Tune(const Call& call, const v1::TuneRequest& request, const Stream<v1::TuneResponse>& send) {
+void Tune(const Call& call, const v1::TuneRequest& given, const Stream<v1::TuneResponse>& send) {
   Daemon& daemon = call.daemon;
+  v1::TuneRequest request = given;
   const Placement place = PlaceOf(daemon, request);
   AskedKernel asked(daemon.spellings, request.kernel());
   if (place.on_twins || place.device.backend() == v1::BACKEND_EMULATOR)
     Refuse("the emulator gives no times, so it cannot tune: use it with `check` or `run`");
   if (BudgetSeconds(request) < 0) Refuse("the budget cannot be negative");
+  if (!request.omit_artifact()) RequireLaunchable(asked.signature(), request.options());
+  if (!request.samples().empty())
+    *request.mutable_samples() =
+        CheckedSamples(asked.signature(), std::move(*request.mutable_samples()));
 
   JobResult found = {daemon.Find(asked.key(), place, !request.omit_artifact())};
   const v1::EntryState state = StateOf(found.entry, place.stamp);
   daemon.metrics.CountLookup(state);
   v1::TuneResponse response;
   // A job that was joined may have only confirmed a partial entry.
-  for (bool done = state == v1::ENTRY_STATE_COMPLETE && !request.force(); !done;
-       done = found.entry->complete) {
+  for (bool done = state == v1::ENTRY_STATE_COMPLETE && !request.force() &&
+                   (request.samples().empty() || found.entry->result.sampled());
+       !done; done = found.entry->complete) {
     const JobQueue::Ticket ticket = SubmitSearch(call, request, place, asked.program(), false);
     if (request.detach()) {
       *response.mutable_job() = ticket.description;
@@ -97,6 +110,7 @@ v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request) {
   v1::LookupResponse response;
   for (const v1::Kernel& kernel : request.kernels()) {
     AskedKernel asked(daemon.spellings, kernel);
+    if (!request.omit_artifact()) RequireLaunchable(asked.signature(), request.options());
     std::optional<CacheEntry> entry = daemon.Find(asked.key(), place, !request.omit_artifact());
     v1::LookupResponse::Answer& answer = *response.add_answers();
     answer.set_key(asked.key());
