@@ -43,7 +43,8 @@ std::string PieceText(const v1::Signature& signature, const v1::Result::Piece& p
   std::vector<std::string> values;
   for (int i = 0; i < piece.ranges_size(); ++i) {
     const std::string& name = signature.sizes(i).name();
-    ranges.push_back(fmt::format("{} in {}..{}", name, piece.ranges(i).least(), piece.ranges(i).most() + 1));
+    ranges.push_back(
+        fmt::format("{} in {}..{}", name, piece.ranges(i).least(), piece.ranges(i).most() + 1));
     values.push_back(fmt::format("{} = {}", name, piece.timed_at(i)));
   }
   return fmt::format("  piece   {}: {} at {}\n", fmt::join(ranges, ", "),
@@ -109,15 +110,19 @@ std::string ResultText(const v1::Result& result) {
                                  Indented(result.schedule(), 4));
   text += fmt::format("  time    {} ± {} ({} samples, {})\n", FormatTime(time_us),
                       FormatTime(timing.spread_us()), timing.samples(), timing.timer());
-  text += fmt::format("  speed   {} GFLOP/s, {} GB/s: {:.0f}% of the device's ceiling\n",
-                      Rounded(static_cast<double>(result.flops()) / time_us / 1e3),
-                      Rounded(static_cast<double>(result.bytes()) / time_us / 1e3),
-                      100 * result.floor_us() / time_us);
+  // The work of a kernel whose loops end where its data says is not known.
+  if (result.flops() + result.bytes() > 0) {
+    text += fmt::format("  speed   {} GFLOP/s, {} GB/s: {:.0f}% of the device's ceiling\n",
+                        Rounded(static_cast<double>(result.flops()) / time_us / 1e3),
+                        Rounded(static_cast<double>(result.bytes()) / time_us / 1e3),
+                        100 * result.floor_us() / time_us);
+  }
   if (const double default_us = result.default_timing().median_us(); default_us > 0) {
     text += fmt::format("  gain    {:.2f}x over the default schedule ({})\n", default_us / time_us,
                         FormatTime(default_us));
   }
-  for (const v1::Result::Piece& piece : result.pieces()) text += PieceText(result.signature(), piece);
+  for (const v1::Result::Piece& piece : result.pieces())
+    text += PieceText(result.signature(), piece);
   if (result.sampled()) text += "  inputs  a caller's samples\n";
   return text + fmt::format("  search  {}\n",
                             result.cached() ? "none: answered from the cache" : SearchText(result));
@@ -126,29 +131,29 @@ std::string ResultText(const v1::Result& result) {
 Json ResultJson(const v1::Result& result) {
   const v1::TrialCounts& counts = result.trials();
   Json object = {{"name", result.signature().name()},
-          {"key", result.key()},
-          {"device", result.device()},
-          {"cached", result.cached()},
-          {"schedule", result.schedule()},
-          {"time_us", result.timing().median_us()},
-          {"spread_us", result.timing().spread_us()},
-          {"samples", result.timing().samples()},
-          {"timer", result.timing().timer()},
-          {"default_time_us", result.default_timing().median_us()},
-          {"floor_us", result.floor_us()},
-          {"flops", result.flops()},
-          {"bytes", result.bytes()},
-          {"search_s", result.search_s()},
-          {"ended_by", result.ended_by()},
-          {"trials",
-           {{"generated", counts.generated()},
-            {"pruned", counts.pruned()},
-            {"compiled", counts.compiled()},
-            {"measured", counts.measured()},
-            {"checked", counts.checked()},
-            {"wrong", counts.wrong()},
-            {"failed", counts.failed()}}},
-          {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};
+                 {"key", result.key()},
+                 {"device", result.device()},
+                 {"cached", result.cached()},
+                 {"schedule", result.schedule()},
+                 {"time_us", result.timing().median_us()},
+                 {"spread_us", result.timing().spread_us()},
+                 {"samples", result.timing().samples()},
+                 {"timer", result.timing().timer()},
+                 {"default_time_us", result.default_timing().median_us()},
+                 {"floor_us", result.floor_us()},
+                 {"flops", result.flops()},
+                 {"bytes", result.bytes()},
+                 {"search_s", result.search_s()},
+                 {"ended_by", result.ended_by()},
+                 {"trials",
+                  {{"generated", counts.generated()},
+                   {"pruned", counts.pruned()},
+                   {"compiled", counts.compiled()},
+                   {"measured", counts.measured()},
+                   {"checked", counts.checked()},
+                   {"wrong", counts.wrong()},
+                   {"failed", counts.failed()}}},
+                 {"pruned_by", std::map(counts.pruned_by().begin(), counts.pruned_by().end())}};
   if (result.sampled()) object["sampled"] = true;
   for (const v1::Result::Piece& piece : result.pieces())
     object["pieces"].push_back(PieceJson(result.signature(), piece));
