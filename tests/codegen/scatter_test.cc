@@ -87,6 +87,19 @@ kernel k(x: f64[9, 70], y: f64[5], s: f64[]) -> (y: f64[5], s: f64[]) {
   y[i / 2] += x[i, j]
   s[] += x[i, j] * x[i, j]
 })"},
+        {"RunTimeSizes", R"(
+size T = 300 in 0..2000, V = 9 in 0..40, C = 12 in 1..30
+kernel k(ids: i32[T] in -1..12, d: f32[T, C], g: f32[V, C], h: i32[V]) -> (g: f32[V, C], h: i32[V]) {
+  axis t: T, c: C
+  g[ids[t], c] += d[t, c]
+  h[ids[t]] += 1
+})"},
+        {"RunTimeAppend", R"(
+size B = 2 in 1..5, T = 1 in 1..40, S = 50 in 1..70
+kernel k(x: f32[B, T, 20], pos: i64[B] in -2..50, cache: f32[B, S, 20]) -> (cache: f32[B, S, 20]) {
+  axis b: B, t: T, d: 20
+  cache[b, pos[b] + t, d] = x[b, t, d]
+})"},
         {"OfOldContentsAndSums", R"(
 kernel k(ids: i32[30] in 0..33, x: f32[30, 20], y: f32[30]) -> (y: f32[30]) {
   axis t: 30, c: 20
@@ -116,7 +129,7 @@ TEST(ScatterTest, EveryAtomicCompilesWithNvrtc) {
   std::string parameters;
   std::string statements;
   for (const char* type : {"f16", "bf16", "f32", "f64", "i8", "u8", "i16", "i32", "u32", "i64"}) {
-    parameters += fmt::format("{}h_{1}: {1}[9]", parameters.empty() ? "" : ", ", type);
+    parameters += fmt::format("{0}h_{1}: {1}[9]", parameters.empty() ? "" : ", ", type);
     statements += fmt::format("h_{}[ids[t]] += 1\n", type);
   }
   const Kernel kernel = Parse(
@@ -148,6 +161,17 @@ TEST(ScatterTest, OwnersCopiesAndPrefetchesAreRight) {
       nest g
         loops t:loop:25 t:repeat:2 c:loop:6 c:vector:8
         private 3)");
+}
+
+TEST(ScatterTest, StridedTargetsAreRight) {
+  const auto strided = [](const std::string& text, const std::string& name, const char* strides) {
+    return ParseNotation(text, {.strides = {{name, strides}}})[0];
+  };
+  for (const Target& target : ScatterTargets()) {
+    ExpectSchedulesRight(strided(Rows("+="), "g", "1, 23"), target, 1, {{"private", 1}, {"copies", 1}});
+    ExpectSchedulesRight(strided(kBatch, "h", "40, -2"), target, 1, {{"private", 1}, {"copies", 2}});
+    ExpectScheduleRight(strided(kAppend, "cache", "4096, 24, 50, 1"), target);
+  }
 }
 
 TEST(ScatterTest, SkipsWildIndicesAndLeavesOtherElementsAlone) {
