@@ -84,12 +84,58 @@ def along_axis(name: str, outer: int, length: int, inner: int) -> Case:
     return Case("along_axis", f"{name}_along", {"x": x}, peers, {"R": outer, "K": length, "C": inner})
 
 
+def picks(count: int, among: int, skewed: bool) -> Any:
+    """Even, or each as often as one over its rank, as words are."""
+    weights = 1 / np.arange(1, among + 1) if skewed else np.ones(among)
+    return np.random.default_rng(0).choice(among, count, p=weights / weights.sum())
+
+
+def histogram(bins: int, skewed: bool = False, of_floats: bool = False) -> Case:
+    """Each peer gets the bins' numbers in the type that it takes without a conversion."""
+    ids = picks(1 << 20, bins, skewed)
+    narrow, x = ids.astype(np.int32), ((ids + 0.5) / bins).astype(np.float32)
+    counts, ones = torch.zeros(bins, dtype=torch.int64), torch.ones(len(ids), dtype=torch.int64)
+    peers: dict[str, Call] = {"histc": partial(torch.histc, torch.from_numpy(x), bins, 0, 1)}
+    if of_floats:
+        peers["numpy"] = lambda: np.histogram(x, bins, (0, 1))[0]
+    else:
+        peers["numpy"] = partial(np.bincount, ids, minlength=bins)
+        peers["bincount"] = partial(torch.bincount, torch.from_numpy(narrow), minlength=bins)
+        peers["index_add_"] = partial(counts.index_add_, 0, torch.from_numpy(ids), ones)
+    inputs = ({"x": x} if of_floats else {"ids": narrow}) | {"counts": np.zeros(bins, np.int64)}
+    sizes = {"T": len(ids), "V": bins}
+    return Case("scatters", "binned" if of_floats else "histogram", inputs, peers, sizes)
+
+
+def embedding_gradient(tokens: int, words: int, width: int) -> Case:
+    """scipy's matrix is built beforehand. It and `backward` also fill a new result with zeros."""
+    ids, d = picks(tokens, words, skewed=True), floats(tokens, width)
+    entries = (np.ones(tokens, np.float32), (ids, np.arange(tokens)))
+    one_hot = scipy.sparse.csc_array(entries, (words, tokens))
+    rows, terms = torch.from_numpy(ids), torch.from_numpy(d)
+    backward = torch.ops.aten.embedding_dense_backward
+    peers: dict[str, Call] = {
+        "scipy": lambda: one_hot @ d,
+        "backward": partial(backward, terms, rows, words, -1, False),
+        "index_add_": partial(torch.zeros(words, width).index_add_, 0, rows, terms),
+    }
+    inputs = {"ids": ids, "d": d, "g": np.zeros((words, width), np.float32)}
+    sizes = {"T": tokens, "V": words, "C": width}
+    return Case("scatters", "embedding_gradient", inputs, peers, sizes)
+
+
 CASES: dict[str, Callable[[], Case]] = {
     "attention_16_of_8192": cached_attention,
     "csr_vector_even": partial(csr, 1, power_law=False),
     "csr_vector_power_law": partial(csr, 1, power_law=True),
     "csr_matrix_even": partial(csr, 64, power_law=False),
     "csr_matrix_power_law": partial(csr, 64, power_law=True),
+    "histogram_256": partial(histogram, 256),
+    "histogram_256_skewed": partial(histogram, 256, skewed=True),
+    "histogram_256_of_floats": partial(histogram, 256, of_floats=True),
+    "histogram_4096": partial(histogram, 4096),
+    "embedding_gradient": partial(embedding_gradient, 8192, 32000, 768),
+    "embedding_gradient_narrow": partial(embedding_gradient, 65536, 4096, 32),
     "cumsum_vector": partial(along_axis, "cumsum", 1, 1 << 22, 1),
     "cumsum_rows": partial(along_axis, "cumsum", 4096, 1000, 1),
     "cumsum_columns": partial(along_axis, "cumsum", 1, 4096, 1000),

@@ -162,6 +162,7 @@ Work WorkOf(const Program& program) {
   Work work;
   std::vector<double> written(program.params.size());
   std::vector<double> updated = written;
+  std::vector<Expr> range_tests;
   for (const Stage& stage : program.stages) {
     const auto points = static_cast<double>(program.Points(stage.axes));
     if (!stage.reduced.empty() || stage.IsScan())
@@ -169,6 +170,7 @@ Work WorkOf(const Program& program) {
     for (const Store& store : stage.stores) {
       const double elements = store.scatters ? FewestElementsOf(program, store) : points;
       written[store.param] += elements;
+      Append(range_tests, Reachable({store.mask}, [](Expr node) { return node->op == Op::kAnd; }));
       if (!store.adds) continue;
       updated[store.param] += elements;
       work.flops += points;
@@ -178,6 +180,7 @@ Work WorkOf(const Program& program) {
   for (const Expr node : Reachable(program.Roots())) {
     if (node->op == Op::kLoad) indices[node->buffer()].insert(node->args[0]);
     // Arithmetic on indices and masks is the loops' overhead, not the kernel's work.
+    if (Contains(range_tests, node)) continue;
     if (IsFloat(node->type) || (node->reads_memory && node->type != DType::kI64))
       work.flops += TraitsOf(node->op).flops * static_cast<double>(program.Points(node->vars));
   }
