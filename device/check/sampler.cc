@@ -73,7 +73,7 @@ class Sampler {
     const int64_t cost = reference_.work() - before;
     cheapest_ = std::min(cheapest_, cost);
     // The first also pays for what all points share, such as a sum over a whole input.
-    const bool outlier = cost > kOutlierCost * cheapest_ && cost <= work_;
+    const bool outlier = box_.uneven && cost > kOutlierCost * cheapest_;
     if (at_edges_.size() == 1 || (outlier && ++outliers_ <= kMostOutliers)) free_work_ += cost;
   }
 

@@ -20,6 +20,7 @@ struct WrittenBox {
   std::function<Expectation(Reference& reference, const std::vector<int64_t>& point)> expect;
   // A dimension along which more points cost little, as in a row of a scan; or -1.
   int cheap_dim = -1;
+  bool uneven = false;  // Data decides what each point costs.
 };
 
 // Every point if `work` of the reference's is enough, else the corners, the edges and a spread of

@@ -15,9 +15,12 @@ namespace {
 using Kind = SteeringUse::Kind;
 
 constexpr int kMostSummands = 64;
-// Garbage offsets lie this near an end, where samples are dense. They are few, since each may make
-// a row as long as all the others together.
+// Garbage offsets lie this near an end, where samples are dense.
 constexpr int64_t kGarbageDepth = 12;
+// One that belongs beyond the other end makes a row as long as all the others together. Among more
+// offsets than these, just one does.
+constexpr int64_t kFewOffsets = 32;
+constexpr int64_t kFarOffset = 5;
 
 bool ReadsData(Expr node) { return node->reads_memory || !NodesOf(Op::kScalar, {node}).empty(); }
 
@@ -222,6 +225,8 @@ int64_t SteeringValue(const Param& param, const SteeringUse& use, Steering steer
   const uint64_t bits = Mix(seed, element);
   if (element == 0 && steering == Steering::kAbove) return limits.max;
   if (element == 0) return bits % 2 == 0 ? limits.min : -1;
+  const bool rationed = use.IsSorted() && param.elements() > kFewOffsets;
+  if (rationed && element == kFarOffset) return limits.max;
   const int64_t depth = std::min(element, param.elements() - 1 - element);
   if (bits % 3 != 0 || (use.IsSorted() && depth >= kGarbageDepth)) return sensible;
   const std::array<int64_t, 6> garbage = {
@@ -229,7 +234,9 @@ int64_t SteeringValue(const Param& param, const SteeringUse& use, Steering steer
       // In range, if it is cut to 32 bits.
       sensible + (int64_t{1} << 32),
       SensibleValue(param, use, steering, seed, std::max<int64_t>(element - 3, 0))};
-  return garbage.at(bits / 3 % garbage.size());
+  const int64_t value = garbage.at(bits / 3 % garbage.size());
+  const bool far = element == depth ? value > use.values.max : value < 0;
+  return rationed && far ? garbage[element == depth ? 0 : 1] : value;
 }
 
 }  // namespace ugtune

@@ -85,6 +85,8 @@ std::vector<WrittenBox> TestCase::BoxesOf(int param) const {
     for (const ScatterTerms& terms : output->statements())
       boxes.push_back(BoxOfScatter(*output, terms));
   }
+  const bool steered = !SteeringUses(kernel_).empty();
+  for (WrittenBox& box : boxes) box.uneven = steered;
   return boxes;
 }
 
