@@ -16,6 +16,8 @@
 #include "device/devices.h"
 #include "device/worker/worker.h"
 #include "ir/front_end.h"
+#include "ir/kernel/sizes.h"
+#include "ir/message/samples.h"
 
 namespace ugtune {
 namespace {
@@ -38,6 +40,33 @@ void RunOnFiles(const worker::Request::Run& task) {
   for (int i = 0; i < Count(arguments); ++i) {
     if (task.signature().parameters(i).output()) WriteFile(task.files(i), arguments[i]);
   }
+}
+
+// Gives the kernel the task's ranges. If those hold the samples' sizes, they become the typical
+// ones, and the samples are returned.
+GivenInputs NarrowAndSample(const worker::Request::Prepare& task, Kernel& kernel) {
+  std::vector<Size> sizes = kernel.sizes;
+  for (int i = 0; i < task.sizes_size(); ++i) {
+    const v1::Size& size = task.sizes(i);
+    sizes.at(i) = {sizes.at(i).name, size.range().least(), size.range().most(), size.typical()};
+  }
+  // A size that no sample has stays typical of its narrower range.
+  v1::Signature signature = SignatureOf(kernel);
+  for (int i = 0; i < Count(sizes); ++i) signature.mutable_sizes(i)->set_typical(sizes[i].typical);
+  const std::vector<int64_t> sampled = SizesOfSamples(signature, task.samples());
+  const bool holds = std::ranges::equal(sizes, sampled, [](const Size& size, int64_t value) {
+    return size.least <= value && value <= size.most;
+  });
+  for (int i = 0; i < Count(sizes); ++i) {
+    if (holds) sizes[i].typical = sampled[i];
+    if (sizes[i] != kernel.sizes[i]) kernel = Narrowed(kernel, i, sizes[i]);
+  }
+  if (!holds) return {};
+  const std::vector<std::string> names = Map(kernel.params, &Param::name);
+  GivenInputs samples;
+  for (const v1::Sample& sample : task.samples())
+    samples[IndexOf(names, sample.name())] = sample.data();
+  return samples;
 }
 
 // Gives each run that is not timed a turn and a deadline of its own, apart from the time that
@@ -120,6 +149,7 @@ class Session {
     kernel_ = ReadKernel(task.kernel());
     Harness::Options options = {task.seed(), static_cast<int>(task.alignment()), task.checks(),
                                 task.tf32()};
+    options.samples = NarrowAndSample(task, kernel_);
     harness_ = std::make_unique<Harness>(*device_, kernel_, std::move(options));
   }
 
