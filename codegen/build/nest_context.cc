@@ -97,7 +97,9 @@ void NestContext::FindPoint() {
     if (!domain.IsWindow()) continue;
     Expr& index = point_.index[domain.axes];
     index = b.Add(index, ValueAt(point_, domain.first));
-    ends_[&domain - nest_.domains.data()] = ValueAt(point_, domain.end);
+    // The program's ranges may have dropped that limit, but they do not hold for rows of padding.
+    Expr& end = ends_[&domain - nest_.domains.data()];
+    end = b.Min(end, ValueAt(point_, domain.end));
     assumed_ = domain.tests;
   }
 }

@@ -66,8 +66,9 @@ std::string ScrambledSchedule(const Kernel& kernel, const Target& target, int se
           return f.role == Role::kRepeat || f.role == Role::kUnroll;
         }) <= kMostWrittenOut;
       };
-      if (std::ranges::all_of(MakePlan(program, changed, target).launches,
-                              [&](const LaunchPlan& l) { return std::ranges::all_of(l.nests, is_short); }))
+      if (std::ranges::all_of(
+              MakePlan(program, changed, target).launches,
+              [&](const LaunchPlan& l) { return std::ranges::all_of(l.nests, is_short); }))
         schedule = changed;
     } catch (const Error&) {
       continue;
@@ -124,6 +125,15 @@ TEST(DataBoundsTest, OffsetsThatAreGarbageStayInsideTheBuffers) {
     EXPECT_THAT(Values<float>(Execute(kernel, target, arguments)[4]),
                 ElementsAre(21, 80, 0, 0, 0, 100));
   }
+}
+
+TEST(DataBoundsTest, ARowOfPaddingHasAWindowInsideTheAxis) {
+  const Kernel kernel = Parse(R"(kernel k(x: f32[10], at: i32[10] in 0..5) -> (y: f32[10]) {
+    axis i: 10, j: 10
+    y[i] = sum[j](select(i64(at[i]) <= j & j <= i, x[j], 0))
+  })");
+  ExpectScheduleRight(kernel, GpuOfTwo(),
+                      "launch i:lane:16\nnest y_sum y\nloops j:loop:4 j:unroll:4");
 }
 
 TEST(DataBoundsTest, SlotsPastTheLengthMayHoldAnything) {
