@@ -53,6 +53,112 @@ TEST(NotationTest, NamesThePlaceAndCauseOfEachError) {
   }
 }
 
+TEST(NotationTest, SaysWhatToWriteInstead) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"y[i] = mean[j](x[j])",
+       "k.ug:3:10: there is no reduction `mean`; they are sum prod max min argmax argmin cumsum"},
+      {"y[i] = x[i] (x[i] + 1)", "an operator is missing"},
+      {"y[i] = pad(y[i - 1], 0) + x[i]", "no recurrences; for a running total, see cumsum"},
+      {"t[i] = pad(t[i - 1], 0) + x[i]", "no recurrences"},
+      {"y[i] = x[(i - 3) % 8]", "to wrap around, use mod(a, n)"},
+      {"y[i] = f32(b[i] && b[0])", "k.ug:3:19: there is no `&&`: use `&`"},
+      {"y[i] = f32(b[i] or b[0])", "there is no `or`: use `|`"},
+      {"y[i] = x[i] ** 2", "there is no `**`: use pow(a, b)"},
+      {"y[i] = x[i // 2]", "use floordiv(a, b)"},
+      {"y[i] = b[i] ? 1 : 2", "select(test, a, b)"},
+      {"y[i] = x[i][0]", "all indices go in one bracket"},
+      {"m = max[i](x[i])", "k.ug:3:3: `m` needs brackets: write `m[]`"},
+      {"m[] = max[i](x[i])\ny[i] = m", "or `m[]` if it has none"},
+      {"axis a: N", "`N` is not defined here: add a line such as `size N = 64`"},
+      {"y[i] += x[i]", "list it before `->` too"},
+      {"y[i] -= x[i]", "use `+=`, and negate the value"},
+      {"t[i] += x[i]", "`+=` adds to an output, and `t` is none"},
+      {"t[n[i]] = x[i]", "only an output takes other indices"},
+      {"y[n[i]] = x[j]", "axis `j` is free here"},
+      {"y[i + 1] = x[i]", "only a store at an index from data is skipped"},
+      {"y[i] = 0\ny[n[j]] = 1", "statements have no order"},
+      {"y[0] = cumsum[i](x[i])", "`cumsum` gives a value for each `i`: put that axis on the left"},
+      {"t[i, j] = cumsum[i, j](x[i])", "runs along one axis"},
+      {"y[i] = cumsum(x[i])", "`cumsum` needs its axes"},
+      {"y[i] = cumsum[i]", "needs its term in brackets"},
+      {"y[i] = f32(cumsum[i](b[i]))", "`cumsum` does not take bool"},
+      {"y[0] = argmax[i](x[i])", "`y` holds f32, but the value is i64"},
+  };
+  for (const auto& [body, message] : cases) {
+    EXPECT_THAT(ErrorOf([&] { Parse(WithBody(body)); }), HasSubstr(message));
+  }
+  EXPECT_THAT(ErrorOf([] { Parse("kernel k(x: f32[N]) -> () {}", {{"N", 8}}); }),
+              HasSubstr("add a line such as `size N = 64`"));
+}
+
+TEST(NotationTest, ReservesNoNewName) {
+  for (const char* name : {"argmax", "cumsum", "cummin", "round", "mod", "isnan", "i16", "or"}) {
+    const auto key = [](const std::string& form, const char* word) {
+      return KeyOf(fmt::format(fmt::runtime(form), word));
+    };
+    for (const std::string form : {
+             "kernel k({0}: f32[4]) -> (y: f32[4]) {{\naxis i: 4\ny[i] = 2 * {0}[i]\n}}",
+             "kernel k({0}: f32) -> (y: f32[4]) {{\naxis i: 4\ny[i] = {0} * {0}\n}}",
+             "kernel k(x: f32[4]) -> (y: f32[4]) {{\naxis {0}: 4\ny[{0}] = sum[{0}](x[{0}])\n}}",
+             "kernel k(x: f32[4]) -> (y: f32[]) {{\n{0}[] = x[1]\ny[] = {0}[] + 1\n}}",
+             "size {0} = 4\nkernel k(x: f32[{0}]) -> (y: f32[]) {{\ny[] = x[1] / {0}\n}}",
+         }) {
+      EXPECT_EQ(key(form, name), key(form, "plain")) << name << form;
+    }
+  }
+  const Kernel both = Parse(
+      "kernel k(argmax: f32[4]) -> (y: i64[4]) {\naxis mod: 4\n"
+      "y[mod] = argmax[mod](argmax[mod(mod - 1, 4)])\n}");
+  EXPECT_EQ(both.statements[0].value->op, Op::kArgReduce);
+}
+
+TEST(NotationTest, TypesScansAndPositions) {
+  const auto value = [](const std::string& text) {
+    const Kernel kernel = Parse(WithBody("t[i] = " + text));
+    EXPECT_EQ(PrintKernel(Parse(PrintKernel(kernel))), PrintKernel(kernel));
+    return std::pair(kernel.statements[0].value->type, kernel.statements[0].value->vars);
+  };
+  const std::vector<int> along = {0};
+  EXPECT_EQ(value("1 + argmin[i, j](x[i] * x[j])"), std::pair(DType::kI64, kNoIds));
+  EXPECT_EQ(value("s[0] + cumsum[i](1)"), std::pair(DType::kI8, along));
+  EXPECT_EQ(value("cummax[i](b[i]) & isnan(1)"), std::pair(DType::kBool, along));
+  EXPECT_EQ(value("x[argmax[j](cumprod[j](x[j]))]"), std::pair(DType::kF32, kNoIds));
+}
+
+std::string WithScatter(const std::string& body) {
+  return "kernel k(y: f32[8, 4], ids: i32[5], at: i64, seen: bool[8]) -> (y: f32[8, 4], seen: "
+         "bool[8]) {\naxis t: 5, c: 4, two: 2\n" +
+         body + "\n}";
+}
+
+TEST(NotationTest, AScatterRunsOverTheAxesThatAreFreeOnEitherSide) {
+  const auto axes = [](const std::string& body) {
+    const Kernel kernel = Parse(WithScatter(body));
+    const Statement& statement = kernel.statements[0];
+    EXPECT_TRUE(statement.scatters && !kernel.WritesAllOf(0)) << body;
+    EXPECT_EQ(statement.adds, body.find("+=") != std::string::npos);
+    EXPECT_THAT(PrintKernel(kernel), HasSubstr(body));
+    return statement.axes;
+  };
+  EXPECT_EQ(axes("y[at + two, c] = 1.0"), (std::vector{2, 1}));
+  EXPECT_EQ(axes("y[0, c / 2] += f32(ids[t]) * sum[two](f32(two))"), (std::vector{1, 0}));
+  EXPECT_EQ(axes("y[argmax[t](t), 0] += cumsum[c](1.0)"), (std::vector{1}));
+  EXPECT_EQ(axes("y[0, 0] += 1.0"), kNoIds);
+}
+
+TEST(NotationTest, ScattersMeetOnlyTheirOwnKind) {
+  for (const char* body :
+       {"y[ids[t], c] += 1\ny[at, 0] += 2", "y[ids[t], c] = 1\ny[at, 0] = 2",
+        "y[ids[t], 2 * two] += 1\ny[at, 2 * two + 1] = 2", "y[t, 3] = 1\ny[ids[t], two] += 2"}) {
+    EXPECT_NO_THROW(Parse(WithScatter(body))) << body;
+  }
+  const auto error = [](const char* body) { return ErrorOf([&] { Parse(WithScatter(body)); }); };
+  EXPECT_THAT(error("y[ids[t], c] += 1\ny[at, 0] = 2"), HasSubstr("an earlier statement"));
+  EXPECT_THAT(error("y[t, c] = 1\ny[t, 0] += 2"), HasSubstr("an earlier statement"));
+  EXPECT_THAT(error("y[ids[t], c + 1] = 1"), HasSubstr("index 2 of `y` spans 1..4"));
+  EXPECT_THAT(error("seen[ids[t]] += true"), HasSubstr("`+=` does not take bool"));
+}
+
 TEST(NotationTest, RefusesWhatIsPastEachLimit) {
   const auto repeated = [](int times, const std::string& form) {
     std::string text;
