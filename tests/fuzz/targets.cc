@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "client/cli/npy.h"
 #include "ir/front_end.h"
+#include "ir/kernel/sizes.h"
 #include "ir/notation/notation.h"
 #include "tests/support/verify.h"
 
@@ -18,6 +19,7 @@ void Key(const v1::Kernel& message) {
   for (const Kernel& kernel : ReadKernels(message)) {
     PrintKernel(kernel);
     WorkOf(Canonicalize(kernel));
+    if (!kernel.sizes.empty()) Canonicalize(AtSizes(kernel, Map(kernel.sizes, &Size::least)));
   }
 }
 
