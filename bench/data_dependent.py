@@ -158,8 +158,10 @@ def measure(name: str, budget: float, rounds: int) -> bool:
     """Prints a row, and tells whether it meets its target."""
     case = CASES[name]()
     source = BENCH / "data_kernels" / f"{case.file}.ug"
+    # Indices and offsets decide the speed, and the floats may be more than a request holds.
+    samples = {key: value for key, value in case.inputs.items() if value.dtype.kind != "f"}
     kernel = ug_tune.tune(
-        source, "cpu", budget, case.sizes, kernel=case.kernel, samples=case.inputs, force=True
+        source, "cpu", budget, case.sizes, kernel=case.kernel, samples=samples, force=True
     )
     ours, result = bound_call(kernel, case.inputs)
     tolerance = 1e-4 * float(np.abs(result).max()) if result.dtype.kind == "f" else 0
