@@ -15,14 +15,14 @@ namespace {
 
 using ::testing::HasSubstr;
 
-constexpr const char* kRight = "(right)";
+constexpr const char* kNoFault = "(right)";
 
 // One piece of C, whose faults are switched on by number, so that it is compiled once.
-class Planted {
+class PlantedKernel {
  public:
   // `body` sees each parameter and size by its name, a scalar as a pointer, and `fault`.
-  Planted(const std::string& text, const std::string& body, const NotationOptions& options = {},
-          const GivenInputs& samples = {})
+  PlantedKernel(const std::string& text, const std::string& body,
+                const NotationOptions& options = {}, const GivenInputs& samples = {})
       : kernel_(ParseNotation(text, options)[0]),
         harness_(*device_, kernel_, {.samples = samples}) {
     static const std::map<DType, std::string> kTypes = {
@@ -59,7 +59,7 @@ class Planted {
     return artifact;
   }
   std::string Verdict(const v1::Artifact& artifact) {
-    return harness_.Check(*device_->Load(artifact), artifact).value_or(kRight);
+    return harness_.Check(*device_->Load(artifact), artifact).value_or(kNoFault);
   }
   std::string Verdict(int fault) { return Verdict(With(fault)); }
   void Time(int fault) { harness_.Time(*device_->Load(With(fault)), With(fault)); }
@@ -73,7 +73,7 @@ class Planted {
 };
 
 TEST(DataRejectionTest, AScanThatLosesACarryATermOrItsPrecision) {
-  Planted scan(
+  PlantedKernel scan(
       "kernel k(x: f32[50001]) -> (y: f32[50001]) {\naxis i: 50001\ny[i] = cumsum[i](x[i])\n}",
       R"(double sum = 0;
                   FOR(i, 50001) {
@@ -82,21 +82,22 @@ TEST(DataRejectionTest, AScanThatLosesACarryATermOrItsPrecision) {
                     if (fault == 3) sum = (float)sum;
                     y[i] = sum;
                   })");
-  EXPECT_EQ(scan.Verdict(0), kRight);
+  EXPECT_EQ(scan.Verdict(0), kNoFault);
   EXPECT_THAT(scan.Verdict(1), HasSubstr("and should be"));
   EXPECT_THAT(scan.Verdict(2), HasSubstr("y[50000] is"));
   EXPECT_THAT(scan.Verdict(3), HasSubstr("on large-mean inputs"));
 }
 
 TEST(DataRejectionTest, AProductThatGoesWrongWhereRandomOnesAreZero) {
-  Planted scan("kernel k(x: f32[900]) -> (y: f32[900]) {\naxis i: 900\ny[i] = cumprod[i](x[i])\n}",
-               "float p = 1; FOR(i, 900) y[i] = p *= fault && i == 800 ? 3 * x[i] : x[i];");
-  EXPECT_EQ(scan.Verdict(0), kRight);
+  PlantedKernel scan(
+      "kernel k(x: f32[900]) -> (y: f32[900]) {\naxis i: 900\ny[i] = cumprod[i](x[i])\n}",
+      "float p = 1; FOR(i, 900) y[i] = p *= fault && i == 800 ? 3 * x[i] : x[i];");
+  EXPECT_EQ(scan.Verdict(0), kNoFault);
   EXPECT_THAT(scan.Verdict(1), HasSubstr("on unit inputs"));
 }
 
 TEST(DataRejectionTest, AnArgmaxThatTakesALaterTieANanOrNotTheTail) {
-  Planted argmax(
+  PlantedKernel argmax(
       "kernel k(x: f32[5, 999]) -> (y: i64[5]) {\naxis r: 5, c: 999\n"
       "y[r] = argmax[c](x[r, c])\n}",
       R"(FOR(r, 5) {
@@ -107,23 +108,23 @@ TEST(DataRejectionTest, AnArgmaxThatTakesALaterTieANanOrNotTheTail) {
                         if (v > best || (fault == 1 && v == best)) best = v, y[r] = c;
                       }
                     })");
-  EXPECT_EQ(argmax.Verdict(0), kRight);
+  EXPECT_EQ(argmax.Verdict(0), kNoFault);
   EXPECT_THAT(argmax.Verdict(1), HasSubstr("on tied inputs"));
   for (const int fault : {2, 3})
     EXPECT_THAT(argmax.Verdict(fault), HasSubstr("on peaked inputs")) << fault;
 }
 
 TEST(DataRejectionTest, AnArgmaxOfInexactValuesMayBeAnyOfTheGreatestAndNoOther) {
-  Planted argmax(
+  PlantedKernel argmax(
       "kernel k(x: f32[] in 1..2) -> (y: i32[]) {\naxis c: 9\n"
       "y[] = i32(argmax[c](select(c % 4 == 1, sqrt(x[] + 0.3), -5)))\n}",
       "*y = fault;");
-  for (const int way : {1, 5}) EXPECT_EQ(argmax.Verdict(way), kRight);
+  for (const int way : {1, 5}) EXPECT_EQ(argmax.Verdict(way), kNoFault);
   EXPECT_THAT(argmax.Verdict(2), HasSubstr("or one of 1 more"));
 }
 
 TEST(DataRejectionTest, AStoreMayTakeAnyTermButMustSkipWhatIsOutOfRange) {
-  Planted store(
+  PlantedKernel store(
       "kernel k(ids: i64[60], x: f32[60, 3]) -> (y: f32[50, 3]) {\naxis t: 60, c: 3\n"
       "y[ids[t], c] = x[t, c]\n}",
       R"(FOR(n, 60) FOR(c, 3) {
@@ -133,16 +134,16 @@ TEST(DataRejectionTest, AStoreMayTakeAnyTermButMustSkipWhatIsOutOfRange) {
                      if (fault == 4 && at == 50) at = 49;
                      if (at >= 0 && at < 50 + (fault == 5)) y[3 * at + c] = x[3 * t + c];
                    })");
-  EXPECT_EQ(store.Verdict(0), kRight);
-  EXPECT_EQ(store.Verdict(1), kRight);
-  EXPECT_NE(store.Verdict(2), kRight);
+  EXPECT_EQ(store.Verdict(0), kNoFault);
+  EXPECT_EQ(store.Verdict(1), kNoFault);
+  EXPECT_NE(store.Verdict(2), kNoFault);
   EXPECT_THAT(store.Verdict(3), HasSubstr("on garbage inputs"));
   EXPECT_THAT(store.Verdict(4), HasSubstr("on garbage inputs"));
   EXPECT_THAT(store.Verdict(5), HasSubstr("out of bounds of `y`"));
 }
 
 TEST(DataRejectionTest, AnAdditionThatIsLost) {
-  Planted add(
+  PlantedKernel add(
       "kernel k(ids: i32[40000], x: f32[40000], y: f32[64]) -> (y: f32[64]) {\n"
       "axis t: 40000\ny[ids[t]] += x[t]\n}",
       R"(if (fault == 2) y[7] = 0;
@@ -151,27 +152,27 @@ TEST(DataRejectionTest, AnAdditionThatIsLost) {
                    if (fault == 4 && t > 0 && ids[t] == ids[t - 1]) continue;
                    if (ids[t] >= 0 && ids[t] < 64) y[ids[t]] += x[t];
                  })");
-  EXPECT_EQ(add.Verdict(0), kRight);
-  EXPECT_EQ(add.Verdict(1), kRight);
+  EXPECT_EQ(add.Verdict(0), kNoFault);
+  EXPECT_EQ(add.Verdict(1), kNoFault);
   for (const int fault : {2, 3, 4})
     EXPECT_THAT(add.Verdict(fault), HasSubstr("should be")) << fault;
 }
 
 TEST(DataRejectionTest, AFloatAtTheEdgeOfABinMayGoToEitherSideAndNoFurther) {
-  Planted bins(
+  PlantedKernel bins(
       "kernel k(x: f32[999] in 0..7, h: i32[40]) -> (h: i32[40]) {\naxis t: 999\n"
       "h[i32(x[t] * 0.1 * 50)] += 1\n}",
       R"(FOR(t, 999 - (fault == 2)) {
                     int at = fault == 1 ? x[t] * (double)0.1f * 50 - 1e-7 : x[t] * 0.1f * 50;
                     if (at < 40) ++h[at];
                   })");
-  EXPECT_EQ(bins.Verdict(0), kRight);
-  EXPECT_EQ(bins.Verdict(1), kRight);
+  EXPECT_EQ(bins.Verdict(0), kNoFault);
+  EXPECT_EQ(bins.Verdict(1), kNoFault);
   EXPECT_THAT(bins.Verdict(2), HasSubstr("should be"));
 }
 
 TEST(DataRejectionTest, ASparseProductThatTrustsItsOffsets) {
-  Planted csr(
+  PlantedKernel csr(
       "kernel k(ptr: i32[201], v: f32[3000]) -> (y: f32[200]) {\naxis r: 200, p: 3000\n"
       "y[r] = sum[p](select(i64(ptr[r]) <= p & p < i64(ptr[r + 1]), v[p], 0))\n}",
       R"(FOR(r, 200) {
@@ -184,21 +185,21 @@ TEST(DataRejectionTest, ASparseProductThatTrustsItsOffsets) {
                    for (long p = first; p < end; ++p) sum += v[p];
                    y[r] = sum;
                  })");
-  EXPECT_EQ(csr.Verdict(0), kRight);
+  EXPECT_EQ(csr.Verdict(0), kNoFault);
   for (const int fault : {1, 4})
     EXPECT_THAT(csr.Verdict(fault), HasSubstr("on garbage inputs")) << fault;
   for (const int fault : {2, 3}) EXPECT_THAT(csr.Verdict(fault), HasSubstr("should be")) << fault;
 }
 
 TEST(DataRejectionTest, ASlotPastALengthThatIsMultipliedByZero) {
-  Planted cache(
+  PlantedKernel cache(
       "kernel k(n: i64, w: f32[99], v: f32[99, 4]) -> (y: f32[4]) {\naxis t: 99, d: 4\n"
       "y[d] = sum[t](select(t < n, w[t], 0) * v[t, d])\n}",
       R"(FOR(d, 4) {
                      y[d] = 0;
                      FOR(t, 99) if (t - fault < *n) y[d] += (t < *n ? w[t] : 0) * v[4 * t + d];
                    })");
-  EXPECT_EQ(cache.Verdict(0), kRight);
+  EXPECT_EQ(cache.Verdict(0), kNoFault);
   EXPECT_THAT(cache.Verdict(1), HasSubstr("on unwritten inputs"));
 }
 
@@ -207,7 +208,7 @@ constexpr const char* kSizedCopy =
     "kernel k(x: f32[T, U]) -> (y: f32[T, U]) {\naxis t: T, u: U\ny[t, u] = x[t, u]\n}";
 
 TEST(DataRejectionTest, AFaultAtSomeSizesOnly) {
-  Planted copy(kSizedCopy, R"(
+  PlantedKernel copy(kSizedCopy, R"(
       long count = T * U;
       if (fault == 1) count = (count + 3) / 4 * 4;
       if (fault == 2 && T == 1) return;
@@ -217,11 +218,11 @@ TEST(DataRejectionTest, AFaultAtSomeSizesOnly) {
       if (fault == 6) workspace[T - 1] = 1;
       if (fault == 7) workspace[15] = 1;
       FOR(i, count) y[i] = i < T * U ? x[i] : 0;)");
-  EXPECT_EQ(copy.Verdict(0), kRight);
+  EXPECT_EQ(copy.Verdict(0), kNoFault);
   EXPECT_THAT(copy.Verdict(1), HasSubstr("out of bounds of `y`"));
   EXPECT_THAT(copy.Verdict(2), HasSubstr("at T = 1, U = 2, "));
   EXPECT_THAT(copy.Verdict(3), HasSubstr("at T = 300, "));
-  for (const int fault : {4, 5}) EXPECT_NE(copy.Verdict(fault), kRight) << fault;
+  for (const int fault : {4, 5}) EXPECT_NE(copy.Verdict(fault), kNoFault) << fault;
 
   const auto with_a_byte_for_each_row = [&](int fault) {
     v1::Artifact artifact = copy.With(fault);
@@ -229,12 +230,12 @@ TEST(DataRejectionTest, AFaultAtSomeSizesOnly) {
     artifact.mutable_workspace()->set_kind(v1::Formula::KIND_SIZE);
     return copy.Verdict(artifact);
   };
-  EXPECT_EQ(with_a_byte_for_each_row(6), kRight);
+  EXPECT_EQ(with_a_byte_for_each_row(6), kNoFault);
   EXPECT_THAT(with_a_byte_for_each_row(7), HasSubstr("out of bounds of its workspace"));
 }
 
 TEST(DataRejectionTest, AFaultAtTheEdgeOfAPiece) {
-  Planted copy(kSizedCopy, "if (T != 99 + fault || fault == 0) FOR(i, T * U) y[i] = x[i];");
+  PlantedKernel copy(kSizedCopy, "if (T != 99 + fault || fault == 0) FOR(i, T * U) y[i] = x[i];");
   const auto cut_after_100 = [&](int first_fault, int second_fault) {
     v1::Artifact whole;
     for (const bool first : {true, false}) {
@@ -249,39 +250,39 @@ TEST(DataRejectionTest, AFaultAtTheEdgeOfAPiece) {
     }
     return copy.Verdict(whole);
   };
-  EXPECT_EQ(cut_after_100(2, 1), kRight);
+  EXPECT_EQ(cut_after_100(2, 1), kNoFault);
   EXPECT_THAT(cut_after_100(1, 0), HasSubstr("at T = 100, "));
   EXPECT_THAT(cut_after_100(0, 2), HasSubstr("at T = 101, "));
 }
 
 TEST(DataRejectionTest, ALayoutThatIsIgnoredOrAGapThatIsWritten) {
-  Planted add(
+  PlantedKernel add(
       "kernel k(x: f32[6, 5], b: f32[6, 5]) -> (y: f32[6, 5]) {\naxis r: 6, c: 5\n"
       "y[r, c] = x[r, c] + b[r, c]\n}",
       R"(FOR(r, 6) FOR(c, 5)
                    y[8 * r + c] = x[r + (fault == 1 ? 6 : 7) * c] + b[fault == 2 ? c - 4 : -c];
                  if (fault == 3) y[5] = 0;)",
       {.strides = {{"x", "1, 7"}, {"b", "0, -1"}, {"y", "8, 1"}}});
-  EXPECT_EQ(add.Verdict(0), kRight);
+  EXPECT_EQ(add.Verdict(0), kNoFault);
   for (const int fault : {1, 2}) EXPECT_THAT(add.Verdict(fault), HasSubstr("should be")) << fault;
   EXPECT_THAT(add.Verdict(3), HasSubstr("the gap at offset 5 of `y`"));
 }
 
 TEST(DataRejectionTest, AFaultOnTheSamplesAlone) {
   const std::string sample = Bytes<float>({1, 2, 1234});
-  Planted add("kernel k(x: f32[3], b: f32[3]) -> (y: f32[3]) {\naxis i: 3\ny[i] = x[i] + b[i]\n}",
-              "FOR(i, 3 + (fault && x[2] == 1234)) y[i] = i < 3 ? x[i] + b[i] : 0;", {},
-              {{0, sample}});
-  EXPECT_EQ(add.Verdict(0), kRight);
+  PlantedKernel add(
+      "kernel k(x: f32[3], b: f32[3]) -> (y: f32[3]) {\naxis i: 3\ny[i] = x[i] + b[i]\n}",
+      "FOR(i, 3 + (fault && x[2] == 1234)) y[i] = i < 3 ? x[i] + b[i] : 0;", {}, {{0, sample}});
+  EXPECT_EQ(add.Verdict(0), kNoFault);
   EXPECT_THAT(add.Verdict(1), HasSubstr("out of bounds"));
-  EXPECT_EQ(add.Verdict(0), kRight);
+  EXPECT_EQ(add.Verdict(0), kNoFault);
   add.Time(1);
   EXPECT_NE(add.BrokenGuard(), std::nullopt) << "it is timed on them";
 }
 
 TEST(DataRejectionTest, EachTimedRunOfAnAppendFindsItsPositionAsItWasGiven) {
   const std::string position = Bytes<int64_t>({5});
-  Planted append(
+  PlantedKernel append(
       "kernel k(n: i64[], x: f32[], y: f32[64]) -> (n: i64[], y: f32[64]) {\n"
       "y[n[]] = x[]\nn[] = n[] + 1\n}",
       "y[*n == 5 ? 5 : 64] = *x; ++*n;", {}, {{0, position}});
