@@ -360,6 +360,7 @@ std::string Describe(const Program& program) {
 
 Program Canonicalize(const Kernel& kernel, Form form) {
   Program program = LiftStages(WithoutArgReductions(kernel), form);
+  FindScatteredRows(program);
   if (form == Form::kCanonical) Simplify(program);
   ChooseReciprocals(program);
   TrimBuffers(program);

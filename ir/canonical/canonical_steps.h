@@ -10,6 +10,10 @@ namespace ugtune {
 // compute types. Parameters keep the caller's positions.
 Program LiftStages(const Kernel& kernel, Form form);
 
+// Gives a flat buffer the dimensions that its scatters imply, as `y[ids[t] * 64 + c]` does rows
+// of 64. A schedule learns from those which terms cannot meet.
+void FindScatteredRows(Program& program);
+
 // The axes along which a temporary can vary.
 std::vector<int> AxesInUse(const Stage& stage);
 

@@ -2,12 +2,28 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/util.h"
 #include "ir/ug/folds.h"
 
 namespace ugtune::ug {
+namespace {
+
+// The store's index, or where it does not run a negative one, which a scatter skips. In
+// `row * width + column` just the row changes, so that the columns still show.
+Expr NegativeWhereSkipped(Builder& b, const Access& store) {
+  const auto [row, width] = std::ranges::max(
+      Linear::Of(store.index).terms, {},
+      [](const auto& term) { return std::pair(term.first->reads_memory, term.second); });
+  const Expr rest = b.Sub(store.index, b.Mul(row, width));
+  if (width <= 0 || !rest->range.Within({0, width - 1}))
+    return b.Select(store.guard, store.index, b.Int(-1));
+  return b.Add(b.Mul(b.Select(store.guard, row, b.Int(-1)), width), rest);
+}
+
+}  // namespace
 
 std::map<int, Expr> ScattersInto(Trace& trace, int argument) {
   std::vector<int> own;
@@ -37,12 +53,10 @@ std::map<int, Expr> ScattersInto(Trace& trace, int argument) {
 
 Draft::Output ScatterOutput(Trace& trace, const Access& store, Interval span, bool adds) {
   Builder& b = trace.builder;
-  // A scatter skips an index from data that is out of range.
-  Draft::Output output = {.param = store.memory,
-                          .value = store.value,
-                          .scattered_to = b.Select(store.guard, store.index, b.Int(-1)),
-                          .adds = adds};
-  if (!store.index->reads_memory) {
+  Draft::Output output = {.param = store.memory, .value = store.value, .adds = adds};
+  if (store.index->reads_memory) {
+    output.scattered_to = NegativeWhereSkipped(b, store);
+  } else {
     output.scattered_to = b.Min(b.Max(store.index, b.Int(span.min)), b.Int(span.max));
     output.value = b.Select(store.guard, store.value, b.Number(0, store.value->type));
   }

@@ -66,6 +66,38 @@ TEST(SsaScatterTest, AnEmbeddingsGradientIsTheNotationsInAnyLaunch) {
     EXPECT_EQ(Canonicalize(ssa.Read()).key, Canonicalize(notation).key) << PrintKernel(ssa.Read());
 }
 
+TEST(SsaScatterTest, AFlatBufferGetsItsBatchesAndRowsBack) {
+  const auto program = [](bool skips) {
+    SsaProgram p = WithIds(skips ? 1 : 3, 8);
+    p.For(0, 20, [&](const Operand& t) {
+      const Operand id = p.Load(kIdsArg, p.At(p.Block(), 20, t));
+      const Operand row = p.At(p.Block(), 5, p.Clamp(id, 4));
+      p.If(skips ? id : 1, [&] { AddToTable(p, p.At(row, 8, p.Thread()), p.Load(kTermsArg, t)); });
+    });
+    return p;
+  };
+  for (const bool skips : {false, true}) {
+    ExpectScattersAsUgDoes(program(skips), 1);
+    const Program canonical = Canonicalize(program(skips).Read());
+    const std::vector<int64_t> shape =
+        skips ? std::vector<int64_t>{5, 8} : std::vector<int64_t>{3, 5, 8};
+    EXPECT_EQ(canonical.params[canonical.stages.back().stores[0].param].shape, shape);
+    for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")})
+      ExpectSchedulesRight(program(skips).Read(), target, PropertyRuns(1));
+  }
+}
+
+TEST(SsaScatterTest, RowsOfAFlatBufferThatAreOutOfRangeAreStillSkipped) {
+  const Kernel kernel = Parse(R"(
+    kernel k(ids: i32[5], y: f32[12]) -> (y: f32[12]) {
+      axis t: 5, c: 3
+      y[ids[t] * 4 + c - 3] += f32(t + 1)
+    })");
+  const std::vector<double> ids = {0, 1, 3, 4, 1};
+  ExpectRunsGive(kernel, {ids, std::vector<double>(12)},
+                 {ids, {0, 7, 7, 7, 0, 0, 0, 0, 0, 3, 3, 3}});
+}
+
 TEST(SsaScatterTest, AnIfSkipsStoresAndBoundsTheirBuffer) {
   SsaProgram p = WithIds(3, 4);
   const Operand t = p.At(p.Block(), 4, p.Thread());
