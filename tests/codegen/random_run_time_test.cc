@@ -1,4 +1,5 @@
 // Random sizes, strides and indices under random schedules. The harness picks the sizes to try.
+#include "base/files.h"
 #include "ir/kernel/sizes.h"
 #include "search/space/space.h"
 #include "tests/support/random_run_time_kernel.h"
@@ -36,6 +37,23 @@ TEST_P(RandomRunTimeTest, IsRightInTheEmulator) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomRunTimeTest, ::testing::Range(0, PropertyRuns(6)));
+
+std::vector<Kernel> RunTimeCorners(const std::string& only = "") {
+  return ParseNotation(ReadFile(SourcePath("tests/run_time_kernels.ug")), {.only = only});
+}
+
+class RunTimeCornerTest : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(RunTimeCornerTest, IsRightOnTheCpuAndInTheEmulator) {
+  const Kernel kernel = RunTimeCorners(GetParam())[0];
+  EXPECT_EQ(Canonicalize(Parse(PrintKernel(kernel))).key, Canonicalize(kernel).key);
+  for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90")})
+    ExpectSchedulesRight(kernel, target, PropertyRuns(1) - 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, RunTimeCornerTest,
+                         ::testing::ValuesIn(Map(RunTimeCorners(), &Kernel::name)),
+                         [](const auto& test) { return test.param; });
 
 // With no compiler in the way, many more can be tried.
 class RandomRunTimeLoweringTest : public ::testing::TestWithParam<int> {};
