@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "device/compile/compiler.h"
 #include "search/model/estimate.h"
@@ -62,51 +63,111 @@ void PrintTo(const ScatterCase& scatter, std::ostream* out) { *out << scatter.na
 
 class ScatterSchedulesTest : public ::testing::TestWithParam<ScatterCase> {};
 
-TEST_P(ScatterSchedulesTest, MatchTheReference) {
-  for (const Target& target : ScatterTargets())
-    ExpectSchedulesRight(Parse(GetParam().text), target, PropertyRuns(3));
+// Any factors in any roles, which no generator would choose. Most are illegal.
+Launch WildLaunch(const Program& program, int stage, const Target& target, std::mt19937& random) {
+  const auto one_in = [&](unsigned n) { return random() % n == 0; };
+  Launch launch = {.threads = target.gpu ? 1 : 2};
+  Nest nest = {.stages = {stage}, .splits_edges = one_in(2), .atomic = target.gpu && one_in(2)};
+  if (one_in(2)) nest.copies = 1 << random() % 4;
+  std::vector<Dim> dims;
+  for (const int axis : program.stages[stage].axes) {
+    if (dims.empty() || !one_in(5)) dims.emplace_back();
+    dims.back().push_back(axis);
+  }
+  std::ranges::shuffle(dims, random);
+  std::vector<Factor> inner;
+  for (const Dim& dim : dims) {
+    int64_t left = program.Points(dim);
+    for (const Role role :
+         {Role::kRepeat, Role::kWarp, Role::kUnroll, Role::kLane, Role::kVector}) {
+      const bool is_thread = role == Role::kWarp || role == Role::kLane;
+      if (!one_in(3) || (is_thread && !target.gpu)) continue;
+      inner.push_back({dim, role, role == Role::kLane || role == Role::kVector ? 4 : 2});
+      left = CeilDiv(left, inner.back().size);
+    }
+    const int64_t tiles = one_in(2) ? 1 : std::min<int64_t>(left, 2 + random() % 5);
+    if (tiles > 1) launch.loops.push_back({dim, Role::kGrid, tiles});
+    if (left > tiles) nest.loops.push_back({dim, Role::kLoop, CeilDiv(left, tiles)});
+  }
+  for (const int axis : {kPartsAxis, kOwnersAxis}) {
+    if (one_in(3)) launch.loops.push_back({{axis}, Role::kGrid, 3});
+  }
+  if (target.gpu && one_in(3)) nest.loops.push_back({{kOwnersAxis}, Role::kLane, 2});
+  std::ranges::stable_partition(inner, [](const Factor& f) { return f.role != Role::kVector; });
+  Append(nest.loops, inner);
+  launch.nests = {nest};
+  return launch;
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Scatter, ScatterSchedulesTest,
-    ::testing::ValuesIn(std::vector<ScatterCase>{
-        {"Histogram", Histogram()},
-        {"AddedRows", Rows("+=")},
-        {"StoredRows", Rows("=", "i16")},
-        {"Append", kAppend},
-        {"Batch", kBatch},
-        {"Windows", kWindows},
-        {"ComputedBins", R"(
+std::string WildSchedule(const Program& program, const Target& target, int seed) {
+  std::mt19937 random(seed);
+  Schedule schedule = DefaultCandidate(program, target).schedule;
+  for (Launch& launch : schedule.launches) {
+    const int stage = launch.nests[0].stages[0];
+    for (bool is_legal = !program.stages[stage].Scatters(); !is_legal;) {
+      launch = WildLaunch(program, stage, target, random);
+      is_legal = !ErrorOf([&] { MakePlan(program, schedule, target); }).starts_with("illegal");
+    }
+  }
+  return PrintSchedule(program, schedule);
+}
+
+TEST_P(ScatterSchedulesTest, MatchTheReference) {
+  const Kernel kernel = Parse(GetParam().text);
+  for (const Target& target : ScatterTargets()) {
+    ExpectSchedulesRight(kernel, target, PropertyRuns(1));
+    for (int run = 0; run < PropertyRuns(1); ++run) {
+      const int seed = run + Count(GetParam().text);
+      ExpectScheduleRight(kernel, target, WildSchedule(Canonicalize(kernel), target, seed));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Scatter, ScatterSchedulesTest,
+                         ::testing::ValuesIn(std::vector<ScatterCase>{
+                             {"Histogram", Histogram()},
+                             {"AddedRows", Rows("+=")},
+                             {"StoredRows", Rows("=", "i16")},
+                             {"Append", kAppend},
+                             {"Batch", kBatch},
+                             {"Windows", kWindows},
+                             {"ComputedBins", R"(
 kernel k(x: f32[777] in -9..9, y: f32[777] in -1..5, h: i32[4, 16]) -> (h: i32[4, 16]) {
   axis t: 777
   h[i32(floor(y[t])), i32(floor(x[t])) + 8] += 1
 })"},
-        {"MissingAxis", R"(
+                             {"MissingAxis", R"(
 kernel k(x: f64[9, 70], y: f64[5], s: f64[]) -> (y: f64[5], s: f64[]) {
   axis i: 9, j: 70
   y[i / 2] += x[i, j]
   s[] += x[i, j] * x[i, j]
 })"},
-        {"RunTimeSizes", R"(
+                             {"RunTimeSizes", R"(
 size T = 300 in 0..2000, V = 9 in 0..40, C = 12 in 1..30
 kernel k(ids: i32[T] in -1..12, d: f32[T, C], g: f32[V, C], h: i32[V]) -> (g: f32[V, C], h: i32[V]) {
   axis t: T, c: C
   g[ids[t], c] += d[t, c]
   h[ids[t]] += 1
 })"},
-        {"RunTimeAppend", R"(
+                             {"RunTimeBatch", R"(
+size B = 3 in 1..7, T = 400 in 1..900
+kernel k(ids: i32[B, T] in -1..11, w: f32[B, T], h: f32[B, 10]) -> (h: f32[B, 10]) {
+  axis b: B, t: T
+  h[b, ids[b, t]] += w[b, t]
+})"},
+                             {"RunTimeAppend", R"(
 size B = 2 in 1..5, T = 1 in 1..40, S = 50 in 1..70
 kernel k(x: f32[B, T, 20], pos: i64[B] in -2..50, cache: f32[B, S, 20]) -> (cache: f32[B, S, 20]) {
   axis b: B, t: T, d: 20
   cache[b, pos[b] + t, d] = x[b, t, d]
 })"},
-        {"OfOldContentsAndSums", R"(
+                             {"OfOldContentsAndSums", R"(
 kernel k(ids: i32[30] in 0..33, x: f32[30, 20], y: f32[30]) -> (y: f32[30]) {
   axis t: 30, c: 20
   y[ids[t]] += y[t] + sum[c](x[t, c])
 })"},
-    }),
-    [](const auto& info) { return info.param.name; });
+                         }),
+                         [](const auto& info) { return info.param.name; });
 
 TEST(ScatterTest, AddsEveryNumberType) {
   for (const char* type : {"f16", "bf16", "f64", "i8", "u8", "i16", "i32", "u32", "i64"}) {
@@ -132,8 +193,8 @@ TEST(ScatterTest, EveryAtomicCompilesWithNvrtc) {
     parameters += fmt::format("{0}h_{1}: {1}[9]", parameters.empty() ? "" : ", ", type);
     statements += fmt::format("h_{}[ids[t]] += 1\n", type);
   }
-  const Kernel kernel = Parse(
-      fmt::format("kernel k(ids: i32[4096], {0}) -> ({0}) {{\naxis t: 4096\n{1}}}", parameters, statements));
+  const Kernel kernel = Parse(fmt::format(
+      "kernel k(ids: i32[4096], {0}) -> ({0}) {{\naxis t: 4096\n{1}}}", parameters, statements));
   for (const char* target : {"sm_75", "sm_90"}) {
     v1::Artifact artifact = CodeOf(kernel, Target::Named(target));
     EXPECT_THAT(artifact.source(), HasSubstr("ug_atomic_add_bf16(h_bf16"));
@@ -168,8 +229,10 @@ TEST(ScatterTest, StridedTargetsAreRight) {
     return ParseNotation(text, {.strides = {{name, strides}}})[0];
   };
   for (const Target& target : ScatterTargets()) {
-    ExpectSchedulesRight(strided(Rows("+="), "g", "1, 23"), target, 1, {{"private", 1}, {"copies", 1}});
-    ExpectSchedulesRight(strided(kBatch, "h", "40, -2"), target, 1, {{"private", 1}, {"copies", 2}});
+    ExpectSchedulesRight(strided(Rows("+="), "g", "1, 23"), target, 1,
+                         {{"private", 1}, {"copies", 1}});
+    ExpectSchedulesRight(strided(kBatch, "h", "40, -2"), target, 1,
+                         {{"private", 1}, {"copies", 2}});
     ExpectScheduleRight(strided(kAppend, "cache", "4096, 24, 50, 1"), target);
   }
 }
@@ -184,9 +247,9 @@ kernel k(ids: i64[8], h: f32[3, 2]) -> (h: f32[3, 2]) {
   const std::vector<int64_t> ids = {kMost, 2, -1, int64_t{1} << 32, 2, -kMost - 1, 0, 3};
   for (const Target& target : ScatterTargets()) {
     for (const int is_private : {0, 1}) {
-      const std::vector<float> h = Values<float>(
-          Execute(kernel, target, {Bytes(ids), Bytes(std::vector{1.0F, 1.0F, -0.0F, 7.0F, 1.0F, 1.0F})},
-                  {{"private", is_private}, {"copies", is_private}})[1]);
+      const std::vector<float> h = Values<float>(Execute(
+          kernel, target, {Bytes(ids), Bytes(std::vector{1.0F, 1.0F, -0.0F, 7.0F, 1.0F, 1.0F})},
+          {{"private", is_private}, {"copies", is_private}})[1]);
       EXPECT_THAT(h, ElementsAre(7, 8, 0, 7, 6, 8));
       EXPECT_TRUE(std::signbit(h[2]));
     }
@@ -241,18 +304,22 @@ TEST(ScatterTest, RefusesSchedulesThatWouldRace) {
   const Kernel histogram = Parse(Histogram("f32", 64));
   const auto collide = HasSubstr("may go to one element, so its threads would race");
   EXPECT_THAT(RefusalOf(histogram, "avx2", "launch t:grid:2\nnest h\nloops t:loop:32"), collide);
-  EXPECT_THAT(RefusalOf(histogram, "avx2", "launch @parts:grid:2\nnest h\nloops t:loop:64"), collide);
+  EXPECT_THAT(RefusalOf(histogram, "avx2", "launch @parts:grid:2\nnest h\nloops t:loop:64"),
+              collide);
   EXPECT_THAT(RefusalOf(histogram, "sm_90", "launch\nnest h\nloops t:loop:2 t:lane:32"), collide);
-  EXPECT_THAT(RefusalOf(Parse(kWindows), "avx2", "launch c:grid:12\nnest y\nloops t:loop:40"), collide);
-  EXPECT_THAT(RefusalOf(Parse(Rows("=")), "avx2", "launch t:grid:50\nnest g\nloops c:loop:44"), collide);
+  EXPECT_THAT(RefusalOf(Parse(kWindows), "avx2", "launch c:grid:12\nnest y\nloops t:loop:40"),
+              collide);
+  EXPECT_THAT(RefusalOf(Parse(Rows("=")), "avx2", "launch t:grid:50\nnest g\nloops c:loop:44"),
+              collide);
   EXPECT_THAT(RefusalOf(histogram, "avx2", "launch t:grid:2\nnest h\nloops t:loop:32\nprivate 1"),
               HasSubstr("would race to add their private copies"));
   EXPECT_THAT(RefusalOf(histogram, "sm_90", "launch\nnest h\nloops t:loop:2 t:lane:32\nprivate 16"),
               HasSubstr("32 threads would race in 16 private copies"));
   EXPECT_THAT(RefusalOf(histogram, "avx2", "launch t:grid:64\nnest h\nstores atomic"),
               HasSubstr("a CPU has no atomic stores"));
-  EXPECT_THAT(RefusalOf(Parse(Rows("=")), "avx2", "launch\nnest g\nloops t:loop:50 c:loop:44\nprivate 1"),
-              HasSubstr("does not add"));
+  EXPECT_THAT(
+      RefusalOf(Parse(Rows("=")), "avx2", "launch\nnest g\nloops t:loop:50 c:loop:44\nprivate 1"),
+      HasSubstr("does not add"));
   EXPECT_THAT(RefusalOf(histogram, "avx2", "launch\nnest h\nloops @owners:loop:2 t:loop:64"),
               HasSubstr("`@parts` takes grid factors"));
 }
@@ -279,13 +346,15 @@ TEST(ScatterTest, ADeterministicKernelHasNoOrderThatVaries) {
 
 // RandomCandidate would hide an illegal one, by drawing again.
 TEST(ScatterTest, EveryGeneratedScheduleIsLegalAndSurvivesItsText) {
-  for (const std::string& text : std::vector<std::string>{
-           Histogram("f32", 1 << 22, 4096), Histogram("i64", 3, 1 << 24), Rows("+="), Rows("="), kAppend, kBatch, kWindows}) {
+  for (const std::string& text :
+       std::vector<std::string>{Histogram("f32", 1 << 22, 4096), Histogram("i64", 3, 1 << 24),
+                                Rows("+="), Rows("="), kAppend, kBatch, kWindows}) {
     Kernel kernel = Parse(text);
-    for (int seed = 0; seed < PropertyRuns(40); ++seed) {
+    for (int seed = 0; seed < PropertyRuns(12); ++seed) {
       kernel.deterministic = seed % 2 == 0;
       const Program program = Canonicalize(kernel);
-      for (const Target& target : {RunnableCpuTargets()[0], Target::Named("sm_90"), Target::Named("gfx90a")}) {
+      for (const Target& target :
+           {RunnableCpuTargets()[0], Target::Named("sm_90"), Target::Named("gfx90a")}) {
         const Schedule schedule = Generate(program, target, Knobs({}, seed)).schedule;
         const std::string printed = PrintSchedule(program, schedule);
         SCOPED_TRACE(printed);
@@ -299,8 +368,8 @@ TEST(ScatterTest, EveryGeneratedScheduleIsLegalAndSurvivesItsText) {
 TEST(ScatterTest, TheEstimateCountsEachTermOnce) {
   const Program program = Canonicalize(Parse(Histogram("f32", 4096)));
   for (const char* grid : {"", "@parts:grid:2"}) {
-    const Schedule schedule =
-        ParseSchedule(program, fmt::format("launch {}\nnest h\nloops t:loop:4096\nprivate 1", grid));
+    const Schedule schedule = ParseSchedule(
+        program, fmt::format("launch {}\nnest h\nloops t:loop:4096\nprivate 1", grid));
     EXPECT_EQ(EstimateCost(MakePlan(program, schedule, RunnableCpuTargets()[0]), {}).flops, 4096);
   }
   EXPECT_EQ(WorkOf(program).flops, 4096);

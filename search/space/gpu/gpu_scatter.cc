@@ -21,11 +21,12 @@ class GpuScatter {
 
   Launch Run() {
     const bool collides = !scatter_.colliding.empty();
-    nest_.atomic = collides && MayGoInAnyOrder(*shape_.program, scatter_.store) &&
-                   knobs_.Flag("atomic", true);
+    nest_.atomic =
+        collides && MayGoInAnyOrder(*shape_.program, scatter_.store) && knobs_.Flag("atomic", true);
     warps_ = knobs_.Pick("warps", {1, 2, 4, 8}, nest_.atomic || !collides ? 8 : 4);
     const int64_t elements = scatter_.CopyElements(true);
-    const int64_t fit = kBytesForCopies / SizeOf(ComputeType(scatter_.store.value->type)) / (elements + 1);
+    const int64_t fit =
+        kBytesForCopies / SizeOf(ComputeType(scatter_.store.value->type)) / (elements + 1);
     const int64_t repaid = scatter_.Typical(Without(shape_.parallel, scatter_.batch)) /
                            kTermsWorthABlocksCopy / elements;
     const bool is_private = collides && scatter_.store.adds && fit > 0 &&
@@ -44,11 +45,11 @@ class GpuScatter {
       const Dim dim = {*axis};
       const bool collides = Contains(scatter_.colliding, *axis);
       Mapping mapping;
-      const int64_t length = std::max<int64_t>(scatter_.Typical(dim), 1);
+      const int64_t length = scatter_.Typical(dim);
       if (axis == axes.rbegin()) mapping.vector = ChooseVector(dim, length);
       const auto take = [&](int64_t& idle) {
-        const int64_t taken =
-            Covering(CeilDiv(length, mapping.size()), collides ? std::min(idle, most_colliding) : idle);
+        const int64_t taken = Covering(CeilDiv(length, mapping.size()),
+                                       collides ? std::min(idle, most_colliding) : idle);
         idle /= taken;
         if (collides) most_colliding /= taken;
         return taken;
@@ -63,7 +64,8 @@ class GpuScatter {
 
   // The atomics of a warp coalesce only if its lanes are neighbours.
   int64_t ChooseVector(const Dim& dim, int64_t length) {
-    const int bytes = std::max(shape_.narrowest, SizeOf(shape_.program->params[scatter_.store.param].type));
+    const int bytes =
+        std::max(shape_.narrowest, SizeOf(shape_.program->params[scatter_.store.param].type));
     const int64_t widest = std::min<int64_t>(WidestVector(shape_, dim, bytes), 8);
     const bool adds_rows = nest_.atomic && scatter_.store.adds && dim == scatter_.column;
     return knobs_.Share("vector", length, widest, adds_rows ? 1 : length / target_.warp);
@@ -76,7 +78,8 @@ class GpuScatter {
 
   void InTarget() {
     const Dim spread = nest_.atomic ? scatter_.order : scatter_.distinct;
-    for (const Factor& tiles : MapThreads(spread, INT32_MAX)) grid_ += GridOf(tiles.dim, tiles.size);
+    for (const Factor& tiles : MapThreads(spread, INT32_MAX))
+      grid_ += GridOf(tiles.dim, tiles.size);
     loops_ = shape_.EachAxis(Without(scatter_.order, spread), Role::kLoop);
     if (spread.size() == scatter_.order.size()) return;
     const int64_t rows_each = CeilDiv(scatter_.rows, lanes_);
@@ -85,17 +88,20 @@ class GpuScatter {
     grid_ += GridOf({kOwnersAxis}, knobs_.Share("owners", rows_each, 4096, to_fill));
   }
 
-  // A batch has a block for each of its rows. Without atomics, each thread that could race has a copy.
+  // A batch has a block for each of its rows. Without atomics, each thread that could race has a
+  // copy.
   void InCopies(int64_t fit, int64_t repaid) {
     grid_ = shape_.EachAxis(scatter_.batch, Role::kGrid);
     const int64_t most_copies = PowersOfTwo(fit).back();
-    loops_ = MapThreads(Without(scatter_.order, scatter_.batch), nest_.atomic ? INT32_MAX : most_copies);
+    loops_ =
+        MapThreads(Without(scatter_.order, scatter_.batch), nest_.atomic ? INT32_MAX : most_copies);
     const auto splits_terms = [&](const Factor& f) {
       return (f.role == Role::kWarp || (f.role == Role::kLane && !nest_.atomic)) &&
              Contains(scatter_.colliding, f.dim[0]);
     };
     const int64_t threads = Volume(Filter(tile_, splits_terms));
-    nest_.copies = static_cast<int>(nest_.atomic ? knobs_.Share("copies", threads, most_copies, 1) : threads);
+    nest_.copies =
+        static_cast<int>(nest_.atomic ? knobs_.Share("copies", threads, most_copies, 1) : threads);
     if (!nest_.atomic) GiveIdleLanesToOwners();
     if (loops_.empty() || (!nest_.atomic && !scatter_.batch.empty())) return;
     const int64_t steps = std::ranges::max(loops_, {}, &Factor::size).size;

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "codegen/print/atomics.h"
 #include "tests/device/emulator/emulated_kernel.h"
 #include "tests/support/support.h"
 
@@ -88,6 +89,36 @@ TEST_F(EmulatorTest, AtomicAddsRaceWithAllButEachOther) {
   EXPECT_THAT(FaultOf(clear + add + "if (t == 63) tile[0] = 0;"),
               HasSubstr("is written after another thread added to it"));
   EXPECT_THAT(FaultOf("ug_atomic_add_f32(x + 128, 1);"), HasSubstr("out of bounds"));
+}
+
+// The shim's twins stand in for these definitions everywhere else.
+TEST(AtomicsTest, NarrowElementsAreSwappedWithinTheirWord) {
+  std::string source = R"(namespace real {
+      // Another thread comes between, and adds to the word's first byte.
+      unsigned atomicCAS(unsigned* word, unsigned old, unsigned updated) {
+        if (*word % 256 == 0) ++*word;
+        const unsigned seen = *word;
+        if (seen == old) *word = updated;
+        return seen;
+      })";
+  source += AtomicAddDefinitions(DType::kI8)[0];
+  for (const DType type : {DType::kI8, DType::kI16, DType::kBF16})
+    source += "\n" + AtomicAddDefinitions(type)[1];
+  source += R"(}
+      extern "C" __global__ void k(unsigned* x) {
+        if (threadIdx.x > 0) return;
+        real::ug_atomic_add_i8((signed char*)x + 2, -3);
+        real::ug_atomic_add_i16((short*)x + 3, 2);
+        real::ug_atomic_add_bf16((unsigned short*)x + 5, ug_to_bf16(2.0F));
+      })";
+  EmulatedKernel kernel = {
+      .source = source,
+      .threads = 32,
+      .arguments = {ArgumentOf("buffer: 0")},
+      .buffers = {Bytes(std::vector<uint32_t>{0x11013300, 0xffff2200, 0x3f802200})}};
+  ASSERT_EQ(kernel.Run(), "");
+  EXPECT_THAT(Values<uint32_t>(kernel.buffers[0]),
+              ::testing::ElementsAre(0x11fe3301, 0x00012201, 0x40402201));
 }
 
 TEST_F(EmulatorTest, ReportsThreadsThatLeaveEarly) {
