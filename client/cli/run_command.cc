@@ -19,25 +19,25 @@ namespace fs = std::filesystem;
 // Gives the run-time sizes. An output with no file starts as zeros.
 std::vector<int64_t> ReadArguments(const std::string& folder, const v1::Signature& signature,
                                    std::vector<NpyArray>& arrays) {
-  const Shapes shapes(signature);
+  const auto path = [&](const v1::Parameter& parameter) { return NpyPathFor(folder, parameter); };
+  const Shapes shapes(signature, Map(signature.parameters(), path));
   std::vector<std::optional<NpyArray>> files;
   for (const v1::Parameter& parameter : signature.parameters()) {
     if (!parameter.strides().empty())
       Refuse("`{}` has strides, and `run` reads dense arrays", parameter.name());
     // In ug's languages, an output is also an input where some of its elements keep their values.
-    const bool optional = !parameter.input() || (signature.open_ended() && (parameter.output() || Contains(parameter.shape(), 0)));
+    const bool optional =
+        !parameter.input() ||
+        (signature.open_ended() && (parameter.output() || Contains(parameter.shape(), 0)));
     if (!files.emplace_back(ReadNpyFor(folder, parameter)) && !optional)
-      Refuse("{}: no such file, and `{}` is an input", NpyPathFor(folder, parameter), parameter.name());
+      Refuse("{}: no such file, and `{}` is an input", path(parameter), parameter.name());
   }
-  std::vector<int64_t> sizes;
-  try {
-    sizes = shapes.SizesOf([&](int i) { return files[i] ? &files[i]->shape : nullptr; });
-  } catch (const Error& error) {
-    Refuse("--in {}: {}", folder, error.what());
-  }
+  std::vector<int64_t> sizes =
+      shapes.SizesOf([&](int i) { return files[i] ? &files[i]->shape : nullptr; });
   for (int i = 0; i < Count(files); ++i) {
     arrays.push_back(files[i] ? std::move(*files[i])
-                              : NpyArray{NpyType(signature.parameters(i).dtype()), shapes.ShapeAt(i, sizes),
+                              : NpyArray{NpyType(signature.parameters(i).dtype()),
+                                         shapes.ShapeAt(i, sizes),
                                          std::string(shapes.BytesAt(i, sizes), '\0')});
   }
   return sizes;

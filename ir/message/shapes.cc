@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -28,15 +29,19 @@ Param ParamOf(const v1::Parameter& message) {
 
 void RequireWithin(const Size& size, int64_t value, const Param* source) {
   if (value >= size.least && value <= size.most) return;
-  Refuse("`{}` is {}{}, and the kernel was tuned for {}..{}, which ends at {}; tune it for a wider range",
-         size.name, value, source == nullptr ? "" : fmt::format(" in the shape of `{}`", source->name),
-         size.least, size.most + 1, size.most);
+  Refuse(
+      "`{}` is {}{}, and the kernel was tuned for {}..{}, which ends at {}; tune it for a wider "
+      "range",
+      size.name, value, source == nullptr ? "" : fmt::format(" in the shape of `{}`", source->name),
+      size.least, size.most + 1, size.most);
 }
 
 }  // namespace
 
-Shapes::Shapes(const v1::Signature& signature)
-    : params_(Map(signature.parameters(), ParamOf)), open_ended_(signature.open_ended()) {
+Shapes::Shapes(const v1::Signature& signature, std::vector<std::string> files)
+    : params_(Map(signature.parameters(), ParamOf)),
+      open_ended_(signature.open_ended()),
+      files_(std::move(files)) {
   for (const v1::Size& size : signature.sizes()) {
     sizes_.push_back({size.name(), size.range().least(), size.range().most(), size.typical()});
     wholes_.push_back({{static_cast<int>(size.parameter()), static_cast<int>(size.dimension())}});
@@ -96,17 +101,21 @@ void Shapes::RefuseShape(int param, const Given& given, const std::vector<int64_
   std::string reasons;
   for (int i = 0; i < Count(values) && !wanted.lengths.empty(); ++i) {
     const Dimension* source = SourceOf(i, given);
-    reasons += fmt::format("{} {} = {} {}", i == 0 ? ", with" : " and", sizes_[i].name, values[i],
-                           source == nullptr ? "by default"
-                                             : fmt::format("from `{}`", params_[source->param].name));
+    reasons += fmt::format(
+        "{} {} = {} {}", i == 0 ? ", with" : " and", sizes_[i].name, values[i],
+        source == nullptr ? "by default" : fmt::format("from `{}`", params_[source->param].name));
   }
-  Refuse("`{}` has the shape ({}), and needs {}({}){}", wanted.name, fmt::join(*given(param), ", "),
-         open_ended_ ? "at least " : "", fmt::join(lengths, ", "), reasons);
+  const std::string shape = fmt::format("({})", fmt::join(*given(param), ", "));
+  const std::string need = fmt::format("needs {}({}){}", open_ended_ ? "at least " : "",
+                                       fmt::join(lengths, ", "), reasons);
+  if (files_.empty()) Refuse("`{}` has the shape {}, and {}", wanted.name, shape, need);
+  Refuse("{}: its shape is {}, and `{}` {}", files_[param], shape, wanted.name, need);
 }
 
 int64_t Shapes::LengthAt(int param, int dim, const std::vector<int64_t>& values) const {
   const auto found = params_[param].lengths.find(dim);
-  return found == params_[param].lengths.end() ? params_[param].shape[dim] : found->second.At(values);
+  return found == params_[param].lengths.end() ? params_[param].shape[dim]
+                                               : found->second.At(values);
 }
 
 std::vector<int64_t> Shapes::ShapeAt(int param, const std::vector<int64_t>& values) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "ir/kernel/kernel.h"
@@ -16,12 +17,14 @@ class Shapes {
   using Given = std::function<const std::vector<int64_t>*(int param)>;
   enum class Unknown { kRefused, kTypical };
 
-  explicit Shapes(const v1::Signature& signature);
+  // If the shapes come from files, errors name the one for each parameter.
+  explicit Shapes(const v1::Signature& signature, std::vector<std::string> files = {});
 
   const std::vector<Param>& params() const { return params_; }
   const std::vector<Size>& sizes() const { return sizes_; }
 
-  // Reads the run-time sizes. Refuses one out of range, and any shape that does not agree with them.
+  // Reads the run-time sizes. Refuses one out of range, and any shape that does not agree with
+  // them.
   std::vector<int64_t> SizesOf(const Given& given, Unknown unknown = Unknown::kRefused) const;
   // Refuses too many or too few values, and one out of range.
   void RequireInRange(const std::vector<int64_t>& values) const;
@@ -44,6 +47,7 @@ class Shapes {
   std::vector<Size> sizes_;
   std::vector<std::vector<Dimension>> wholes_;  // Those that are each size, the signature's first.
   bool open_ended_;
+  std::vector<std::string> files_;
 };
 
 }  // namespace ugtune

@@ -51,10 +51,9 @@ def test_wrong_arguments_are_named():
         ((1, X, [1, 2, 3, 4]), None, TypeError, "`y` is a list"),
         ((1, X, None), None, TypeError, "`y` is a NoneType"),
         ((1, X.T, Y), None, ValueError, r"`x` has the shape \(4, 2\)"),
-        ((1, np.asfortranarray(X), Y), None, ValueError, "`x` must be C-contiguous"),
         ((1, shifted, Y), None, ValueError, "`x` must start at a multiple of 4"),
         (("1", X, Y), None, TypeError, "`a` needs a number"),
-        ((1, X, Y), frozen, ValueError, "`z` must be C-contiguous and writable"),
+        ((1, X, Y), frozen, ValueError, "`z` must be writable"),
         ((1, X, Y), X, ValueError, "`z` overlaps `x`"),
     ]:
         with pytest.raises(error, match=message):
@@ -96,6 +95,8 @@ def test_ugs_ssa_takes_flat_buffers_of_any_shape():
     np.testing.assert_array_equal(center(x), (x - x.mean(1, keepdims=True))[:2].ravel())
     with pytest.raises(ValueError, match="needs at least 128"):
         center(x[0])
+    with pytest.raises(ValueError, match="`arg0` must be contiguous"):
+        center(x.T)
 
 
 def test_a_background_search_replaces_the_default():

@@ -32,7 +32,6 @@ def test_runs_on_tensors_and_names_what_is_wrong():
     for x, error, message in [
         (X.float(), TypeError, "`x` holds torch.float32"),
         (X.view(4, 3), ValueError, "`x` has the shape"),
-        (X.view(4, 3).T, ValueError, "`x` must be contiguous"),
         (X.to("meta"), ValueError, "`x` is on meta"),
         (X.clone().requires_grad_(), ValueError, "`x` requires a gradient"),
     ]:
@@ -52,6 +51,33 @@ def test_operators_trace_whole_and_declare_what_they_change():
     w = torch.zeros(4)
     assert both(w, X.T.contiguous()) == 57
     assert w.tolist() == [0, -2, -4, -6]
+
+
+def test_takes_views_at_any_size_and_traces_one_graph_for_all_sizes():
+    pool = tune(
+        """size T = 8 in 2..65
+        kernel pool(x: f32[T, 4]) -> (y: f32[T / 2, 4]) {
+          axis t: T / 2, c: 4
+          y[t, c] = x[2 * t, c] + x[2 * t + 1, c]
+        }"""
+    )
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    operator = pool.torch_op()
+    traced = torch.compile(lambda x: operator(x), fullgraph=True, dynamic=True, backend=backend)
+    for t in (6, 9, 64):
+        x = torch.randn(4, t).T
+        expected = x[: t - 1 : 2] + x[1::2]
+        out = torch.zeros(t // 2, 8)
+        pool(x, out=out[:, 1::2])
+        assert torch.equal(out[:, 1::2], expected) and not out[:, ::2].any()
+        assert torch.equal(traced(x), expected)
+    assert len(graphs) == 1
+    torch.library.opcheck(operator, (torch.ones(7, 4),))
 
 
 def test_a_gpu_kernel_gets_the_current_stream_of_its_tensors_device(monkeypatch):

@@ -95,7 +95,56 @@ TEST_F(LibraryTest, ThreadsGetAWorkspaceEach) {
   }
 }
 
+ug_tune::Kernel ReverseOfAnyLength() {
+  ug_tune::Builder b("reverse");
+  const auto n = b.Size("N", 4, {1, 100'000});
+  const auto x = b.Input("x", "f32", {n});
+  b.Output("x", "f32", {n});
+  const auto i = b.Axis("i", n);
+  b.Store(x(i), x(n - 1 - i));
+  return b.Build();
+}
+
+TEST_F(LibraryTest, ReadsSizesAndLayoutsFromItsArguments) {
+  options_.trials = 1;
+  const ug_tune::Function reverse = client_.Tune(ReverseOfAnyLength(), options_);
+  EXPECT_THAT(reverse.ShapeAt(0, {7}), ElementsAre(7));
+  EXPECT_LT(reverse.WorkspaceBytesAt({7}), reverse.info().workspace_bytes / 100);
+  std::vector<std::jthread> threads;
+  for (const int64_t stride : {1, 2, 2}) {
+    threads.emplace_back([&, stride] {
+      for (const int64_t n : {2, 7, 99'999, 300}) {
+        std::vector<float> x(n * stride);
+        x[0] = 5;
+        reverse({{x.data(), {n}, {stride}}});
+        EXPECT_EQ(IndexOf(x, 5), (n - 1) * stride);
+      }
+    });
+  }
+  float x = 0;
+  const auto refuses = [&](const ug_tune::Argument& argument, const char* why) {
+    EXPECT_THAT([&] { reverse({argument}); }, ThrowsMessage<std::invalid_argument>(HasSubstr(why)));
+  };
+  refuses(&x, "`x` needs its shape, which gives the size `N`");
+  refuses({&x, {100'000}}, "`N` is 100000 in the shape of `x`");
+  refuses({&x, {1}, {1, 1}}, "`x` has 1 dimensions and 2 strides");
+}
+
 #ifdef UG_TUNE_STAND_INS
+TEST_F(LibraryTest, LaunchesASliceThatAGpusAlignmentDoesNotHoldFor) {
+  const ScopedVariable libraries("LD_LIBRARY_PATH", UG_TUNE_STAND_INS);
+  ASSERT_NE(dlopen(UG_TUNE_STAND_INS "/libcuda.so.1", RTLD_NOW), nullptr) << dlerror();
+  const std::unique_ptr<Device> gpu = OpenDevice("cuda:0");
+  const ug_tune::Function reverse = client_.Start(ReverseOfAnyLength(), {.trials = 1});
+  Succeeds({"cancel", "--all"});
+  ASSERT_EQ(reverse.info().alignment, 16);
+  const std::shared_ptr<char> memory = gpu->Allocate(16);
+  gpu->Upload({memory.get(), 16}, Bytes<float>({1, 2, 3, 4}).data());
+  reverse({{memory.get(), {2}}});
+  reverse({{memory.get() + 4, {3}}});
+  EXPECT_THAT(Values<float>({memory.get(), 16}), ElementsAre(2, 4, 3, 1));
+}
+
 TEST_F(LibraryTest, LaunchesOnTheCallersCudaStream) {
   const ScopedVariable libraries("LD_LIBRARY_PATH", UG_TUNE_STAND_INS);
   ASSERT_NE(dlopen(UG_TUNE_STAND_INS "/libcuda.so.1", RTLD_NOW), nullptr) << dlerror();
