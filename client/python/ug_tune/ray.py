@@ -77,9 +77,7 @@ def _size_flag(name: str, size: int | range) -> str:
     return f"-D{name}={value[0]}..{value[1]}" if isinstance(value, tuple) else f"-D{name}={value}"
 
 
-def _tasks(
-    kernels: Iterable[Source | tuple[Source, Sizes]], server: str
-) -> list[_Task]:
+def _tasks(kernels: Iterable[Source | tuple[Source, Sizes]], server: str) -> list[_Task]:
     """One for each kernel of each source. All are validated before any is tuned."""
     tasks = []
     for kernel in kernels:
