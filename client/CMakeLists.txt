@@ -16,7 +16,7 @@ add_executable(ug-tune cli/main.cc)
 target_link_libraries(ug-tune PRIVATE ug_cli)
 
 # For people's own programs. It needs none of our dependencies' headers.
-add_library(ug_library OBJECT library/client.cc library/layouts.cc library/loaded_kernel.cc)
+add_library(ug_library OBJECT library/client.cc library/layouts.cc library/loaded_kernel.cc library/stride_formulas.cc)
 ug_expose(ug_library library)
 target_include_directories(ug_library PUBLIC include)
 target_link_libraries(ug_library PUBLIC ug_client ug_runtime ug_message)

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/process.h"
+#include "base/request_limit.h"
 #include "base/util.h"
 #include "server/service.h"
 #include "server/settings.h"
@@ -21,7 +22,6 @@
 namespace ugtune {
 namespace {
 
-constexpr int kLargestRequestBytes = 64 << 20;
 constexpr int kOlderLogs = 2;
 // With fewer, gRPC starts and ends a thread for most calls under load.
 constexpr int kMostPollers = 16;

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <tuple>
+#include <functional>
+#include <ranges>
+#include <utility>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -11,46 +13,6 @@
 
 namespace ugtune {
 namespace {
-
-// How the array that a slice was cut from may grow with a run-time length T: not at all, as a
-// cache of T slots out of 8,192; by as much, as x[:, 1:]; or in proportion, as half of each row.
-// One call cannot tell, so the first is built, and a call at another size chooses among them.
-enum class Growth { kNone, kEqual, kProportional };
-
-Formula PitchOf(const Formula& length, int64_t extent, int64_t pitch, Growth growth) {
-  if (pitch == extent || (growth == Growth::kEqual && pitch > extent))
-    return Formula::Apply(Op::kAdd, length, Formula::Constant(pitch - extent));
-  if (growth == Growth::kProportional && pitch % extent == 0)
-    return Formula::Apply(Op::kMul, length, Formula::Constant(pitch / extent));
-  return Formula::Constant(pitch);
-}
-
-// Each stride as a number of the next finer one, where it is that. No extent may be 0.
-std::vector<Formula> StridesAsFormulas(const Param& param, const ug_tune::Argument& view,
-                                       Growth growth) {
-  std::vector<int> order;
-  for (int dim = Count(view.shape) - 1; dim >= 0; --dim) {
-    if (param.shape[dim] > 1 && view.strides[dim] != 0) order.push_back(dim);
-  }
-  std::ranges::stable_sort(order, {}, [&](int dim) {
-    return std::tuple(std::abs(view.strides[dim]), view.shape[dim] > 1);
-  });
-  std::vector<Formula> strides(view.shape.size());
-  int finer = -1;
-  for (const int dim : order) {
-    const int64_t stride = view.strides[dim];
-    strides[dim] = Formula::Constant(stride);
-    if (finer >= 0 && stride % view.strides[finer] == 0) {
-      const int64_t steps = stride / view.strides[finer];
-      const Formula pitch = PitchOf(param.Length(finer), view.shape[finer], std::abs(steps), growth);
-      strides[dim] = Formula::Apply(
-          Op::kMul, pitch,
-          Formula::Apply(Op::kMul, strides[finer], Formula::Constant(steps < 0 ? -1 : 1)));
-    }
-    finer = dim;
-  }
-  return strides;
-}
 
 // An output with a fixed stride serves only the sizes at which its rows do not run into each other.
 std::vector<int64_t> LargestSizes(const Shapes& shapes,
@@ -105,7 +67,8 @@ const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
     layout.strides.push_back(Describe(shapes, i, arguments[i], sizes));
   layout.most = LargestSizes(shapes, layout.strides, sizes);
   std::list<Built> fresh;
-  const LoadedKernel& kernel = fresh.emplace_back(layout, build_(RequestFor(shapes, layout))).kernel;
+  const LoadedKernel& kernel =
+      fresh.emplace_back(layout, build_(RequestFor(shapes, layout))).kernel;
   if (!kernel.HasStridesOf(arguments, kernel.SizesOf(arguments)))
     Fail(ErrorCode::kMissingTool, "the daemon is too old for strided arguments: upgrade it");
   const std::lock_guard lock(built_mutex_);
@@ -117,7 +80,8 @@ const LoadedKernel* Layouts::Find(Arguments arguments, const std::vector<int64_t
                                   bool aligned) {
   const std::shared_lock lock(built_mutex_);
   for (const auto& [layout, kernel] : built_) {
-    bool suits = layout.aligned == aligned && std::ranges::equal(sizes, layout.most, std::less_equal());
+    bool suits =
+        layout.aligned == aligned && std::ranges::equal(sizes, layout.most, std::less_equal());
     for (int i = 0; suits && i < Count(arguments); ++i)
       suits = HasStrides(arguments[i], layout.strides[i], sizes);
     if (suits) return &kernel;
@@ -129,14 +93,16 @@ Layouts::Strides Layouts::Describe(const Shapes& shapes, int param,
                                    const ug_tune::Argument& argument,
                                    const std::vector<int64_t>& sizes) {
   const Param& tuned = shapes.params()[param];
-  std::vector<Strides>& guesses = guesses_[param];
-  if (guesses.empty()) guesses = {Strides(), tuned.strides};
-  for (const Strides& guess : guesses) {
-    if (HasStrides(argument, guess, sizes)) return guess;
+  if (HasStrides(argument, {}, sizes)) return {};
+  if (HasStrides(argument, tuned.strides, sizes)) return tuned.strides;
+  for (const Built& built : built_ | std::views::reverse) {
+    if (HasStrides(argument, built.layout.strides[param], sizes))
+      return built.layout.strides[param];
   }
-  for (const Growth growth : {Growth::kNone, Growth::kEqual, Growth::kProportional})
-    AddUnique(guesses, StridesAsFormulas(tuned, argument, growth));
-  return StridesAsFormulas(tuned, argument, Growth::kNone);
+  const SeenView view = {{argument.shape, argument.strides}, sizes};
+  Strides strides = StrideFormulas(tuned, view, seen_[param]);
+  seen_[param].push_back(view);
+  return strides;
 }
 
 v1::TuneRequest Layouts::RequestFor(const Shapes& shapes, const Layout& layout) const {

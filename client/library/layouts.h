@@ -1,10 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <list>
+#include <map>
 #include <mutex>
 #include <shared_mutex>
 
 #include "client/library/loaded_kernel.h"
+#include "client/library/stride_formulas.h"
 
 namespace ugtune {
 
@@ -49,8 +52,7 @@ class Layouts {
   std::shared_mutex built_mutex_;
   std::list<Built> built_;
   std::mutex building_;  // Calls whose layouts are known do not wait for this.
-  // What each parameter's strides have been, or may have been, as formulas.
-  std::map<int, std::vector<Strides>> guesses_;
+  std::map<int, std::vector<SeenView>> seen_;  // By parameter: those that had a new layout.
 };
 
 }  // namespace ugtune

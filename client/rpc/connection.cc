@@ -9,6 +9,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/launchable_targets.h"
+#include "base/request_limit.h"
 #include "base/status_codes.h"
 #include "client/rpc/local_daemon.h"
 #include "ugtune/v1/tuner.grpc.pb.h"
@@ -20,6 +21,15 @@ using Stub = v1::TunerService::Stub;
 
 constexpr std::string_view kTlsScheme = "tls://";
 constexpr size_t kImportPieceBytes = 1 << 20;
+
+template <typename Request>
+void RequireRoomForSamples(const Request& request) {
+  if (request.samples().empty() || request.ByteSizeLong() <= kLargestRequestBytes) return;
+  Refuse(
+      "the samples have {} MiB, and a request may have {}: give only the inputs that steer the "
+      "work, such as indices and offsets",
+      (request.ByteSizeLong() >> 20) + 1, kLargestRequestBytes >> 20);
+}
 
 Endpoint WithDefaults(Endpoint endpoint) {
   for (const auto& [field, variable] : {std::pair{&endpoint.server, "UG_TUNE_SERVER"},
@@ -162,11 +172,13 @@ v1::TuneResponse Connection::Tune(const v1::TuneRequest& request, const OnProgre
   const auto handler = [&](const v1::TuneResponse& event) {
     if (event.has_progress()) on_progress(event.progress());
   };
+  RequireRoomForSamples(request);
   return channel_->Stream(&Stub::Tune, request, handler, stop);
 }
 
 void Connection::Check(const v1::CheckRequest& request,
                        const std::function<void(const v1::CheckResponse&)>& on_schedule) {
+  RequireRoomForSamples(request);
   channel_->Stream(&Stub::Check, request, on_schedule);
 }
 

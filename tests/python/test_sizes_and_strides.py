@@ -77,6 +77,7 @@ VIEWS = {
     "of a cache": lambda t: numbers(3, 50, 4)[:, :t],
     "shifted": lambda t: numbers(3, t + 1, 4)[:, 1:],
     "half of each row": lambda t: numbers(3, 2 * t, 9)[:, t:, 1::2],
+    "every other": lambda t: numbers(6, 4, 2 * t - 1)[::2, :, ::2].transpose(0, 2, 1),
     "broadcast": lambda t: np.broadcast_to(numbers(t, 1), (3, t, 4)),
     "reversed": lambda t: numbers(3, t, 4)[::-1, ::-1],
 }
@@ -126,6 +127,7 @@ def test_samples_are_checked_and_timed_on():
         ({"id": ids}, "the inputs of `count` are: ids k h"),
         ({"ids": ids.astype(np.int64)}, "holds i64, and needs i32"),
         ({"ids": np.zeros(1000, np.int32)}, "`T` is 1000"),
+        ({"h": np.zeros(1 << 24, np.float32)}, "the samples have 65 MiB"),
         ({"h": numbers(15)}, r"`h` has the shape \(15\), and needs \(16\)"),
     ]:
         with pytest.raises(ValueError, match=message):
