@@ -238,6 +238,27 @@ class LaneVectorizer {
            UnitOf(load) == 1;
   }
 
+  // One unsigned test stands for `0 <= index & index < limit`, whose sums would need 64 bits.
+  Expr GatherMask(Expr load) {
+    const Expr index = load->index();
+    std::vector<Expr> tests = Conjuncts(load->mask());
+    const auto limit = [&](Expr test) {
+      return b_.Add(b_.Sub(test->args[1], test->args[0]), index);
+    };
+    const auto upper = std::ranges::find_if(tests, [&](Expr test) {
+      return IsIndexTest(test) && !limit(test)->Uses(lane_) &&
+             limit(test)->range.Within({0, INT32_MAX});
+    });
+    const Expr lower = b_.AtMost(b_.Int(0), index);
+    if (upper == tests.end() || !Contains(tests, lower)) return vector_(load->mask());
+    Expr mask = b_.Less(b_.Bitcast(DType::kU32, b_.Cast(DType::kI32, vector_(index))),
+                        b_.Cast(DType::kU32, limit(*upper)));
+    tests.erase(upper);
+    std::erase(tests, lower);
+    for (const Expr test : tests) mask = b_.And(mask, vector_(test));
+    return mask;
+  }
+
   Expr Load(Expr load) {
     if (const auto column = columns_.find(load); column != columns_.end())
       return LoadColumn(column->second);
@@ -250,7 +271,7 @@ class LaneVectorizer {
     if (stride > 1 && stride <= kLargestShuffledStride) return LoadAndShuffle(load, stride);
     if (IsGather(load)) {
       return b_.Load(load->buffer(), load->type, b_.Cast(DType::kI32, vector_(load->index())),
-                     vector_(load->mask()), width_);
+                     GatherMask(load), width_);
     }
     return Lanes([&](int i) { return at_lane_[i](load); });
   }
@@ -268,12 +289,6 @@ class LaneVectorizer {
     const auto fits = [](Expr value) {
       return value->type != DType::kI64 || value->range.Within(LimitsOf(DType::kI32));
     };
-    // An index from data fits, and is tested as `-index < 1`, which does not.
-    if (!routine_.bounds.empty() && IsIndexTest(node) && !fits(node->args[0]) &&
-        fits(b_.Neg(node->args[0])) && node->args[1]->range.Within({-1, 1})) {
-      return b_.Less(b_.Int(-node->args[1]->integer, DType::kI32),
-                     b_.Cast(DType::kI32, vector_(b_.Neg(node->args[0]))));
-    }
     if (node == lane_)
       return b_.Cast(DType::kI64, Lanes([&](int i) { return b_.Int(i, DType::kI32); }));
     if (node->op == Op::kAffine) {

@@ -179,20 +179,10 @@ class CDialect : public Dialect {
 
   std::string Gather(Expr load, const std::vector<std::string>& args) override {
     const std::string floats = TypeName(DType::kF32, load->lanes);
-    const auto call = [&](std::string_view builtin, std::string_view mask) {
-      return fmt::format("return ($T)__builtin_ia32_{}(({}){{0}}, (const float*)p, at, {}, 4);",
-                         builtin, floats, mask);
-    };
-    const bool wide = load->lanes == 8;
-    const std::string mask = fmt::format("({})m", floats);
-    const std::string fast =
-        load->lanes == 16 ? call("gathersiv16sf", "__builtin_ia32_cvtd2mask512(m)")
-                          : fmt::format("#if defined(__clang__)\n  {}\n  #else\n  {}\n  #endif",
-                                        call(wide ? "gatherd_ps256" : "gatherd_ps", mask),
-                                        call(wide ? "gathersiv8sf" : "gathersiv4sf", mask));
-    return Call({"gather", "$T @(const $E* p, $M at, $M m)", EachLane("m[i] ? p[at[i]] : 0"),
-                 ExtensionFor(load->lanes), fast},
-                load, args);
+    const Helper plain = GatherHelper(load->lanes, floats);
+    if (args.size() == 3) return Call(plain, load, args);
+    const std::string fallback = Call(plain, load, {"p", "at", "m"});
+    return Call(GatherThroughHelper(load->lanes, floats, fallback), load, args);
   }
 
   // A CPU's only intrinsics are AMX's.

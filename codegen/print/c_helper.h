@@ -22,5 +22,9 @@ struct Helper {
 Helper DotHelper(Expr dot, Dialect& dialect);
 // Lays vectors of four words end to end.
 Helper JoinHelper(Expr pack, Dialect& dialect);
+// Loads 32-bit elements, at an index for each lane. `floats` is the type of as many f32.
+Helper GatherHelper(int lanes, const std::string& floats);
+// The same, where the indices also lie in memory. `fallback` is a call of the first.
+Helper GatherThroughHelper(int lanes, const std::string& floats, const std::string& fallback);
 
 }  // namespace ugtune

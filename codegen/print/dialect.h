@@ -45,10 +45,9 @@ class Dialect {
                                  const std::string& mask) = 0;
   virtual std::string StoreVector(const Write& write, const std::string& address,
                                   const std::string& value, const std::string& mask) = 0;
-  // For a load with an i32 index in each lane, which only a CPU has.
-  virtual std::string Gather(Expr /*load*/, const std::vector<std::string>& /*base_index_mask*/) {
-    return "";
-  }
+  // For a load with an i32 index in each lane, which only a CPU has. It takes the buffer, the
+  // indices, the mask, and the address of the indices if they all lie in memory.
+  virtual std::string Gather(Expr /*load*/, const std::vector<std::string>& /*args*/) { return ""; }
   // Defines `ug_NAME`, for a call that the body makes.
   virtual void DefineIntrinsic(const Intrinsic& /*call*/) {}
   // `exported` gives the entry internal linkage.

@@ -127,7 +127,11 @@ class BodyPrinter {
     }
     if (index->lanes > 1) {
       const Expr each = routine_.builder->Splat(mask, load->lanes);
-      return dialect_.Gather(load, {buffer.name, Operand(index), Operand(each)});
+      std::vector<std::string> args = {buffer.name, Operand(index), Operand(each)};
+      if (index->op == Op::kLoad && index->index()->lanes == 1 && index->mask()->IsConst(1) &&
+          !routine_.InRegisters(index->buffer()))
+        args.push_back(Address(index->buffer(), index->index(), false));
+      return dialect_.Gather(load, args);
     }
     std::string address = Address(load->buffer(), index, false);
     if (SizeOf(load->type) > SizeOf(buffer.type))

@@ -161,6 +161,15 @@ TEST(DataBoundsTest, AGpuReadsLittleMoreThanTheLiveSlots) {
   EXPECT_LT(ExpectScheduleRight(kernel, target).global_bytes(), 2 * 8192 * 64 * 4 / 20);
 }
 
+TEST(DataBoundsTest, GathersSkipTheIndicesThatAreOutOfRange) {
+  const Kernel kernel = KernelIn("data_bounds", "csr_vector", {.ranges = {{"K", {0, 30}}}});
+  for (const int lanes : {4, 8}) {
+    const KnobValues knobs = {{"lanes", lanes}};
+    EXPECT_THAT(CodeOf(kernel, Target::Named("avx2"), knobs).source(), HasSubstr("gather_through"));
+    ExpectSchedulesRight(kernel, RunnableCpuTargets()[0], 1, knobs);
+  }
+}
+
 TEST(DataBoundsTest, ALongRowIsSummedInBlocks) {
   const Kernel kernel = Bounded("csr_vector", {{"R", 2}, {"P", 1 << 20}, {"K", 1}});
   const std::vector<std::string> arguments = {Bytes<int32_t>({0, 3, 1 << 20}), "",

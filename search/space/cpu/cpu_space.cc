@@ -26,7 +26,9 @@ double CyclesOf(const Fusion& fusion) {
     const int cost = shape.cost + (shape.IsContraction() ? 0 : 2 * Count(shape.operands) + 2);
     cycles += static_cast<double>(shape.Points()) * cost / 2 / LanesFor(shape);
   }
-  return cycles;
+  // Data may leave far less, so the search may then try any number of threads.
+  const double enough = kCyclesWorthAThread * fusion.nests[0].target->cores;
+  return fusion.FollowsData() ? std::min(cycles, enough) : cycles;
 }
 
 // True if the first nest takes integer dots of each block of a row, as of quantised weights, and
@@ -177,7 +179,7 @@ std::vector<Launch> ScheduleForCpu(const Fusion& fusion, Knobs& knobs) {
                       : ScheduleFused(fusion, knobs);
   launch.threads = static_cast<int>(std::min<int64_t>(threads, Volume(launch.loops)));
   // Tiles then differ in their work, in a way that only the data knows.
-  if (launch.threads > 1 && std::ranges::any_of(fusion.nests, &NestShape::follows_data)) {
+  if (launch.threads > 1 && fusion.FollowsData()) {
     knobs.Enter(first.id());
     launch.balanced = knobs.Flag("balanced", true);
   }

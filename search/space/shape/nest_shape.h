@@ -74,6 +74,7 @@ struct Fusion {
   bool Scans() const { return std::ranges::any_of(nests, &NestShape::Scans); }
   // A nest whose ragged rows are among the shared axes, or null.
   const NestShape* Ragged() const;
+  bool FollowsData() const { return std::ranges::any_of(nests, &NestShape::follows_data); }
   bool Contracts() const { return std::ranges::any_of(nests, &NestShape::IsContraction); }
 };
 
