@@ -1,6 +1,7 @@
 #include "codegen/build/scans.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <utility>
 
@@ -14,10 +15,12 @@ Scans::Scans(const NestContext& context)
     const DType type = stage.value->type;
     Scan& scan = scans_.emplace_back(
         Scan{&plan, FoldOperator(stage.reduction, type), b_.Identity(stage.reduction, type)});
-    scan.carried = plan.carried.place == Place::kTile
-                       ? b_.Load(context.launch().BufferFor(plan.carried), plan.carried_type,
-                                 context.Number(numbers_carried))
-                       : context.Registers("carried", plan.carried_type, numbers_carried);
+    const auto carried_in = [&](const std::string& name, const Memory& memory) {
+      if (memory.place == Place::kNowhere) return context.Registers(name, type, numbers_carried);
+      return b_.Load(context.launch().BufferFor(memory), type, context.Number(numbers_carried));
+    };
+    scan.carried = carried_in("carried", plan.carried);
+    if (plan.compensates) scan.lost = carried_in("lost", plan.lost);
     scan.own = context.Registers("own", type, &PlacedFactor::InRegisters);
     scan.total = scan.own;
   }
@@ -123,11 +126,24 @@ Block Scans::Take(const std::vector<Expr>& terms) const {
   return block;
 }
 
+Assign Scans::OverCarried(std::vector<Write> writes) const {
+  return Over([](const PlacedFactor& f) { return !f.scanned; }, std::move(writes));
+}
+
+// Kahan's sum. On AVX2 it beats a sum in f64, whose vectors take two registers each.
 Assign Scans::Carry() const {
-  return Over([](const PlacedFactor& f) { return !f.scanned; }, Map(scans_, [&](const Scan& scan) {
-                const Expr total = b_.Cast(scan.carried->type, scan.total);
-                return Into(b_, scan.carried, b_.Apply(scan.op, {total, scan.carried}));
-              }));
+  std::vector<Write> writes;
+  for (const Scan& scan : scans_) {
+    const Expr added = scan.lost == nullptr ? scan.total : b_.Add(scan.total, scan.lost);
+    const Expr next = b_.Apply(scan.op, {added, scan.carried});
+    writes.push_back(Into(b_, scan.carried, next));
+    if (scan.lost == nullptr) continue;
+    // An infinite sum loses nothing, and must not turn into NaN.
+    const Expr lost = b_.Sub(added, b_.Sub(next, scan.carried));
+    const Expr finite = b_.Less(b_.Apply(Op::kAbs, {lost}), b_.Real(INFINITY, lost->type));
+    writes.push_back(Into(b_, scan.lost, b_.Select(finite, lost, scan.identity)));
+  }
+  return OverCarried(std::move(writes));
 }
 
 // Their totals go through the same statements as terms do, a tile at a time.
@@ -151,10 +167,12 @@ Block Scans::TakeEarlierParts() const {
 }
 
 Block Scans::Start() const {
-  Block block = {
-      Over([](const PlacedFactor& f) { return !f.scanned; }, Map(scans_, [&](const Scan& scan) {
-             return Into(b_, scan.carried, b_.Cast(scan.carried->type, scan.identity));
-           }))};
+  std::vector<Write> identities;
+  for (const Scan& scan : scans_) {
+    identities.push_back(Into(b_, scan.carried, scan.identity));
+    if (scan.lost != nullptr) identities.push_back(Into(b_, scan.lost, scan.identity));
+  }
+  Block block = {OverCarried(std::move(identities))};
   if (scans_[0].plan->totals >= 0) Append(block, TakeEarlierParts());
   for (const PlacedFactor& f : std::views::reverse(nest_.factors)) {
     if (!f.IsSerial() || !nest_.NumbersCarried(f)) continue;
@@ -180,7 +198,7 @@ Block Scans::Step(Block results) const {
 Expr Scans::Result(int stage) const {
   const Scan& scan =
       *std::ranges::find(scans_, stage, [](const Scan& known) { return known.plan->stage; });
-  Expr earlier = b_.Cast(scan.own->type, scan.carried);
+  Expr earlier = scan.carried;
   for (const Expr before : std::views::reverse(scan.before)) earlier = Fold(scan, earlier, before);
   return Fold(scan, earlier, scan.own);
 }

@@ -31,6 +31,7 @@ class Scans {
     Expr identity = nullptr;
     // The rest are loads.
     Expr carried = nullptr;
+    Expr lost = nullptr;       // If the plan compensates.
     Expr own = nullptr;        // The term. On a CPU, with those of the lanes before it.
     Expr total = nullptr;      // Over the digits that are folded so far; in the end, of the tile.
     std::vector<Expr> before;  // For each digit.
@@ -42,6 +43,7 @@ class Scans {
   void ScanDigit(const PlacedFactor& digit);
   // `own` = these terms, one for each scan.
   Block Take(const std::vector<Expr>& terms) const;
+  Assign OverCarried(std::vector<Write> writes) const;
   Assign Carry() const;
   Block TakeEarlierParts() const;
 

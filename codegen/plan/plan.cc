@@ -51,7 +51,6 @@ class Planner {
   Plan Run() {
     for (const Launch& launch : schedule_.launches) {
       if (const std::optional<Launch> totals = AddScanTotals(plan_, launch)) {
-        live_.of_stage.resize(plan_.program.stages.size());
         plan_.launches.push_back(PlanLaunch(*totals));
         unfinished_.clear();  // The scan reads those parts.
       }

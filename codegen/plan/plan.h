@@ -194,8 +194,10 @@ DType SumType(const Stage& stage, int64_t blocks);
 struct ScanPlan {
   int stage = 0;
   int totals = -1;  // If the grid splits its axis: the stage whose parts the launch before leaves.
-  DType carried_type = DType::kF32;
-  Memory carried;  // Nowhere if registers hold it.
+  bool compensates = false;  // A long f32 sum also carries what its last addition lost.
+  // These two are nowhere if registers hold them.
+  Memory carried;
+  Memory lost;
   Memory warp_totals;
 };
 

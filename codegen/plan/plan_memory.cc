@@ -22,8 +22,9 @@ void PlanScanMemory(const Plan& plan, LaunchPlan& launch, NestPlan& nest) {
   const int64_t each =
       nest.Size([&](const PlacedFactor& f) { return nest.NumbersScannedWarps(f); });
   for (ScanPlan& scan : nest.scans) {
-    if (tiles > 1) scan.carried = InLaunch(launch, "carried", scan.carried_type, carried);
     const DType type = plan.program.stages[scan.stage].value->type;
+    if (tiles > 1) scan.carried = InLaunch(launch, "carried", type, carried);
+    if (tiles > 1 && scan.compensates) scan.lost = InLaunch(launch, "lost", type, carried);
     if (warps > 1) scan.warp_totals = InLaunch(launch, "warps", type, warps * each);
   }
 }

@@ -83,7 +83,7 @@ void PlanScans(const Plan& plan, const Launch& launch, NestPlan& nest) {
                         (parts - 1) / nest.Size(&PlacedFactor::IsScannedTile);
   for (const int id : stages) {
     const int totals = parts > 1 ? plan.launches.back().nests[0].folds[nest.scans.size()] : -1;
-    nest.scans.push_back({id, totals, SumType(plan.program.stages[id], steps)});
+    nest.scans.push_back({id, totals, Cascades(plan.program.stages[id]) && steps > kLongestChain});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/util.h"
@@ -15,6 +16,32 @@ namespace {
 constexpr int64_t kShortestBlockedAxis = 1024;
 // A call may have far fewer terms than the axis's bound, and still takes a whole block.
 constexpr int64_t kLargestRunTimeBlock = 256;
+// Across rows, reading a block again costs a cache line for each term. On Zen 3, for 4,096 x 1,000
+// floats, blocks of 16 took 0.55 of the time of blocks of 128.
+constexpr int64_t kBlockAcrossRows = 16;
+
+// True if `term` loads along `axis`, but never from neighbouring elements.
+bool CrossesRows(const Kernel& kernel, Expr term, int axis) {
+  bool crosses = false;
+  std::set<std::pair<int, int>> followed;  // Temporaries, and their axes.
+  for (std::vector<std::pair<Expr, int>> pending = {{term, axis}}; !pending.empty();) {
+    const auto [value, along] = pending.back();
+    pending.pop_back();
+    for (const Expr access : Filter(Reachable({value}), &Node::IsAccess)) {
+      for (int dim = 0; dim < Count(kernel.ShapeOf(access)); ++dim) {
+        if (!access->args[dim]->Uses(along)) continue;
+        if (access->op == Op::kLoad) {
+          if (kernel.params[access->buffer()].Strides()[dim] == Formula::Constant(1)) return false;
+          crosses = true;
+        } else if (const Statement& source = kernel.statements[access->temporary()];
+                   followed.emplace(access->temporary(), source.axes[dim]).second) {
+          pending.emplace_back(source.value, source.axes[dim]);
+        }
+      }
+    }
+  }
+  return crosses;
+}
 
 class ArgWriter {
  public:
@@ -93,7 +120,9 @@ class ArgWriter {
   // block that has the overall one is read again.
   std::pair<Expr, Expr> ByBlocks(Op op, Expr term, int axis) {
     const Axis whole = kernel_.axes[axis];
+    // About twice the root, since a block costs more than a term.
     int64_t size = int64_t{2} << std::bit_width(static_cast<uint64_t>(whole.extent - 1)) / 2;
+    if (CrossesRows(kernel_, term, axis)) size = kBlockAcrossRows;
     std::optional<Formula> length;
     if (whole.length) {
       size = std::min(size, kLargestRunTimeBlock);

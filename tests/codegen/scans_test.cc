@@ -98,6 +98,30 @@ TEST(ScanTest, ALongSumOfEqualTermsStaysAccurate) {
   EXPECT_LT(worst, 1e-5);
 }
 
+TEST(ScanTest, ALongSumStaysInfinite) {
+  std::vector<float> x(20000, 1);
+  x[5] = INFINITY;
+  for (const Target& target : ScanTargets()) {
+    const KnobValues one_chain = {
+        {"threads", 1}, {"parts", 1}, {"row_warps", 1}, {"vector", 1}, {"accumulators", 1}};
+    EXPECT_EQ(Values<float>(Execute(ScanOfRows(1, 20000), target, {Bytes(x)}, one_chain)[1]).back(),
+              INFINITY);
+  }
+}
+
+TEST(ScanTest, TakesStridedArguments) {
+  const std::string text = R"(
+    size T = 40 in 1..1500
+    kernel k(x: f32[11, T]) -> (y: f32[11, T], z: i64[11]) {
+      axis r: 11, t: T
+      y[r, t] = cumsum[t](x[r, t])
+      z[r] = argmin[t](x[r, t])
+    })";
+  const Kernel kernel = ParseNotation(text, {.strides = {{"x", "1, 13"}, {"y", "2 * T, 2"}}})[0];
+  for (const Target& target : ScanTargets())
+    ExpectSchedulesRight(kernel, target, PropertyRuns(1) - 1);
+}
+
 TEST(ScanTest, ANanReachesOnlyLaterSumsAndNoMaximum) {
   const std::string x = Bytes(std::vector<float>{1, 2, NAN, 4, 3, NAN, 2, NAN, 1, 5});
   const auto nan = ::testing::IsNan();
