@@ -124,7 +124,9 @@ Polynomial Prover::Convert(Expr node, const Point& point) {
       return operand(0);
     case Op::kAdd:
     case Op::kSub:
-    case Op::kMul: return exact ? binary(node->op) : Opaque(node, point);
+    case Op::kMul:
+    case Op::kDiv:
+    case Op::kFloorDiv: return exact ? binary(node->op) : Opaque(node, point);
     case Op::kNeg: return exact ? -operand(0) : Opaque(node, point);
     case Op::kAbs: {
       if (!exact) break;
@@ -138,8 +140,6 @@ Polynomial Prover::Convert(Expr node, const Point& point) {
       return Apply(node->op == Op::kShl ? Op::kMul : Op::kFloorDiv, operand(0),
                    Polynomial::Constant(int64_t{1} << count.min), node->range);
     }
-    case Op::kDiv:
-    case Op::kFloorDiv: return exact ? binary(node->op) : Opaque(node, point);
     case Op::kMod:
     case Op::kFloorMod:
     case Op::kAnd:
@@ -231,7 +231,8 @@ bool Prover::NonNegative(Polynomial value) {
   if (value.lost || --steps_left_ < 0) return false;
   value = InLowestTerms(std::move(value));
   for (const Polynomial& fact : facts_) {
-    if (const Polynomial slack = value - fact; slack.IsConst() && slack.constant() >= 0) return true;
+    if (const Polynomial slack = value - fact; slack.IsConst() && slack.constant() >= 0)
+      return true;
   }
   // The bounds of an unknown are made of earlier ones, and of sizes.
   int last = 0;
@@ -270,7 +271,9 @@ bool Prover::HoldsAtBound(const Polynomial& factor, const Unknown& unknown, cons
     case Op::kVar: return at(upper ? a - 1 : Polynomial());
     case Op::kSelect: holds = at(a) && at(b); break;
     case Op::kMin:
-    case Op::kMax: holds = upper == (unknown.op == Op::kMin) ? at(a) || at(b) : at(a) && at(b); break;
+    case Op::kMax:
+      holds = upper == (unknown.op == Op::kMin) ? at(a) || at(b) : at(a) && at(b);
+      break;
     case Op::kAnd:
       holds = std::ranges::any_of(unknown.operands, [&](const Polynomial& mask) {
         return NonNegative(mask) && at(upper ? mask : Polynomial());

@@ -12,7 +12,7 @@ namespace ugtune {
 // between an axis and its length. It may fail to prove a truth, but proves no falsehood.
 //
 // A value is a polynomial in unknowns: sizes, axes, and whatever else is no sum or product. A proof
-// replaces them, innermost last, by their worst bounds.
+// replaces them, from the outside in, by their worst bounds.
 class Prover {
  public:
   using Point = std::map<int, Polynomial>;  // The values of some axes.

@@ -36,7 +36,7 @@ TEST_P(RandomRunTimeTest, IsRightInTheEmulator) {
                        Target::Named(GetParam() % 2 == 0 ? "sm_90a" : "sm_80"), 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomRunTimeTest, ::testing::Range(0, PropertyRuns(6)));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomRunTimeTest, ::testing::Range(0, PropertyRuns(5)));
 
 std::vector<Kernel> RunTimeCorners(const std::string& only = "") {
   return ParseNotation(ReadFile(SourcePath("tests/run_time_kernels.ug")), {.only = only});

@@ -171,7 +171,7 @@ class RunTimeKernelMaker {
     const std::string k = Name(inner);
     const int row = outer.empty() ? -1 : Pick(outer);
     switch (row < 0 ? 0 : Below(5)) {
-      case 0: return Fill(OneIn(3) ? "{} >= {}" : "{} < {}", {k, Position({}, Length(inner))});
+      case 0: return Fill("{} {} {}", {k, OneIn(3) ? ">=" : "<", Position({}, Length(inner))});
       case 1: return Fill("{} < {}", {k, Position({row}, Length(inner))});
       case 2: return Fill("{} <= {} + {} - {}", {k, Name(row), Length(inner), Length(row)});
       case 3: return Fill("{} <= {} + {}", {k, Name(row), Position({}, Length(inner))});
@@ -209,8 +209,9 @@ class RunTimeKernelMaker {
       case 2:
         return Fill("max(max[{}]({}), -9)", {k, MayMask(outer, inner, Real(axes, depth), "-inf")});
       case 3:
-        return Fill(OneIn(2) ? "f32(argmax[{}]({}))" : "f32(argmin[{}]({}))",
-                    {k, MayMask(outer, inner, Load(axes, OneIn(3) ? "i8" : "f32"), "-inf")});
+        return Fill("f32({}[{}]({}))",
+                    {OneIn(2) ? "argmax" : "argmin", k,
+                     MayMask(outer, inner, Load(axes, OneIn(3) ? "i8" : "f32"), "-inf")});
       case 4: {  // Attention: the scores lack the last outer axis, and the values the others.
         const Axes rows(outer.begin(), outer.end() - (Count(outer) > 1 ? 1 : 0));
         Axes scored = rows;
@@ -232,7 +233,10 @@ class RunTimeKernelMaker {
     switch (depth > 2 ? 0 : Below(depth == 0 ? 14 : 10)) {
       case 0:
       case 1:
-      case 2: return Load(SomeOf(axes, 3), OneIn(6) ? "f16" : "f32");
+      case 2: {
+        const Axes some = SomeOf(axes, 3);
+        return Load(some, OneIn(6) ? "f16" : "f32");
+      }
       case 3:
       case 4: {
         const std::string form = Pick<std::string>({"({} + {})", "({} * {})", "({} - tanh({}))"});
