@@ -81,7 +81,8 @@ def along_axis(name: str, outer: int, length: int, inner: int) -> Case:
         "numpy": partial(getattr(np, name), plain, axis, out=out),
         "torch": partial(getattr(torch, name), tensor, axis, out=tensor_out),
     }
-    return Case("along_axis", f"{name}_along", {"x": x}, peers, {"R": outer, "K": length, "C": inner})
+    sizes = {"R": outer, "K": length, "C": inner}
+    return Case("along_axis", f"{name}_along", {"x": x}, peers, sizes)
 
 
 def picks(count: int, among: int, skewed: bool) -> Any:
