@@ -42,8 +42,10 @@ void SetSize(const std::string& name, const std::string& text, v1::Notation& not
   const auto first = ParseInteger<int64_t>(text.substr(0, dots));
   const auto end = dots == std::string::npos ? first : ParseInteger<int64_t>(text.substr(dots + 2));
   if (!first || !end) {
-    Refuse("-D {}={}: expected a size's name and an integer or a range, as in -D N=1024 or -D T=1..2049",
-           name, text);
+    Refuse(
+        "-D {}={}: expected a size's name and an integer or a range, as in -D N=1024 or -D "
+        "T=1..2049",
+        name, text);
   }
   if (dots != std::string::npos) return SetSizeRange(name, *first, *end, notation);
   notation.mutable_size_ranges()->erase(name);
@@ -75,7 +77,8 @@ void ApplyStrides(Connection& daemon, const Flags& flags, const std::vector<std:
     if (!kernel.has_notation()) continue;
     for (const v1::Parameter& parameter : chosen[i].signature.parameters()) {
       if (!strides.contains(parameter.name())) continue;
-      (*kernel.mutable_notation()->mutable_strides())[parameter.name()] = strides.at(parameter.name());
+      (*kernel.mutable_notation()->mutable_strides())[parameter.name()] =
+          strides.at(parameter.name());
       unused.erase(parameter.name());
     }
     chosen[i].signature = ParseFile(daemon, paths[i], kernel, false).kernels(0);
@@ -88,7 +91,8 @@ void ReadSamples(const std::string& folder, std::vector<ChosenKernel>& chosen) {
   if (!std::filesystem::is_directory(folder)) Refuse("--samples {}: no such folder", folder);
   for (auto& [kernel, signature, samples] : chosen) {
     for (const v1::Parameter& parameter : signature.parameters()) {
-      std::optional<NpyArray> array = parameter.input() ? ReadNpyFor(folder, parameter) : std::nullopt;
+      std::optional<NpyArray> array =
+          parameter.input() ? ReadNpyFor(folder, parameter) : std::nullopt;
       if (!array) continue;
       v1::Sample& sample = *samples.Add();
       sample.set_name(parameter.name());
@@ -134,8 +138,8 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
     Refuse("--grid and --block are for SSA and block kernels, and {} has none", files);
   for (const auto& [name, value] : sizes) {
     if (!size_names.contains(name))
-      Refuse("-D {}: there is no such size in {}; the sizes are: {}", name, files,
-             fmt::join(size_names, " "));
+      Refuse("-D {0}: there is no such size in {1}; add a line such as `size {0} = 64`{2}{3}", name,
+             files, size_names.empty() ? "" : ", or set one of: ", fmt::join(size_names, " "));
   }
   for (const std::string& name : flags.kernels) {
     if (!Contains(kernel_names, name))

@@ -160,6 +160,8 @@ TEST_F(CliTest, BadInputExitsWithTwoAndNamesThePlace) {
               HasSubstr("n.pb.json: node 0: it is empty"));
   EXPECT_THAT(Fails(2, {"tune", Path("missing.ug")}), HasSubstr("missing.ug: No such file"));
   EXPECT_THAT(Fails(2, {"tune", file_, "-D", "Q=1"}), HasSubstr("-D Q: there is no such size"));
+  EXPECT_THAT(Fails(2, {"tune", Write("n.ug", "kernel k(x: f32[N]) -> () {}"), "-D", "N=8"}),
+              HasSubstr("add a line such as `size N = 64`"));
   EXPECT_THAT(Fails(2, {"tune", file_, "-k", "nope"}), HasSubstr("the kernels are: axpy"));
   EXPECT_THAT(Fails(2, {"tune", file_, "--budget", "soon"}), HasSubstr("such as 500ms"));
   EXPECT_THAT(Fails(2, {"tune", file_, "--device", "emu"}), HasSubstr("cannot tune"));
