@@ -95,11 +95,13 @@ void NestContext::FindPoint() {
       launch_.routine.bounds.insert(buffers.begin(), buffers.end());
     }
     if (!domain.IsWindow()) continue;
-    Expr& index = point_.index[domain.axes];
-    index = b.Add(index, ValueAt(point_, domain.first));
-    // The program's ranges may have dropped that limit, but they do not hold for rows of padding.
+    // The program's ranges do not hold for rows of padding, so the clamps are made here.
     Expr& end = ends_[&domain - nest_.domains.data()];
-    end = b.Min(end, ValueAt(point_, domain.end));
+    first_ = b.Max(ValueAt(point_, domain.first), b.Int(0));
+    if (gpu()) first_ = b.Min(first_, b.Int(domain.extent));  // For indices of 32 bits.
+    const Expr length = b.Max(b.Sub(b.Min(ValueAt(point_, domain.end), end), first_), b.Int(0));
+    point_.index[domain.axes] = b.Add(point_.index[domain.axes], first_);
+    end = b.Add(first_, length);
     assumed_ = domain.tests;
   }
 }
@@ -159,9 +161,10 @@ std::pair<Expr, Expr> NestContext::StepsOf(const PlacedFactor& loop, int level) 
   if (!nest_.IsBounded(loop)) return {begin, b.Int(loop.size)};
   const Domain& domain = nest_.DomainOf(loop.dim);
   Expr start = Offset(loop.dim, [&](const PlacedFactor& f) { return f.stride > loop.stride; });
-  if (domain.IsWindow()) start = b.Add(start, ValueAt(point_, domain.first));
+  if (domain.IsWindow()) start = b.Add(start, first_);
   Expr left = b.Sub(EndOf(domain), start);
-  if (!EndOf(domain)->IsConst(domain.extent) || domain.IsWindow()) left = b.Max(left, b.Int(1));
+  if (domain.length != nullptr || domain.IsWindow())
+    left = b.Max(left, b.Int(domain.IsWindow() ? 0 : 1));
   Expr end = b.Min(b.Div(b.Add(left, loop.stride - 1), loop.stride), b.Int(loop.size));
   if (domain.tests.empty() || domain.IsWindow()) return {begin, end};
   const auto natural = [&](Expr value) { return b.Max(value, b.Int(0)); };
@@ -189,7 +192,7 @@ Expr NestContext::GuardOf(const Point& at, const std::vector<int>& axes) const {
   for (const auto& [dim, index] : at.index) {
     const Domain& domain = nest_.DomainOf(dim);
     const bool bounded =
-        domain.bounded_stride == 1 && !domain.MayBeEmpty() && index == point_.index.at(dim);
+        domain.bounded_stride == 1 && index == point_.index.at(dim) && !domain.MayBeEmpty();
     if (bounded || !Intersects(dim, axes)) continue;
     guard = b.And(guard, b.And(b.AtMost(b.Int(0), index), b.Less(index, EndOf(domain))));
   }

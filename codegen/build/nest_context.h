@@ -107,6 +107,7 @@ class NestContext {
   std::vector<Expr> slots_;  // By ring.
   Point point_;
   std::vector<Expr> ends_;     // By domain: the index after its last.
+  Expr first_ = nullptr;       // Of the window, if it has one.
   std::vector<Expr> assumed_;  // The tests of a window, which its guard stands for.
 };
 

@@ -85,14 +85,14 @@ struct Domain {
   int64_t bounded_stride = INT64_MAX;  // Of the finest loop that keeps to the bounds.
   Expr length = nullptr;               // If set, it follows from run-time sizes, and ends there.
   // A window: each result has a range of its own, in which all the tests hold. Its factors count
-  // from `first`, which is not negative. `end` is at most the length.
+  // from `first`, and its loops may have no step. Both ends are yet to be clamped to the axis.
   Expr first = nullptr;
   Expr end = nullptr;
   // Its carry loop is one part of several, and has no step where data leaves that part nothing.
   bool may_skip = false;
 
   bool IsWindow() const { return end != nullptr; }
-  bool MayBeEmpty() const { return IsWindow() || (length != nullptr && length->range.min <= 0); }
+  bool MayBeEmpty() const { return length != nullptr && length->range.min <= 0; }
   bool FollowsData() const;
 };
 

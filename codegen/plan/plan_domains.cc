@@ -116,10 +116,10 @@ void OpenWindow(Builder& b, Domain& domain) {
   if (std::ranges::any_of(domain.tests, [&](Expr test) { return std::abs(step(test)) != 1; }))
     return;
   domain.first = b.Int(0);
-  domain.end = domain.length == nullptr ? b.Int(domain.extent) : domain.length;
+  domain.end = b.Int(domain.extent);
   for (const Expr test : domain.tests) {
     // The test is step * axis < room.
-    const Expr room = b.Sub(test->args[1], b.Sub(test->args[0], b.Mul(var, step(test))));
+    const Expr room = b.Sub(b.Mul(var, step(test)), UnclampedExcess(b, test));
     if (step(test) > 0) {
       domain.end = b.Min(domain.end, room);
     } else {
@@ -136,7 +136,8 @@ int64_t FinestBoundedStride(const NestPlan& nest, const Domain& domain) {
     if (f.dim != domain.axes || domain.early != nullptr) continue;
     const bool tight = f.size * f.stride == domain.padded &&
                        (f.live != nullptr || domain.padded - f.stride < domain.extent);
-    if (f.role == Role::kLoop || f.role == Role::kCarry || (tight && f.live != nullptr)) {
+    if (f.role == Role::kLoop || f.role == Role::kCarry ||
+        (tight && f.live != nullptr && !domain.IsWindow())) {
       finest = f.stride;
     } else if (f.role != Role::kGrid || !tight) {
       break;

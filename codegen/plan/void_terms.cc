@@ -42,17 +42,21 @@ Expr AsIndex(Builder& b, Expr value) {
   return b.Cast(DType::kI64, value);
 }
 
+// With data clamped to so many bits, and axes of one fewer, a test's sum fits in an i32.
+constexpr int kNearBits = 29;
+
+bool HasBits(Expr value, int bits) {
+  return value->range.Within({-(int64_t{1} << bits), int64_t{1} << bits});
+}
+
 // Data that lies far past all values of the axes gives the same outcome wherever it lies.
 Expr Clamped(Builder& b, Expr test) {
-  const auto is_within = [](Expr value, int bits) {
-    return value->range.Within({-(int64_t{1} << bits), int64_t{1} << bits});
-  };
   const auto clamp = [&](Expr value, int bits) {
     return b.Min(b.Max(value, b.Int(-(int64_t{1} << bits))), b.Int(int64_t{1} << bits));
   };
   const Expr left = AsIndex(b, test->args[0]);
   const Expr right = AsIndex(b, test->args[1]);
-  if (!is_within(left, 52) && !is_within(right, 52)) return test;
+  if (!HasBits(left, 52) && !HasBits(right, 52)) return test;
   const Expr difference = b.Sub(clamp(left, 53), clamp(right, 53));
   const Expr data =
       b.Sum(Linear::Of(difference).Where([](Expr term, int64_t) { return IsFromData(term); }));
@@ -60,7 +64,7 @@ Expr Clamped(Builder& b, Expr test) {
   if (data->IsConst() || std::ranges::includes(data->vars, axes->vars)) return test;
   // A test and its opposite then share one term, which mostly fits in 32 bits.
   const int64_t sign = Linear::Of(data).terms[0].second < 0 ? -1 : 1;
-  const Expr near = clamp(b.Mul(data, sign), is_within(axes, 28) ? 29 : 55);
+  const Expr near = clamp(b.Mul(data, sign), HasBits(axes, kNearBits - 1) ? kNearBits : 55);
   return b.Apply(test->op, {b.Add(axes, b.Mul(near, sign)), b.Int(0)});
 }
 
@@ -160,6 +164,20 @@ void ClampBounds(Program& program) {
     return b.Rebuild(node, {tests(args[0]), args[1], args[2]});
   });
   program.Rewrite(selects);
+}
+
+Expr UnclampedExcess(Builder& builder, Expr test) {
+  const Expr excess = builder.Sub(test->args[0], test->args[1]);
+  for (const auto& [term, sign] : Linear::Of(excess).terms) {
+    constexpr int64_t kNear = int64_t{1} << kNearBits;
+    if (term->op != Op::kMin || !term->args[1]->IsConst(kNear)) continue;
+    const Expr above = term->args[0];
+    const Expr axes = builder.Sub(excess, builder.Mul(term, sign));
+    if (above->op == Op::kMax && above->args[1]->IsConst(-kNear) && std::abs(sign) == 1 &&
+        HasBits(axes, kNearBits - 1) && HasBits(above->args[0], 54))
+      return builder.Add(axes, builder.Mul(above->args[0], sign));
+  }
+  return excess;
 }
 
 Expr AboveMinusInfinity(const Program& program, Expr value) {

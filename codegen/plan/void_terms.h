@@ -12,6 +12,8 @@ bool IsBound(Expr test);
 // Makes each select's orderings of axes and data `axes + clamped data < constant`, which cannot
 // wrap, and which loops can be solved from.
 void ClampBounds(Program& program);
+// A sum that is negative just where such a test holds. It takes fewer steps, and more bits.
+Expr UnclampedExcess(Builder& builder, Expr test);
 
 // False where a mask makes `value` -inf.
 Expr AboveMinusInfinity(const Program& program, Expr value);
