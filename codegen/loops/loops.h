@@ -86,6 +86,7 @@ struct If {
   Expr test = nullptr;
   Block then;
   Block otherwise;
+  bool usual = false;  // The test nearly always holds, so a CPU's compiler should favour `then`.
 };
 
 struct Barrier {

@@ -21,7 +21,7 @@ For InBlocks(Routine& routine, For loop, Every every) {
 If ShortOrInBlocks(Routine& routine, const For& loop, Every every) {
   Builder& b = *routine.builder;
   const Expr is_short = b.Less(b.Sub(loop.end, loop.begin), every.period + 1);
-  return {is_short, {loop}, {InBlocks(routine, loop, std::move(every))}};
+  return {is_short, {loop}, {InBlocks(routine, loop, std::move(every))}, /*usual=*/true};
 }
 
 }  // namespace

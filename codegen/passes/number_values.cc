@@ -26,18 +26,19 @@ class Numberer {
       for (const int buffer : scopes_.back().written) Forget(buffer);
     }
     for (const Stmt& stmt : block) {
-      stmt.Visit(
-          [&](const Assign& assign) { Add(assign); }, [&](const Intrinsic& call) { Add(call); },
-          [&](const For& inner) {
-            Name(inner.begin);
-            Name(inner.end);
-            Emit(For{inner.var, inner.begin, inner.end, false, Scoped(inner.body, &inner)});
-          },
-          [&](const If& branch) {
-            Name(branch.test);
-            Emit(If{branch.test, Scoped(branch.then, nullptr), Scoped(branch.otherwise, nullptr)});
-          },
-          [&](const auto& other) { Emit(other); });
+      stmt.Visit([&](const Assign& assign) { Add(assign); },
+                 [&](const Intrinsic& call) { Add(call); },
+                 [&](const For& inner) {
+                   Name(inner.begin);
+                   Name(inner.end);
+                   Emit(For{inner.var, inner.begin, inner.end, false, Scoped(inner.body, &inner)});
+                 },
+                 [&](const If& branch) {
+                   Name(branch.test);
+                   Emit(If{branch.test, Scoped(branch.then, nullptr),
+                           Scoped(branch.otherwise, nullptr), branch.usual});
+                 },
+                 [&](const auto& other) { Emit(other); });
     }
     Block result = std::move(scopes_.back().statements);
     scopes_.pop_back();

@@ -39,7 +39,8 @@ class EdgeSplitter {
         loop->body = Split(loop->body);
         Append(result, HoistChoice(*loop));
       } else if (const If* branch = stmt.As<If>()) {
-        result.emplace_back(If{branch->test, Split(branch->then), Split(branch->otherwise)});
+        result.emplace_back(
+            If{branch->test, Split(branch->then), Split(branch->otherwise), branch->usual});
       } else {
         result.push_back(stmt);
       }
@@ -130,6 +131,7 @@ class EdgeSplitter {
     }
     Expr clean_end = loop.end;
     Expr applies = b_.Bool(true);
+    Expr last_step = nullptr;  // If the loop ends where its one guard does, no other has an edge.
     for (const Expr test : Conjuncts(choice->test)) {
       if (!test->Uses(loop.var)) {
         applies = b_.And(applies, test);
@@ -139,8 +141,18 @@ class EdgeSplitter {
           IsSolvable(test) ? Linear::Of(test->args[0]).Stride(loop.var->var()).value_or(0) : 0;
       if (step <= 0 || loop.repeats) return {loop};
       const Expr room = b_.Sub(test->args[1], b_.Sub(test->args[0], b_.Mul(loop.var, step)));
-      const Expr steps = b_.Div(b_.Max(b_.Add(room, step - 1), b_.Int(0)), step);
+      const Expr reach = b_.Max(b_.Add(room, step - 1), b_.Int(0));
+      const Expr steps = b_.Div(reach, step);
       clean_end = b_.Min(clean_end, steps);
+      if (test == choice->test && loop.begin->IsConst(0) && loop.end->reads_memory &&
+          loop.end == b_.Div(b_.Add(reach, step - 1), step))
+        last_step = steps;
+    }
+    if (last_step != nullptr) {
+      return {If{b_.Less(loop.begin, last_step), over(loop.begin, last_step, choice->then), {}},
+              If{b_.Less(last_step, loop.end),
+                 over(last_step, b_.Add(last_step, 1), choice->otherwise),
+                 {}}};
     }
     clean_end = b_.Max(b_.Select(applies, clean_end, b_.Int(0)), loop.begin);
     // Unguarded loads must not be hoisted out of a loop that does not run.

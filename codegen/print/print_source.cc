@@ -301,7 +301,9 @@ class BodyPrinter {
   }
 
   void Print(const If& branch) {
-    Line(fmt::format("if ({}) {{", Operand(branch.test)));
+    const std::string test = Operand(branch.test);
+    Line(branch.usual ? fmt::format("if (__builtin_expect({}, 1)) {{", test)
+                      : fmt::format("if ({}) {{", test));
     Print(branch.then);
     if (!branch.otherwise.empty()) Line("} else {");
     Print(branch.otherwise);
