@@ -85,13 +85,17 @@ std::string SharedOut(const SpelledRoutine& spelled, const std::string& function
   std::string call = fmt::format("{0}({1} * thread / {2}, {1} * (thread + 1) / {2}{3});", function,
                                  blocks, routine.threads, values);
   if (routine.balanced && routine.threads > 1) {
-    text += fmt::format("  const long long turn = {} / {} + 1;\n  long long taken = 0;\n", blocks,
-                        kTurnsEach * routine.threads);
+    // Each share's count has cache lines to itself.
+    text += fmt::format(
+        "  const long long turn = {} / {} + 1;\n  long long taken[{}][16] = {{{{0}}}};\n", blocks,
+        kTurnsEach * routine.threads, routine.threads);
     call = fmt::format(
-        "for (long long first; (first = __atomic_fetch_add(&taken, turn, __ATOMIC_RELAXED)) < "
-        "{1};)\n"
-        "      {0}(first, first + turn < {1} ? first + turn : {1}{2});",
-        function, blocks, values);
+        "for (int other = thread; other < thread + {2}; ++other) {{\n"
+        "      const long long share = other % {2}, end = {1} * (share + 1) / {2};\n"
+        "      for (long long first; (first = {1} * share / {2} + "
+        "__atomic_fetch_add(taken[share], turn, __ATOMIC_RELAXED)) < end;)\n"
+        "        {0}(first, first + turn < end ? first + turn : end{3});\n    }}",
+        function, blocks, routine.threads, values);
   }
   if (routine.threads > 1) {
     text += fmt::format("#pragma omp parallel for num_threads({}) schedule(static){}\n",
