@@ -174,6 +174,32 @@ void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact) {
   }
 }
 
+void ToWholeOrder(const Program& whole, const Program& piece, v1::Artifact& artifact) {
+  ToCallerOrder(
+      Map(piece.positions, [&](int position) { return IndexOf(whole.positions, position); }),
+      artifact);
+}
+
+v1::Artifact JoinPieces(const Program& whole, const std::vector<Piece>& pieces,
+                        std::vector<v1::Artifact> parts) {
+  for (size_t i = 0; i < parts.size(); ++i) ToWholeOrder(whole, pieces[i].program, parts[i]);
+  if (parts.size() == 1) return std::move(parts[0]);
+  v1::Artifact joined;
+  joined.set_backend(parts[0].backend());
+  joined.set_target(parts[0].target());
+  joined.set_alignment(parts[0].alignment());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    joined.set_workspace_bytes(std::max(joined.workspace_bytes(), parts[i].workspace_bytes()));
+    joined.set_registers(std::max(joined.registers(), parts[i].registers()));
+    joined.set_spill_bytes(std::max(joined.spill_bytes(), parts[i].spill_bytes()));
+    joined.set_serialized(joined.serialized() || parts[i].serialized());
+    v1::Artifact::Piece& piece = *joined.add_pieces();
+    for (const Size& size : pieces[i].program.sizes) *piece.add_ranges() = RangeMessageOf(size);
+    *piece.mutable_artifact() = std::move(parts[i]);
+  }
+  return joined;
+}
+
 std::string ShowLoops(const Plan& plan, std::string_view after_pass) {
   std::string text;
   for (const Routine& routine : Lower(plan, after_pass.empty() ? kPasses[0].first : after_pass))

@@ -6,6 +6,7 @@
 
 #include "codegen/loops/loops.h"
 #include "codegen/plan/plan.h"
+#include "codegen/schedule/pieces.h"
 #include "ugtune/v1/artifact.pb.h"
 
 namespace ugtune {
@@ -26,6 +27,13 @@ std::vector<v1::Artifact> GenerateOneFile(std::span<const Plan> plans);
 
 // Renumbers an artifact's arguments from the program's order to the caller's.
 void ToCallerOrder(const std::vector<int>& positions, v1::Artifact& artifact);
+
+// Renumbers an artifact's arguments from the order of a piece's program to that of the whole's.
+void ToWholeOrder(const Program& whole, const Program& piece, v1::Artifact& artifact);
+// The artifact that dispatches among `parts`, which are those of the pieces. Its arguments are
+// in the whole's order.
+v1::Artifact JoinPieces(const Program& whole, const std::vector<Piece>& pieces,
+                        std::vector<v1::Artifact> parts);
 
 // The loop nests as they stand after the pass of this name; by default, as first built.
 std::string ShowLoops(const Plan& plan, std::string_view after_pass = "");

@@ -19,24 +19,42 @@ namespace {
 
 constexpr double kPtxDeadlineS = 120;
 
+std::vector<Plan> PlansOf(const std::vector<Piece>& pieces, const Target& target) {
+  return Map(pieces,
+             [&](const Piece& piece) { return MakePlan(piece.program, piece.schedule, target); });
+}
+
+v1::Artifact CodeOf(const Program& whole, const std::vector<Piece>& pieces,
+                    const std::vector<Plan>& plans) {
+  return JoinPieces(whole, pieces, Map(plans, [](const Plan& plan) { return GenerateCode(plan); }));
+}
+
+// That of the piece which serves the typical sizes.
+const Plan& TypicalPlan(const Program& whole, const std::vector<Plan>& plans) {
+  const std::vector<int64_t> typical = Map(whole.sizes, &Size::typical);
+  return *std::ranges::find_if(
+      plans, [&](const Plan& plan) { return Holds(plan.program.sizes, typical); });
+}
+
 // A schedule file may name axes and stages of the source that the canonical form has reshaped. Then
 // `program` becomes the kernel as written.
-Schedule ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice,
-                      Program& program) {
+std::vector<Piece> ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice,
+                                Program& program) {
   const auto read = [&](const Program& form) {
-    Schedule schedule = ParseSchedule(
-        form, choice.text(), choice.file_name().empty() ? "<schedule>" : choice.file_name());
-    MakePlan(form, schedule, placed.place.target);
-    return schedule;
+    std::vector<Piece> pieces =
+        ParsePieces(placed.kernel, form, choice.text(),
+                    choice.file_name().empty() ? "<schedule>" : choice.file_name());
+    PlansOf(pieces, placed.place.target);
+    return pieces;
   };
   try {
     return read(program);
   } catch (const Error& refusal) {
     try {
       Program as_written = Canonicalize(placed.kernel, Form::kAsWritten);
-      Schedule schedule = read(as_written);
+      std::vector<Piece> pieces = read(as_written);
       program = std::move(as_written);
-      return schedule;
+      return pieces;
     } catch (const Error&) {
       throw Error(refusal.code(), refusal.what());
     }
@@ -45,7 +63,7 @@ Schedule ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choi
 
 // That of this very device if there is one, else of another with its target, else likewise for
 // the older target.
-Schedule ExportedSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice) {
+std::vector<Piece> ExportedSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice) {
   const Placement& place = placed.place;
   const std::string older = BestTarget(place.target.name);
   std::optional<std::string> found;
@@ -69,15 +87,17 @@ Schedule ExportedSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& 
     Refuse("{} has no schedule of `{}` for {} and {}: tune it there, and export the cache again",
            choice.file_name(), placed.kernel.name, placed.place.target.name, placed.id.options);
   }
-  return ParseSchedule(placed.program, *found);
+  return ParsePieces(placed.kernel, placed.program, *found);
 }
 
-Schedule Chosen(const PlacedKernel& placed, const v1::ScheduleChoice& choice, Program& program) {
+std::vector<Piece> Chosen(const PlacedKernel& placed, const v1::ScheduleChoice& choice,
+                          Program& program) {
   if (WithoutBom(choice.text()).starts_with('{')) return ExportedSchedule(placed, choice);
   if (choice.has_text()) return ReadSchedule(placed, choice, program);
   if (choice.has_random_seed())
-    return RandomCandidate(program, placed.place.target, choice.random_seed()).schedule;
-  return DefaultCandidate(program, placed.place.target).schedule;
+    return {
+        {program, RandomCandidate(program, placed.place.target, choice.random_seed()).schedule}};
+  return {{program, DefaultCandidate(program, placed.place.target).schedule}};
 }
 
 // A kernel with its schedule chosen.
@@ -87,14 +107,26 @@ struct Build : PlacedKernel {
                                            request.device(), request.options(), request.target())) {
     if (request.schedule().choice_case() == v1::ScheduleChoice::CHOICE_NOT_SET && place.native)
       stored = CheckedBest(call, request, *this);
-    schedule = stored ? ParseSchedule(program, stored->canonical_schedule)
-                      : Chosen(*this, request.schedule(), program);
-    plan = MakePlan(program, schedule, place.target);
+    pieces = stored ? ParsePieces(kernel, program, stored->canonical_schedule)
+                    : Chosen(*this, request.schedule(), program);
+    plans = PlansOf(pieces, place.target);
+  }
+
+  // What `view` gives for each piece, after its `when` line. `start` makes that a comment.
+  std::string OfEachPiece(std::string_view start,
+                          const std::function<std::string(const Plan&)>& view) const {
+    std::string text;
+    for (const Plan& plan : plans) {
+      const std::string when = PrintWhen(program, plan.program.sizes, Naming::kCaller);
+      if (plans.size() > 1) text += fmt::format("{}{}", start, when.empty() ? "otherwise\n" : when);
+      text += view(plan);
+    }
+    return text;
   }
 
   std::optional<CacheEntry> stored;
-  Schedule schedule;
-  Plan plan;
+  std::vector<Piece> pieces;
+  std::vector<Plan> plans;
 };
 
 // A view in one language needs a device of that kind, even where "auto" would pick another.
@@ -130,10 +162,11 @@ void AddOwnFigures(const Call& call, const Build& build, v1::ShowResponse& respo
   const v1::Ceilings ceilings =
       call.daemon.cache.FindCeilings(build.id.device).value_or(v1::Ceilings());
   const Work work = WorkOf(build.program);
-  const Estimate estimate = EstimateCost(build.plan, ceilings);
+  const Plan& plan = TypicalPlan(build.program, build.plans);
+  const Estimate estimate = EstimateCost(plan, ceilings);
   AddFigure(response, "flops", work.flops);
   AddFigure(response, "bytes", work.bytes);
-  AddFigure(response, "launches", Count(build.plan.launches));
+  AddFigure(response, "launches", Count(plan.launches));
   AddFigure(response, "scheduled_flops", estimate.flops);
   AddFigure(response, "operand_bytes", estimate.operand_bytes);
   AddFigure(response, "global_bytes", estimate.operand_bytes + estimate.stored_bytes);
@@ -163,7 +196,7 @@ v1::ShowResponse ShowEstimate(const Call& call, const v1::Build& request) {
 
 void ShowPtx(const Call& call, const Build& build, v1::ShowResponse& response) {
   worker::Request task;
-  *task.mutable_compile_to_ptx() = GenerateCode(build.plan);
+  *task.mutable_compile_to_ptx() = GenerateCode(TypicalPlan(build.program, build.plans));
   const std::shared_lock quiet(call.daemon.machine.quiet());
   const worker::Reply reply = Worker().Call(task, kPtxDeadlineS, call.cancelled);
   response.set_text(reply.ptx());
@@ -174,14 +207,14 @@ void ShowPtx(const Call& call, const Build& build, v1::ShowResponse& response) {
 }
 
 void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKernel& placed,
-                    const Schedule& first, const Turn& turn,
+                    const std::vector<Piece>& first, const Turn& turn,
                     const Stream<v1::CheckResponse>& send) {
   WorkerMeasurer measurer(daemon.machine, placed.place,
                           {.seed = request.seed(),
                            .times = false,
                            .least_deadline_s = daemon.limits.trial_s,
                            .cancelled = turn.cancelled});
-  measurer.SetKernel(request.kernel(), placed.program);
+  measurer.SetKernel(request.kernel(), placed.program, request.samples());
   const std::optional<v1::Ceilings> ceilings = daemon.cache.FindCeilings(placed.id.device);
   const int64_t count = int64_t{request.random_schedules()} + 1;
   for (int64_t start = 0; start < count; start += measurer.Parallelism()) {
@@ -194,14 +227,16 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
     for (int i = 0; i < Count(responses); ++i) {
       v1::ScheduleChoice choice = request.schedule();
       if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
-      const Schedule schedule = start + i == 0 ? first : Chosen(placed, choice, placed.program);
+      const std::vector<Piece> pieces =
+          start + i == 0 ? first : Chosen(placed, choice, placed.program);
       responses[i].set_label(choice.has_random_seed()
                                  ? fmt::format("random:{}", choice.random_seed())
                                  : (choice.has_text() ? "given" : "default"));
-      responses[i].set_schedule(PrintSchedule(placed.program, schedule));
-      const Plan plan = MakePlan(placed.program, schedule, placed.place.target);
+      responses[i].set_schedule(PrintPieces(placed.program, pieces));
+      const std::vector<Plan> plans = PlansOf(pieces, placed.place.target);
+      const Plan& plan = TypicalPlan(placed.program, plans);
       bounds_us.push_back(ceilings ? EstimateCost(plan, *ceilings).lower_bound_us : 0);
-      artifacts[i] = GenerateCode(plan);
+      artifacts[i] = CodeOf(placed.program, pieces, plans);
       pointers.push_back(&artifacts[i]);
     }
     const std::vector<std::string> complaints = measurer.Compile(pointers);
@@ -250,12 +285,12 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
   if (build.stored) {
     artifact = build.stored->result.artifact();
   } else {
-    artifact = GenerateCode(build.plan);
+    artifact = CodeOf(build.program, build.pieces, build.plans);
     WorkerMeasurer(call.daemon.machine, build.place, {.cancelled = call.cancelled})
         .CompileOrThrow(artifact);
   }
   ToCallerOrder(build.program.positions, artifact);
-  response.set_schedule(PrintSchedule(build.program, build.schedule));
+  response.set_schedule(PrintPieces(build.program, build.pieces));
   response.set_device(build.place.device.id());
   return response;
 }
@@ -275,12 +310,18 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
   if (languages.contains(source) && source != SourceViewOf(build.place.target))
     Refuse("{} has no {} source", build.place.device.id(), languages.at(source));
   switch (view) {
-    case v1::VIEW_SSA: response.set_text(PrintSsa(build.kernel, build.plan)); break;
-    case v1::VIEW_SCHEDULE: response.set_text(PrintSchedule(build.program, build.schedule)); break;
-    case v1::VIEW_LOOPS: response.set_text(ShowLoops(build.plan, request.after_pass())); break;
+    case v1::VIEW_SSA: response.set_text(PrintSsa(build.kernel, build.plans.back())); break;
+    case v1::VIEW_SCHEDULE: response.set_text(PrintPieces(build.program, build.pieces)); break;
+    case v1::VIEW_LOOPS:
+      response.set_text(build.OfEachPiece(
+          "", [&](const Plan& plan) { return ShowLoops(plan, request.after_pass()); }));
+      break;
     case v1::VIEW_C:
     case v1::VIEW_HIP:
-    case v1::VIEW_CUDA: response.set_text(GenerateCode(build.plan).source()); break;
+    case v1::VIEW_CUDA:
+      response.set_text(
+          build.OfEachPiece("// ", [](const Plan& plan) { return GenerateCode(plan).source(); }));
+      break;
     case v1::VIEW_PTX: ShowPtx(call, build, response); break;
     default: Refuse("`view` is missing or unknown");
   }
@@ -290,7 +331,7 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
 v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
   const Build build(call, request.build());
   const ExportedCode code =
-      ExportCode(build.kernel, build.plan, PrintSchedule(build.program, build.schedule));
+      ExportCode(build.kernel, build.plans, PrintPieces(build.program, build.pieces));
   v1::ExportResponse response;
   for (const auto& [suffix, text] :
        {std::pair{".h", &code.header}, {code.source_suffix.c_str(), &code.source}}) {
@@ -307,7 +348,7 @@ void Check(const Call& call, const v1::CheckRequest& given, const Stream<v1::Che
                                             request.device(), request.options(), request.target()));
   RequireRunnable(placed.place);
   *request.mutable_samples() = CheckedSamples(SignatureOf(placed.kernel), given.samples());
-  const Schedule first = Chosen(placed, request.schedule(), placed.program);
+  const std::vector<Piece> first = Chosen(placed, request.schedule(), placed.program);
   RequireRoom(placed.program, placed.place.device);
   // Nothing can join or detach this job, so it ends before the call does.
   JobSpec spec = {.devices = {placed.place.device.id()}, .work = [&](const Turn& turn) {

@@ -24,12 +24,14 @@ double FourDigits(double value) { return std::stod(fmt::format("{:.4g}", value))
 
 // The kernel alone, in the notation, if that keeps its key: people can read it, and it holds
 // nothing else of the file that it came from.
-std::optional<Program> AsNotation(const std::string& text, const std::string& key) {
+std::optional<std::pair<Kernel, Program>> AsNotation(const std::string& text,
+                                                     const std::string& key) {
   v1::Kernel message;
   message.mutable_notation()->set_text(text);
   try {
-    Program program = Canonicalize(ReadKernel(message));
-    if (program.key == key) return program;
+    const Kernel kernel = ReadKernel(message);
+    const Program program = Canonicalize(kernel);
+    if (program.key == key) return std::pair(kernel, program);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidInput) throw;
   }
@@ -69,14 +71,14 @@ v1::Kernel KernelIn(const Line& line) {
 }
 
 // Nothing if the line has none, or has one for the form that an earlier release gave the kernel.
-std::optional<Schedule> ScheduleIn(const Line& line, const Program& program) {
+std::vector<Piece> ScheduleIn(const Line& line, const Kernel& kernel, const Program& program) {
   const auto text = Field<std::string>(line, "schedule");
   try {
-    if (!text.empty()) return ParseSchedule(program, text);
+    if (!text.empty()) return ParsePieces(kernel, program, text);
   } catch (const Error&) {
     if (Field<std::string>(line, "key", program.key) == program.key) throw;
   }
-  return std::nullopt;
+  return {};
 }
 
 ImportedEntry ParseEntry(const Line& line) {
@@ -91,10 +93,10 @@ ImportedEntry ParseEntry(const Line& line) {
   const v1::Kernel message = KernelIn(line);
   const Kernel kernel = ReadKernel(message);
   const Program program = Canonicalize(kernel);
-  const std::optional<Schedule> schedule = ScheduleIn(line, program);
-  CacheEntry entry = NewEntry({program.key, device, options}, message, kernel, program, schedule);
+  const std::vector<Piece> pieces = ScheduleIn(line, kernel, program);
+  CacheEntry entry = NewEntry({program.key, device, options}, message, kernel, program, pieces);
   entry.stamp = kImportedStamp;
-  entry.complete = schedule && Field<bool>(line, "complete", true);
+  entry.complete = !pieces.empty() && Field<bool>(line, "complete", true);
   entry.result.mutable_timing()->set_median_us(Field<double>(line, "time_us", 0));
   entry.result.mutable_timing()->set_timer(Field<std::string>(line, "timer", ""));
   entry.result.mutable_default_timing()->set_median_us(Field<double>(line, "default_time_us", 0));
@@ -122,10 +124,11 @@ std::string CacheTextHeader() {
 std::string PrintCacheLine(const CacheEntry& entry, const std::map<std::string, int64_t>& knobs) {
   const v1::Result& result = entry.result;
   const std::string notation = PrintKernel(ReadKernel(entry.kernel));
-  const std::optional<Program> printed = AsNotation(notation, entry.id.key);
+  const auto printed = AsNotation(notation, entry.id.key);
   std::string schedule;
   if (!entry.canonical_schedule.empty()) {
-    schedule = printed ? PrintSchedule(*printed, ParseSchedule(*printed, entry.canonical_schedule))
+    schedule = printed ? PrintPieces(printed->second, ParsePieces(printed->first, printed->second,
+                                                                  entry.canonical_schedule))
                        : result.schedule();
   }
   const Line line = {{"name", result.signature().name()},

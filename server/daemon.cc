@@ -47,21 +47,23 @@ v1::EntryState StateOf(const CacheEntry& entry, const std::string& stamp) {
   return entry.complete ? v1::ENTRY_STATE_COMPLETE : v1::ENTRY_STATE_PARTIAL;
 }
 
-CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& kernel,
-                    const Program& program, const std::optional<Schedule>& schedule) {
-  CacheEntry entry = {.id = id, .kernel = message, .family = FamilyOf(program)};
+void SetWork(const Program& program, v1::Result& result) {
   const auto whole = [](double count) { return static_cast<uint64_t>(std::min(count, 0x1p63)); };
   const Work work = HasBoundsFromData(program) ? Work{} : WorkOf(program);
+  result.set_flops(whole(work.flops));
+  result.set_bytes(whole(work.bytes));
+}
+
+CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& kernel,
+                    const Program& program, const std::vector<Piece>& pieces) {
+  CacheEntry entry = {.id = id, .kernel = message, .family = FamilyOf(program)};
   v1::Result& result = entry.result;
   *result.mutable_signature() = SignatureOf(kernel);
   result.set_key(id.key);
   result.set_device(id.device);
-  result.set_flops(whole(work.flops));
-  result.set_bytes(whole(work.bytes));
-  if (schedule) {
-    entry.canonical_schedule = PrintSchedule(program, *schedule, Naming::kCanonical);
-    result.set_schedule(PrintSchedule(program, *schedule));
-  }
+  SetWork(program, result);
+  entry.canonical_schedule = PrintPieces(program, pieces, Naming::kCanonical);
+  result.set_schedule(PrintPieces(program, pieces));
   return entry;
 }
 

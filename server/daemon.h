@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/pieces.h"
 #include "db/cache.h"
 #include "ir/canonical/program.h"
 #include "server/job_queue.h"
@@ -48,9 +48,12 @@ v1::EntryState StateOf(const CacheEntry& entry, const std::string& stamp);
 inline v1::EntryState StateOf(const std::optional<CacheEntry>& entry, const std::string& stamp) {
   return entry ? StateOf(*entry, stamp) : v1::ENTRY_STATE_MISSING;
 }
-// An entry with all that follows from its kernel and schedule, and no stamp, times or artifact.
+// Its flops and bytes.
+void SetWork(const Program& program, v1::Result& result);
+// An entry with all that follows from its kernel and pieces, if any, and no stamp, times or
+// artifact.
 CacheEntry NewEntry(const EntryId& id, const v1::Kernel& message, const Kernel& kernel,
-                    const Program& program, const std::optional<Schedule>& schedule);
+                    const Program& program, const std::vector<Piece>& pieces);
 
 // Gives the entries of earlier releases the keys and schedules of today's canonical form.
 void RekeyOldEntries(Cache& cache);

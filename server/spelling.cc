@@ -46,21 +46,23 @@ AskedKernel::AskedKernel(Spellings& spellings, const v1::Kernel& message)
     spelling_ = std::move(*known);
     return;
   }
-  const Kernel kernel = ReadKernel(message);
-  program_ = Canonicalize(kernel);
-  spelling_ = {program_->key, SignatureOf(kernel), program_->positions};
+  const Program& read = program();
+  spelling_ = {read.key, SignatureOf(kernel_), read.positions};
   spellings.Remember(hash_, spelling_);
 }
 
 const Program& AskedKernel::program() {
-  if (!program_) program_ = Canonicalize(ReadKernel(message_));
+  if (!program_) {
+    kernel_ = ReadKernel(message_);
+    program_ = Canonicalize(kernel_);
+  }
   return *program_;
 }
 
 v1::Result AskedKernel::Answer(CacheEntry entry, bool cached, bool omit_artifact) {
   if (spelling_.canonical_schedule != entry.canonical_schedule) {
     spelling_.schedule =
-        PrintSchedule(program(), ParseSchedule(program(), entry.canonical_schedule));
+        PrintPieces(program(), ParsePieces(kernel_, program(), entry.canonical_schedule));
     spelling_.canonical_schedule = entry.canonical_schedule;
     spellings_.Remember(hash_, spelling_);
   }

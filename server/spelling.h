@@ -48,6 +48,7 @@ class AskedKernel {
   const v1::Kernel& message_;
   std::string hash_;
   Spelling spelling_;
+  Kernel kernel_;  // Read along with `program_`.
   std::optional<Program> program_;
 };
 

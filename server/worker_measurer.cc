@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 #include "codegen/lower.h"
+#include "device/runtime/sizes.h"
+#include "ir/message/formula_message.h"
 
 namespace ugtune {
 namespace {
@@ -29,10 +31,13 @@ constexpr double kHopeless = 1000;
 // Most of a trial's deadline is for starting the timer and the scans. A run on a GPU needs only
 // this share, and there a wrong barrier hangs.
 constexpr double kShareOfAGpuRun = 0.3;
+// A check runs at larger sizes than the typical ones too.
+constexpr double kMostOverTypical = 64;
 
 double BufferBytes(const Program& program) {
   double bytes = 0;
-  for (const Param& param : program.params) bytes += static_cast<double>(param.bytes());
+  const Program typical = program.sizes.empty() ? program : AtTypicalSizes(program);
+  for (const Param& param : typical.params) bytes += static_cast<double>(param.bytes());
   return bytes;
 }
 
@@ -73,11 +78,16 @@ void RequireRoom(const Program& program, const v1::Device& device) {
   }
 }
 
-void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program) {
+void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program,
+                               const Samples& samples) {
   kernel_ = kernel;
+  samples_ = samples;
+  SetOrder(program);
   program_ = &program;
   slowest_timed_us_ = 0;
   work_ = WorkOf(program);
+  if (!program.sizes.empty())
+    work_ = {work_.flops * kMostOverTypical, work_.bytes * kMostOverTypical};
   work_.footprint = BufferBytes(program);
   prepared_ = false;
 }
@@ -130,6 +140,12 @@ void WorkerMeasurer::Prepare() {
   worker::Request::Prepare& prepare = *request.mutable_prepare();
   prepare.set_device(place_.device.id());
   *prepare.mutable_kernel() = kernel_;
+  *prepare.mutable_samples() = samples_;
+  for (const Size& size : program_->sizes) {
+    v1::Size& narrowed = *prepare.add_sizes();
+    *narrowed.mutable_range() = RangeMessageOf(size);
+    narrowed.set_typical(size.typical);
+  }
   prepare.set_seed(options_.seed);
   prepare.set_alignment(place_.target.alignment);
   prepare.set_checks(options_.checks);
@@ -193,12 +209,13 @@ WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(worker::Request request, const R
 
 v1::Artifact WorkerMeasurer::ForWorker(v1::Artifact artifact) const {
   artifact.clear_source();
-  ToCallerOrder(program_->positions, artifact);
+  ToCallerOrder(positions_, artifact);
   return artifact;
 }
 
 std::optional<Measurement> WorkerMeasurer::RefuseWorkspace(const v1::Artifact& artifact) const {
-  const auto workspace = static_cast<double>(artifact.workspace_bytes());
+  const auto workspace =
+      static_cast<double>(WorkspaceBytes(artifact, Map(program_->sizes, &Size::typical)));
   const auto memory = static_cast<double>(place_.device.memory_bytes());
   if (memory == 0 || workspace + 2 * work_.footprint <= memory) return std::nullopt;
   return Measurement{v1::OUTCOME_CRASHED,

@@ -29,8 +29,12 @@ class WorkerMeasurer : public Measurer {
   };
   WorkerMeasurer(Machine& machine, Placement place, Options options);
 
-  // Must come before anything runs. `program` is its canonical form, and must outlive its use.
-  void SetKernel(const v1::Kernel& kernel, const Program& program);
+  using Samples = google::protobuf::RepeatedPtrField<v1::Sample>;
+  // Must come before anything runs. `program` is its canonical form, perhaps within narrower sizes,
+  // and must outlive its use.
+  void SetKernel(const v1::Kernel& kernel, const Program& program, const Samples& samples = {});
+  // From now on, artifacts number their arguments as this program does.
+  void SetOrder(const Program& program) { positions_ = program.positions; }
 
   // Starts on the inputs and the reference, which the first run would otherwise wait for.
   void StartPreparing();
@@ -67,6 +71,8 @@ class WorkerMeasurer : public Measurer {
   Options options_;
   v1::Kernel kernel_;
   const Program* program_ = nullptr;
+  std::vector<int> positions_;
+  Samples samples_;
   Work work_;
   double slowest_timed_us_ = 0;  // A search checks and compares only what it has timed.
   std::vector<std::unique_ptr<Worker>> compilers_;

@@ -35,13 +35,13 @@ std::string PrintFactors(const Program& program, const std::vector<Factor>& fact
 
 class ScheduleParser {
  public:
-  ScheduleParser(const Program& program, std::string_view text, std::string_view file_name)
-      : program_(program), tokens_(text, file_name) {}
+  ScheduleParser(const Program& program, TokenStream& tokens)
+      : program_(program), tokens_(tokens) {}
 
   Schedule Parse() {
     Schedule schedule;
     tokens_.SkipLineEnds();
-    while (!tokens_.At(Token::Kind::kFileEnd)) {
+    while (!tokens_.At(Token::Kind::kFileEnd) && !tokens_.At("when") && !tokens_.At("otherwise")) {
       tokens_.Expect("launch");
       Launch launch = {.loops = Factors()};
       while (ParseSetting(launch)) tokens_.ExpectLineEnd();
@@ -180,7 +180,7 @@ class ScheduleParser {
   }
 
   const Program& program_;
-  TokenStream tokens_;
+  TokenStream& tokens_;
 };
 
 std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
@@ -242,7 +242,14 @@ std::string PrintSchedule(const Program& program, const Schedule& schedule, Nami
 }
 
 Schedule ParseSchedule(const Program& program, std::string_view text, std::string_view file_name) {
-  return ScheduleParser(program, text, file_name).Parse();
+  TokenStream tokens(text, file_name);
+  Schedule schedule = ParseLaunches(program, tokens);
+  if (!tokens.At(Token::Kind::kFileEnd)) tokens.Expected("`launch`");
+  return schedule;
+}
+
+Schedule ParseLaunches(const Program& program, TokenStream& tokens) {
+  return ScheduleParser(program, tokens).Parse();
 }
 
 }  // namespace ugtune

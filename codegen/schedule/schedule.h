@@ -109,5 +109,8 @@ std::string PrintSchedule(const Program& program, const Schedule& schedule,
 // Takes either naming. It checks the syntax and the names; MakePlan checks the rest.
 Schedule ParseSchedule(const Program& program, std::string_view text,
                        std::string_view file_name = "<schedule>");
+// Likewise, up to the end of the file or of a piece.
+class TokenStream;
+Schedule ParseLaunches(const Program& program, TokenStream& tokens);
 
 }  // namespace ugtune
