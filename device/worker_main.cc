@@ -54,13 +54,9 @@ GivenInputs NarrowAndSample(const worker::Request::Prepare& task, Kernel& kernel
   v1::Signature signature = SignatureOf(kernel);
   for (int i = 0; i < Count(sizes); ++i) signature.mutable_sizes(i)->set_typical(sizes[i].typical);
   const std::vector<int64_t> sampled = SizesOfSamples(signature, task.samples());
-  const bool holds = std::ranges::equal(sizes, sampled, [](const Size& size, int64_t value) {
-    return size.least <= value && value <= size.most;
-  });
-  for (int i = 0; i < Count(sizes); ++i) {
-    if (holds) sizes[i].typical = sampled[i];
-    if (sizes[i] != kernel.sizes[i]) kernel = Narrowed(kernel, i, sizes[i]);
-  }
+  const bool holds = Holds(sizes, sampled);
+  for (int i = 0; holds && i < Count(sizes); ++i) sizes[i].typical = sampled[i];
+  kernel = Narrowed(kernel, sizes);
   if (!holds) return {};
   const std::vector<std::string> names = Map(kernel.params, &Param::name);
   GivenInputs samples;

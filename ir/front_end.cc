@@ -83,8 +83,7 @@ v1::Signature SignatureOf(const Kernel& kernel) {
     const auto [param, dim] = HomeOf(kernel, signature.sizes_size());
     v1::Size& entry = *signature.add_sizes();
     entry.set_name(size.name);
-    entry.mutable_range()->set_least(size.least);
-    entry.mutable_range()->set_most(size.most);
+    *entry.mutable_range() = RangeMessageOf(size);
     entry.set_typical(size.typical);
     entry.set_parameter(param);
     entry.set_dimension(dim);

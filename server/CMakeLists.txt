@@ -4,7 +4,7 @@ add_library(ug_server
 ug_expose(ug_server .)
 target_link_libraries(ug_server
   PUBLIC ug_search ug_ir ug_db ug_worker spdlog::spdlog Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull)
+  PRIVATE ug_runtime nlohmann_json::nlohmann_json prometheus-cpp::pull)
 
 add_executable(ug-tuned access.cc main.cc service.cc settings.cc)
 target_link_libraries(ug-tuned PRIVATE ug_server ug_grpc gRPC::grpc++_reflection absl::status CLI11::CLI11)

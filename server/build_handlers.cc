@@ -7,6 +7,7 @@
 #include "codegen/lower.h"
 #include "codegen/ug_ssa/print_ssa.h"
 #include "ir/front_end.h"
+#include "ir/kernel/sizes.h"
 #include "ir/message/samples.h"
 #include "search/model/estimate.h"
 #include "search/space/space.h"

@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "ir/front_end.h"
+#include "ir/kernel/sizes.h"
 #include "ir/message/formula_message.h"
 #include "ir/message/samples.h"
 #include "search/model/estimate.h"
@@ -134,8 +135,7 @@ class SearchJob {
         "ug-tune. To reproduce it, save the kernel and the schedule below, and run\n"
         "  ug-tune check KERNEL --device {} --seed {} --schedule SCHEDULE\n{}{}",
         turn_.job_id, v1::Outcome_Name(trial.measurement.outcome), trial.measurement.detail,
-        turn_.device, request_.seed(),
-        PrintKernel(KernelWithin(placed_.kernel, band.program.sizes)),
+        turn_.device, request_.seed(), PrintKernel(Narrowed(placed_.kernel, band.program.sizes)),
         PrintSchedule(band.program, trial.schedule));
   }
 

@@ -72,19 +72,8 @@ std::optional<std::vector<int64_t>> FindGap(std::vector<Size> box, std::span<con
 
 }  // namespace
 
-bool Holds(const std::vector<Size>& sizes, const std::vector<int64_t>& values) {
-  return std::ranges::equal(sizes, values, [](const Size& size, int64_t value) {
-    return value >= size.least && value <= size.most;
-  });
-}
-
-Kernel KernelWithin(Kernel kernel, const std::vector<Size>& sizes) {
-  for (int i = 0; i < Count(sizes); ++i) kernel = Narrowed(kernel, i, sizes[i]);
-  return kernel;
-}
-
 Program ProgramWithin(const Kernel& kernel, const Program& whole, const std::vector<Size>& sizes) {
-  return sizes == whole.sizes ? whole : Canonicalize(KernelWithin(kernel, sizes));
+  return sizes == whole.sizes ? whole : Canonicalize(Narrowed(kernel, sizes));
 }
 
 std::string PrintWhen(const Program& whole, const std::vector<Size>& sizes, Naming naming) {

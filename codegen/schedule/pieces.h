@@ -16,10 +16,6 @@ struct Piece {
   Schedule schedule;
 };
 
-// True if each value is in its range.
-bool Holds(const std::vector<Size>& sizes, const std::vector<int64_t>& values);
-
-Kernel KernelWithin(Kernel kernel, const std::vector<Size>& sizes);
 // `whole` is the program of `kernel`, here and below.
 Program ProgramWithin(const Kernel& kernel, const Program& whole, const std::vector<Size>& sizes);
 

@@ -70,7 +70,8 @@ class Resizer {
     if (node->op == Op::kRead)
       return pool.Intern(std::move(copy), kernel_.statements[node->temporary()].value);
     // A size that is now fixed becomes the literal that it would have been.
-    const bool literal = IsUnroundedCast(node) || (node->op == Op::kCast && node->type == DType::kF32);
+    const bool literal =
+        IsUnroundedCast(node) || (node->op == Op::kCast && node->type == DType::kF32);
     if (literal && IsFormula(copy.args[0]) && !node->args[0]->IsConst()) {
       const Formula size = Formula::Of(copy.args[0]);
       if (size.IsConst())
@@ -116,6 +117,19 @@ Kernel Narrowed(const Kernel& kernel, int size, const Size& range) {
   }
   old = {old.name, range.least, range.most, std::clamp(range.typical, range.least, range.most)};
   return Resizer(kernel, std::move(sizes)).Resize();
+}
+
+Kernel Narrowed(Kernel kernel, const std::vector<Size>& ranges) {
+  for (int i = 0; i < Count(ranges); ++i) {
+    if (ranges[i] != kernel.sizes[i]) kernel = Narrowed(kernel, i, ranges[i]);
+  }
+  return kernel;
+}
+
+bool Holds(const std::vector<Size>& sizes, const std::vector<int64_t>& values) {
+  return std::ranges::equal(sizes, values, [](const Size& size, int64_t value) {
+    return value >= size.least && value <= size.most;
+  });
 }
 
 std::pair<int, int> HomeOf(const Kernel& kernel, int size) {

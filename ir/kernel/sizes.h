@@ -16,6 +16,11 @@ Kernel AtSizes(const Kernel& kernel, const std::vector<int64_t>& values);
 // name stays, and the typical value is clamped. A size that is left with one value becomes a
 // constant wherever it is used, but keeps its place in Kernel::sizes.
 Kernel Narrowed(const Kernel& kernel, int size, const Size& range);
+// The same for every size.
+Kernel Narrowed(Kernel kernel, const std::vector<Size>& ranges);
+
+// True if each value is in its range.
+bool Holds(const std::vector<Size>& sizes, const std::vector<int64_t>& values);
 
 // The input and its dimension from which a call reads a run-time size, or {-1, -1}.
 std::pair<int, int> HomeOf(const Kernel& kernel, int size);

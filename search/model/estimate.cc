@@ -87,13 +87,26 @@ double LiveShare(const Program& program, const NestPlan& nest) {
       });
       for (int i = 0; i < kSamples; ++i) {
         const int64_t start =
-            static_cast<int64_t>(Mix(i, axis->var()) % axis->extent()) / tile * tile;
+            static_cast<int64_t>(Mix(i, axis->var()) %
+                                 std::max<int64_t>(program.TypicalPoints({axis->var()}), 1)) /
+            tile * tile;
         sums[i] += coefficient * (coefficient < 0 ? start + tile - 1 : start);
       }
     }
     for (int i = 0; i < kSamples; ++i) live[i] = live[i] && sums[i] < test->args[1]->integer;
   }
   return static_cast<double>(std::count(live.begin(), live.end(), true)) / kSamples;
+}
+
+// The share of what its factors cover that a nest visits at the typical sizes.
+double TypicalShare(const Program& program, const NestPlan& nest) {
+  double share = 1;
+  for (const Domain& domain : nest.domains) {
+    if (domain.length == nullptr) continue;
+    share *= static_cast<double>(Formula::Of(domain.length).Typical(program.sizes)) /
+             static_cast<double>(domain.padded);
+  }
+  return share;
 }
 
 // Values that the nests of a launch compute in straight-line code, and under which factors.
@@ -305,7 +318,8 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
     for (const NestPlan& nest : launch.nests) {
       follows_data |= std::ranges::any_of(nest.domains, &Domain::FollowsData);
       Estimate own;
-      const double share = LiveShare(plan.program, nest);
+      const double typical = TypicalShare(plan.program, nest);
+      const double share = typical * LiveShare(plan.program, nest);
       const Atom* atom = nest.atom.instruction;
       const double speed =
           atom == nullptr ? 1 : Ratio(GflopsOf(*atom, ceilings), ceilings.gflops());
@@ -313,13 +327,15 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
       refill_us += RefillMicroseconds(plan, nest, ceilings);
       estimate.flops += own.flops * share;
       estimate.operand_bytes += own.operand_bytes * share;
-      estimate.stored_bytes += own.stored_bytes * (nest.scatter ? share : 1);
-      estimate.workspace_bytes += own.workspace_bytes;
+      estimate.stored_bytes += own.stored_bytes * (nest.scatter ? share : typical);
+      estimate.workspace_bytes += own.workspace_bytes * typical;
     }
-    // The core with the most blocks sets the time.
-    const int64_t busiest = CeilDiv(launch.blocks, target.gpu ? target.cores : launch.threads);
+    // The core with the most blocks sets the time. Those of run-time sizes may be shared evenly.
+    const int64_t workers = target.gpu ? target.cores : launch.threads;
+    const int64_t blocks = plan.program.sizes.empty() ? launch.blocks : workers;
+    const int64_t busiest = CeilDiv(blocks, workers);
     launches_us += std::max(refill_us, Ratio(slots * static_cast<double>(busiest * target.cores) /
-                                                 static_cast<double>(launch.blocks),
+                                                 static_cast<double>(blocks),
                                              slots_per_us));
     estimate.local_bytes = std::max(estimate.local_bytes, static_cast<double>(launch.local_bytes));
   }
@@ -354,8 +370,8 @@ double FloorMicroseconds(const Program& program, const Target& target,
     const Atom* atom = AtomFor(program, {id}, target);
     if (atom == nullptr) continue;
     const Stage& stage = program.stages[id];
-    const double flops = 2 * static_cast<double>(program.Points(stage.axes)) *
-                         static_cast<double>(program.Points(stage.reduced));
+    const double flops = 2 * static_cast<double>(program.TypicalPoints(stage.axes)) *
+                         static_cast<double>(program.TypicalPoints(stage.reduced));
     plain_flops -= flops;
     matrix_us += Ratio(flops, GflopsOf(*atom, peaks) * 1e3);
   }

@@ -68,7 +68,9 @@ double LeastElements(const Linear& offset, const Segment& segment, const Program
 }  // namespace
 
 double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t capacity) {
-  const auto skips = [](const Domain& domain) { return !domain.tests.empty(); };
+  const auto skips = [](const Domain& domain) {
+    return !domain.tests.empty() || domain.length != nullptr;
+  };
   if (std::ranges::any_of(nest.domains, skips) || nest.nest.combines || nest.scatter) return 0;
   const std::vector<Expr> loads = Filter(NodesOf(Op::kLoad, nest.Roots(program)),
                                          [](Expr load) { return load->mask()->IsConst(1); });

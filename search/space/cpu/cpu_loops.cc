@@ -19,14 +19,26 @@ struct Blocks {
 // What the number of further blocks must be a multiple of, for threads to get equal shares. With
 // eight blocks each, shares differ by an eighth at most.
 int64_t Balance(const CpuNest& nest, const Factors& grid) {
-  if (nest.fused || Volume(grid) >= 8 * int64_t{nest.threads}) return 1;
-  return nest.threads / std::gcd<int64_t>(nest.threads, Volume(grid));
+  int64_t blocks = 1;
+  int64_t sure = 1;  // Of which that number is a multiple at every size.
+  for (const Factor& factor : grid) {
+    blocks *= CeilDiv(factor.size,
+                      CeilDiv(nest.shape.Extent(factor.dim), nest.shape.Typical(factor.dim)));
+    if (!nest.shape.IsRunTime(factor.dim)) sure *= factor.size;
+  }
+  if (nest.fused || blocks >= 8 * int64_t{nest.threads}) return 1;
+  return nest.threads / std::gcd<int64_t>(nest.threads, sure);
 }
 
-// Cuts `tiles` into equal blocks of about `wanted`, and a `multiple` of them if it can.
+// Cuts `tiles` into equal blocks of about `wanted`, and a `multiple` of them if it can. A run-time
+// length has no such number, so its typical one gets eight times as many.
 Cut CutEvenly(const CpuNest& nest, const Dim& dim, int64_t tiles, int64_t wanted,
               int64_t multiple) {
   int64_t size = CeilDiv(tiles, RoundUp(CeilDiv(tiles, wanted), multiple));
+  if (multiple > 1 && nest.shape.IsRunTime(dim))
+    size = std::min(
+        size,
+        CeilDiv(tiles, 8 * multiple * CeilDiv(nest.shape.Extent(dim), nest.shape.Typical(dim))));
   while (nest.IsExact(dim) && tiles % size != 0) ++size;
   return {CeilDiv(tiles, size), size};
 }

@@ -26,8 +26,8 @@ class CpuScatter {
         lanes_(std::max(shape.target->vector_bytes / std::max(bytes_, 4), kFewestLanes)) {}
 
   Launch Run() {
-    const double width = static_cast<double>(std::min(scatter_.Typical(scatter_.column), lanes_));
-    const double cycles = static_cast<double>(scatter_.Typical(shape_.parallel)) / width *
+    const double width = static_cast<double>(std::min(shape_.Typical(scatter_.column), lanes_));
+    const double cycles = static_cast<double>(shape_.Typical(shape_.parallel)) / width *
                           (kCyclesOfAnUpdate + shape_.cost / 2.0);
     const int threads = ChooseThreads(*shape_.target, cycles, knobs_);
     Launch launch = {.nests = {shape_.In({}, true)}};
@@ -51,7 +51,7 @@ class CpuScatter {
  private:
   // Rows of a batch need no parts, and a copy then holds just one. So no tile may span several.
   bool SharesBatch(int threads) const {
-    return !scatter_.batch.empty() && scatter_.Typical(scatter_.batch) >= threads &&
+    return !scatter_.batch.empty() && shape_.Typical(scatter_.batch) >= threads &&
            !Contains(scatter_.batch, scatter_.order.back());
   }
 
@@ -61,8 +61,7 @@ class CpuScatter {
     if (!scatter_.store.adds || scatter_.colliding.empty()) return 0;
     const int64_t elements = scatter_.CopyElements(SharesBatch(threads));
     const int64_t fit = shape_.target->l2_bytes * 2 / bytes_ / elements;
-    const int64_t repaid =
-        scatter_.Typical(shape_.parallel) / threads / kTermsWorthACopy / elements;
+    const int64_t repaid = shape_.Typical(shape_.parallel) / threads / kTermsWorthACopy / elements;
     const int64_t in_l1 = shape_.target->l1_bytes / 2 / bytes_ / elements;
     const bool lone_terms = scatter_.column.empty();
     const int64_t usual = std::min(repaid, lone_terms ? std::clamp<int64_t>(in_l1, 1, 4) : 1);
@@ -79,7 +78,7 @@ class CpuScatter {
     if (!scatter_.column.empty()) {
       if (extent < kFewestLanes) return Split(axis, Role::kUnroll, extent);
       const int64_t lanes = Covering(extent, lanes_);
-      const int64_t vectors = CeilDiv(scatter_.Typical(axis), lanes);
+      const int64_t vectors = CeilDiv(shape_.Typical(axis), lanes);
       int64_t whole = 4;
       while (vectors % whole != 0) whole /= 2;
       const int64_t unroll = knobs_.Share("unroll", CeilDiv(extent, lanes), 8, whole);
@@ -96,7 +95,7 @@ class CpuScatter {
       return Split(axis, Role::kVector, lanes);
     // On Zen 3, a histogram took a fifth less time with 8 than with 4.
     return Split(axis, Role::kRepeat,
-                 knobs_.Share("repeat", extent, 16, std::min<int64_t>(scatter_.Typical(axis), 8)));
+                 knobs_.Share("repeat", extent, 16, std::min<int64_t>(shape_.Typical(axis), 8)));
   }
 
   Factors ChooseGrid(int threads, bool has_copies, const Factors& tile) {
@@ -107,15 +106,15 @@ class CpuScatter {
     }
     if (threads == 1) return {};
     Factors grid = shape_.EachAxis(untiled(scatter_.distinct), Role::kGrid);
-    if (scatter_.Typical(untiled(scatter_.distinct)) >= threads) return grid;
-    const bool long_rows = scatter_.Typical(scatter_.column) >= kShortestOwnedRow;
+    if (shape_.Typical(untiled(scatter_.distinct)) >= threads) return grid;
+    const bool long_rows = shape_.Typical(scatter_.column) >= kShortestOwnedRow;
     if (scatter_.rows > 1 && knobs_.Flag("owners", long_rows && scatter_.rows >= 8 * threads))
       return grid + GridOf({kOwnersAxis}, threads);
     const Dim last = Without(Last(scatter_.order), scatter_.colliding);
     if (last.empty()) return grid;
-    const int64_t piece = RoundUp(std::clamp(CeilDiv(scatter_.Typical(last), threads),
-                                             kShortestOwnedRow, kLongestPieceOfARow),
-                                  Volume(tile));
+    const int64_t piece = RoundUp(
+        std::clamp(CeilDiv(shape_.Typical(last), threads), kShortestOwnedRow, kLongestPieceOfARow),
+        Volume(tile));
     return grid + GridOf(last, shape_.Tiles(last, piece));
   }
 
@@ -125,7 +124,7 @@ class CpuScatter {
     const Dim axis = Last(Without(scatter_.colliding, scatter_.column));
     if (axis.empty() || scatter_.CopyElements(false) * bytes_ <= shape_.target->l2_bytes) return;
     const int64_t rows =
-        CeilDiv(kBytesAhead, std::max<int64_t>(scatter_.Typical(scatter_.column) * bytes_, 64));
+        CeilDiv(kBytesAhead, std::max<int64_t>(shape_.Typical(scatter_.column) * bytes_, 64));
     nest.prefetch_distance = static_cast<int>(knobs_.Pick("prefetch", {0, rows, 4 * rows}, 0));
     nest.prefetch_axis = nest.prefetch_distance > 0 ? axis[0] : 0;
   }

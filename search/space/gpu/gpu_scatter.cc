@@ -27,7 +27,7 @@ class GpuScatter {
     const int64_t elements = scatter_.CopyElements(true);
     const int64_t fit =
         kBytesForCopies / SizeOf(ComputeType(scatter_.store.value->type)) / (elements + 1);
-    const int64_t repaid = scatter_.Typical(Without(shape_.parallel, scatter_.batch)) /
+    const int64_t repaid = shape_.Typical(Without(shape_.parallel, scatter_.batch)) /
                            kTermsWorthABlocksCopy / elements;
     const bool is_private = collides && scatter_.store.adds && fit > 0 &&
                             knobs_.Flag("private", repaid >= (scatter_.batch.empty() ? 8 : 1));
@@ -45,7 +45,7 @@ class GpuScatter {
       const Dim dim = {*axis};
       const bool collides = Contains(scatter_.colliding, *axis);
       Mapping mapping;
-      const int64_t length = scatter_.Typical(dim);
+      const int64_t length = shape_.Typical(dim);
       if (axis == axes.rbegin()) mapping.vector = ChooseVector(dim, length);
       const auto take = [&](int64_t& idle) {
         const int64_t taken = Covering(CeilDiv(length, mapping.size()),

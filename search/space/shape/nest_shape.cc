@@ -38,7 +38,7 @@ NestShape::NestShape(const Program& source, const Target& device, std::vector<in
     if (stage.reduced == reduced) Append(inner, InnerWork(stage));
     for (const Store& store : stage.stores) {
       if (!source.params[store.param].input)
-        output_bytes += Extent(parallel) * SizeOf(store.value->type);
+        output_bytes += Typical(parallel) * SizeOf(store.value->type);
     }
   }
   for (const Expr node : Reachable(inner, [&](Expr node) { return !Contains(operands, node); })) {

@@ -17,8 +17,16 @@ struct NestShape {
   int id() const { return stages[0]; }  // Its knobs' names start with this.
   int64_t Extent(const Dim& dim) const { return program->Points(dim); }
   int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
-  int64_t Points() const { return Extent(parallel) / Extent(ragged_rows) * Extent(reduced); }
-  int64_t MeanRow() const { return CeilDiv(Extent(ragged_axis), Extent(ragged_rows)); }
+  // Factors must cover the extent. How much work there is goes by this, which is never 0.
+  int64_t Typical(const Dim& dim) const {
+    return std::max<int64_t>(program->TypicalPoints(dim), 1);
+  }
+  bool IsRunTime(const Dim& dim) const {
+    return std::ranges::any_of(dim,
+                               [&](int axis) { return axis >= 0 && program->axes[axis].length; });
+  }
+  int64_t Points() const { return Typical(Without(parallel, ragged_rows)) * Typical(reduced); }
+  int64_t MeanRow() const { return CeilDiv(Typical(ragged_axis), Typical(ragged_rows)); }
   int64_t Stride(Expr operand, const Dim& dim) const {
     return StrideAlong(*program, operand, dim, tile_rows);
   }

@@ -11,10 +11,6 @@ namespace ugtune {
 struct ScatterShape {
   explicit ScatterShape(const NestShape& shape);
 
-  // At the typical sizes, which decide the defaults. Factors must cover the greatest.
-  int64_t Typical(const Dim& axes) const {
-    return std::max<int64_t>(nest.program->TypicalPoints(axes), 1);
-  }
   // Of one private copy, which lacks the dimensions of `batch` if a tile has just one of those.
   int64_t CopyElements(bool of_one_batch) const;
 
