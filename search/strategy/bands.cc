@@ -9,9 +9,9 @@
 namespace ugtune {
 namespace {
 
-// About one register tile of rows. Fewer change which loops are worth having at all.
-constexpr int64_t kFewRows = 16;
-constexpr int64_t kGrowth = 8;
+// About one vector of rows. Fewer change which loops are worth having at all.
+constexpr int64_t kFewRows = 8;
+constexpr int64_t kGrowth = 4;
 // Each band takes a share of the budget, and a compile and a check at the least.
 constexpr int64_t kMostBands = 9;
 // Nothing is timed this far above the usual size, since a range may end far above all real use.

@@ -31,7 +31,10 @@ class Shapes:
     def of(self, arguments: Sequence[Any]) -> tuple[list[Buffer], int]:
         """The buffers, and the workspace's bytes."""
         try:
-            sizes = tuple([arguments[i].shape[dimension] for i, dimension in self._homes])
+            # A comprehension would cost a call of its own.
+            sizes: tuple[int, ...] = ()
+            for i, dimension in self._homes:
+                sizes += (arguments[i].shape[dimension],)
         except (AttributeError, IndexError):
             self._refuse_homes(arguments)
         known = self._known.get(sizes)

@@ -29,9 +29,16 @@ struct CpuNest {
     return shape.Extent(Without(dim, shared)) * (IsExact(dim) ? tile : 1);
   }
   int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
-  // The share of such tiles that is not padding.
+  // A register tile is shaped for this length, and loops cover the extent.
+  int64_t Typical(const Dim& dim) const {
+    return shape.Typical(Without(dim, shared)) * (IsExact(dim) ? tile : 1);
+  }
+  // The share of such tiles that is not padding. Run-time lengths leave half a tile, on average.
   double Filled(const Dim& dim, int64_t size) const {
-    return static_cast<double>(Extent(dim)) / static_cast<double>(RoundUp(Extent(dim), size));
+    const int64_t length = Typical(dim);
+    const bool varies = shape.IsRunTime(Without(dim, shared));
+    return static_cast<double>(length) /
+           static_cast<double>(varies ? std::max(length + size / 2, size) : RoundUp(length, size));
   }
   // The free axes, beside those of `taken`, along which `operand` is reused.
   Dim Reusing(Expr operand, const Dim& taken) const { return Without(free, taken, operand->vars); }

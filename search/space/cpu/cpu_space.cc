@@ -59,9 +59,9 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
   if (fusion.Contracts()) usual = kRowsOfProducts;
   usual = RowsForTileRegisters(fusion).value_or(usual);
   if (SumsBlocks(fusion, axis))
-    usual = std::min(kRowsOfBlocks, CeilDiv(first.Extent(fusion.shared), first.target->cores));
+    usual = std::min(kRowsOfBlocks, CeilDiv(first.Typical(fusion.shared), first.target->cores));
   const std::vector<int64_t> sizes = {1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256};
-  return knobs.Pick("tile", UpTo(sizes, Covering(first.Extent({axis}))), usual);
+  return knobs.Pick("tile", UpTo(sizes, Covering(first.Typical({axis}))), usual);
 }
 
 bool ChooseStreaming(const NestShape& shape, const RegisterTile& tile, Knobs& knobs) {
@@ -101,7 +101,7 @@ Launch WithPrefetch(Launch launch, const Fusion& fusion, int axis, int64_t tile,
   if (SumsBlocks(fusion, axis)) {
     // That pass takes nearly all the time, so it fetches its own rows. On Zen 3, that gained 30%.
     constexpr int64_t kPointsAhead = 16384;
-    const int64_t rows = CeilDiv(kPointsAhead, nests[0].Points() / nests[0].Extent(fusion.shared));
+    const int64_t rows = CeilDiv(kPointsAhead, nests[0].Points() / nests[0].Typical(fusion.shared));
     if (knobs.Flag("prefetch_rows", true)) {
       launch.nests[0].prefetch_axis = axis;
       launch.nests[0].prefetch_distance = static_cast<int>(rows);

@@ -46,7 +46,7 @@ double CostOfLoadingWords(const CpuNest& nest, const DotChoice& dot, Expr operan
 double CostOfFinishing(const CpuNest& nest, const Dim& dim, double group) {
   constexpr double kToAddALane = 8;
   const NestShape& shape = nest.shape;
-  const auto terms = static_cast<double>(shape.Extent(shape.reduced));
+  const auto terms = static_cast<double>(shape.Typical(shape.reduced));
   if (Contains(shape.reduced, dim[0]))  // An inner product also reuses less than an outer one.
     return kToAddALane * LanesFor(shape) / terms + (shape.IsContraction() ? 0.5 / group : 0);
   // A tile lies however its nest writes it.
@@ -62,7 +62,8 @@ double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& d
   constexpr int64_t kRowsOfATile = 5;
   constexpr int64_t kRowsOfAPanel = 512;
   const NestShape& shape = nest.shape;
-  const auto vectors = static_cast<double>(nest.Tiles(dim, LanesFor(shape) * dot.Along(dim)));
+  const auto vectors =
+      static_cast<double>(CeilDiv(nest.Typical(dim), LanesFor(shape) * dot.Along(dim)));
   // A scalar of a product that serves just one vector keeps the load ports busy.
   const double scalar = vectors == 1 && shape.IsContraction() ? 0.7 : 0.2;
   const bool reduces = Contains(shape.reduced, dim[0]);
@@ -79,7 +80,7 @@ double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& d
     const bool shared = !reused.empty() && (rows.empty() || rows == reused);
     // With the lanes on a reduced axis nothing is packed, so a gather serves one register tile.
     const int64_t most = reduces && stride > kNearStride ? kRowsOfATile : kRowsOfAPanel;
-    const int64_t reuse = shared && shape.folds > 0 ? std::min(nest.Extent(reused), most) : 1;
+    const int64_t reuse = shared && shape.folds > 0 ? std::min(nest.Typical(reused), most) : 1;
     const double loading = dot.row == nullptr ? CostOfLoading(nest, operand, dim, shared)
                                               : CostOfLoadingWords(nest, dot, operand, dim, shared);
     cost += loading / static_cast<double>(reuse);
@@ -87,7 +88,7 @@ double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& d
   }
   const auto group = static_cast<double>(dot.group());
   return (cost / group + CostOfFinishing(nest, dim, group)) * vectors /
-         static_cast<double>(nest.Extent(dim)) * static_cast<double>(dot.Along(dim));
+         static_cast<double>(nest.Typical(dim)) * static_cast<double>(dot.Along(dim));
 }
 
 // Rows that lie end to end, in the output or in a contraction's operand, can share vectors where

@@ -5,7 +5,7 @@ namespace ugtune {
 namespace {
 
 Dim LongestOf(const CpuNest& nest, const Dim& axes) {
-  return {std::ranges::max(axes, {}, [&](int axis) { return nest.Extent({axis}); })};
+  return {std::ranges::max(axes, {}, [&](int axis) { return nest.Typical({axis}); })};
 }
 
 // The rows are those along which an operand's vectors are transposed or reused, if any are.
@@ -35,7 +35,7 @@ RegisterTile WithColumns(const CpuNest& nest, RegisterTile tile) {
       tile.columns = LongestOf(nest, reused);
   }
   // The columns' loop is inside, so theirs is the operand that is read again.
-  if (nest.Extent(tile.columns) > nest.Extent(tile.rows)) std::swap(tile.rows, tile.columns);
+  if (nest.Typical(tile.columns) > nest.Typical(tile.rows)) std::swap(tile.rows, tile.columns);
   return tile;
 }
 
@@ -55,7 +55,7 @@ RegisterTile WithDot(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
     return DependsOn(operand, tile.vector) && nest.Reusing(operand, tile.vector).empty();
   };
   const bool staged = tile.IsOuterProduct() && nest.shape.IsContraction() &&
-                      nest.Extent(tile.rows) >= kRowsWorthWidening &&
+                      nest.Typical(tile.rows) >= kRowsWorthWidening &&
                       std::ranges::none_of(operands, is_unshared);
   const DotChoice dot = FindDot(nest, staged);
   if (dot.row == nullptr) return tile;
@@ -194,7 +194,7 @@ std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
                              std::vector<int64_t> counts, int64_t most) {
   if (nest.IsExact(dim))
     std::erase_if(counts, [&](int64_t n) { return nest.tile % (n * unit) != 0; });
-  return UpTo(counts, std::min(most, nest.Tiles(dim, unit)));
+  return UpTo(counts, std::min(most, CeilDiv(nest.Typical(dim), unit)));
 }
 
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
