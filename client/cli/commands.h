@@ -14,7 +14,7 @@ struct Flags {
   Endpoint endpoint;
   std::vector<std::string> files;
   std::vector<std::string> kernels;
-  std::vector<std::string> sizes;  // As NAME=N or NAME=A..B.
+  std::vector<std::string> sizes;    // As NAME=N or NAME=A..B.
   std::vector<std::string> strides;  // As NAME=LIST.
   std::string samples;
   bool deterministic = false;

@@ -208,12 +208,18 @@ class CommandLine {
         ->expected(1, most_files);
     command.add_option("-k,--kernel", flags_.kernels, "Only the kernel of this name")
         ->allow_extra_args(false);
-    command.add_option("-D", flags_.sizes, "Set a size, as in -D N=1024, or make it a run-time one, as in -D T=1..2049")->allow_extra_args(false);
+    command
+        .add_option("-D", flags_.sizes,
+                    "Set a size, as in -D N=1024, or make it a run-time one, as in -D T=1..2049")
+        ->allow_extra_args(false);
     if (name != "run") {
-      command.add_option("--strides", flags_.strides, "A buffer's layout, in elements, as in --strides x=1,T")
+      command
+          .add_option("--strides", flags_.strides,
+                      "A buffer's layout, in elements, as in --strides x=1,T")
           ->allow_extra_args(false);
     }
-    command.add_flag("--deterministic", flags_.deterministic, "Give a float += the same bits on every run");
+    command.add_flag("--deterministic", flags_.deterministic,
+                     "Give a float += the same bits on every run");
     command
         .add_option("--device", flags_.device,
                     "auto, cpu, cuda[:N] or, for run and check, emu[:TARGET]")
@@ -232,7 +238,8 @@ class CommandLine {
   }
 
   void AddSamples(CLI::App& command) {
-    command.add_option("--samples", flags_.samples, "A folder with NAME.npy for any inputs, to use in place of random ones");
+    command.add_option("--samples", flags_.samples,
+                       "A folder with NAME.npy for any inputs, to use in place of random ones");
   }
   void AddSchedule(CLI::App& command) {
     command

@@ -14,7 +14,8 @@ struct ChosenKernel {
   google::protobuf::RepeatedPtrField<v1::Sample> samples;
 };
 
-// The kernels that the files and -k name, as the other flags make them. All are validated before any is used.
+// The kernels that the files and -k name, as the other flags make them. All are validated before
+// any is used.
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags);
 
 v1::ListEntriesResponse MatchingEntries(const Flags& flags, bool details);

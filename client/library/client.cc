@@ -43,7 +43,8 @@ v1::Kernel MessageOf(const Kernel& kernel) {
   if (!ugtune::SetLaunch(kernel.grid, kernel.block, from_file ? kernel.source : "this", message) &&
       std::max(kernel.grid, kernel.block) > 1)
     Refuse("`grid` and `block` are for SSA and block kernels");
-  if (!message.has_notation() && kernel.sizes.size() + kernel.ranges.size() + kernel.strides.size() > 0)
+  if (!message.has_notation() &&
+      kernel.sizes.size() + kernel.ranges.size() + kernel.strides.size() > 0)
     Refuse("only the notation has sizes and strides");
   for (const auto& [name, range] : kernel.ranges)
     ugtune::SetSizeRange(name, range.begin, range.end, *message.mutable_notation());
@@ -84,7 +85,8 @@ v1::TuneRequest RequestFor(const Kernel& kernel, const Options& options) {
   v1::TuneRequest request;
   *request.mutable_kernel() = MessageOf(kernel);
   if (options.deterministic) request.mutable_kernel()->set_deterministic(true);
-  for (const auto& [name, sample] : options.samples) *request.add_samples() = MessageOf(name, sample);
+  for (const auto& [name, sample] : options.samples)
+    *request.add_samples() = MessageOf(name, sample);
   request.set_device(options.device);
   *request.mutable_options() = LaunchableHere(options.device);
   request.mutable_options()->set_launches_run_time_sizes(true);
@@ -234,7 +236,8 @@ std::optional<Function> Client::Lookup(const Kernel& kernel, const Options& opti
     std::optional<Function> function;
     const v1::TuneRequest request = RequestFor(kernel, options);
     if (const auto result = Winner(*state_, request))
-      function.emplace().state_ = std::make_shared<Function::State>(*result, request, state_->endpoint);
+      function.emplace().state_ =
+          std::make_shared<Function::State>(*result, request, state_->endpoint);
     return function;
   });
 }
@@ -244,8 +247,8 @@ Function Client::Start(const Kernel& kernel, const Options& options) const {
     v1::TuneRequest request = RequestFor(kernel, options);
     const std::optional<v1::Result> cached = Winner(*state_, request);
     Function function;
-    function.state_ =
-        std::make_shared<Function::State>(cached ? *cached : DefaultFor(*state_, request), request, state_->endpoint);
+    function.state_ = std::make_shared<Function::State>(
+        cached ? *cached : DefaultFor(*state_, request), request, state_->endpoint);
     if (cached && !options.force && (options.samples.empty() || cached->sampled())) return function;
 
     request.set_detach(true);

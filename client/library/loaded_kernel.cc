@@ -54,16 +54,19 @@ LoadedKernel::LoadedKernel(const v1::Result& result)
   const auto text = [&](const Formula& formula) { return formula.Text(shapes_.sizes()); };
   for (const Param& param : shapes_.params()) {
     const v1::Parameter& message = result.signature().parameters(Count(info_.parameters));
-    ug_tune::Parameter& parameter = info_.parameters.emplace_back(ug_tune::Parameter{
-        param.name, std::string(Name(param.type)), param.shape, param.scalar, param.input,
-        param.output, message.partly_written()});
+    ug_tune::Parameter& parameter = info_.parameters.emplace_back(
+        ug_tune::Parameter{param.name, std::string(Name(param.type)), param.shape, param.scalar,
+                           param.input, param.output, message.partly_written()});
     for (int dim = 0; dim < Count(param.shape); ++dim)
       parameter.lengths.push_back(text(param.Length(dim)));
     parameter.strides = Map(param.strides, text);
   }
   for (const v1::Size& size : result.signature().sizes()) {
-    info_.sizes.push_back({size.name(), {size.range().least(), size.range().most() + 1},
-                           size.typical(), size.parameter(), size.dimension()});
+    info_.sizes.push_back({size.name(),
+                           {size.range().least(), size.range().most() + 1},
+                           size.typical(),
+                           size.parameter(),
+                           size.dimension()});
   }
 }
 
@@ -79,7 +82,8 @@ std::vector<int64_t> LoadedKernel::SizesOf(Arguments arguments) const {
     const ug_tune::Argument& argument = arguments[i];
     if (argument.strides.empty()) continue;
     const std::string& name = info_.parameters[i].name;
-    if (info_.open_ended) BadArgument("`{}` must be contiguous: ug's languages take flat buffers", name);
+    if (info_.open_ended)
+      BadArgument("`{}` must be contiguous: ug's languages take flat buffers", name);
     if (argument.strides.size() != argument.shape.size())
       BadArgument("`{}` has {} dimensions and {} strides", name, argument.shape.size(),
                   argument.strides.size());
@@ -99,7 +103,8 @@ bool LoadedKernel::IsAligned(Arguments arguments) const {
   for (int i = 0; info_.alignment > 1 && i < Count(arguments); ++i) {
     const auto address = reinterpret_cast<uintptr_t>(arguments[i].address);
     // No code takes a buffer that starts inside an element, and the launch says so.
-    if (address % info_.alignment != 0 && address % SizeOf(shapes_.params()[i].type) == 0) return false;
+    if (address % info_.alignment != 0 && address % SizeOf(shapes_.params()[i].type) == 0)
+      return false;
   }
   return true;
 }
@@ -109,7 +114,8 @@ Span LoadedKernel::BufferAt(int i, const ug_tune::Argument& argument,
   const Param& param = shapes_.params()[i];
   const int element = SizeOf(param.type);
   int64_t bytes = shapes_.BytesAt(i, sizes);
-  if (bytes > 0 && !param.strides.empty()) bytes = (LayoutOf(param, sizes).Span().max + 1) * element;
+  if (bytes > 0 && !param.strides.empty())
+    bytes = (LayoutOf(param, sizes).Span().max + 1) * element;
   if (argument.real || (argument.address == nullptr && bytes > 0))
     BadArgument("`{}` needs a buffer's address", param.name);
   const uintptr_t alignment = std::max<uintptr_t>(info_.alignment, element);

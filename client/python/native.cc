@@ -58,7 +58,8 @@ std::vector<int64_t> IntegersIn(PyObject* tuple) {
 template <typename Item, typename Make>
 PyObject* TupleOf(const std::vector<Item>& items, const Make& make) {
   Owned tuple = Own(PyTuple_New(std::ssize(items)));
-  for (Py_ssize_t i = 0; i < std::ssize(items); ++i) PyTuple_SetItem(tuple.get(), i, Checked(make(items[i])));
+  for (Py_ssize_t i = 0; i < std::ssize(items); ++i)
+    PyTuple_SetItem(tuple.get(), i, Checked(make(items[i])));
   return tuple.release();
 }
 
@@ -100,10 +101,11 @@ PyObject* Load(PyObject* arguments) {
   PyObject* callback = nullptr;
   ug_tune::Kernel kernel;
   ug_tune::Options options;
-  Checked(PyArg_ParseTuple(arguments, "ss(psO!O!sII)(sdIKppIIpO!)O", &how, &server, &from_file, &source,
-                           &PyDict_Type, &sizes, &PyDict_Type, &strides, &name, &kernel.grid, &kernel.block, &device,
-                           &options.budget_s, &options.trials, &options.seed, &force, &tf32,
-                           &options.threads, &options.alignment, &deterministic, &PyDict_Type, &samples, &callback));
+  Checked(PyArg_ParseTuple(arguments, "ss(psO!O!sII)(sdIKppIIpO!)O", &how, &server, &from_file,
+                           &source, &PyDict_Type, &sizes, &PyDict_Type, &strides, &name,
+                           &kernel.grid, &kernel.block, &device, &options.budget_s, &options.trials,
+                           &options.seed, &force, &tf32, &options.threads, &options.alignment,
+                           &deterministic, &PyDict_Type, &samples, &callback));
   if (from_file != 0) kernel.form = ug_tune::Kernel::Form::kFile;
   kernel.source = source;
   kernel.name = name;
@@ -146,18 +148,20 @@ PyObject* Describe(PyObject* capsule) {
   const auto flag = [](bool value) { return value ? Py_True : Py_False; };
   const auto text = [](const std::string& value) { return PyUnicode_FromString(value.c_str()); };
   const auto parameter = [&](const ug_tune::Parameter& p) {
-    return Py_BuildValue("ssNOOOONN", p.name.c_str(), p.dtype.c_str(), TupleOf(p.shape, PyLong_FromLongLong),
-                         flag(p.scalar), flag(p.input), flag(p.output), flag(p.partly_written),
-                         TupleOf(p.lengths, text), TupleOf(p.strides, text));
+    return Py_BuildValue("ssNOOOONN", p.name.c_str(), p.dtype.c_str(),
+                         TupleOf(p.shape, PyLong_FromLongLong), flag(p.scalar), flag(p.input),
+                         flag(p.output), flag(p.partly_written), TupleOf(p.lengths, text),
+                         TupleOf(p.strides, text));
   };
   const auto size = [](const ug_tune::Size& s) {
-    return Py_BuildValue("sLLLKK", s.name.c_str(), s.range.begin, s.range.end, s.typical, s.parameter, s.dimension);
+    return Py_BuildValue("sLLLKK", s.name.c_str(), s.range.begin, s.range.end, s.typical,
+                         s.parameter, s.dimension);
   };
-  return Py_BuildValue("NN(sOOIKsOOssdd)", TupleOf(info.parameters, parameter), TupleOf(info.sizes, size), info.name.c_str(),
-                       flag(info.open_ended), flag(info.on_gpu), info.alignment,
-                       info.workspace_bytes, info.schedule.c_str(), flag(info.tuned),
-                       flag(info.cached), info.key.c_str(), info.device.c_str(), info.time_us,
-                       info.default_time_us);
+  return Py_BuildValue("NN(sOOIKsOOssdd)", TupleOf(info.parameters, parameter),
+                       TupleOf(info.sizes, size), info.name.c_str(), flag(info.open_ended),
+                       flag(info.on_gpu), info.alignment, info.workspace_bytes,
+                       info.schedule.c_str(), flag(info.tuned), flag(info.cached), info.key.c_str(),
+                       info.device.c_str(), info.time_us, info.default_time_us);
 }
 
 PyObject* AtSizes(PyObject* arguments) {
@@ -169,7 +173,9 @@ PyObject* AtSizes(PyObject* arguments) {
   const uint64_t workspace_bytes = function.WorkspaceBytesAt(sizes);
   std::vector<std::vector<int64_t>> shapes(function.info().parameters.size());
   for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = function.ShapeAt(i, sizes);
-  const auto tuple = [](const std::vector<int64_t>& shape) { return TupleOf(shape, PyLong_FromLongLong); };
+  const auto tuple = [](const std::vector<int64_t>& shape) {
+    return TupleOf(shape, PyLong_FromLongLong);
+  };
   return Py_BuildValue("NK", TupleOf(shapes, tuple), workspace_bytes);
 }
 
@@ -181,9 +187,11 @@ PyObject* Wait(PyObject* arguments) {
   return PyBool_FromLong(WithoutGil([&] { return function.Wait(seconds); }) ? 1 : 0);
 }
 
-ug_tune::Argument ArrayFrom(const ug_tune::Parameter& parameter, bool needs_shape, PyObject* array) {
+ug_tune::Argument ArrayFrom(const ug_tune::Parameter& parameter, bool needs_shape,
+                            PyObject* array) {
   Py_buffer view;
-  if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES | (parameter.output ? PyBUF_WRITABLE : 0)) != 0) {
+  if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES | (parameter.output ? PyBUF_WRITABLE : 0)) !=
+      0) {
     PyErr_Clear();
     throw std::invalid_argument("`" + parameter.name + "` must be writable");
   }
@@ -195,14 +203,16 @@ ug_tune::Argument ArrayFrom(const ug_tune::Parameter& parameter, bool needs_shap
   if (!dense) argument.strides.resize(view.ndim);
   for (int dim = 0; !dense && dim < view.ndim; ++dim) {
     if (view.shape[dim] > 1 && view.strides[dim] % view.itemsize != 0)
-      throw std::invalid_argument("`" + parameter.name + "` has a stride of no whole number of elements: copy it");
+      throw std::invalid_argument("`" + parameter.name +
+                                  "` has a stride of no whole number of elements: copy it");
     argument.strides[dim] = view.strides[dim] / view.itemsize;
   }
   return argument;
 }
 
 // A tensor comes as its address, or as that with its shape and strides.
-ug_tune::Argument ArgumentFrom(const ug_tune::Parameter& parameter, bool needs_shape, PyObject* value) {
+ug_tune::Argument ArgumentFrom(const ug_tune::Parameter& parameter, bool needs_shape,
+                               PyObject* value) {
   if (parameter.scalar) {
     if (parameter.dtype == "bool") return Checked(PyObject_IsTrue(value));
     const ug_tune::Argument number =
@@ -233,8 +243,10 @@ PyObject* Launch(PyObject* arguments) {
   given.reserve(info.parameters.size());
   for (size_t i = 0; i < info.parameters.size(); ++i) {
     // A bare address is dense, but only a shape shows that strides come to the same.
-    const bool needs_shape = !info.parameters[i].strides.empty() || std::ranges::count(info.sizes, i, &ug_tune::Size::parameter) > 0;
-    given.push_back(ArgumentFrom(info.parameters[i], needs_shape, Checked(PyList_GetItem(values, static_cast<Py_ssize_t>(i)))));
+    const bool needs_shape = !info.parameters[i].strides.empty() ||
+                             std::ranges::count(info.sizes, i, &ug_tune::Size::parameter) > 0;
+    given.push_back(ArgumentFrom(info.parameters[i], needs_shape,
+                                 Checked(PyList_GetItem(values, static_cast<Py_ssize_t>(i)))));
   }
   WithoutGil([&] { function.Launch(given.data(), given.size(), options); });
   return Py_NewRef(Py_None);

@@ -62,7 +62,8 @@ bool SetLaunch(uint32_t grid, uint32_t block, const std::string& path, v1::Kerne
 }
 
 void SetSizeRange(const std::string& name, int64_t begin, int64_t end, v1::Notation& notation) {
-  if (begin >= end) Refuse("the range {}..{} of `{}` is empty: its end is not included", begin, end, name);
+  if (begin >= end)
+    Refuse("the range {}..{} of `{}` is empty: its end is not included", begin, end, name);
   v1::SizeRange& range = (*notation.mutable_size_ranges())[name];
   range.set_least(begin);
   range.set_most(end - 1);

@@ -67,7 +67,8 @@ class CopyPasses {
       return Assign{.writes = {{copies, b_.Add(b_.Mul(copy, scatter_.room), element),
                                 b_.Number(0, scatter_.copies.type), inside}}};
     });
-    return copy->IsConst() ? clear : Block{For{copy, b_.Int(0), b_.Int(copy->extent()), false, clear}};
+    return copy->IsConst() ? clear
+                           : Block{For{copy, b_.Int(0), b_.Int(copy->extent()), false, clear}};
   }
 
   Block LeavePart(Expr part) const {
@@ -107,8 +108,9 @@ class CopyPasses {
     for (int dimension = scatter_.fixed_dimensions; dimension < Count(target_.shape); ++dimension)
       count = b_.Mul(count, LengthOf(dimension));
     const int64_t blocks = launch_.launch.nests.empty() ? routine_.blocks : 1;
-    const int64_t width = device.gpu ? blocks * routine_.threads
-                                     : std::max(device.vector_bytes / SizeOf(store_.value->type), 4);
+    const int64_t width = device.gpu
+                              ? blocks * routine_.threads
+                              : std::max(device.vector_bytes / SizeOf(store_.value->type), 4);
     Expr first = device.gpu ? routine_.thread : routine_.NewVar("lane", width);
     if (blocks > 1) first = b_.Add(b_.Mul(routine_.block, routine_.threads), first);
     const int64_t most = ElementsFrom(program_, store_, scatter_.fixed_dimensions);
@@ -133,14 +135,17 @@ class CopyPasses {
 
   Expr OffsetInTarget(const std::vector<Expr>& fixed, Expr element) const {
     const std::vector<Formula> strides = target_.Strides();
-    const auto stride = [&](int dimension) { return strides[dimension].ToExpr(b_, program_.sizes); };
+    const auto stride = [&](int dimension) {
+      return strides[dimension].ToExpr(b_, program_.sizes);
+    };
     Expr offset = target_.strides.empty() ? element : b_.Int(0);
     for (int dimension = Count(strides) - 1; dimension >= 0; --dimension) {
       if (dimension < Count(fixed)) {
         offset = b_.Add(offset, b_.Mul(fixed[dimension], stride(dimension)));
       } else if (!target_.strides.empty()) {
         const Expr length = LengthOf(dimension);
-        const Expr index = dimension == Count(fixed) ? element : b_.Apply(Op::kMod, {element, length});
+        const Expr index =
+            dimension == Count(fixed) ? element : b_.Apply(Op::kMod, {element, length});
         offset = b_.Add(offset, b_.Mul(index, stride(dimension)));
         element = b_.Apply(Op::kDiv, {element, length});
       }
@@ -180,7 +185,8 @@ Block AroundScatter(const NestContext& context, Block loops) {
   Dim fixed;
   for (int dimension = 0; dimension < scatter.fixed_dimensions; ++dimension)
     Append(fixed, AxisOfDimension(store, dimension));
-  Append(block, passes.AddToTarget(scatter.copies, context.IndicesOf(fixed), context.GuardOf(fixed)));
+  Append(block,
+         passes.AddToTarget(scatter.copies, context.IndicesOf(fixed), context.GuardOf(fixed)));
   return block;
 }
 

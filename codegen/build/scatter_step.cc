@@ -1,8 +1,8 @@
 // The innermost statements of a scatter.
 #include <algorithm>
 
-#include "codegen/loops/atomic_add.h"
 #include "codegen/build/build_scatter.h"
+#include "codegen/loops/atomic_add.h"
 
 namespace ugtune {
 namespace {
@@ -41,7 +41,8 @@ class ScatterStepBuilder {
     if (!IsPrivate()) return {store_.param, values(store_.index), values(store_.value), mask};
     const Program& program = context_.program();
     Expr element = b_.Int(0);
-    for (int dimension = scatter_.fixed_dimensions; dimension < Count(store_.indices); ++dimension) {
+    for (int dimension = scatter_.fixed_dimensions; dimension < Count(store_.indices);
+         ++dimension) {
       const Expr length = program.params[store_.param].Length(dimension).ToExpr(b_, program.sizes);
       element = b_.Add(b_.Mul(element, length), values(store_.indices[dimension]));
     }
@@ -72,15 +73,13 @@ class ScatterStepBuilder {
     return term;
   }
 
-  // A test that serves a whole tile, or the whole innermost loop, becomes a branch around it. A lone
-  // term keeps its mask, where `edges` can find its guards.
+  // A test that serves a whole tile, or the whole innermost loop, becomes a branch around it. A
+  // lone term keeps its mask, where `edges` can find its guards.
   Block AtOnce(Write term) const {
     if (IsAtomic()) return {AtomicAdd(routine_, term)};
-    const auto innermost =
-        std::ranges::max_element(nest_.factors, {}, &PlacedFactor::level);
-    const Expr varying = tile_->IsConst() && innermost != nest_.factors.end()
-                             ? context_.Digit(*innermost)
-                             : tile_;
+    const auto innermost = std::ranges::max_element(nest_.factors, {}, &PlacedFactor::level);
+    const Expr varying =
+        tile_->IsConst() && innermost != nest_.factors.end() ? context_.Digit(*innermost) : tile_;
     Expr around = b_.Bool(true);
     for (const Expr test : Conjuncts(std::exchange(term.mask, b_.Bool(true)))) {
       Expr& place = Intersects(test->vars, varying->vars) ? term.mask : around;
@@ -99,7 +98,8 @@ class ScatterStepBuilder {
     Assign work = context_.OverTile({}, false);
     const auto kept = [&](const char* name, Expr value) {
       if (value->IsConst()) return value;
-      const Expr held = context_.Registers(name, ComputeType(value->type), &PlacedFactor::InRegisters);
+      const Expr held =
+          context_.Registers(name, ComputeType(value->type), &PlacedFactor::InRegisters);
       work.writes.push_back(Into(b_, held, b_.Cast(held->type, value)));
       return b_.Cast(value->type, held);
     };
@@ -130,7 +130,8 @@ class ScatterStepBuilder {
         {{term.buffer, later.index, b_.Int(0), b_.Bool(true), Write::Kind::kPrefetch}}, false);
     const auto serves_tile = [&](Expr test) { return !Intersects(test->vars, tile_->vars); };
     Expr wanted = b_.Bool(true);
-    for (const Expr test : Filter(Conjuncts(later.mask), serves_tile)) wanted = b_.And(wanted, test);
+    for (const Expr test : Filter(Conjuncts(later.mask), serves_tile))
+      wanted = b_.And(wanted, test);
     return {If{wanted, {std::move(prefetch)}, {}}};
   }
 

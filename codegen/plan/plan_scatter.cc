@@ -108,8 +108,8 @@ class ScatterPlanner {
           !std::ranges::all_of(ends, is_tested))
         continue;
       std::erase_if(tests, [&](Expr test) { return Contains(ends, test); });
-      tests.push_back(b_.Less(b_.Cast(DType::kU32, b_.Cast(DType::kI32, index)),
-                              b_.Cast(DType::kU32, length)));
+      tests.push_back(
+          b_.Less(b_.Cast(DType::kU32, b_.Cast(DType::kI32, index)), b_.Cast(DType::kU32, length)));
     }
     store_.mask = b_.Bool(true);
     for (const Expr test : tests) store_.mask = b_.And(store_.mask, test);

@@ -55,7 +55,8 @@ void NormalizeStrides(Kernel& kernel, int param) {
   for (size_t dim = 0; dim < strides.size(); ++dim) {
     const bool matters = buffer.shape[dim] > 1;
     strides[dim] = matters ? Settled(strides[dim], kernel.sizes) : Formula::Constant(0);
-    is_dense = is_dense && (!matters || prover.Equal(prover.Of(strides[dim]), prover.Of(dense[dim])));
+    is_dense =
+        is_dense && (!matters || prover.Equal(prover.Of(strides[dim]), prover.Of(dense[dim])));
   }
   if (!is_dense) buffer.strides = std::move(strides);
 }

@@ -82,8 +82,9 @@ const Reference::Column& Reference::Winners(Expr node, const std::vector<int64_t
   for (Contest& heat : heats) {
     for (const Contest::Entry& entry : heat.Standing()) all.Add(entry);
   }
-  Column winners = Map(
-      all.Standing(), [](const Contest::Entry& entry) { return Bounded{.integer = entry.position}; });
+  Column winners = Map(all.Standing(), [](const Contest::Entry& entry) {
+    return Bounded{.integer = entry.position};
+  });
   if (winners.empty()) winners.emplace_back();
   return winners_[node][flat] = Count(winners) > kMostWays ? Column{kAnyInteger} : winners;
 }

@@ -1,4 +1,5 @@
-// Scans. A row is folded once, into a carry for each block; then any block costs only its own terms.
+// Scans. A row is folded once, into a carry for each block; then any block costs only its own
+// terms.
 #include <algorithm>
 #include <utility>
 

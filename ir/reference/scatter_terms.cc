@@ -90,10 +90,11 @@ std::vector<int64_t> ScatterTerms::FindSlots(Reference& reference) const {
       }
     }
   };
-  reference.InPieces(count, kSteeredInAPiece, [&](Reference& branch, int64_t first, int64_t length) {
-    for (int64_t at = first; at < first + length; at += Reference::kBatchPoints)
-      find_batch(branch, at, std::min(Reference::kBatchPoints, first + length - at));
-  });
+  reference.InPieces(
+      count, kSteeredInAPiece, [&](Reference& branch, int64_t first, int64_t length) {
+        for (int64_t at = first; at < first + length; at += Reference::kBatchPoints)
+          find_batch(branch, at, std::min(Reference::kBatchPoints, first + length - at));
+      });
   return slots;
 }
 

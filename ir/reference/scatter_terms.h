@@ -45,11 +45,12 @@ class ScatterTerms {
   int64_t slot_count_ = 1;
   std::vector<int> steering_;  // The axes in the indices of the steered dimensions.
   std::vector<int> idle_;      // Those in no index.
-  // The points of the steering axes, by slot; and where each slot's begin, with one more at the end.
+  // The points of the steering axes, by slot; and where each slot's begin, with one more at the
+  // end.
   std::vector<uint32_t> points_;
   std::vector<uint32_t> first_points_;
   std::map<int64_t, std::vector<uint32_t>> doubtful_points_;  // By each slot that they may go to.
-  bool lost_ = false;  // Some term may go anywhere.
+  bool lost_ = false;                                         // Some term may go anywhere.
   std::vector<int64_t> starts_;
 };
 

@@ -81,16 +81,20 @@ class Builder {
     return Add(inputs_, name, dtype);
   }
   // A shape is a list of numbers and sizes in braces, or a vector of numbers.
-  Value Input(const std::string& name, const std::string& dtype, std::initializer_list<Value> shape) {
+  Value Input(const std::string& name, const std::string& dtype,
+              std::initializer_list<Value> shape) {
     return Add(inputs_, name, Shaped(dtype, shape));
   }
-  Value Input(const std::string& name, const std::string& dtype, const std::vector<int64_t>& shape) {
+  Value Input(const std::string& name, const std::string& dtype,
+              const std::vector<int64_t>& shape) {
     return Add(inputs_, name, Shaped(dtype, {shape.begin(), shape.end()}));
   }
-  Value Output(const std::string& name, const std::string& dtype, std::initializer_list<Value> shape) {
+  Value Output(const std::string& name, const std::string& dtype,
+               std::initializer_list<Value> shape) {
     return Add(outputs_, name, Shaped(dtype, shape));
   }
-  Value Output(const std::string& name, const std::string& dtype, const std::vector<int64_t>& shape) {
+  Value Output(const std::string& name, const std::string& dtype,
+               const std::vector<int64_t>& shape) {
     return Add(outputs_, name, Shaped(dtype, {shape.begin(), shape.end()}));
   }
   Value Axis(const std::string& name, const Value& extent) {

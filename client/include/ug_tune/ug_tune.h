@@ -113,7 +113,7 @@ struct Info {
   std::vector<Parameter> parameters;  // In the order of the arguments.
   bool open_ended = false;            // Buffers are flat, and may be longer than their shapes.
   bool on_gpu = false;
-  uint32_t alignment = 1;  // It was tuned for buffers that start at multiples of this.
+  uint32_t alignment = 1;        // It was tuned for buffers that start at multiples of this.
   uint64_t workspace_bytes = 0;  // With run-time sizes, the most.
   std::string schedule;
   // The rest is set only if it is tuned.
@@ -132,8 +132,11 @@ struct Argument {
   Argument(const void* buffer) : address(const_cast<void*>(buffer)) {}
   // The address is that of the element at 0, 0, ... Strides are in elements, and may be 0 or
   // negative. With none, it is dense and row-major.
-  Argument(const void* buffer, std::vector<int64_t> its_shape, std::vector<int64_t> its_strides = {})
-      : address(const_cast<void*>(buffer)), shape(std::move(its_shape)), strides(std::move(its_strides)) {}
+  Argument(const void* buffer, std::vector<int64_t> its_shape,
+           std::vector<int64_t> its_strides = {})
+      : address(const_cast<void*>(buffer)),
+        shape(std::move(its_shape)),
+        strides(std::move(its_strides)) {}
   template <typename Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   Argument(Number value) {
     if constexpr (std::is_integral_v<Number>) integer = static_cast<int64_t>(value);
