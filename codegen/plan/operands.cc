@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/util.h"
+#include "codegen/plan/operand_numbers.h"
 #include "codegen/plan/plan.h"
 
 namespace ugtune {
@@ -24,7 +25,10 @@ Program WithInlined(const Program& program, const std::vector<int>& stages) {
   return result;
 }
 
-std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages) {
+namespace {
+
+std::vector<Expr> FindOperands(const Program& program, const std::vector<int>& stages,
+                               bool in_bounds) {
   const Stage& first = program.stages[stages[0]];
   std::vector<Expr> roots;
   for (const int id : stages) {
@@ -38,7 +42,7 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
     return !Intersects(Map(NodesOf(Op::kRead, {node}), &Node::temporary), stages);
   };
   const auto is_above = [&](Expr node) {
-    return !is_operand(node) && !node->IsAccess() && !IsBound(node);
+    return !is_operand(node) && !node->IsAccess() && (in_bounds || !IsBound(node));
   };
   std::vector<Expr> operands = Filter(Reachable(roots, is_above), is_operand);
   // The order of a commutative operator's operands differs between builders, and this must not.
@@ -48,6 +52,16 @@ std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& sta
     return std::tuple(operand->vars, operand->buffers, temporaries);
   });
   return operands;
+}
+
+}  // namespace
+
+std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages) {
+  return FindOperands(program, stages, /*in_bounds=*/false);
+}
+
+std::vector<Expr> NumberedOperandsOf(const Program& program, const std::vector<int>& stages) {
+  return FindOperands(program, stages, /*in_bounds=*/true);
 }
 
 bool DependsOn(Expr value, const Dim& dim) { return Intersects(dim, value->vars); }

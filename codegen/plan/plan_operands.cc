@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/util.h"
+#include "codegen/plan/operand_numbers.h"
 #include "codegen/plan/plan_steps.h"
 
 namespace ugtune {
@@ -123,9 +124,10 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest) {
 void PlanStaging(const Plan& plan, NestPlan& nest) {
   const std::vector<Expr> operands = nest.nest.staged.empty() || nest.nest.combines
                                          ? std::vector<Expr>{}
-                                         : OperandsOf(plan.program, nest.nest.stages);
+                                         : NumberedOperandsOf(plan.program, nest.nest.stages);
   for (const Staging& staging : nest.nest.staged) {
     Require(staging.operand < Count(operands), "there is no operand {} to stage", staging.operand);
+    if (!Contains(OperandsOf(plan.program, nest.nest.stages), operands[staging.operand])) continue;
     nest.staged.push_back(PlanTile(plan, nest, staging, operands[staging.operand]));
     Require(!staging.bulk || staging.panels != 0, "a bulk copy needs panels");
     if (staging.panels != 0) PlanPanels(plan, nest, nest.staged.back());

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "codegen/plan/data_bounds.h"
+#include "codegen/plan/operand_numbers.h"
 #include "search/space/shape/nest_shape.h"
 #include "search/space/shape/scatter_shape.h"
 
@@ -159,6 +160,15 @@ Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target
   return fusion;
 }
 
+// Generators count a shape's operands, and a schedule the reads of bounds too.
+void NumberOperands(const Program& program, Nest& nest) {
+  if (nest.staged.empty()) return;
+  const std::vector<Expr> operands = OperandsOf(program, nest.stages);
+  const std::vector<Expr> numbered = NumberedOperandsOf(program, nest.stages);
+  for (Staging& staging : nest.staged)
+    staging.operand = IndexOf(numbered, operands[staging.operand]);
+}
+
 bool IsLegal(const Program& program, const Target& target, const Candidate& candidate) {
   try {
     MakePlan(program, candidate.schedule, target);
@@ -190,6 +200,9 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
     knobs.Enter(nests[first].id());
     Append(schedule.launches, (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, knobs));
     first += Count(fusion.nests);
+  }
+  for (Launch& launch : schedule.launches) {
+    for (Nest& nest : launch.nests) NumberOperands(expanded, nest);
   }
   return {knobs.given(), knobs.asked(), std::move(schedule)};
 }

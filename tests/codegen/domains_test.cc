@@ -243,5 +243,17 @@ TEST(RunTimeSizesTest, PersistentBlocksTakeBulkCopiesOfRowsThatEndAtRunTime) {
                       "stage 1 level 1 rows k panels 64 bulk depth 2");
 }
 
+// The first release wrote such schedules, where operands 0 and 1 are the two offsets.
+TEST(OperandNumbersTest, TheReadsOfBoundsKeepTheirNumbers) {
+  const Kernel kernel = ParseNotation(
+      "kernel rows(p: i32[17] in 0..32, w: f32[32], x: f32[32, 12]) -> (y: f32[16, 12]) {\n"
+      "  axis r: 16, j: 12, k: 32\n"
+      "  y[r, j] = sum[k](select(i64(p[r]) <= k & k < i64(p[r + 1]), w[k] * x[k, j], 0))\n}")[0];
+  ExpectScheduleRight(
+      kernel, GpuOfTwo(),
+      "launch\nnest y_sum y\nloops k:loop:4 k:repeat:8 r:lane:8 r:vector:2 j:lane:4 j:unroll:3\n"
+      "stage 0 level 1 rows r\nstage 1 level 1 rows r\nstage 2 level 1 rows j");
+}
+
 }  // namespace
 }  // namespace ugtune::test
