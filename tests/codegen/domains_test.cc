@@ -20,7 +20,7 @@ Kernel KernelIn(const std::string& file, const std::string& name, NotationOption
   options.only = name;
   return ParseNotation(ReadFile(SourcePath("tests/" + file + ".ug")), options)[0];
 }
-Kernel Bounded(const std::string& name, const std::map<std::string, int64_t>& sizes = {}) {
+Kernel BoundedByData(const std::string& name, const std::map<std::string, int64_t>& sizes = {}) {
   return KernelIn("data_bounds", name, {.sizes = sizes});
 }
 Kernel Sized(const std::string& name) { return KernelIn("run_time_sizes", name); }
@@ -92,12 +92,12 @@ INSTANTIATE_TEST_SUITE_P(All, DataBoundsTest,
                          [](const auto& info) { return info.param; });
 
 TEST_P(DataBoundsTest, MatchesTheReferenceUnderAnySchedule) {
-  ExpectAnyScheduleRight(Bounded(GetParam()));
+  ExpectAnyScheduleRight(BoundedByData(GetParam()));
 }
 
 TEST_P(DataBoundsTest, BoundsEveryLongLoopOfItsDefaultAndHasNoFloor) {
   const Program program =
-      Canonicalize(Bounded(GetParam(), {{"R", 512}, {"P", 1 << 17}, {"T", 8192}, {"H", 8}}));
+      Canonicalize(BoundedByData(GetParam(), {{"R", 512}, {"P", 1 << 17}, {"T", 8192}, {"H", 8}}));
   v1::Ceilings ceilings;
   ceilings.set_gflops(100);
   for (const Target& target : CpuAndGpu()) {
@@ -117,7 +117,7 @@ TEST_P(DataBoundsTest, BoundsEveryLongLoopOfItsDefaultAndHasNoFloor) {
 }
 
 TEST(DataBoundsTest, OffsetsThatAreGarbageStayInsideTheBuffers) {
-  const Kernel kernel = Bounded("csr_matrix", {{"R", 6}, {"P", 4}, {"K", 2}, {"C", 1}});
+  const Kernel kernel = BoundedByData("csr_matrix", {{"R", 6}, {"P", 4}, {"K", 2}, {"C", 1}});
   const std::vector<std::string> arguments = {
       Bytes<int64_t>({INT64_MIN, 2, INT64_MAX, 3, 1, 1, INT64_MAX}), Bytes<int64_t>({0, 1, -1, 1}),
       Bytes<float>({1, 2, 4, 8}), Bytes<float>({1, 10})};
@@ -137,7 +137,7 @@ TEST(DataBoundsTest, ARowOfPaddingHasAWindowInsideTheAxis) {
 }
 
 TEST(DataBoundsTest, SlotsPastTheLengthMayHoldAnything) {
-  const Kernel kernel = Bounded("cached", {{"H", 1}, {"T", 40}, {"D", 2}});
+  const Kernel kernel = BoundedByData("cached", {{"H", 1}, {"T", 40}, {"D", 2}});
   std::vector<float> keys(80, NAN);
   std::vector<float> values = keys;
   std::fill_n(keys.begin(), 4, 0);
@@ -171,7 +171,7 @@ TEST(DataBoundsTest, GathersSkipTheIndicesThatAreOutOfRange) {
 }
 
 TEST(DataBoundsTest, ALongRowIsSummedInBlocks) {
-  const Kernel kernel = Bounded("csr_vector", {{"R", 2}, {"P", 1 << 20}, {"K", 1}});
+  const Kernel kernel = BoundedByData("csr_vector", {{"R", 2}, {"P", 1 << 20}, {"K", 1}});
   const std::vector<std::string> arguments = {Bytes<int32_t>({0, 3, 1 << 20}), "",
                                               Bytes(std::vector<float>(1 << 20, 0.1f)),
                                               Bytes<float>({1})};
@@ -192,7 +192,7 @@ TEST(DataBoundsTest, MasksThatAreNoBoundsLeaveTheLoopsWhole) {
 
 TEST(DataBoundsTest, OnlyACpuIsBalanced) {
   EXPECT_THAT(ErrorOf([] {
-                ExpectScheduleRight(Bounded("counts"), GpuOfTwo(),
+                ExpectScheduleRight(BoundedByData("counts"), GpuOfTwo(),
                                     "launch r:grid:13\nbalanced\nnest y_sum y\nloops p:loop:300");
               }),
               HasSubstr("only a CPU's threads are balanced"));
