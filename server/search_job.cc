@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "codegen/lower.h"
+#include "codegen/plan/lone_terms.h"
 #include "ir/front_end.h"
 #include "ir/kernel/sizes.h"
 #include "ir/message/formula_message.h"
@@ -157,7 +158,12 @@ class SearchJob {
         earlier.insert(earlier.begin(), {piece.program, piece.schedule});
     }
     if (Confirms() && !earlier.empty()) return earlier;
-    const auto sizes = BandsOf(program_.sizes, usual_);
+    auto sizes = BandsOf(program_.sizes, usual_);
+    std::erase_if(sizes, [&](const std::vector<Size>& within) {
+      return Contains(Map(within, &Size::most), 1) &&
+             Map(within, &Size::most) != Map(program_.sizes, &Size::most) &&
+             HasLoneVoidTerm(program_, Map(within, &Size::typical));
+    });
     return Map(sizes, [&](const std::vector<Size>& within) {
       Band band = {ProgramWithin(placed_.kernel, program_, within)};
       for (const Band& other : earlier) {

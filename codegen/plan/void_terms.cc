@@ -24,9 +24,19 @@ bool IsLogic(Expr test) {
          (test->op == Op::kAnd || test->op == Op::kOr || test->op == Op::kNot);
 }
 
-bool IsOnIndices(Expr test) {
-  return std::ranges::all_of(Reachable({test}, IsLogic), [](Expr part) {
-    return IsLogic(part) || !part->reads_memory || IsBound(part);
+bool BoundsOneOf(Expr test, const std::vector<int>& axes) {
+  if (!IsOrdering(test) || !test->reads_memory) return false;
+  const std::vector<Expr> reads = Filter(Reachable({test}), &Node::IsAccess);
+  return std::ranges::any_of(axes, [&](int axis) {
+    return test->Uses(axis) &&
+           std::ranges::none_of(reads, [&](Expr read) { return read->Uses(axis); });
+  });
+}
+
+// True if it tests just indices, and bounds from data for these axes.
+bool IsOnIndices(Expr test, const std::vector<int>& axes) {
+  return std::ranges::all_of(Reachable({test}, IsLogic), [&](Expr part) {
+    return IsLogic(part) || !part->reads_memory || BoundsOneOf(part, axes);
   });
 }
 
@@ -73,7 +83,9 @@ enum class Blank { kZero, kMinusInfinity };
 
 class VoidFinder {
  public:
-  explicit VoidFinder(const Program& program) : program_(program), b_(*program.builder) {}
+  // Bounds from data count for just these axes.
+  VoidFinder(const Program& program, const std::vector<int>& axes)
+      : program_(program), axes_(axes), b_(*program.builder) {}
 
   // Where no mask makes `node` that blank.
   Expr Live(Expr node, Blank blank) {
@@ -95,7 +107,7 @@ class VoidFinder {
             b_.Apply(both, {MayBe(test->args[0], outcome), MayBe(test->args[1], outcome)});
       return entry->second;
     }
-    if (!IsOnIndices(test)) return b_.Bool(true);
+    if (!IsOnIndices(test, axes_)) return b_.Bool(true);
     return outcome ? test : Opposite(b_, test);
   }
 
@@ -137,6 +149,7 @@ class VoidFinder {
   }
 
   const Program& program_;
+  const std::vector<int>& axes_;
   Builder& b_;
   absl::flat_hash_map<std::pair<Expr, Blank>, Expr> known_;
   std::map<std::pair<Expr, bool>, Expr> tests_;
@@ -144,13 +157,7 @@ class VoidFinder {
 
 }  // namespace
 
-bool IsBound(Expr test) {
-  if (!IsOrdering(test) || !test->reads_memory) return false;
-  const std::vector<Expr> reads = Filter(Reachable({test}), &Node::IsAccess);
-  return std::ranges::any_of(test->vars, [&](int axis) {
-    return std::ranges::none_of(reads, [&](Expr read) { return read->Uses(axis); });
-  });
-}
+bool IsBound(Expr test) { return BoundsOneOf(test, test->vars); }
 
 void ClampBounds(Program& program) {
   Builder& b = *program.builder;
@@ -181,19 +188,19 @@ Expr UnclampedExcess(Builder& builder, Expr test) {
 }
 
 Expr AboveMinusInfinity(const Program& program, Expr value) {
-  return VoidFinder(program).Live(value, Blank::kMinusInfinity);
+  return VoidFinder(program, value->vars).Live(value, Blank::kMinusInfinity);
 }
 
 void MaskVoidTerms(Program& program) {
   Builder& b = *program.builder;
-  VoidFinder finder(program);
   for (Stage& stage : program.stages) {
     if (stage.reduced.empty() || stage.reduction != Op::kAdd) continue;
-    const Expr live = finder.Live(stage.value, Blank::kZero);
+    const Expr live = VoidFinder(program, stage.reduced).Live(stage.value, Blank::kZero);
     if (live->IsConst(1)) continue;
     // What is left of the selects that `live` makes needless.
     Expr value = stage.value;
-    while (value->op == Op::kSelect && !value->vars.empty() && IsOnIndices(value->args[0]) &&
+    while (value->op == Op::kSelect && !value->vars.empty() &&
+           IsOnIndices(value->args[0], stage.reduced) &&
            (value->args[1]->IsConst(0) || value->args[2]->IsConst(0)))
       value = value->args[value->args[2]->IsConst(0) ? 1 : 2];
     stage.value = b.Select(live, value, b.Number(0, value->type));
@@ -204,7 +211,7 @@ Term TermOf(const Stage& stage) {
   const Expr term = stage.value;
   const bool masked = stage.reduction == Op::kAdd && IsFloat(term->type) &&
                       term->op == Op::kSelect && term->args[2]->IsConst(0) &&
-                      IsOnIndices(term->args[0]);
+                      IsOnIndices(term->args[0], term->vars);
   return masked ? Term{term->args[1], term->args[0]} : Term{term};
 }
 

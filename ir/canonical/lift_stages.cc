@@ -10,6 +10,7 @@
 #include "ir/canonical/canonical_steps.h"
 #include "ir/canonical/multiply_adds.h"
 #include "ir/canonical/quotients.h"
+#include "ir/kernel/prover.h"
 #include "ir/kernel/sizes.h"
 
 namespace ugtune {
@@ -55,6 +56,9 @@ class StageLifter {
     program_.params = kernel_.params;
     program_.sizes = kernel_.sizes;
     axes_ = Map(kernel_.axes, [&](const Axis& axis) { return Normalized(axis); });
+    may_be_empty_ = std::ranges::any_of(axes_, [&](const Axis& axis) {
+      return axis.length && axis.length->Range(kernel_.sizes).min <= 0;
+    });
     for (int i = 0; i < Count(kernel_.params); ++i) program_.positions.push_back(i);
     std::vector<const Statement*> outputs;
     for (const Statement& statement : kernel_.statements) {
@@ -300,19 +304,27 @@ class StageLifter {
     return b_.Apply(op, std::move(args));
   }
 
+  // A read was proven in range where all the axes around it have a point, but it may be computed
+  // wherever its own have.
+  bool NeedsOtherAxes(Expr access, int dim, const Formula& length) const {
+    if (!may_be_empty_) return false;
+    Prover prover(kernel_);
+    const Polynomial index = prover.Of(access->args[dim], prover.AnyPoint(access->vars));
+    return !prover.AtMost(prover.Of(Formula()), index) || !prover.Less(index, prover.Of(length));
+  }
+
   Expr Access(Expr node, const Binding& binding) {
     const std::vector<int64_t> shape = kernel_.ShapeOf(node);
     const bool padded = node->padded();
     const DType type = ComputeType(node->type);
     std::vector<Expr> indices;
     Expr inside = b_.Bool(Product(shape) > 0);
-    for (size_t i = 0; i < shape.size(); ++i) {
+    for (int i = 0; i < Count(shape); ++i) {
       indices.push_back(Convert(node->args[i], binding));
-      if (!padded) continue;
       const Formula length = node->op == Op::kLoad
-                                 ? kernel_.params[node->buffer()].Length(static_cast<int>(i))
+                                 ? kernel_.params[node->buffer()].Length(i)
                                  : axes_[kernel_.statements[node->temporary()].axes[i]].Length();
-      inside = AndInside(inside, indices[i], length);
+      if (padded || NeedsOtherAxes(node, i, length)) inside = AndInside(inside, indices[i], length);
     }
     const Expr mask = inside->IsConst(1) ? binding.mask : b_.And(binding.mask, inside);
     Expr value = b_.Number(0, type);
@@ -400,8 +412,9 @@ class StageLifter {
   const Kernel& kernel_;
   Program program_;
   Builder& b_;
-  std::vector<Axis> axes_;  // The source's.
-  std::string name_;        // Of the statement being expanded.
+  std::vector<Axis> axes_;     // The source's.
+  bool may_be_empty_ = false;  // One of those, at some size.
+  std::string name_;           // Of the statement being expanded.
   // For each set of axes, the output that comes first in the source. It names their stage.
   std::map<std::vector<int>, const Statement*> first_outputs_;
   Form form_;

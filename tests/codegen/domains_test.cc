@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/util.h"
 #include "codegen/plan/data_bounds.h"
+#include "codegen/plan/lone_terms.h"
 #include "device/runtime/sizes.h"
 #include "search/model/estimate.h"
 #include "search/space/space.h"
@@ -241,6 +242,54 @@ TEST(RunTimeSizesTest, PersistentBlocksTakeBulkCopiesOfRowsThatEndAtRunTime) {
                       "loops k:loop:2 k:repeat:2 i:atom:64 j:atom:32 k:atom:16\n"
                       "stage 0 level 1 rows k panels 64 bulk depth 2\n"
                       "stage 1 level 1 rows k panels 64 bulk depth 2");
+}
+
+TEST(RunTimeSizesTest, AReadThatOnlyAnotherAxisKeepsInRangeIsSkippedWhenThatIsEmpty) {
+  for (const Kernel& kernel : ParseNotation(R"(
+      size T = 5 in 0..9, W = 3 in 1..9
+      kernel last(x: f32[T] in 1..2) -> (y: f32[T]) {
+        axis t: T
+        s[t] = cumsum[t](x[t])
+        y[t] = s[t] / s[T - 1]
+      }
+      kernel first(y: f32[T]) -> (y: f32[T]) {
+        axis t: T
+        y[t] = y[t] - y[0]
+      }
+      kernel before(x: f32[W, 4]) -> (y: f32[W - 1]) {
+        axis v: W - 1, c: 4
+        y[v] = x[v, 0] - x[W - 2, 1] - sum[c](x[W - 2, c])
+      })"))
+    ExpectScheduleRight(kernel, GpuOfTwo());
+}
+
+TEST(VoidTermsTest, OnlyABoundOnASummedAxisMakesThem) {
+  const auto has_void_terms = [](const std::string& test) {
+    const Program program = WithInlined(
+        Canonicalize(ParseNotation(
+            "kernel f(n: i32[4], w: f32[4], x: f32[4]) -> (y: f32[4]) {\n  axis q: 4, t: 4\n"
+            "  y[q] = sum[t](select(" +
+            test + ", w[t], 0) * x[t])\n}")[0]),
+        {});
+    return TermOf(program.stages[0]).counts != nullptr;
+  };
+  EXPECT_TRUE(has_void_terms("i64(n[q]) <= t"));
+  EXPECT_FALSE(has_void_terms("i64(n[t]) <= q"));
+}
+
+TEST(VoidTermsTest, ALoneOneIsFoundWhereItsSizeIsOne) {
+  const auto is_lone = [](const std::string& test, int64_t size) {
+    return HasLoneVoidTerm(
+        Canonicalize(ParseNotation("size T = 4 in 1..9\nkernel f(n: i32, w: f32[T], x: f32[T]) -> "
+                                   "(y: f32[T]) {\n  axis q: T, t: T\n"
+                                   "  y[q] = sum[t](select(" +
+                                   test + ", w[t], 0) * x[t])\n}")[0]),
+        {size});
+  };
+  EXPECT_TRUE(is_lone("t < i64(n)", 1));
+  EXPECT_TRUE(is_lone("t < q", 1));
+  EXPECT_FALSE(is_lone("t <= q", 1));
+  EXPECT_FALSE(is_lone("t < i64(n)", 2));
 }
 
 // The first release wrote such schedules, where operands 0 and 1 are the two offsets.

@@ -121,6 +121,10 @@ def register(kernel: Callable[..., Any], info: Info, name: str | None) -> Callab
         return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
     def run(*given: Any) -> Any:
+        if info.open_ended:
+            # It takes flat buffers, and a compiler may have chosen strides for what it feeds in.
+            pairs = zip(inputs, given, strict=True)
+            given = tuple(v if p.scalar or p.output else v.contiguous() for p, v in pairs)
         results = kernel(*given)
         each = results if len(outputs) > 1 else [results]
         return returned([tensor for p, tensor in zip(outputs, each, strict=True) if not p.input])
