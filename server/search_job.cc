@@ -233,9 +233,11 @@ class SearchJob {
       const std::vector<Standing> standings =
           measurer.Compare({&artifacts.front(), &artifacts.back()}, kComparisonS);
       if (standings.empty()) return;
-      band.kept =
-          standings[0].timing.median_us() > kGainWorthAPiece * standings[1].timing.median_us();
-      band.found.timing = standings[band.kept ? 1 : 0].timing;
+      const double ratio = standings[0].timing.median_us() / standings[1].timing.median_us();
+      band.kept = ratio > kGainWorthAPiece;
+      // Its time stays comparable with its default's, which was taken earlier.
+      v1::Timing& timing = band.found.timing;
+      if (!band.kept) timing.set_median_us(timing.median_us() * ratio);
     } catch (const Relapse& relapse) {
       Broken("a schedule of `{}` failed after it had passed its check: {}", program_.name,
              relapse.what());

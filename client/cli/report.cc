@@ -38,7 +38,7 @@ std::string SearchText(const v1::Result& result) {
   return text;
 }
 
-std::string PieceText(const v1::Signature& signature, const v1::Result::Piece& piece) {
+std::string PieceText(const v1::Signature& signature, const v1::Result::Piece& piece, bool first) {
   std::vector<std::string> ranges;
   std::vector<std::string> values;
   for (int i = 0; i < piece.ranges_size(); ++i) {
@@ -47,7 +47,7 @@ std::string PieceText(const v1::Signature& signature, const v1::Result::Piece& p
         fmt::format("{} in {}..{}", name, piece.ranges(i).least(), piece.ranges(i).most() + 1));
     values.push_back(fmt::format("{} = {}", name, piece.timed_at(i)));
   }
-  return fmt::format("  piece   {}: {} at {}\n", fmt::join(ranges, ", "),
+  return fmt::format("  piece   {}{}: {} at {}\n", first ? "" : "else ", fmt::join(ranges, ", "),
                      FormatTime(piece.timing().median_us()), fmt::join(values, ", "));
 }
 
@@ -121,8 +121,8 @@ std::string ResultText(const v1::Result& result) {
     text += fmt::format("  gain    {:.2f}x over the default schedule ({})\n", default_us / time_us,
                         FormatTime(default_us));
   }
-  for (const v1::Result::Piece& piece : result.pieces())
-    text += PieceText(result.signature(), piece);
+  for (int i = 0; i < result.pieces_size(); ++i)
+    text += PieceText(result.signature(), result.pieces(i), i == 0);
   if (result.sampled()) text += "  inputs  a caller's samples\n";
   return text + fmt::format("  search  {}\n",
                             result.cached() ? "none: answered from the cache" : SearchText(result));

@@ -142,6 +142,12 @@ TEST_F(CacheTest, AnExportOfVersionOneOpensWhole) {
   EXPECT_EQ(Succeeds({"cache", "export"}), ReadFile(file));
 }
 
+TEST_F(CacheTest, AnExportWithPiecesKeepsItsKeyAndSchedules) {
+  const std::string file = SourcePath("tests/data/export-1-pieces.jsonl");
+  EXPECT_EQ(Json({"cache", "import", file}).at(0)["imported"], 1);
+  EXPECT_EQ(Succeeds({"cache", "export"}), ReadFile(file));
+}
+
 TEST_F(CacheTest, ACacheOfTheSecondReleaseOpensWhole) {
   Restore("tests/data/release-2.sql");
   const std::string contents =
