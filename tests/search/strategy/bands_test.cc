@@ -53,7 +53,7 @@ TEST(BandsTest, AnyRangesGetAFewBandsThatStartWholeAndHaveTheUsualSizes) {
   }
 }
 
-class PiecesTest : public ::testing::Test {
+class PieceTextTest : public ::testing::Test {
  protected:
   std::string RefusalOf(const std::string& text) const {
     try {
@@ -71,7 +71,7 @@ class PiecesTest : public ::testing::Test {
   Program whole_ = Canonicalize(kernel_);
 };
 
-TEST_F(PiecesTest, EachHasItsOwnFormAndPrintsBackInBothNamings) {
+TEST_F(PieceTextTest, EachHasItsOwnFormAndPrintsBackInBothNamings) {
   const std::string text =
       "when T = 1 in 1..2, U = 3 in 0..9\nlaunch\n  nest y\n    loops u:loop:8\n"
       "otherwise\nlaunch t:grid:99\n  nest y\n    loops u:loop:8\n";
@@ -83,7 +83,7 @@ TEST_F(PiecesTest, EachHasItsOwnFormAndPrintsBackInBothNamings) {
   EXPECT_EQ(PrintPieces(whole_, ParsePieces(kernel_, whole_, canonical)), text);
 }
 
-TEST_F(PiecesTest, RefusesGapsAndRangesThatTheKernelLacks) {
+TEST_F(PieceTextTest, RefusesGapsAndRangesThatTheKernelLacks) {
   EXPECT_EQ(RefusalOf("when T in 1..50\nwhen U in 0..4\nwhen T in 50..100, U in 4..9\n"), "");
   EXPECT_EQ(RefusalOf("when T in 1..50\nwhen U in 0..4\nwhen T in 51..100"),
             "f:3:18: no piece is for T = 50, U = 4: widen a `when`, or end with `otherwise`");
