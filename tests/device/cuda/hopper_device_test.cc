@@ -108,7 +108,9 @@ TEST_F(HopperDeviceTest, EachCallGetsMapsOfItsOwnBuffersAndOnlyAlignedOnes) {
   ASSERT_THAT(aligned.info().schedule, HasSubstr("bulk"));
   EXPECT_THAT(product(aligned, buffers[1].get()), Each(64));
   EXPECT_THAT(product(aligned, buffers[2].get()), Each(128));
-  EXPECT_THAT([&] { product(aligned, buffers[1].get() + 4); },
+  // An unaligned slice gets code of its own, unless the caller promised that there are none.
+  EXPECT_THAT(product(aligned, buffers[1].get() + 4), Each(64));
+  EXPECT_THAT([&] { product(tune(16), buffers[1].get() + 4); },
               ::testing::ThrowsMessage<std::invalid_argument>(
                   HasSubstr("`a` must start at a multiple of 16 bytes")));
   EXPECT_THAT(product(tune(4), buffers[1].get() + 4), Each(64));
