@@ -18,7 +18,7 @@ template <typename Message>
 using Stream = std::function<void(const Message&)>;
 
 // tune_handlers.cc
-void Tune(const Call& call, const v1::TuneRequest& request, const Stream<v1::TuneResponse>& send);
+void Tune(const Call& call, const v1::TuneRequest& given, const Stream<v1::TuneResponse>& send);
 v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request);
 v1::ListDevicesResponse ListDevices(const Call& call, const v1::ListDevicesRequest& request);
 v1::ListJobsResponse ListJobs(const Call& call, const v1::ListJobsRequest& request);
@@ -34,8 +34,7 @@ v1::ParseResponse Parse(const Call& call, const v1::ParseRequest& request);
 v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request);
 v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request);
 v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request);
-void Check(const Call& call, const v1::CheckRequest& request,
-           const Stream<v1::CheckResponse>& send);
+void Check(const Call& call, const v1::CheckRequest& given, const Stream<v1::CheckResponse>& send);
 
 // cache_handlers.cc
 v1::ListEntriesResponse ListEntries(const Call& call, const v1::ListEntriesRequest& request);

@@ -56,6 +56,7 @@ const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
                                  const std::vector<int64_t>& sizes) {
   // To break an alignment that the caller promised is an error, which the launch names.
   const bool aligned = request_.options().alignment() > 0 || tuned.IsAligned(arguments);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the caller holds it for the launch.
   if (aligned && tuned.HasStridesOf(arguments, sizes)) return tuned;
   if (const LoadedKernel* known = Find(arguments, sizes, aligned)) return *known;
 

@@ -30,15 +30,12 @@ int64_t Evaluate(const v1::Formula& formula, SizeValues sizes) {
   }
 }
 
-const v1::Artifact& PieceFor(const v1::Artifact& artifact, SizeValues sizes) {
-  if (artifact.pieces().empty()) return artifact;
-  return artifact.pieces(PieceHolding(artifact.pieces(), sizes)).artifact();
-}
-
 int64_t WorkspaceBytes(const v1::Artifact& artifact, SizeValues sizes) {
-  const v1::Artifact& piece = PieceFor(artifact, sizes);
-  return piece.has_workspace() ? Evaluate(piece.workspace(), sizes)
-                               : static_cast<int64_t>(piece.workspace_bytes());
+  if (!artifact.pieces().empty())
+    return WorkspaceBytes(artifact.pieces(PieceHolding(artifact.pieces(), sizes)).artifact(),
+                          sizes);
+  return artifact.has_workspace() ? Evaluate(artifact.workspace(), sizes)
+                                  : static_cast<int64_t>(artifact.workspace_bytes());
 }
 
 v1::Artifact WithoutCode(v1::Artifact artifact) {

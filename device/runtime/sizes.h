@@ -13,8 +13,7 @@ using SizeValues = std::span<const int64_t>;
 
 int64_t Evaluate(const v1::Formula& formula, SizeValues sizes);
 
-// The piece that runs these sizes, or the artifact itself if it has none.
-const v1::Artifact& PieceFor(const v1::Artifact& artifact, SizeValues sizes);
+// Of the piece that runs these sizes, if it has pieces.
 int64_t WorkspaceBytes(const v1::Artifact& artifact, SizeValues sizes);
 // All that WorkspaceBytes reads of it, which is little enough to keep.
 v1::Artifact WithoutCode(v1::Artifact artifact);

@@ -13,7 +13,7 @@ constexpr int kMostProofSteps = 1000;
 constexpr int kMostProofNodes = 500;
 
 // Where an axis has a value at all, a length of max(n, 0) is n.
-const Formula& WhenPositive(const Formula& length) {
+Formula WhenPositive(const Formula& length) {
   const bool clamped =
       length.op == Op::kMax && length.operands[1].IsConst() && length.operands[1].value <= 0;
   return clamped ? length.operands[0] : length;

@@ -86,7 +86,7 @@ class PlaneFinder {
       case Op::kAdd: return a->Plus(1, *b);
       case Op::kSub: return a->Plus(-1, *b);
       case Op::kNeg: return plane.Plus(-1, *a);
-      case Op::kCast: return *a;
+      case Op::kCast: return a;
       default: break;
     }
     const bool first_is_factor = node->args[0]->IsConst();
