@@ -79,7 +79,7 @@ class PlaneFinder {
       return plane;
     }
     if (node->op == Op::kRead) return Of(kernel_.statements[node->temporary()].value);
-    const std::optional<Plane> a = Of(node->args[0]);
+    std::optional<Plane> a = Of(node->args[0]);
     const std::optional<Plane> b = Of(node->args.back());
     if (!a || !b) return std::nullopt;
     switch (node->op) {
