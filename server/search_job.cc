@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/trial_counts.h"
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "codegen/plan/lone_terms.h"
@@ -39,18 +40,6 @@ struct Band {
 
   std::vector<int64_t> TimedAt() const { return Map(program.sizes, &Size::typical); }
 };
-
-void AddCounts(v1::TrialCounts& total, const v1::TrialCounts& more) {
-  total.set_generated(total.generated() + more.generated());
-  total.set_pruned(total.pruned() + more.pruned());
-  total.set_compiled(total.compiled() + more.compiled());
-  total.set_measured(total.measured() + more.measured());
-  total.set_wrong(total.wrong() + more.wrong());
-  total.set_failed(total.failed() + more.failed());
-  total.set_checked(total.checked() + more.checked());
-  for (const auto& [reason, count] : more.pruned_by())
-    (*total.mutable_pruned_by())[reason] += count;
-}
 
 class SearchJob {
  public:

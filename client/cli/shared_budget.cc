@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/trial_counts.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -26,17 +27,7 @@ double ExpectedSaving(const v1::Result& result) {
 }
 
 v1::Result Joined(const v1::Result& earlier, v1::Result later) {
-  const v1::TrialCounts& before = earlier.trials();
-  v1::TrialCounts& counts = *later.mutable_trials();
-  counts.set_generated(counts.generated() + before.generated());
-  counts.set_pruned(counts.pruned() + before.pruned());
-  counts.set_compiled(counts.compiled() + before.compiled());
-  counts.set_measured(counts.measured() + before.measured());
-  counts.set_checked(counts.checked() + before.checked());
-  counts.set_wrong(counts.wrong() + before.wrong());
-  counts.set_failed(counts.failed() + before.failed());
-  for (const auto& [reason, count] : before.pruned_by())
-    (*counts.mutable_pruned_by())[reason] += count;
+  AddCounts(*later.mutable_trials(), earlier.trials());
   later.set_search_s(later.search_s() + earlier.search_s());
   return later;
 }

@@ -122,12 +122,15 @@ AtomPlan PlanAtom(const Plan& plan, const Nest& nest) {
 }
 
 void PlanStaging(const Plan& plan, NestPlan& nest) {
-  const std::vector<Expr> operands = nest.nest.staged.empty() || nest.nest.combines
-                                         ? std::vector<Expr>{}
-                                         : NumberedOperandsOf(plan.program, nest.nest.stages);
+  std::vector<Expr> operands;
+  std::vector<Expr> copyable;
+  if (!nest.nest.staged.empty() && !nest.nest.combines) {
+    operands = NumberedOperandsOf(plan.program, nest.nest.stages);
+    copyable = OperandsOf(plan.program, nest.nest.stages);
+  }
   for (const Staging& staging : nest.nest.staged) {
     Require(staging.operand < Count(operands), "there is no operand {} to stage", staging.operand);
-    if (!Contains(OperandsOf(plan.program, nest.nest.stages), operands[staging.operand])) continue;
+    if (!Contains(copyable, operands[staging.operand])) continue;
     nest.staged.push_back(PlanTile(plan, nest, staging, operands[staging.operand]));
     Require(!staging.bulk || staging.panels != 0, "a bulk copy needs panels");
     if (staging.panels != 0) PlanPanels(plan, nest, nest.staged.back());
