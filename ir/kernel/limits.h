@@ -26,4 +26,8 @@ constexpr int kMostFormulaNodes = 256;  // Of a size, with the sizes that it nam
 constexpr int kMostAxes = 65536;
 constexpr int kMostStatements = 4096;  // That write outputs. The same for reductions.
 
+// A graph in the notation has this many in place of kMostParams and kMostStatements, and any depth
+// through its temporaries. Each of its parts is within the limits above.
+constexpr int kMostGraphParams = 65536;
+
 }  // namespace ugtune
