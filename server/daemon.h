@@ -12,8 +12,9 @@ namespace ugtune {
 
 struct Limits {
   int queued_jobs = 1024;
-  int64_t cache_bytes = 0;  // 0 means no limit.
-  double trial_s = 10;      // A candidate has hung after this, plus an allowance for its size.
+  int64_t cache_bytes = 0;   // 0 means no limit.
+  double trial_s = 10;       // A candidate has hung after this, plus an allowance for its size.
+  double contention = 0.15;  // A time that lost more than this share to other programs is noisy.
 };
 
 // What all calls and jobs share.
@@ -47,6 +48,10 @@ struct PlacedKernel {
 v1::EntryState StateOf(const CacheEntry& entry, const std::string& stamp);
 inline v1::EntryState StateOf(const std::optional<CacheEntry>& entry, const std::string& stamp) {
   return entry ? StateOf(*entry, stamp) : v1::ENTRY_STATE_MISSING;
+}
+// True if a search would add nothing, unless it is forced.
+inline bool IsHit(const std::optional<CacheEntry>& entry, const std::string& stamp) {
+  return StateOf(entry, stamp) == v1::ENTRY_STATE_COMPLETE && !entry->result.noisy();
 }
 // Its flops and bytes.
 void SetWork(const Program& program, v1::Result& result);

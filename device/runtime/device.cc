@@ -1,9 +1,11 @@
 #include "device/runtime/device.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 
+#include "base/contention.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "device/runtime/host_device.h"
@@ -32,6 +34,12 @@ Span Bindings::Resolve(const v1::Argument& argument) const {
                                                    : static_cast<int64_t>(slice.offset()),
                         slice.has_bytes_formula() ? Evaluate(slice.bytes_formula(), sizes)
                                                   : static_cast<int64_t>(slice.bytes()));
+}
+
+double Device::ContentionDuring(const std::function<void()>& timing) {
+  const ContentionMeter meter(getpid());
+  timing();
+  return meter.Share();
 }
 
 std::shared_ptr<char> HostDevice::Allocate(int64_t bytes) {

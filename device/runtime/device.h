@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -68,6 +69,9 @@ class Device {
   // The bytes, for the host to read. Valid until the next call on this device.
   virtual std::string_view View(Span span) = 0;
   virtual Inspector& inspector() = 0;
+
+  // Runs `timing`, and gives the share of the device's time that other programs took from it.
+  virtual double ContentionDuring(const std::function<void()>& timing);
 
   // What the daemon's log should say, since the last call.
   virtual std::vector<std::string> TakeWarnings() { return {}; }
