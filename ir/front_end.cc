@@ -73,6 +73,7 @@ v1::Signature SignatureOf(const Kernel& kernel) {
     entry.set_input(param.input);
     entry.set_output(param.output);
     entry.set_partly_written(param.output && !kernel.WritesAllOf(signature.parameters_size() - 1));
+    entry.set_constant(param.constant);
     entry.set_low(param.low);
     entry.set_high(param.high);
     for (int dim = 0; !param.lengths.empty() && dim < Count(param.shape); ++dim)

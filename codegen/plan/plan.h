@@ -24,6 +24,11 @@ Program WithInlined(const Program& program, const std::vector<int>& stages);
 // nest's axes, and the plain reads. With reductions, those of their terms. Ordered by their axes.
 std::vector<Expr> OperandsOf(const Program& program, const std::vector<int>& stages);
 
+// True if `value` reads constant buffers, and is otherwise the same in every call.
+bool IsConstant(const Program& program, Expr value);
+// The values under a constant that hold all that it reads, in the fewest bytes.
+std::vector<Expr> NarrowestParts(const Program& program, Expr value);
+
 bool DependsOn(Expr value, const Dim& dim);
 // How many points these axes have in a call.
 Formula LivePoints(const Program& program, const std::vector<int>& axes);
@@ -140,6 +145,17 @@ struct StagingPlan : Staging {
   const TilePiece& Across() const { return pieces[pieces.size() - 2]; }
 };
 
+// A constant that a setup launch lays out whole, padding included, in the order of its use. The
+// nest reads that wherever it would compute the value.
+struct PackedValue {
+  Expr value = nullptr;
+  DType type = DType::kF32;       // In memory.
+  bool words = false;             // It is a factor of a CPU's atom, and lies in that atom's words.
+  std::vector<TilePiece> pieces;  // Of whole indices, outermost first.
+  int ahead = 0;                  // As in Staging.
+  Memory memory;
+};
+
 // The bulk copies of one level and depth arrive together.
 struct RingPlan {
   int level = 0;
@@ -228,6 +244,7 @@ struct NestPlan {
   std::vector<ScanPlan> scans;
   int scan_level = 0;  // How many serial loops enclose those of the scanned axis.
   std::vector<StagingPlan> staged;
+  std::vector<PackedValue> packed;
   std::vector<RingPlan> rings;
   int64_t parts = 1;          // How many partial results it writes, or combines.
   Expr live_parts = nullptr;  // If set, how many of those there are in a call.
@@ -262,6 +279,7 @@ struct NestPlan {
     return tile.type == DType::kF32 && WarpgroupsRead(tile);
   }
   const RingPlan* RingOf(const StagingPlan& tile) const;
+  const PackedValue* Packed(Expr value) const;  // Null if it is not.
 
   bool WritesParts() const { return parts > 1 && !nest.combines; }
   // A reduced loop around the accumulators.
@@ -330,6 +348,9 @@ struct Plan {
   std::vector<LaunchPlan> launches;
   std::vector<TemporaryPlan> temporaries;  // By stage.
   Formula workspace;                       // In bytes.
+  int64_t kept_bytes = 0;                  // Its start, where the packed values lie.
+
+  int SetupLaunches() const;  // One for each of those. They run first, and are not in `launches`.
 };
 
 // Refuses an illegal schedule, with the reason.

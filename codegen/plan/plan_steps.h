@@ -26,6 +26,8 @@ void PlanDotTerms(const Plan& plan, NestPlan& nest);
 void PlanTileTerms(const Plan& plan, NestPlan& nest);
 // Fills in `staged` and `pads_with_zeros`, for a nest whose factors are placed.
 void PlanStaging(const Plan& plan, NestPlan& nest);
+// Adds to `packed`, once the nest's tiles are planned.
+void PlanPacking(const Plan& plan, NestPlan& nest, const Staging& staging, Expr operand);
 // Cuts a tile into panels, and finds the source and the ring of a bulk copy.
 void PlanPanels(const Plan& plan, NestPlan& nest, StagingPlan& tile);
 void CheckWarpgroups(const Plan& plan, const Launch& launch, const LaunchPlan& planned);

@@ -42,6 +42,9 @@ struct Factor {
   bool operator==(const Factor&) const = default;
 };
 
+// The level of a constant operand that a setup launch packs whole, before any call.
+constexpr int kOnce = -1;
+
 // Computes an operand's tile once, into shared memory or a CPU thread's scratch.
 struct Staging {
   int operand = 0;  // A position in OperandsOf.
@@ -57,6 +60,9 @@ struct Staging {
   // If not 0, the tile is cut along its rows into panels of so many bytes, with Hopper's swizzle.
   int panels = 0;
   bool bulk = false;  // The copy engine fills those.
+  // These two are for kOnce.
+  bool narrow = false;  // Its parts are packed where they take the fewest bytes.
+  int ahead = 0;        // If not 0, a CPU prefetches so many bytes past the tile that it reuses.
   bool operator==(const Staging&) const = default;
 };
 

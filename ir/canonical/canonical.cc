@@ -162,6 +162,7 @@ std::string DescribeRunTimeWork(const Program& program) {
   }
   for (int i = 0; i < Count(program.params); ++i) {
     const Param& param = program.params[i];
+    if (param.constant) text += fmt::format(" const {}", i);
     for (const auto& [dim, length] : param.lengths)
       text += fmt::format(" length {} {} {}", i, dim, length.Text(sizes));
     for (int dim = 0; dim < Count(param.strides); ++dim)

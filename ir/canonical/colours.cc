@@ -73,7 +73,10 @@ Colours::Colours(const Program& program) : units(program.stages.size()) {
     if (stage.IsTemporary()) units[id] = unit_of(stage, nullptr);
     for (const Store& store : stage.stores) units.push_back(unit_of(stage, &store));
   }
-  for (const Param& param : program.params) params.push_back(Mix(static_cast<int>(param.type)));
+  for (const Param& param : program.params) {
+    const uint64_t colour = Mix(static_cast<int>(param.type));
+    params.push_back(param.constant ? Mix(colour, 1) : colour);
+  }
 
   // Axes must be told apart once before that can tell parameters apart.
   size_t kinds = 0;

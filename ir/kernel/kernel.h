@@ -28,6 +28,7 @@ struct Param {
   // For `in 0..T`. `low` and `high` are then their values at the typical sizes.
   std::optional<Formula> low_formula;
   std::optional<Formula> high_formula;
+  bool constant = false;  // An input buffer of a fixed shape, which does not change once bound.
 
   Formula Length(int dim) const;
   std::vector<Formula> Strides() const;  // The dense ones too.

@@ -95,7 +95,8 @@ class KernelPrinter {
   }
 
   std::string Declaration(const Param& param, bool with_range) const {
-    std::string text = fmt::format("{}: {}", param.name, Name(param.type));
+    std::string text =
+        fmt::format("{}{}: {}", param.constant ? "const " : "", param.name, Name(param.type));
     if (!param.scalar) text += fmt::format("[{}]", List(LengthsOf(param)));
     Param usual = param;
     usual.UseDefaultRange();

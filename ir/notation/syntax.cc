@@ -144,7 +144,8 @@ class Parser {
   }
 
   Parameter ParseParameter() {
-    Parameter parameter = {.name = Name()};
+    const bool constant = tokens_.Peek(1).kind == Token::Kind::kName && tokens_.Accept("const");
+    Parameter parameter = {.name = Name(), .constant = constant};
     tokens_.Expect(":");
     parameter.type = tokens_.Expect(Token::Kind::kName, "a type");
     if (tokens_.Accept("[")) parameter.shape = ParseList("]", &Parser::ParseExpression);

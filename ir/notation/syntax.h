@@ -37,6 +37,7 @@ struct Parameter {
   Token type;
   std::optional<std::vector<Tree>> shape;  // None for a scalar.
   std::vector<Tree> range;                 // Empty, or low and high.
+  bool constant = false;
 };
 
 struct Assignment {
