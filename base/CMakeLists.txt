@@ -1,1 +1,1 @@
-ug_part(ug_base . fmt::fmt PRIVATE OpenSSL::Crypto Threads::Threads)
+ug_part(ug_base . fmt::fmt PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)

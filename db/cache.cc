@@ -5,11 +5,10 @@
 #include "base/enum_names.h"
 #include "base/error.h"
 #include "base/sha256.h"
+#include "base/utf8.h"
 
 namespace ugtune {
 namespace {
-
-constexpr size_t kMostIdleReaders = 8;
 
 constexpr std::string_view kEntryColumns =
     "key, device, options, stamp, state, canonical_schedule, updated_at, result, kernel";
@@ -22,6 +21,15 @@ Message Parsed(const std::string& bytes) {
          "the cache holds a damaged {}: `ug-tune cache rm --all` starts it anew",
          message.GetTypeName());
   return message;
+}
+
+// Knobs only steer a search, so damaged ones may as well be none.
+std::map<std::string, int64_t> ParsedKnobs(const std::string& text) {
+  try {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception&) {
+    return {};
+  }
 }
 
 CacheEntry EntryAt(const Rows& row) {
@@ -106,28 +114,8 @@ bool HoldsBetter(Database& database, const CacheEntry& imported) {
 
 }  // namespace
 
-Cache::Cache(const std::filesystem::path& path) : path_(path), database_(path) {
-  UpgradeSchema(database_);
-  database_.ExecuteScript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608");
-}
-
-std::shared_ptr<Database> Cache::Reader() {
-  const auto give_back = [this](Database* reader) {
-    std::unique_ptr<Database> owned(reader);
-    const std::lock_guard lock(readers_mutex_);
-    if (idle_readers_.size() < kMostIdleReaders) idle_readers_.push_back(std::move(owned));
-  };
-  std::unique_ptr<Database> reader;
-  if (const std::lock_guard lock(readers_mutex_); !idle_readers_.empty()) {
-    reader = std::move(idle_readers_.back());
-    idle_readers_.pop_back();
-  }
-  if (reader == nullptr) reader = std::make_unique<Database>(path_);
-  return {reader.release(), give_back};
-}
-
 std::optional<CacheEntry> Cache::Find(const EntryId& id, bool with_artifact) {
-  const auto reader = Reader();
+  const auto reader = connections_.Reader();
   Rows rows = reader->Query(
       fmt::format("SELECT {}{} FROM entries WHERE key = ? AND device = ? AND options = ?",
                   kEntryColumns, with_artifact ? ", artifact, artifact_sha256" : ""),
@@ -136,37 +124,43 @@ std::optional<CacheEntry> Cache::Find(const EntryId& id, bool with_artifact) {
   return with_artifact ? WholeEntryAt(rows) : EntryAt(rows);
 }
 
-std::vector<CacheEntry> Cache::List(const v1::EntryFilter& filter) {
-  const auto reader = Reader();
+std::vector<CacheEntry> Cache::List(const v1::EntryFilter& filter, const ListBounds& bounds) {
+  const auto reader = connections_.Reader();
   // A name such as `add` is also the start of some keys, so names come first.
-  Rows rows = reader->Query(fmt::format(R"(
+  const std::string query = fmt::format(R"(
     SELECT {}, (SELECT count(*) FROM trial_log t
                 WHERE (t.key, t.device, t.options) = (e.key, e.device, e.options))
-    FROM entries e
-    WHERE (name = ?1 OR (substr(key, 1, length(?1)) = ?1 AND
-                         NOT EXISTS (SELECT 1 FROM entries WHERE name = ?1)))
-      AND instr(lower(device), lower(?2))
-      AND (?3 = 0 OR strftime('%s', 'now') - strftime('%s', updated_at) >= ?3)
+    FROM entries e WHERE rowid IN (
+      SELECT rowid FROM entries
+      WHERE (?1 = '' OR name = ?1 OR (length(?1) >= ?4 AND substr(key, 1, length(?1)) = ?1 AND
+                                      NOT EXISTS (SELECT 1 FROM entries WHERE name = ?1)))
+        AND instr(lower(device), lower(?2))
+        AND (?3 = 0 OR strftime('%s', 'now') - strftime('%s', updated_at) >= ?3)
+        AND (name, key, device, options) > (?5, ?6, ?7, ?8)
+      ORDER BY name, key, device, options LIMIT ?9)
     ORDER BY name, key, device, options)",
-                                        kEntryColumns),
-                            {filter.match(), filter.device(), filter.older_than().seconds()});
+                                        kEntryColumns);
+  const auto& [key, device, options] = bounds.after_id;
+  Rows rows = reader->Query(
+      query, {filter.match(), filter.device(), filter.older_than().seconds(),
+              bounds.least_key_digits, bounds.after_name, key, device, options, bounds.most});
   std::vector<CacheEntry> entries;
   while (rows.Next()) entries.emplace_back(EntryAt(rows)).trials = rows.Integer(9);
   return entries;
 }
 
 void Cache::Put(const CacheEntry& entry) {
-  const std::lock_guard lock(mutex_);
-  database_.Atomically([&] { InsertEntry(database_, entry); });
+  const auto writer = connections_.Writer();
+  writer->Atomically([&] { InsertEntry(*writer, entry); });
 }
 
 int64_t Cache::Import(const std::vector<ImportedEntry>& entries, bool replace) {
-  const std::lock_guard lock(mutex_);
+  const auto writer = connections_.Writer();
   int64_t count = 0;
-  database_.Atomically([&] {
+  writer->Atomically([&] {
     for (const auto& [entry, knobs] : entries) {
-      if (!replace && HoldsBetter(database_, entry)) continue;
-      InsertEntry(database_, entry);
+      if (!replace && HoldsBetter(*writer, entry)) continue;
+      InsertEntry(*writer, entry);
       ++count;
       if (knobs.empty()) continue;
       // As a trial, the winner seeds searches of like kernels and on other devices.
@@ -174,63 +168,63 @@ int64_t Cache::Import(const std::vector<ImportedEntry>& entries, bool replace) {
       winner.trial.set_schedule(entry.result.schedule());
       winner.trial.set_outcome(v1::OUTCOME_OK);
       winner.trial.set_time_us(entry.result.timing().median_us());
-      InsertTrial(database_, entry.id, entry.stamp, winner);
+      InsertTrial(*writer, entry.id, entry.stamp, winner);
     }
   });
   return count;
 }
 
 std::optional<CacheEntry> Cache::NextToRekey() {
-  const std::lock_guard lock(mutex_);
+  const auto writer = connections_.Writer();
   Rows rows =
-      database_.Query(fmt::format("SELECT {}, artifact, artifact_sha256 FROM entries WHERE "
-                                  "needs_rekey ORDER BY time_us LIMIT 1",
-                                  kEntryColumns));
+      writer->Query(fmt::format("SELECT {}, artifact, artifact_sha256 FROM entries WHERE "
+                                "needs_rekey ORDER BY time_us LIMIT 1",
+                                kEntryColumns));
   return rows.Next() ? std::optional(WholeEntryAt(rows)) : std::nullopt;
 }
 
 void Cache::Rekey(const CacheEntry& entry, const std::string& key,
                   const std::optional<std::string>& canonical_schedule) {
-  const std::lock_guard lock(mutex_);
+  const auto writer = connections_.Writer();
   const auto& [old_key, device, options] = entry.id;
   const bool taken =
-      database_
-          .Query("SELECT 1 FROM entries WHERE key = ? AND device = ? AND options = ?",
-                 {key, device, options})
+      writer
+          ->Query("SELECT 1 FROM entries WHERE key = ? AND device = ? AND options = ?",
+                  {key, device, options})
           .Next();
   v1::Result result = entry.result;
   result.clear_artifact();
   result.set_key(taken ? old_key : key);
-  database_.Atomically([&] {
-    database_.Execute(
+  writer->Atomically([&] {
+    writer->Execute(
         "UPDATE entries SET needs_rekey = 0, family = ?, key = ?, result = ?, canonical_schedule = "
         "?, state = ? "
         "WHERE key = ? AND device = ? AND options = ?",
         {entry.family, result.key(), Blob{result.SerializeAsString()},
          canonical_schedule.value_or(""),
          entry.complete && canonical_schedule ? "complete" : "partial", old_key, device, options});
-    database_.Execute("UPDATE trial_log SET key = ? WHERE key = ? AND device = ? AND options = ?",
-                      {result.key(), old_key, device, options});
+    writer->Execute("UPDATE trial_log SET key = ? WHERE key = ? AND device = ? AND options = ?",
+                    {result.key(), old_key, device, options});
   });
 }
 
 void Cache::AddTrial(const EntryId& id, const std::string& stamp, const StoredTrial& trial) {
-  const std::lock_guard lock(mutex_);
-  InsertTrial(database_, id, stamp, trial);
+  const auto writer = connections_.Writer();
+  InsertTrial(*writer, id, stamp, trial);
 }
 
 std::map<std::string, int64_t> Cache::WinningKnobs(const CacheEntry& entry) {
-  const auto reader = Reader();
+  const auto reader = connections_.Reader();
   Rows rows = reader->Query(
       R"(SELECT knobs FROM trial_log WHERE key = ? AND device = ? AND options = ?
          AND canonical_schedule = ? ORDER BY knobs = '{}', id LIMIT 1)",
       {entry.id.key, entry.id.device, entry.id.options, entry.canonical_schedule});
-  return nlohmann::json::parse(rows.Next() ? rows.Text(0) : "{}");
+  return ParsedKnobs(rows.Next() ? rows.Text(0) : "{}");
 }
 
 std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
                                                          const std::string& family, double work) {
-  const auto reader = Reader();
+  const auto reader = connections_.Reader();
   // A device's name starts with its kind, and knobs mean nothing to another kind.
   Rows rows = reader->Query(R"(
     WITH near AS (
@@ -247,39 +241,38 @@ std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
     SELECT knobs FROM ranked WHERE place <= 2 ORDER BY place, other, distance)",
                             {id.key, id.device, id.options, family, work + 1});
   std::vector<std::map<std::string, int64_t>> hints;
-  while (rows.Next()) hints.push_back(nlohmann::json::parse(rows.Text(0)));
+  while (rows.Next()) hints.push_back(ParsedKnobs(rows.Text(0)));
   return hints;
 }
 
 std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& stamp) {
-  const auto reader = Reader();
+  const auto reader = connections_.Reader();
   Rows rows = reader->Query(
       "SELECT knobs, canonical_schedule, schedule, outcome, time_us, detail FROM trial_log "
       "WHERE key = ? AND device = ? AND options = ? AND stamp = ? ORDER BY id",
       {id.key, id.device, id.options, stamp});
   std::vector<StoredTrial> trials;
   while (rows.Next()) {
-    StoredTrial& stored =
-        trials.emplace_back(StoredTrial{nlohmann::json::parse(rows.Text(0)), rows.Text(1)});
+    StoredTrial& stored = trials.emplace_back(StoredTrial{ParsedKnobs(rows.Text(0)), rows.Text(1)});
     stored.trial.set_schedule(rows.Text(2));
     stored.trial.set_outcome(EnumNamed<v1::Outcome>(rows.Text(3)));
     stored.trial.set_time_us(rows.Real(4));
-    stored.trial.set_detail(rows.Text(5));
+    stored.trial.set_detail(AsUtf8(rows.Text(5)));
   }
   return trials;
 }
 
 std::optional<v1::Ceilings> Cache::FindCeilings(const std::string& device) {
-  const auto reader = Reader();
+  const auto reader = connections_.Reader();
   Rows rows = reader->Query("SELECT ceilings FROM ceilings WHERE device = ?", {device});
   if (!rows.Next()) return std::nullopt;
   return Parsed<v1::Ceilings>(rows.Text(0));
 }
 
 void Cache::PutCeilings(const std::string& device, const v1::Ceilings& ceilings) {
-  const std::lock_guard lock(mutex_);
-  database_.Execute("INSERT OR REPLACE INTO ceilings VALUES (?, ?)",
-                    {device, Blob{ceilings.SerializeAsString()}});
+  const auto writer = connections_.Writer();
+  writer->Execute("INSERT OR REPLACE INTO ceilings VALUES (?, ?)",
+                  {device, Blob{ceilings.SerializeAsString()}});
 }
 
 }  // namespace ugtune

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "db/sqlite.h"
+#include "db/connections.h"
 #include "ugtune/v1/tuner.pb.h"
 
 namespace ugtune {
@@ -46,16 +45,26 @@ struct ImportedEntry {
   std::map<std::string, int64_t> knobs;
 };
 
-// The SQLite cache of docs/cache.md. Any thread may call it, and reading never waits for writing.
+// Narrows a listing beyond its filter.
+struct ListBounds {
+  // Only entries that come after the one with this name and id.
+  std::string after_name;
+  EntryId after_id;
+  int64_t most = -1;  // -1 means all.
+  // A shorter `match` can only be a name.
+  int64_t least_key_digits = 0;
+};
+
+// The SQLite cache of docs/cache.md. Any thread may call it.
 class Cache {
  public:
   // Creates or upgrades the file. Refuses one from a newer release, and leaves it untouched.
-  explicit Cache(const std::filesystem::path& path);
+  explicit Cache(const std::filesystem::path& path) : connections_(path) {}
 
   // An entry whose artifact is damaged comes without it, and with a stamp that makes it stale.
   std::optional<CacheEntry> Find(const EntryId& id, bool with_artifact = true);
   // Without artifacts. It does not test the filter's state, which depends on the machine.
-  std::vector<CacheEntry> List(const v1::EntryFilter& filter);
+  std::vector<CacheEntry> List(const v1::EntryFilter& filter, const ListBounds& bounds = {});
   // It is on the disk when this returns.
   void Put(const CacheEntry& entry);
   // Stores all that are better than what is there, or none. Gives their number.
@@ -89,18 +98,7 @@ class Cache {
   void PutCeilings(const std::string& device, const v1::Ceilings& ceilings);
 
  private:
-  // A connection of the caller's own, until it lets go.
-  std::shared_ptr<Database> Reader();
-  void ShrinkFile();
-
-  const std::filesystem::path path_;
-  std::mutex mutex_;
-  Database database_;  // For writing, under `mutex_`.
-  std::mutex readers_mutex_;
-  std::vector<std::unique_ptr<Database>> idle_readers_;
+  Connections connections_;
 };
-
-// Brings a new or older cache to today's schema. Refuses a newer one, and leaves it untouched.
-void UpgradeSchema(Database& database);
 
 }  // namespace ugtune

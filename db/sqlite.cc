@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -22,7 +23,8 @@ void Check(int result, sqlite3* connection) {
         "and save what `sqlite3 FILE .recover` finds",
         path, reason);
   }
-  if (result == SQLITE_FULL || result == SQLITE_IOERR) {
+  if (result == SQLITE_FULL || result == SQLITE_IOERR ||
+      (result == SQLITE_CANTOPEN && MeansAFullDisk(sqlite3_system_errno(connection)))) {
     Fail(ErrorCode::kExhausted,
          "cannot use the cache {} ({}): its disk is full or failing; what it held is unchanged",
          path, reason);
@@ -109,6 +111,16 @@ std::string Database::path() const { return sqlite3_db_filename(connection_.get(
 
 void Database::ExecuteScript(const std::string& sql) {
   Check(sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr), connection_.get());
+}
+
+bool FindsRoom(const std::function<void()>& task) {
+  try {
+    task();
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kExhausted) throw;
+    return false;
+  }
 }
 
 }  // namespace ugtune

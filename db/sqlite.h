@@ -57,4 +57,7 @@ class Database {
   std::map<std::string, std::shared_ptr<sqlite3_stmt>> statements_;
 };
 
+// Runs a task that uses a Database. False if that failed for lack of room on the disk.
+bool FindsRoom(const std::function<void()>& task);
+
 }  // namespace ugtune

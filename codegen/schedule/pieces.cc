@@ -15,6 +15,7 @@ namespace {
 
 // Each is compiled apart.
 constexpr int kMostPieces = 64;
+constexpr size_t kMostScheduleBytes = 4 << 20;
 
 std::vector<Size> ParseWhen(const Program& whole, TokenStream& tokens) {
   const auto number = [&] {
@@ -99,6 +100,8 @@ std::string PrintPieces(const Program& whole, const std::vector<Piece>& pieces, 
 
 std::vector<Piece> ParsePieces(const Kernel& kernel, const Program& whole, std::string_view text,
                                std::string_view file_name) {
+  if (text.size() > kMostScheduleBytes)
+    Refuse("{}: it has {} bytes, over the limit of {}", file_name, text.size(), kMostScheduleBytes);
   TokenStream tokens(text, file_name);
   tokens.SkipLineEnds();
   std::vector<Piece> pieces;

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <span>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/util.h"
 #include "ir/expr/builder.h"
@@ -98,6 +99,8 @@ bool ExprPool::Equal::operator()(Expr a, Expr b) const {
 }
 
 Expr ExprPool::Intern(Node node, Expr definition) {
+  // Every long step from a text to its code makes nodes.
+  StopIfAbandoned();
   node.hash = HashOf(node);
   if (const auto found = index_.find(&node); found != index_.end()) return *found;
   const bool loads = node.op == Op::kLoad || node.op == Op::kLoadMatrix;

@@ -1,8 +1,12 @@
 #include "ir/notation/lexer.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <utility>
+#include <vector>
 
+#include "base/cancellation.h"
 #include "base/files.h"
 #include "base/util.h"
 #include "ir/kernel/limits.h"
@@ -11,6 +15,11 @@ namespace ugtune {
 namespace {
 
 using Kind = Token::Kind;
+
+// Each becomes a node of the syntax tree. Real kernels have one in every 3 to 5 bytes.
+constexpr int kMostWords = 3'000'000;
+constexpr int kMostItemsInABracket = 65536;
+constexpr size_t kLongestToken = 65536;
 
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 bool IsLetter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
@@ -57,53 +66,92 @@ void Scan(std::string_view rest, Token& token) {
       token.Refuse("unexpected character `{}`", rest[0]);
     }
   }
+  // Errors quote it, and code repeats it.
+  if (end > kLongestToken) token.Refuse("this has over {} characters", kLongestToken);
   token.text = rest.substr(0, end);
 }
 
 }  // namespace
 
-TokenStream::TokenStream(std::string_view text, std::string_view file) {
+Token TokenStream::Scanner::Next() {
+  while (!rest.empty()) {
+    const char first = rest[0];
+    Token token = place;
+    if (first == '\n' || first == '\r') {
+      rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
+      ++place.line;
+      place.column = 1;
+      if (open_brackets > 0 || std::exchange(after_line_end, true)) continue;
+      token.kind = Kind::kLineEnd;
+      token.text = "\n";
+      return token;
+    }
+    size_t length = 1;
+    if (first == '#') {
+      while (length < rest.size() && rest[length] != '\n' && rest[length] != '\r') ++length;
+    } else if (first != ' ' && first != '\t') {
+      Scan(rest, token);
+      length = token.text.size();
+    }
+    rest.remove_prefix(length);
+    place.column += static_cast<int>(length);
+    if (token.text.empty()) continue;
+    if (first == '(' || first == '[') ++open_brackets;
+    if ((first == ')' || first == ']') && open_brackets > 0) --open_brackets;
+    after_line_end = false;
+    return token;
+  }
+  return place;
+}
+
+void TokenStream::RequireModest(Scanner scanner) {
+  struct Bracket {
+    Token token;
+    int commas = 0;
+  };
+  std::vector<Bracket> open;
+  int words = 0;
+  int marks = 0;
+  for (Token token = scanner.Next(); token.kind != Kind::kFileEnd; token = scanner.Next()) {
+    StopIfAbandoned();
+    const char first = token.text[0];
+    if (first == '}' && !open.empty()) break;
+    if (first == '(' || first == '[') {
+      // A parameter's shape lies within two more.
+      if (Count(open) == kMostNesting + 2) token.Refuse("nested over {} levels deep", kMostNesting);
+      open.push_back({token});
+    } else if (first == ')' || first == ']') {
+      if (!open.empty()) open.pop_back();
+    } else if (first == ',') {
+      if (!open.empty() && ++open.back().commas == kMostItemsInABracket)
+        open.back().token.Refuse("this bracket holds over {} items", kMostItemsInABracket);
+    } else if (first != '\n' && ++words > kMostWords) {
+      token.Refuse("the file has over {} names, numbers and operators", kMostWords);
+    }
+    if (++marks > 3 * kMostWords) token.Refuse("the file has over {} tokens", 3 * kMostWords);
+  }
+  if (!open.empty()) open.back().token.Refuse("this `{}` is never closed", open.back().token.text);
+}
+
+TokenStream::TokenStream(std::string_view text, std::string_view file)
+    : scanner_{WithoutBom(text), {.file = file, .line = 1, .column = 1}} {
   if (text.size() > kMostTextBytes)
     ugtune::Refuse("{}: it has {} bytes, over the limit of {}", file, text.size(), kMostTextBytes);
-  text = WithoutBom(text);
-  tokens_.reserve(text.size() / 2);
-  std::vector<Token> open;
-  Token token = {.file = file, .line = 1, .column = 1};
-  while (!text.empty()) {
-    size_t length = 1;
-    if (text[0] == '\n' || text[0] == '\r') {
-      if (open.empty()) tokens_.push_back({Kind::kLineEnd, "\n", file, token.line, token.column});
-      text.remove_prefix(text.starts_with("\r\n") ? 2 : 1);
-      ++token.line;
-      token.column = 1;
-      continue;
-    }
-    if (text[0] == '#') {
-      length = std::min(text.find_first_of("\r\n"), text.size());
-    } else if (text[0] != ' ' && text[0] != '\t') {
-      Scan(text, token);
-      tokens_.push_back(token);
-      length = token.text.size();
-      if (token.text == "(" || token.text == "[") open.push_back(token);
-      if ((token.text == ")" || token.text == "]") && !open.empty()) open.pop_back();
-      if (token.text == "}" && !open.empty()) break;
-    }
-    text.remove_prefix(length);
-    token.column += static_cast<int>(length);
-  }
-  if (!open.empty()) open.back().Refuse("this `{}` is never closed", open.back().text);
-  tokens_.push_back({Kind::kFileEnd, "", file, token.line, token.column});
+  RequireModest(scanner_);
+  for (Token& token : ahead_) token = scanner_.Next();
 }
 
 Token TokenStream::Next() {
-  const Token token = Peek();
-  ++next_;
+  StopIfAbandoned();
+  const Token token = ahead_[0];
+  std::copy(ahead_.begin() + 1, ahead_.end(), ahead_.begin());
+  ahead_.back() = scanner_.Next();
   return token;
 }
 
 bool TokenStream::Accept(std::string_view text) {
   if (!At(text)) return false;
-  ++next_;
+  Next();
   return true;
 }
 
@@ -118,7 +166,7 @@ Token TokenStream::Expect(Kind kind, std::string_view what) {
 }
 
 void TokenStream::SkipLineEnds() {
-  while (At(Kind::kLineEnd)) ++next_;
+  if (At(Kind::kLineEnd)) Next();
 }
 
 void TokenStream::ExpectLineEnd() {

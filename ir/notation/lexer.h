@@ -1,8 +1,7 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <string_view>
-#include <vector>
 
 #include "base/error.h"
 
@@ -25,18 +24,18 @@ struct Token {
 };
 
 // The tokens of a kernel or schedule file, with a cursor. They point into `text` and `file`.
-// Comments are dropped, and so are line ends inside ( ) and [ ].
+// Comments are dropped, and so are empty lines, and line ends inside ( ) and [ ].
 class TokenStream {
  public:
+  // Refuses a text that is too large or too deeply nested, without storing any of it.
   TokenStream(std::string_view text, std::string_view file);
 
-  const Token& Peek(size_t ahead = 0) const {
-    return tokens_[std::min(next_ + ahead, tokens_.size() - 1)];
-  }
+  // Up to 3 ahead.
+  Token Peek(size_t ahead = 0) const { return ahead_.at(ahead); }
   bool At(std::string_view text) const {
-    return Peek().text.starts_with(text[0]) && Peek().text == text;
+    return ahead_[0].text.starts_with(text[0]) && ahead_[0].text == text;
   }
-  bool At(Token::Kind kind) const { return Peek().kind == kind; }
+  bool At(Token::Kind kind) const { return ahead_[0].kind == kind; }
   Token Next();
   bool Accept(std::string_view text);
   Token Expect(std::string_view text);
@@ -46,8 +45,20 @@ class TokenStream {
   [[noreturn]] void Expected(std::string_view what) const;
 
  private:
-  std::vector<Token> tokens_;
-  size_t next_ = 0;
+  // Finds one token after another, and then the file's end for ever.
+  struct Scanner {
+    Token Next();
+
+    std::string_view rest;
+    Token place;
+    int open_brackets = 0;
+    bool after_line_end = false;
+  };
+
+  static void RequireModest(Scanner scanner);
+
+  Scanner scanner_;
+  std::array<Token, 4> ahead_;
 };
 
 // The value of a kInteger token.

@@ -5,7 +5,10 @@
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
+#include "base/cancellation.h"
+#include "base/json_size.h"
 #include "base/util.h"
 #include "ir/ug/ssa.h"
 
@@ -19,6 +22,10 @@ using Names = std::vector<std::string_view>;
 constexpr std::array kLabelledTypes = {v1::DTYPE_F32, v1::DTYPE_I32, v1::DTYPE_F16, v1::DTYPE_BF16,
                                        v1::DTYPE_I64, v1::DTYPE_F32, v1::DTYPE_I32};
 constexpr int kFirstPointerLabel = 5;
+// In the parser's events. An instruction has 25 at most, and ug writes 10 or so for each argument.
+constexpr int kMostEventsInAnInstr = 256;
+constexpr int kMostOtherEvents = 32 * kMostParams;
+constexpr int kLongestJsonValue = 1 << 20;
 
 void SetReal(v1::OpNode::Const& value, std::string_view type, double number) {
   if (type == "F16") return value.set_f16(static_cast<float>(RoundTo(number, DType::kF16)));
@@ -34,34 +41,64 @@ class SsaJsonReader {
     ssa_.file_name = source_.file_name().empty() ? "<json>" : source_.file_name();
     place_ = {ssa_.file_name};
     const Json root = Parse();
-    const Json& instrs = Field(root, "instrs");
-    if (!instrs.is_array()) place_.Refuse("`instrs` must be a list");
+    if (!Field(root, "instrs").is_array()) place_.Refuse("`instrs` must be a list");
     const auto launch = [&](uint32_t given, const char* name) {
       return given == 0 && root.contains(name) ? Number(root, name) : given;
     };
     ssa_.code.set_name(source_.name());
     ssa_.code.set_grid(launch(source_.grid(), "grid"));
     ssa_.code.set_block(launch(source_.block(), "block"));
-    for (const Json& instr : instrs) {
-      place_ = ssa_.PlaceOf(line_ = ssa_.code.instrs_size());
-      ReadInstr(instr, *ssa_.code.add_instrs());
-    }
     InferInfinities();
     return std::move(ssa_);
   }
 
  private:
-  Json Parse() const {
-    if (source_.text().size() > kMostTextBytes)
-      place_.Refuse("it has {} bytes, over the limit of {}", source_.text().size(), kMostTextBytes);
+  // Reads each instruction as soon as it is whole, and keeps only the rest of the file as JSON.
+  Json Parse() {
+    const std::string& text = source_.text();
+    if (text.size() > kMostTextBytes)
+      place_.Refuse("it has {} bytes, over the limit of {}", text.size(), kMostTextBytes);
+    if (const auto excess = JsonExcess(
+            text, {.values = INT64_MAX, .items = kMostNodes, .value_bytes = kLongestJsonValue}))
+      place_.Refuse("{}", *excess);
+    using Event = Json::parse_event_t;
+    bool after_key = false;
+    bool in_list = false;
+    int own_events = 0;
+    int other_events = 0;
+    const auto keeps = [&](int depth, Event event, const Json& value) {
+      StopIfAbandoned();
+      if (depth <= 1) {
+        in_list = after_key && event == Event::array_start;
+        after_key = event == Event::key && value == "instrs";
+      }
+      if (depth <= 1 || !in_list) {
+        if (++other_events > kMostOtherEvents) place_.Refuse("it has too much beside `instrs`");
+        return true;
+      }
+      if (++own_events > kMostEventsInAnInstr)
+        ssa_.PlaceOf(ssa_.code.instrs_size()).Refuse("it is too large to be an instruction");
+      if (depth > 2 || event == Event::object_start || event == Event::array_start) return true;
+      own_events = 0;
+      AddInstr(value);
+      return false;
+    };
     try {
-      return Json::parse(source_.text());
+      return Json::parse(text, keeps);
     } catch (const Json::exception& error) {
       // What follows the cause quotes the text, which may be long or not be UTF-8.
       const std::string_view what = error.what();
       const std::string_view cause = what.substr(what.find("] ") + 2);
       place_.Refuse("this is not JSON: {:.200}", cause.substr(0, cause.find("; last read")));
     }
+  }
+
+  void AddInstr(const Json& json) {
+    const Place file = std::exchange(place_, ssa_.PlaceOf(line_ = ssa_.code.instrs_size()));
+    if (line_ == kMostNodes) file.Refuse("it has over {} instructions", kMostNodes);
+    ReadInstr(json, *ssa_.code.add_instrs());
+    place_ = file;
+    line_ = -1;
   }
 
   const Json& Field(const Json& object, const char* name) const {
