@@ -75,8 +75,12 @@ std::vector<WrittenBox> TestCase::BoxesOf(int param) const {
   const bool scans = std::ranges::count(kernel_.Nodes(), Op::kScan, &Node::op) > 0;
   for (const Statement& statement : kernel_.statements) {
     if (statement.output != param || statement.scatters) continue;
-    const auto expect = [&](Reference& reference, const std::vector<int64_t>& point) {
-      return Expectation{statement.written.ElementAt(point), reference.Outcomes(statement, point)};
+    const auto expect = [&, param](Reference& reference, const std::vector<int64_t>& point) {
+      Expectation expectation = {.element = statement.written.ElementAt(point)};
+      if (const std::optional<ScatteredOutput>& output = buffers_[param].scattered)
+        expectation.outcomes = output->Outcomes(reference, expectation.element);
+      if (expectation.outcomes.empty()) expectation.outcomes = reference.Outcomes(statement, point);
+      return expectation;
     };
     boxes.push_back(
         {statement.written.extents, expect, scans ? ScannedPosition(kernel_, statement) : -1});
@@ -137,13 +141,14 @@ TestCase::Sample TestCase::SampleOf(int param, const std::vector<int64_t>& place
   Sample sample;
   for (const int64_t place : places) {
     Expectation expectation = {.element = layout(param).ElementAt(place).value()};
+    if (const std::optional<ScatteredOutput>& output = buffers_[param].scattered)
+      expectation.outcomes = output->Outcomes(*reference_, expectation.element);
     for (const Statement& statement : kernel_.statements) {
-      if (statement.output != param || statement.scatters) continue;
+      if (statement.output != param || statement.scatters || !expectation.outcomes.empty())
+        continue;
       if (const auto point = statement.written.PointOf(expectation.element))
         expectation.outcomes = reference_->Outcomes(statement, *point);
     }
-    if (expectation.outcomes.empty() && IsScattered(param))
-      expectation.outcomes = buffers_[param].scattered->Outcomes(*reference_, expectation.element);
     AddTo(sample, param, std::move(expectation));
   }
   return sample;

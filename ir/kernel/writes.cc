@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "base/util.h"
@@ -53,6 +54,33 @@ std::optional<std::vector<Prover::Digit>> DigitsOf(const Kernel& kernel, Prover&
     position = std::move(rest);
   }
   return prover.Varies(position) ? std::nullopt : std::optional(std::move(digits));
+}
+
+bool IsNameTaken(const Kernel& kernel, const std::string& name) {
+  const auto has_it = [&](const auto& item) { return item.name == name; };
+  return std::ranges::any_of(kernel.sizes, has_it) || std::ranges::any_of(kernel.params, has_it) ||
+         std::ranges::any_of(kernel.axes, has_it) || std::ranges::any_of(kernel.statements, has_it);
+}
+
+Statement ZeroEverywhere(Kernel& kernel, int output) {
+  const Param& param = kernel.params[output];
+  Statement zeros = {
+      .name = param.name, .value = kernel.pool->Intern({.type = param.type}), .output = output};
+  for (const Formula& length : LengthsOf(param)) {
+    int axis = 0;
+    while (axis < Count(kernel.axes) &&
+           (kernel.axes[axis].Length() != length || Contains(zeros.axes, axis)))
+      ++axis;
+    if (axis == Count(kernel.axes)) {
+      std::string name = param.name + "_" + std::to_string(zeros.axes.size());
+      while (IsNameTaken(kernel, name)) name += '_';
+      SetLength(kernel.axes.emplace_back(Axis{name}), length, kernel.sizes);
+    }
+    zeros.axes.push_back(axis);
+  }
+  zeros.indices = kernel.AxisValues(zeros.axes);
+  zeros.written = ElementsWritten(kernel, zeros);
+  return zeros;
 }
 
 }  // namespace
@@ -119,6 +147,22 @@ bool WriteApart(const Kernel& kernel, const Statement& a, const Statement& b) {
     if (prover.Differ(index, prover.Of(b.indices[dim], theirs))) return true;
   }
   return false;
+}
+
+void StartAddedOutputsAtZero(Kernel& kernel) {
+  for (int output = 0; output < Count(kernel.params); ++output) {
+    const auto adds = [&](const Statement& s) { return s.output == output && s.adds; };
+    if (kernel.params[output].input || std::ranges::none_of(kernel.statements, adds) ||
+        kernel.WritesAllOf(output))
+      continue;
+    for (Statement& statement : kernel.statements) {
+      if (statement.output != output) continue;
+      statement.scatters = statement.adds = true;
+      statement.written = ElementsWritten(kernel, statement);
+    }
+    Statement zeros = ZeroEverywhere(kernel, output);
+    kernel.statements.push_back(std::move(zeros));
+  }
 }
 
 // The statements write distinct elements, so it is enough to count them.

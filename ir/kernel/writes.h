@@ -18,4 +18,8 @@ bool WritesOnce(const Kernel& kernel, const Statement& statement);
 // True only if two statements of one output share no element.
 bool WriteApart(const Kernel& kernel, const Statement& a, const Statement& b);
 
+// Where `+=` goes to an output that is no input, makes plain statements write all of that output
+// first, with 0 where they gave nothing. Every Kernel must have been through this.
+void StartAddedOutputsAtZero(Kernel& kernel);
+
 }  // namespace ugtune

@@ -38,6 +38,7 @@ class KernelReader {
       if (given != strides.end()) ReadStrides(param, given->second);
     }
     for (const auto& line : text.body) std::visit([this](const auto& item) { Add(item); }, line);
+    StartAddedOutputsAtZero(kernel_);
     if (kernel_.pool->size() > kMostNodes)
       text.name.Refuse("the kernel has over {} nodes", kMostNodes);
     return std::move(kernel_);
@@ -228,8 +229,6 @@ class KernelReader {
     const Param& param = kernel_.params[statement.output];
     if (!param.output)
       name.Refuse("`{}` is an input; list it after `->` too, to update it", param.name);
-    if (line.adds && !param.input)
-      name.Refuse("`+=` adds to the old contents of `{}`, so list it before `->` too", param.name);
     if (line.adds && param.type == DType::kBool) name.Refuse("`+=` does not take bool");
     statement.adds = line.adds;
     ReadIndices(line.target, typer, statement);
@@ -261,12 +260,18 @@ class KernelReader {
   void ProveWrittenOnce(const Token& name, const Statement& statement) const {
     if (!statement.scatters && !WritesOnce(kernel_, statement))
       name.Refuse("this may write an element of `{}` twice; `+=` would add them", name.text);
+    const bool is_new = !kernel_.params[statement.output].input;
     for (const Statement& earlier : kernel_.statements) {
+      if (earlier.output != statement.output) continue;
+      const bool both_scatter = earlier.scatters && statement.scatters;
+      if (is_new && both_scatter && earlier.adds != statement.adds) {
+        name.Refuse("`{}` takes both `+=` and `=` at indices from data only if it is an input too",
+                    name.text);
+      }
       // Terms add in any order, and of several stores from data, any may win.
-      const bool may_meet =
-          earlier.scatters && statement.scatters && earlier.adds == statement.adds;
-      if (earlier.output != statement.output || may_meet || WriteApart(kernel_, earlier, statement))
-        continue;
+      const bool may_meet = both_scatter ? earlier.adds == statement.adds
+                                         : is_new && (earlier.adds || statement.adds);
+      if (may_meet || WriteApart(kernel_, earlier, statement)) continue;
       name.Refuse("an earlier statement may write the same element of `{}`{}", name.text,
                   earlier.scatters || statement.scatters
                       ? ", and statements have no order: set its contents before the call"

@@ -58,6 +58,16 @@ void ScatteredOutput::ForEachTerm(Reference& reference, int64_t element, bool ad
   }
 }
 
+Bounded ScatteredOutput::Start(Reference& reference, int64_t element) const {
+  if (reference.kernel_.params[param_].input) return reference.Input(param_, element);
+  for (const Statement& statement : reference.kernel_.statements) {
+    if (statement.output != param_ || statement.scatters) continue;
+    if (const auto point = statement.written.PointOf(element))
+      return reference.Evaluate(statement, *point);
+  }
+  return {.error = INFINITY};
+}
+
 std::vector<Bounded> ScatteredOutput::Stores(Reference& reference, int64_t element) const {
   std::vector<Bounded> values;
   bool surely_written = false;
@@ -66,17 +76,17 @@ std::vector<Bounded> ScatteredOutput::Stores(Reference& reference, int64_t eleme
     surely_written |= sure;
   });
   if (values.empty() || surely_written) return values;
-  values.push_back(reference.kernel_.params[param_].input ? reference.Input(param_, element)
-                                                          : Bounded{.error = INFINITY});
+  values.push_back(Start(reference, element));
   return values;
 }
 
 std::vector<Bounded> ScatteredOutput::IntegerSums(Reference& reference, int64_t element) const {
   const auto add = [&](int64_t a, int64_t b) { return EvaluateInt(Op::kAdd, type_, a, b); };
-  int64_t total = reference.Input(param_, element).integer;
+  const Bounded start = Start(reference, element);
+  int64_t total = start.integer;
   std::set<int64_t> extras = {0};
   bool any = false;
-  bool known = true;
+  bool known = start.error == 0;
   ForEachTerm(reference, element, true, [&](const Bounded& term, bool sure) {
     any = true;
     known &= term.error == 0 && extras.size() <= kMostTotals;
@@ -99,7 +109,7 @@ std::vector<Bounded> ScatteredOutput::FloatSum(Reference& reference, int64_t ele
     fold.Add(term);
     narrow.Add(term);
   };
-  add(reference.Input(param_, element));
+  add(Start(reference, element));
   bool any = false;
   ForEachTerm(reference, element, true, [&](Bounded term, bool sure) {
     any = true;
@@ -115,7 +125,7 @@ std::vector<Bounded> ScatteredOutput::FloatSum(Reference& reference, int64_t ele
 std::vector<Bounded> ScatteredOutput::Outcomes(Reference& reference, int64_t element) const {
   // Terms that are added never meet those that are stored.
   std::vector<Bounded> values = Stores(reference, element);
-  if (!values.empty() || !reference.kernel_.params[param_].input) return values;
+  if (!values.empty()) return values;
   return IsFloat(type_) ? FloatSum(reference, element) : IntegerSums(reference, element);
 }
 

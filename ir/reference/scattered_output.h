@@ -18,6 +18,8 @@ class ScatteredOutput {
   std::vector<Bounded> Outcomes(Reference& reference, int64_t element) const;
 
  private:
+  // What the terms are added to.
+  Bounded Start(Reference& reference, int64_t element) const;
   std::vector<Bounded> Stores(Reference& reference, int64_t element) const;
   std::vector<Bounded> IntegerSums(Reference& reference, int64_t element) const;
   std::vector<Bounded> FloatSum(Reference& reference, int64_t element) const;

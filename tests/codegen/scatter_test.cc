@@ -161,6 +161,21 @@ kernel k(x: f32[B, T, 20], pos: i64[B] in -2..50, cache: f32[B, S, 20]) -> (cach
   axis b: B, t: T, d: 20
   cache[b, pos[b] + t, d] = x[b, t, d]
 })"},
+                             {"IntoANewOutput", R"(
+size T = 50 in 0..90, V = 20 in 1..40
+kernel k(ids: i32[T] in -2..22, d: f32[T, 12], like: f32[V]) -> (g: f32[V, 12], h: i32[7]) {
+  axis t: T, c: 12
+  g[ids[t], c] += d[t, c]
+  h[ids[t]] += 1
+})"},
+                             {"OverPlainStatements", R"(
+kernel k(ids: i32[9] in -1..31, x: f32[9, 30]) -> (all: bf16[9, 30], some: f32[61]) {
+  axis t: 9, c: 30
+  all[t, ids[t]] += 1
+  all[t, c] = bf16(x[t, c] / sum[c](abs(x[t, c])))
+  some[2 * c] = x[0, c]
+  some[ids[t]] += x[t, 1]
+})"},
                              {"OfOldContentsAndSums", R"(
 kernel k(ids: i32[30] in 0..33, x: f32[30, 20], y: f32[30]) -> (y: f32[30]) {
   axis t: 30, c: 20
@@ -253,6 +268,21 @@ kernel k(ids: i64[8], h: f32[3, 2]) -> (h: f32[3, 2]) {
       EXPECT_THAT(h, ElementsAre(7, 8, 0, 7, 6, 8));
       EXPECT_TRUE(std::signbit(h[2]));
     }
+  }
+}
+
+TEST(ScatterTest, ANewOutputStartsFromItsPlainStatementsOrZero) {
+  const Kernel kernel = Parse(R"(
+kernel k(ids: i64[3]) -> (h: f32[5]) {
+  axis t: 3, i: 2
+  h[ids[t]] += 1
+  h[i + 1] = 10
+})");
+  EXPECT_EQ(Canonicalize(Parse(PrintKernel(kernel))).key, Canonicalize(kernel).key);
+  for (const Target& target : ScatterTargets()) {
+    const std::vector<std::string> arguments = {Bytes<int64_t>({2, 4, 2}),
+                                                Bytes(std::vector(5, NAN))};
+    EXPECT_THAT(Values<float>(Execute(kernel, target, arguments)[1]), ElementsAre(0, 10, 12, 0, 1));
   }
 }
 

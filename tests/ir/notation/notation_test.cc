@@ -70,7 +70,7 @@ TEST(NotationTest, SaysWhatToWriteInstead) {
       {"m = max[i](x[i])", "k.ug:3:3: `m` needs brackets: write `m[]`"},
       {"m[] = max[i](x[i])\ny[i] = m", "or `m[]` if it has none"},
       {"axis a: N", "`N` is not defined here: add a line such as `size N = 64`"},
-      {"y[i] += x[i]", "list it before `->` too"},
+      {"y[i] += x[i]\ny[i64(x[i])] = 1", "only if it is an input too"},
       {"y[i] -= x[i]", "use `+=`, and negate the value"},
       {"t[i] += x[i]", "`+=` adds to an output, and `t` is none"},
       {"t[n[i]] = x[i]", "only an output takes other indices"},
