@@ -17,13 +17,14 @@ class EmulatedModule : public Module {
       : host_(host),
         warp_(artifact.target().starts_with("gfx9") ? 64 : emu::kWarpLanes),
         code_(artifact.binary()),
-        launches_(artifact.launches()) {}
+        launches_(artifact.launches()),
+        setup_(static_cast<int>(artifact.setup())) {}
 
   void Run(const Bindings& bindings) override {
     counts_.Clear();
-    for (const v1::Launch& general : launches_) {
-      const v1::Launch launch = LaunchAt(general, bindings.sizes);
-      if (launch.grid().x() == 0) continue;
+    for (int i = 0; i < launches_.size(); ++i) {
+      const v1::Launch launch = LaunchAt(launches_[i], bindings.sizes);
+      if (launch.grid().x() == 0 || !bindings.Runs(i, setup_)) continue;
       const SharedObject::Entry entry = code_.Find(launch.entry() + "_emulated");
       emu::Grid grid(host_, warp_, launch, bindings);
       emu::RunWithTwins(grid, [entry] { entry(nullptr); }, counts_);
@@ -41,6 +42,7 @@ class EmulatedModule : public Module {
   int warp_;  // Tests also run HIP code here.
   SharedObject code_;
   google::protobuf::RepeatedPtrField<v1::Launch> launches_;
+  int setup_;
   v1::EmulatorCounts counts_;
 };
 

@@ -82,7 +82,7 @@ std::shared_ptr<CUctx_st> Driver::PrimaryContext(CUdevice device) const {
 }
 
 Cubin::Cubin(const Driver& driver, const v1::Artifact& artifact)
-    : cu_(driver), launches_(artifact.launches()) {
+    : cu_(driver), launches_(artifact.launches()), setup_(static_cast<int>(artifact.setup())) {
   if (launches_.empty()) return;
   CUmodule module = nullptr;
   cu_.Check(cu_.cuModuleLoadData(&module, artifact.binary().data()),
@@ -120,12 +120,24 @@ CUtensorMap Cubin::Encode(const v1::Argument::TensorMap& map, Span base) const {
   return encoded;
 }
 
+bool Cubin::Runs(int launch, const Bindings& bindings) const {
+  return bindings.Runs(launch, setup_) && BlocksOf(launches_[launch], bindings.sizes) > 0;
+}
+
 // A launch copies its arguments, into a graph too, so no map has to outlive this call.
 void Cubin::Enqueue(const Bindings& bindings, CUstream stream) const {
+  ForEachLaunch(bindings, [&](const v1::Launch& launch, const CUDA_KERNEL_NODE_PARAMS& node) {
+    const CUresult result = cu_.cuLaunchKernel(
+        node.func, node.gridDimX, node.gridDimY, node.gridDimZ, node.blockDimX, node.blockDimY,
+        node.blockDimZ, node.sharedMemBytes, stream, node.kernelParams, nullptr);
+    if (result != CUDA_SUCCESS) cu_.Check(result, "launching " + launch.entry());
+  });
+}
+
+void Cubin::ForEachLaunch(const Bindings& bindings, const Take& take) const {
   for (int i = 0; i < launches_.size(); ++i) {
+    if (!Runs(i, bindings)) continue;
     const v1::Launch& launch = launches_[i];
-    const uint32_t blocks = BlocksOf(launch, bindings.sizes);
-    if (blocks == 0) continue;
     std::vector<char*> values(launch.arguments_size());
     std::vector<void*> arguments(values.size());
     std::vector<CUtensorMap> maps;
@@ -144,12 +156,15 @@ void Cubin::Enqueue(const Bindings& bindings, CUstream stream) const {
                            : static_cast<void*>(&values[n]);
       }
     }
-    const v1::Dim3& grid = launch.grid();
-    const v1::Dim3& block = launch.block();
-    cu_.Check(
-        cu_.cuLaunchKernel(functions_[i], blocks, grid.y(), grid.z(), block.x(), block.y(),
-                           block.z(), launch.shared_bytes(), stream, arguments.data(), nullptr),
-        "launching " + launch.entry());
+    take(launch, {.func = functions_[i],
+                  .gridDimX = BlocksOf(launch, bindings.sizes),
+                  .gridDimY = launch.grid().y(),
+                  .gridDimZ = launch.grid().z(),
+                  .blockDimX = launch.block().x(),
+                  .blockDimY = launch.block().y(),
+                  .blockDimZ = launch.block().z(),
+                  .sharedMemBytes = launch.shared_bytes(),
+                  .kernelParams = arguments.data()});
   }
 }
 

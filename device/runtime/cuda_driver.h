@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <functional>
+
 #include "device/runtime/device.h"
 #include "device/runtime/library.h"
 
@@ -61,6 +63,12 @@ class Cubin {
  public:
   Cubin(const Driver& driver, const v1::Artifact& artifact);
   void Enqueue(const Bindings& bindings, CUstream stream) const;
+  // Gives `take` what Enqueue would launch. The arguments last until it returns.
+  using Take = std::function<void(const v1::Launch&, const CUDA_KERNEL_NODE_PARAMS&)>;
+  void ForEachLaunch(const Bindings& bindings, const Take& take) const;
+  // True unless the bindings leave this launch out, or give it no blocks.
+  bool Runs(int launch, const Bindings& bindings) const;
+  const google::protobuf::RepeatedPtrField<v1::Launch>& launches() const { return launches_; }
   CUfunction function(int launch) const { return functions_[launch]; }
 
  private:
@@ -70,6 +78,7 @@ class Cubin {
   // Looked up only for an artifact with tensor maps, since drivers before 12.0 lack it.
   decltype(&cuTensorMapEncodeTiled) encode_ = nullptr;
   google::protobuf::RepeatedPtrField<v1::Launch> launches_;
+  int setup_;
   std::shared_ptr<CUmod_st> module_;
   std::vector<CUfunction> functions_;
 };

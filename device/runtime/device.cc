@@ -30,16 +30,12 @@ Span Bindings::Resolve(const v1::Argument& argument) const {
   if (!argument.has_workspace())
     return params.at(argument.has_scalar() ? argument.scalar() : argument.buffer());
   const v1::Argument::Slice& slice = argument.workspace();
-  return workspace.Part(slice.has_offset_formula() ? Evaluate(slice.offset_formula(), sizes)
-                                                   : static_cast<int64_t>(slice.offset()),
-                        slice.has_bytes_formula() ? Evaluate(slice.bytes_formula(), sizes)
-                                                  : static_cast<int64_t>(slice.bytes()));
-}
-
-double Device::ContentionDuring(const std::function<void()>& timing) {
-  const ContentionMeter meter(getpid());
-  timing();
-  return meter.Share();
+  const int64_t offset = slice.has_offset_formula() ? Evaluate(slice.offset_formula(), sizes)
+                                                    : static_cast<int64_t>(slice.offset());
+  const int64_t bytes = slice.has_bytes_formula() ? Evaluate(slice.bytes_formula(), sizes)
+                                                  : static_cast<int64_t>(slice.bytes());
+  return offset < kept.bytes ? kept.Part(offset, bytes)
+                             : workspace.Part(offset - kept.bytes, bytes);
 }
 
 std::shared_ptr<char> HostDevice::Allocate(int64_t bytes) {

@@ -26,7 +26,13 @@ struct Bindings {
   std::vector<Span> params;
   Span workspace;
   std::vector<int64_t> sizes;  // The run-time ones, in the signature's order.
+  // If it is not empty, this is the artifact's first `kept_bytes`, and `workspace` is the rest.
+  Span kept;
+  bool skips_setup = false;
+  bool only_setup = false;
 
+  // For an artifact with this many setup launches.
+  bool Runs(int launch, int setup) const { return launch < setup ? !skips_setup : !only_setup; }
   Span Resolve(const v1::Argument& argument) const;
 };
 
