@@ -33,6 +33,9 @@ struct Stage {
   // The old contents of a buffer that is updated in place. It must be stored, before the update.
   bool snapshot = false;
   std::vector<Store> stores;
+  // Not 0 for a reduction in `recompute`, which shares a launch with its readers. Two with
+  // different numbers stay apart, even if they are equal.
+  int recomputed = 0;
 
   bool IsTemporary() const { return value != nullptr; }
   bool IsScan() const { return scanned >= 0; }
