@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <random>
 #include <sstream>
 
 #include "base/error.h"
@@ -32,16 +34,19 @@ void WriteFile(const fs::path& path, std::string_view bytes) {
 }
 
 void ReplaceFile(const fs::path& path, std::string_view bytes) {
-  if (!fs::is_regular_file(fs::symlink_status(path))) return WriteFile(path, bytes);
-  const fs::path draft = fmt::format("{}.{}", path.string(), getpid());
-  try {
-    WriteFile(draft, bytes);
-  } catch (const Error&) {
-    fs::remove(draft);
-    throw;
-  }
-  fs::permissions(draft, fs::status(path).permissions());
-  fs::rename(draft, path);
+  std::error_code ignored;
+  const fs::file_status earlier = fs::symlink_status(path, ignored);
+  if (fs::exists(earlier) && !fs::is_regular_file(earlier)) return WriteFile(path, bytes);
+  const fs::path draft = path.parent_path() / fmt::format(".ug-tune-{:x}", std::random_device()());
+  std::FILE* file = std::fopen(draft.c_str(), "wbxe");
+  if (file == nullptr) Broken("cannot write {}: {}", path.string(), std::strerror(errno));
+  if (fs::exists(earlier)) fs::permissions(draft, earlier.permissions(), ignored);
+  const bool written = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() &&
+                       std::fflush(file) == 0 && fsync(fileno(file)) == 0;
+  if (std::fclose(file) == 0 && written && std::rename(draft.c_str(), path.c_str()) == 0) return;
+  const int reason = errno;
+  fs::remove(draft, ignored);
+  Broken("cannot write {}: {}", path.string(), std::strerror(reason));
 }
 
 std::string_view WithoutBom(std::string_view text) {

@@ -1,4 +1,4 @@
-add_library(ug_proto ugtune/v1/kernel.proto ugtune/v1/artifact.proto ugtune/v1/tuner.proto)
+add_library(ug_proto ugtune/v1/kernel.proto ugtune/v1/artifact.proto ugtune/v1/tuner.proto ugtune/v1/saved.proto)
 protobuf_generate(TARGET ug_proto LANGUAGE cpp)
 target_include_directories(ug_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(ug_proto PUBLIC protobuf::libprotobuf)

@@ -12,6 +12,7 @@
 #include "search/model/estimate.h"
 #include "search/space/space.h"
 #include "server/cache_text.h"
+#include "server/fingerprint.h"
 #include "server/handlers.h"
 #include "server/worker_measurer.h"
 
@@ -280,7 +281,8 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
                     asked.options());
   const Build build(call, asked);
   v1::CompileResponse response;
-  *response.mutable_signature() = SignatureOf(build.kernel);
+  *response.mutable_signature() =
+      Fingerprinted(SignatureOf(build.kernel), build.program.key, build.program.positions);
   RequireLaunchable(response.signature(), asked.options());
   v1::Artifact& artifact = *response.mutable_artifact();
   if (build.stored) {
@@ -330,7 +332,8 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
 }
 
 v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
-  const Build build(call, request.build());
+  Build build(call, request.build());
+  if (!request.name().empty()) build.kernel.name = request.name();
   const ExportedCode code =
       ExportCode(build.kernel, build.plans, PrintPieces(build.program, build.pieces));
   v1::ExportResponse response;

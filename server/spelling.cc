@@ -5,6 +5,7 @@
 #include "base/sha256.h"
 #include "codegen/lower.h"
 #include "ir/front_end.h"
+#include "server/fingerprint.h"
 
 namespace ugtune {
 namespace {
@@ -47,7 +48,8 @@ AskedKernel::AskedKernel(Spellings& spellings, const v1::Kernel& message)
     return;
   }
   const Program& read = program();
-  spelling_ = {read.key, SignatureOf(kernel_), read.positions};
+  spelling_ = {read.key, Fingerprinted(SignatureOf(kernel_), read.key, read.positions),
+               read.positions};
   spellings.Remember(hash_, spelling_);
 }
 

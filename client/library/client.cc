@@ -5,14 +5,18 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/host_cpu.h"
 #include "base/launchable_targets.h"
+#include "base/sha256.h"
 #include "base/util.h"
 #include "client/library/layouts.h"
 #include "client/library/loaded_kernel.h"
 #include "client/rpc/connection.h"
 #include "client/rpc/kernel_file.h"
+#include "client/rpc/saved_kernel.h"
 #include "device/runtime/library.h"
+#include "device/runtime/runnable.h"
 
 namespace ug_tune {
 namespace {
@@ -110,13 +114,16 @@ std::optional<v1::Result> Winner(ugtune::Connection& daemon, const v1::TuneReque
   return answer.state() == v1::ENTRY_STATE_COMPLETE ? std::optional(answer.result()) : std::nullopt;
 }
 
-v1::Result DefaultFor(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
+v1::Result Compiled(ugtune::Connection& daemon, const v1::TuneRequest& tune, Schedule schedule) {
+  if (const auto winner = schedule == Schedule::kBest ? Winner(daemon, tune) : std::nullopt)
+    return *winner;
   v1::CompileRequest request;
   v1::Build& build = *request.mutable_build();
   *build.mutable_kernel() = tune.kernel();
   build.set_device(tune.device());
   *build.mutable_options() = tune.options();
-  build.mutable_schedule()->set_use_default(true);
+  // With no winner, the best may be an interrupted search's, or the winners of some of its parts.
+  if (schedule == Schedule::kDefault) build.mutable_schedule()->set_use_default(true);
   const v1::CompileResponse compiled = daemon.Compile(request);
   v1::Result result;
   *result.mutable_signature() = compiled.signature();
@@ -125,12 +132,25 @@ v1::Result DefaultFor(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
   return result;
 }
 
+ugtune::Endpoint EndpointOf(const Server& server) {
+  const std::filesystem::path library = ugtune::FileOf(&kWatcherPeriod);
+  return {server.address, server.token,
+          server.tls_ca,  server.tls_cert,
+          server.tls_key, weakly_canonical(library).parent_path().parent_path() / "bin"};
+}
+
 // It connects when it is called, so that a function holds no connection open.
 ugtune::Layouts::Build BuilderAt(const ugtune::Endpoint& endpoint) {
   return [endpoint](const v1::TuneRequest& request) {
-    ugtune::Connection daemon(endpoint);
-    const std::optional<v1::Result> winner = Winner(daemon, request);
-    return winner ? *winner : DefaultFor(daemon, request);
+    try {
+      ugtune::Connection daemon(endpoint);
+      const std::optional<v1::Result> winner = Winner(daemon, request);
+      return winner ? *winner : Compiled(daemon, request, Schedule::kDefault);
+    } catch (const ugtune::Error& error) {
+      if (error.code() == ugtune::ErrorCode::kInvalidInput) throw;
+      ugtune::Fail(error.code(), "the arguments have a new layout, which could not be built: {}",
+                   error.what());
+    }
   };
 }
 
@@ -140,6 +160,31 @@ struct Function::State {
   State(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
       : first(result), layouts(request, BuilderAt(endpoint)) {}
   ~State() { stop.request_stop(); }
+
+  static std::shared_ptr<State> From(std::string_view bytes, const std::string& name,
+                                     const Server& server) {
+    const v1::SavedKernel saved = ugtune::ParseSavedKernel(bytes, name);
+    const v1::Artifact& artifact = saved.result().artifact();
+    ugtune::RequireRunnableHere(artifact, name);
+    for (const v1::SavedKernel::Layout& layout : saved.layouts())
+      ugtune::RequireRunnableHere(layout.result().artifact(), name);
+    v1::TuneRequest request;
+    request.set_device(artifact.backend() == v1::BACKEND_CUDA ? "cuda" : "cpu");
+    *request.mutable_kernel() = saved.kernel();
+    *request.mutable_options() = saved.options();
+    *request.mutable_options()->mutable_launchable_targets() =
+        LaunchableHere(request.device()).launchable_targets();
+    auto state = std::make_shared<State>(saved.result(), request, EndpointOf(server));
+    state->layouts.Restore(saved);
+    return state;
+  }
+
+  v1::SavedKernel Saved() {
+    v1::SavedKernel saved;
+    *saved.mutable_result() = current.load()->result();
+    layouts.Save(saved);
+    return saved;
+  }
 
   // Neither is unloaded before the end, since a launch may still be running it.
   const LoadedKernel first;
@@ -189,6 +234,37 @@ bool Function::Wait(double seconds) const {
   return true;
 }
 
+void Function::Save(const std::string& path) const {
+  WithStandardErrors([&] { ugtune::WriteSavedKernel(path, state_->Saved()); });
+}
+
+std::string Function::Serialize() const {
+  return WithStandardErrors([&] { return ugtune::PrintSavedKernel(state_->Saved()); });
+}
+
+Function Function::Load(const std::string& path, const Server& server) {
+  Function function;
+  function.state_ =
+      WithStandardErrors([&] { return State::From(ugtune::ReadFile(path), path, server); });
+  return function;
+}
+
+Function Function::Deserialize(std::string_view bytes, const Server& server) {
+  Function function;
+  function.state_ = WithStandardErrors([&] { return State::From(bytes, "<bytes>", server); });
+  return function;
+}
+
+std::string Function::Fingerprint() const {
+  const v1::TuneRequest& request = state_->layouts.request();
+  std::string meaning = state_->first.result().signature().fingerprint();
+  // An older daemon gives none. The source tells the meaning too, but each spelling differs.
+  if (meaning.empty()) meaning = request.kernel().DebugString();
+  // These two change the outputs, and which arguments are taken.
+  return ugtune::Sha256(
+      fmt::format("{} {} {}", meaning, request.options().tf32(), request.options().alignment()));
+}
+
 struct Client::State : ugtune::Connection {
   explicit State(const ugtune::Endpoint& where) : Connection(where), endpoint(where) {}
 
@@ -196,12 +272,7 @@ struct Client::State : ugtune::Connection {
 };
 
 Client::Client(const Server& server) {
-  const std::filesystem::path library = ugtune::FileOf(&kWatcherPeriod);
-  state_ = WithStandardErrors([&] {
-    return std::make_shared<State>(ugtune::Endpoint{
-        server.address, server.token, server.tls_ca, server.tls_cert, server.tls_key,
-        weakly_canonical(library).parent_path().parent_path() / "bin"});
-  });
+  state_ = WithStandardErrors([&] { return std::make_shared<State>(EndpointOf(server)); });
 }
 
 Function Client::Tune(const Kernel& kernel, const Options& options, const Watcher& watcher) const {
@@ -242,14 +313,27 @@ std::optional<Function> Client::Lookup(const Kernel& kernel, const Options& opti
   });
 }
 
+Function Client::Compile(const Kernel& kernel, const Options& options, Schedule schedule) const {
+  return WithStandardErrors([&] {
+    const v1::TuneRequest request = RequestFor(kernel, options);
+    Function function;
+    function.state_ = std::make_shared<Function::State>(Compiled(*state_, request, schedule),
+                                                        request, state_->endpoint);
+    return function;
+  });
+}
+
 Function Client::Start(const Kernel& kernel, const Options& options) const {
   return WithStandardErrors([&] {
     v1::TuneRequest request = RequestFor(kernel, options);
     const std::optional<v1::Result> cached = Winner(*state_, request);
     Function function;
     function.state_ = std::make_shared<Function::State>(
-        cached ? *cached : DefaultFor(*state_, request), request, state_->endpoint);
-    if (cached && !options.force && (options.samples.empty() || cached->sampled())) return function;
+        cached ? *cached : Compiled(*state_, request, Schedule::kDefault), request,
+        state_->endpoint);
+    if (cached && !cached->noisy() && !options.force &&
+        (options.samples.empty() || cached->sampled()))
+      return function;
 
     request.set_detach(true);
     // Wait reports a refusal, such as a full queue's: the function works without a search.

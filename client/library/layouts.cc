@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ir/kernel/layout.h"
+#include "ir/message/formula_message.h"
 
 namespace ugtune {
 namespace {
@@ -75,6 +76,32 @@ const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
   const std::lock_guard lock(built_mutex_);
   built_.splice(built_.end(), fresh);
   return kernel;
+}
+
+void Layouts::Save(v1::SavedKernel& saved) {
+  *saved.mutable_kernel() = request_.kernel();
+  *saved.mutable_options() = request_.options();
+  const std::shared_lock lock(built_mutex_);
+  for (const Built& built : built_) {
+    v1::SavedKernel::Layout& layout = *saved.add_layouts();
+    for (const Strides& strides : built.layout.strides) {
+      v1::SavedKernel::Layout::Strides& parameter = *layout.add_parameters();
+      for (const Formula& stride : strides) *parameter.add_strides() = MessageOf(stride);
+    }
+    layout.mutable_most()->Add(built.layout.most.begin(), built.layout.most.end());
+    layout.set_aligned(built.layout.aligned);
+    *layout.mutable_result() = built.kernel.result();
+  }
+}
+
+void Layouts::Restore(const v1::SavedKernel& saved) {
+  const auto strides = [](const auto& parameter) { return Map(parameter.strides(), FormulaOf); };
+  for (const v1::SavedKernel::Layout& layout : saved.layouts()) {
+    built_.emplace_back(Layout{Map(layout.parameters(), strides),
+                               {layout.most().begin(), layout.most().end()},
+                               layout.aligned()},
+                        layout.result());
+  }
 }
 
 const LoadedKernel* Layouts::Find(Arguments arguments, const std::vector<int64_t>& sizes,

@@ -8,6 +8,7 @@
 
 #include "client/library/loaded_kernel.h"
 #include "client/library/stride_formulas.h"
+#include "ugtune/v1/saved.pb.h"
 
 namespace ugtune {
 
@@ -24,6 +25,13 @@ class Layouts {
   // `tuned` itself, if that suits the arguments.
   const LoadedKernel& For(const LoadedKernel& tuned, Arguments arguments,
                           const std::vector<int64_t>& sizes);
+
+  // Just its kernel, options and device.
+  const v1::TuneRequest& request() const { return request_; }
+  // Adds that request, and the layouts built so far.
+  void Save(v1::SavedKernel& saved);
+  // Loads those layouts. It must come before any other call.
+  void Restore(const v1::SavedKernel& saved);
 
  private:
   using Strides = std::vector<Formula>;

@@ -47,9 +47,10 @@ LoadedKernel::LoadedKernel(const v1::Result& result)
             .key = result.key(),
             .device = result.device(),
             .time_us = result.timing().median_us(),
-            .default_time_us = result.default_timing().median_us()},
+            .default_time_us = result.default_timing().median_us(),
+            .noisy = result.noisy()},
       shapes_(result.signature()),
-      needs_(WithoutCode(result.artifact())),
+      result_(result),
       launcher_(LoadLauncher(result.artifact())) {
   const auto text = [&](const Formula& formula) { return formula.Text(shapes_.sizes()); };
   for (const Param& param : shapes_.params()) {
@@ -71,7 +72,7 @@ LoadedKernel::LoadedKernel(const v1::Result& result)
 }
 
 int64_t LoadedKernel::WorkspaceAt(const std::vector<int64_t>& sizes) const {
-  return WorkspaceBytes(needs_, sizes);
+  return WorkspaceBytes(result_.artifact(), sizes);
 }
 
 std::vector<int64_t> LoadedKernel::SizesOf(Arguments arguments) const {
@@ -120,9 +121,9 @@ Span LoadedKernel::BufferAt(int i, const ug_tune::Argument& argument,
     BadArgument("`{}` needs a buffer's address", param.name);
   const uintptr_t alignment = std::max<uintptr_t>(info_.alignment, element);
   if (bytes > 0 && reinterpret_cast<uintptr_t>(argument.address) % alignment != 0) {
-    BadArgument(
-        "`{}` must start at a multiple of {} bytes: copy it, or tune with a smaller alignment",
-        param.name, alignment);
+    // What is written into a copy of an output is lost.
+    BadArgument("`{}` must start at a multiple of {} bytes: {}, or tune with a smaller alignment",
+                param.name, alignment, param.output ? "allocate it so" : "copy it");
   }
   return {static_cast<char*>(argument.address), bytes};
 }

@@ -21,6 +21,7 @@ class LoadedKernel {
   // A result with no key stands for the default schedule.
   explicit LoadedKernel(const v1::Result& result);
 
+  const v1::Result& result() const { return result_; }
   const ug_tune::Info& info() const { return info_; }
   const Shapes& shapes() const { return shapes_; }
   int64_t WorkspaceAt(const std::vector<int64_t>& sizes) const;
@@ -42,7 +43,7 @@ class LoadedKernel {
 
   ug_tune::Info info_;
   Shapes shapes_;
-  v1::Artifact needs_;  // Without its code.
+  v1::Result result_;
   std::unique_ptr<Launcher> launcher_;
 };
 

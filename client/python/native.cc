@@ -85,6 +85,12 @@ ug_tune::Watcher WatcherFor(PyObject* callback) {
   };
 }
 
+PyObject* CapsuleOf(const Function& function) {
+  return PyCapsule_New(new Function(function), nullptr, [](PyObject* capsule) {
+    delete static_cast<Function*>(PyCapsule_GetPointer(capsule, nullptr));
+  });
+}
+
 PyObject* Load(PyObject* arguments) {
   const char* how = nullptr;
   const char* server = nullptr;
@@ -135,12 +141,46 @@ PyObject* Load(PyObject* arguments) {
     const ug_tune::Client client({server});
     if (std::string_view(how) == "lookup") return client.Lookup(kernel, options);
     if (std::string_view(how) == "start") return client.Start(kernel, options);
+    if (std::string_view(how) == "default") return client.Compile(kernel, options);
+    if (std::string_view(how) == "best")
+      return client.Compile(kernel, options, ug_tune::Schedule::kBest);
     return client.Tune(kernel, options, WatcherFor(callback));
   });
-  if (!function) return Py_NewRef(Py_None);
-  return PyCapsule_New(new Function(*function), nullptr, [](PyObject* capsule) {
-    delete static_cast<Function*>(PyCapsule_GetPointer(capsule, nullptr));
-  });
+  return function ? CapsuleOf(*function) : Py_NewRef(Py_None);
+}
+
+PyObject* Save(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  const char* path = nullptr;
+  Checked(PyArg_ParseTuple(arguments, "Oy", &capsule, &path));
+  const Function& function = FunctionIn(capsule);
+  WithoutGil([&] { function.Save(path); });
+  return Py_NewRef(Py_None);
+}
+
+PyObject* LoadSaved(PyObject* arguments) {
+  const char* path = nullptr;
+  const char* server = nullptr;
+  Checked(PyArg_ParseTuple(arguments, "ys", &path, &server));
+  return CapsuleOf(WithoutGil([&] { return Function::Load(path, {server}); }));
+}
+
+PyObject* Serialize(PyObject* capsule) {
+  const Function& function = FunctionIn(capsule);
+  const std::string bytes = WithoutGil([&] { return function.Serialize(); });
+  return PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes));
+}
+
+PyObject* Deserialize(PyObject* bytes) {
+  char* data = nullptr;
+  Py_ssize_t size = 0;
+  Checked(PyBytes_AsStringAndSize(bytes, &data, &size));
+  return CapsuleOf(
+      WithoutGil([&] { return Function::Deserialize({data, static_cast<size_t>(size)}); }));
+}
+
+PyObject* Fingerprint(PyObject* capsule) {
+  return PyUnicode_FromString(FunctionIn(capsule).Fingerprint().c_str());
 }
 
 PyObject* Describe(PyObject* capsule) {
@@ -157,11 +197,11 @@ PyObject* Describe(PyObject* capsule) {
     return Py_BuildValue("sLLLKK", s.name.c_str(), s.range.begin, s.range.end, s.typical,
                          s.parameter, s.dimension);
   };
-  return Py_BuildValue("NN(sOOIKsOOssdd)", TupleOf(info.parameters, parameter),
+  return Py_BuildValue("NN(sOOIKsOOssddO)", TupleOf(info.parameters, parameter),
                        TupleOf(info.sizes, size), info.name.c_str(), flag(info.open_ended),
                        flag(info.on_gpu), info.alignment, info.workspace_bytes,
                        info.schedule.c_str(), flag(info.tuned), flag(info.cached), info.key.c_str(),
-                       info.device.c_str(), info.time_us, info.default_time_us);
+                       info.device.c_str(), info.time_us, info.default_time_us, flag(info.noisy));
 }
 
 PyObject* AtSizes(PyObject* arguments) {
@@ -204,7 +244,8 @@ ug_tune::Argument ArrayFrom(const ug_tune::Parameter& parameter, bool needs_shap
   for (int dim = 0; !dense && dim < view.ndim; ++dim) {
     if (view.shape[dim] > 1 && view.strides[dim] % view.itemsize != 0)
       throw std::invalid_argument("`" + parameter.name +
-                                  "` has a stride of no whole number of elements: copy it");
+                                  "` has a stride of no whole number of elements: " +
+                                  (parameter.output ? "give another array" : "copy it"));
     argument.strides[dim] = view.strides[dim] / view.itemsize;
   }
   return argument;
@@ -253,6 +294,11 @@ PyObject* Launch(PyObject* arguments) {
 }
 
 PyMethodDef methods[] = {{"load", WithPythonErrors<Load>, METH_VARARGS, nullptr},
+                         {"save", WithPythonErrors<Save>, METH_VARARGS, nullptr},
+                         {"load_saved", WithPythonErrors<LoadSaved>, METH_VARARGS, nullptr},
+                         {"serialize", WithPythonErrors<Serialize>, METH_O, nullptr},
+                         {"deserialize", WithPythonErrors<Deserialize>, METH_O, nullptr},
+                         {"fingerprint", WithPythonErrors<Fingerprint>, METH_O, nullptr},
                          {"describe", WithPythonErrors<Describe>, METH_O, nullptr},
                          {"at_sizes", WithPythonErrors<AtSizes>, METH_VARARGS, nullptr},
                          {"wait", WithPythonErrors<Wait>, METH_VARARGS, nullptr},

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -124,6 +125,7 @@ struct Info {
   double time_us = 0;
   double default_time_us = 0;
   std::vector<Size> sizes = {};  // Set even if it is not tuned.
+  bool noisy = false;  // The machine was busy while it was timed, so the next Tune searches again.
 };
 
 // A buffer's address on the kernel's device, or a scalar's value.
@@ -158,6 +160,16 @@ struct LaunchOptions {
   uint64_t workspace_bytes = 0;
 };
 
+// Where the daemon is. What is left empty comes from UG_TUNE_SERVER, UG_TUNE_TOKEN and
+// UG_TUNE_TLS_CA, _CERT and _KEY. With no address at all, a local daemon is started.
+struct Server {
+  std::string address;
+  std::string token;
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+};
+
 // A loaded kernel. Copies share it, and any number of threads may call it at once.
 class Function {
  public:
@@ -179,21 +191,28 @@ class Function {
   // and the default schedule then stays in use.
   bool Wait(double seconds = 1e9) const;
 
+  // One file with the code that a launch would run now, for every layout built so far. A failure
+  // leaves an earlier file whole.
+  void Save(const std::string& path) const;
+  // Needs no daemon or compiler, and throws if this machine cannot run the code. The file holds
+  // native code: load only what you trust. `server` is asked only to build a new layout.
+  static Function Load(const std::string& path, const Server& server = {});
+  // The same, with that file's bytes.
+  std::string Serialize() const;
+  static Function Deserialize(std::string_view bytes, const Server& server = {});
+
+  // 64 hex digits. Functions that share them take the same arguments and compute the same outputs,
+  // whatever their names, schedules and devices.
+  std::string Fingerprint() const;
+
  private:
   friend class Client;
   struct State;
   std::shared_ptr<State> state_;
 };
 
-// Where the daemon is. What is left empty comes from UG_TUNE_SERVER, UG_TUNE_TOKEN and
-// UG_TUNE_TLS_CA, _CERT and _KEY. With no address at all, a local daemon is started.
-struct Server {
-  std::string address;
-  std::string token;
-  std::string tls_ca;
-  std::string tls_cert;
-  std::string tls_key;
-};
+// kBest is the cache's, and the default where it has none.
+enum class Schedule { kDefault, kBest };
 
 // Any thread may call it, and its functions may outlive it.
 class Client {
@@ -205,6 +224,10 @@ class Client {
                 const Watcher& watcher = {}) const;
   // Nothing, unless the cache has a winner.
   std::optional<Function> Lookup(const Kernel& kernel, const Options& options = {}) const;
+  // Starts no search, and takes one compile at most. A default schedule is not checked on the
+  // device.
+  Function Compile(const Kernel& kernel, const Options& options = {},
+                   Schedule schedule = Schedule::kDefault) const;
   // Never waits for a search. With no winner in the cache, the function runs the default schedule
   // until there is one. The search goes on even if this program ends.
   Function Start(const Kernel& kernel, const Options& options = {}) const;

@@ -7,6 +7,17 @@ from . import cache
 from ._kernel import Kernel
 from ._native import version as __version__
 from ._signature import Info, Parameter, Size
-from ._tuning import lookup, tune
+from ._tuning import compile, load, lookup, tune
 
-__all__ = ["Info", "Kernel", "Parameter", "Size", "__version__", "cache", "lookup", "tune"]
+__all__ = [
+    "Info",
+    "Kernel",
+    "Parameter",
+    "Size",
+    "__version__",
+    "cache",
+    "compile",
+    "load",
+    "lookup",
+    "tune",
+]

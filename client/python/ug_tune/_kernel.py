@@ -1,5 +1,6 @@
 """The callable that tuning gives."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -68,14 +69,32 @@ class Kernel:
                 return False
         return True
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file for `ug_tune.load`, with the code of every layout built so far."""
+        _native.save(self._function, os.fsencode(path))
+
+    def __getstate__(self) -> bytes:
+        return _native.serialize(self._function)
+
+    def __setstate__(self, state: bytes) -> None:
+        Kernel.__init__(self, _native.deserialize(state))
+
+    def __copy__(self) -> "Kernel":
+        return Kernel(self._function)
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        """Nothing can change its code, so copies share that."""
+        return self.__copy__()
+
     def torch_op(self, name: str | None = None) -> Callable[..., Any]:
-        """Registers it as `torch.ops.ug_tune.NAME`, which torch.compile can trace.
+        """Registers it as `torch.ops.ug_tune.NAME`, which torch.compile and torch.export can trace.
 
-        The operator returns just the outputs that are not also inputs. It has no gradient.
+        The operator returns just the outputs that are not also inputs. It has no gradient. Its own
+        name ends in a hash of what it computes, and so is the same in every process.
         """
-        from ._torch import register
+        from ._operators import register
 
-        return register(self, self.info, name)
+        return register(self, name)
 
     def _arrange(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         info = self.info

@@ -72,7 +72,7 @@ def sample_of(name: str, value: Any) -> tuple[str, tuple[int, ...], bytes]:
     """The type, shape and dense bytes of an array, a tensor or a number."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
+        value = value.detach().cpu().resolve_neg()
         value = (value.view(torch.uint16) if value.dtype == torch.bfloat16 else value).numpy()
     array = np.asarray(value)
     dtypes = {numpy: own for own, numpy in DTYPES.items()} | {"bfloat16": "bf16"}

@@ -49,9 +49,11 @@ class Info:
     time_us: float
     default_time_us: float
     sizes: tuple[Size, ...] = ()
+    noisy: bool = False
 
 
 def describe(function: object) -> Info:
-    parameters, sizes, rest = _native.describe(function)
+    parameters, sizes, (*rest, noisy) = _native.describe(function)
     info = Info(tuple(Parameter(*fields) for fields in parameters), *rest)
-    return replace(info, sizes=tuple(Size(name, range(a, b), *more) for name, a, b, *more in sizes))
+    each = tuple(Size(name, range(a, b), *more) for name, a, b, *more in sizes)
+    return replace(info, sizes=each, noisy=noisy)

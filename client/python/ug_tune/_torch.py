@@ -1,18 +1,15 @@
-"""Calls on PyTorch tensors, and custom operators."""
+"""Calls on PyTorch tensors."""
 
-import itertools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ._native import launch
 from ._numpy import DTYPES
-from ._shapes import Buffer, Shapes, evaluate
+from ._shapes import Buffer, Shapes
 from ._signature import Info, Parameter
 
 TORCH_ALIGNMENT = 64
-LIBRARY = torch.library.Library("ug_tune", "FRAGMENT")
 
 
 def dtype_of(parameter: Parameter) -> Any:
@@ -48,8 +45,11 @@ class TorchCaller:
                     and tensor.shape == shape
                     and (tensor.device == device if on_gpu else tensor.is_cpu)
                     and not (tensor.requires_grad and torch.is_grad_enabled())
+                    and not tensor.is_neg()
                 ):
                     self._examine(buffer, device, arguments)
+                    # The memory of a view such as z.conj().imag holds its values' negations.
+                    tensor = arguments[i] = tensor.resolve_neg()
                 dense = tensor.is_contiguous()
                 if parameter.output and not tensor.is_inference():
                     torch.autograd.graph.increment_version(tensor)
@@ -90,56 +90,10 @@ class TorchCaller:
         if tensor.device != device:
             raise ValueError(f"`{name}` is on {tensor.device}, and the kernel runs on {device}")
         self._shapes.require(buffer, arguments)
+        if parameter.output and tensor.is_neg():
+            raise ValueError(f"`{name}` is an output, and cannot be a negated view")
         if tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(
                 f"`{name}` requires a gradient, which a kernel does not give: "
                 "use torch.no_grad(), or call it from a torch.autograd.Function"
             )
-
-
-def _schema_type(position: int, parameter: Parameter) -> str:
-    if parameter.scalar:
-        return {"f": "float", "bf": "float", "bool": "bool"}.get(
-            parameter.dtype.rstrip("0123456789"), "int"
-        )
-    return f"Tensor(a{position}!)" if parameter.output else "Tensor"
-
-
-def register(kernel: Callable[..., Any], info: Info, name: str | None) -> Callable[..., Any]:
-    if name is None:
-        names = (f"{info.name}_{n}" if n else info.name for n in itertools.count())
-        name = next(free for free in names if not hasattr(torch.ops.ug_tune, free))
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError(f"`{name}` cannot name an operator")
-    inputs = [p for p in info.parameters if p.input]
-    fresh = [p for p in info.parameters if p.output and not p.input]
-    outputs = [p for p in info.parameters if p.output]
-    formals = ", ".join(f"{_schema_type(i, p)} arg{i}" for i, p in enumerate(inputs))
-    LIBRARY.define(f"{name}({formals}) -> ({', '.join(['Tensor'] * len(fresh))})")
-
-    def returned(tensors: list[Any]) -> Any:
-        return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
-
-    def run(*given: Any) -> Any:
-        if info.open_ended:
-            # It takes flat buffers, and a compiler may have chosen strides for what it feeds in.
-            pairs = zip(inputs, given, strict=True)
-            given = tuple(v if p.scalar or p.output else v.contiguous() for p, v in pairs)
-        results = kernel(*given)
-        each = results if len(outputs) > 1 else [results]
-        return returned([tensor for p, tensor in zip(outputs, each, strict=True) if not p.input])
-
-    def shapes(*given: Any) -> Any:
-        device = next(value.device for value in given if isinstance(value, torch.Tensor))
-        names = {size.name: given[size.parameter].shape[size.dimension] for size in info.sizes}
-        names |= {"min": torch.sym_min, "max": torch.sym_max}
-
-        def empty(parameter: Parameter) -> Any:
-            shape = [evaluate(length, names) for length in parameter.lengths]
-            return torch.empty(shape, dtype=dtype_of(parameter), device=device)
-
-        return returned([empty(parameter) for parameter in fresh])
-
-    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"ug_tune::{name}", shapes, lib=LIBRARY)
-    return getattr(torch.ops.ug_tune, name).default

@@ -48,7 +48,7 @@ def size_value(name: str, size: int | range) -> int | tuple[int, int]:
 
 
 def _load(
-    how: Literal["tune", "start", "lookup"],
+    how: Literal["tune", "start", "lookup", "default", "best"],
     source: Source,
     device: str,
     budget: float,
@@ -124,3 +124,25 @@ def lookup(
     """The cache's winner, if it has one. This never searches."""
     function = _load("lookup", source, device, 0, sizes, choices, False)
     return None if function is None else Kernel(function)
+
+
+def compile(
+    source: Source,
+    device: str = "auto",
+    sizes: Sizes | None = None,
+    *,
+    schedule: Literal["default", "best"] = "default",
+    **choices: Unpack[Choices],
+) -> Kernel:
+    """Builds a kernel with no search. "best" is the cache's, or the default where it has none."""
+    if schedule not in ("default", "best"):
+        raise ValueError(f'`schedule` is "default" or "best", not {schedule!r}')
+    return Kernel(_load(schedule, source, device, 0, sizes, choices, False))
+
+
+def load(path: str | os.PathLike[str], *, server: str = "") -> Kernel:
+    """What `Kernel.save` wrote. This needs no daemon or compiler.
+
+    The file holds native code: load only what you trust. `server` only builds new layouts.
+    """
+    return Kernel(_native.load_saved(os.fsencode(path), server))
