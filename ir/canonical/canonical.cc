@@ -5,11 +5,13 @@
 #include <map>
 #include <set>
 
+#include "base/error.h"
 #include "base/sha256.h"
 #include "base/util.h"
 #include "ir/canonical/arg_reductions.h"
 #include "ir/canonical/canonical_steps.h"
 #include "ir/canonical/quotients.h"
+#include "ir/kernel/uncut.h"
 
 namespace ugtune {
 namespace {
@@ -360,6 +362,8 @@ std::string Describe(const Program& program) {
 }
 
 Program Canonicalize(const Kernel& kernel, Form form) {
+  if (const std::optional<std::string> reason = WhyOnlyAGraph(kernel))
+    Refuse("kernel `{}` {}, so it can only be built as a graph", kernel.name, *reason);
   Program program = LiftStages(WithoutArgReductions(kernel), form);
   FindScatteredRows(program);
   if (form == Form::kCanonical) Simplify(program);

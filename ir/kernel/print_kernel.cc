@@ -8,6 +8,7 @@
 #include "ir/kernel/fold_forms.h"
 #include "ir/kernel/kernel.h"
 #include "ir/kernel/sizes.h"
+#include "ir/kernel/uncut.h"
 
 namespace ugtune {
 namespace {
@@ -130,11 +131,12 @@ class KernelPrinter {
 
   std::string Access(Expr value) const {
     const bool padded = value->padded();
-    const std::string text =
+    std::string text =
         fmt::format("{}[{}]",
                     value->op == Op::kLoad ? kernel_.params[value->buffer()].name
                                            : kernel_.statements[value->temporary()].name,
                     List(std::vector(value->args.begin(), value->args.end() - (padded ? 1 : 0))));
+    if (IsFinalRead(value)) text = fmt::format("after({})", text);
     return padded ? fmt::format("pad({}, {})", text, Text(value->args.back())) : text;
   }
 

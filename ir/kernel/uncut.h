@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -9,8 +10,11 @@
 namespace ugtune {
 
 // True for `after(y[...])`, a kLoad of an output's final contents. It has a 1 in `ints`. Every
-// statement that writes the output comes before it.
+// statement that writes the output comes before it, but for StartAddedOutputsAtZero's.
 inline bool IsFinalRead(Expr node) { return node->op == Op::kLoad && !node->ints.empty(); }
+
+// Through its temporaries, and perhaps through each output whose final contents it reads.
+int64_t DepthOf(const Kernel& kernel);
 
 // Why the kernel cannot be made canonical as a whole, if it cannot: "has over 1024 parameters".
 std::optional<std::string> WhyOnlyAGraph(const Kernel& kernel);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -150,11 +151,12 @@ bool WriteApart(const Kernel& kernel, const Statement& a, const Statement& b) {
 }
 
 void StartAddedOutputsAtZero(Kernel& kernel) {
-  for (int output = 0; output < Count(kernel.params); ++output) {
-    const auto adds = [&](const Statement& s) { return s.output == output && s.adds; };
-    if (kernel.params[output].input || std::ranges::none_of(kernel.statements, adds) ||
-        kernel.WritesAllOf(output))
-      continue;
+  std::set<int> added;
+  for (const Statement& statement : kernel.statements) {
+    if (statement.adds) added.insert(statement.output);
+  }
+  for (const int output : added) {
+    if (kernel.params[output].input || kernel.WritesAllOf(output)) continue;
     for (Statement& statement : kernel.statements) {
       if (statement.output != output) continue;
       statement.scatters = statement.adds = true;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <map>
+#include <set>
 
 #include "base/util.h"
 #include "ir/expr/assumptions.h"
@@ -12,6 +14,7 @@
 #include "ir/kernel/layout.h"
 #include "ir/kernel/prover.h"
 #include "ir/kernel/sizes.h"
+#include "ir/kernel/uncut.h"
 #include "ir/kernel/writes.h"
 #include "ir/notation/size_lines.h"
 #include "ir/notation/typing.h"
@@ -122,6 +125,9 @@ class KernelReader {
       text.name.Refuse("`{}` has over {} elements", param.name, kMostElements);
     param.UseDefaultRange();
     if (!text.range.empty()) ReadInputRange(text.range, param);
+    param.constant = text.constant;
+    if (param.constant && (param.scalar || !param.lengths.empty()))
+      text.name.Refuse("the constant `{}` must be a buffer with no run-time size", param.name);
     return param;
   }
 
@@ -138,17 +144,19 @@ class KernelReader {
       text.name.Refuse("an output must be a buffer: write `{}: {}[]`", param.name,
                        Name(param.type));
     }
+    if (!input && param.constant) text.name.Refuse("the output `{}` cannot be `const`", param.name);
     const Scope::Symbol* earlier = scope_.Find(param.name);
     if (!input && earlier != nullptr && earlier->kind == SymbolKind::kParam &&
         !kernel_.params[earlier->position].output) {
       Param& same = kernel_.params[earlier->position];
       if (same.type != param.type || !HaveOneShape(same, param) || same.scalar)
         text.name.Refuse("`{}` must have one type and shape as input and as output", param.name);
+      if (same.constant) text.name.Refuse("`{}` is `const`, so it cannot be updated", param.name);
       same.output = true;
       return;
     }
-    if (Count(kernel_.params) == kMostParams)
-      text.name.Refuse("the kernel has over {} parameters", kMostParams);
+    if (Count(kernel_.params) == kMostGraphParams)
+      text.name.Refuse("the kernel has over {} parameters", kMostGraphParams);
     (input ? param.input : param.output) = true;
     scope_.Declare(text.name, {SymbolKind::kParam, Count(kernel_.params)});
     kernel_.params.push_back(std::move(param));
@@ -170,8 +178,10 @@ class KernelReader {
     if (Count(line.target.children) > kMostRank)
       name.Refuse("`{}` has over {} dimensions", name.text, kMostRank);
     if (symbol != nullptr && symbol->kind == SymbolKind::kParam) {
-      if (++outputs_ > kMostStatements)
-        name.Refuse("over {} statements write outputs", kMostStatements);
+      if (++outputs_ > kMostGraphParams)
+        name.Refuse("over {} statements write outputs", kMostGraphParams);
+      if (Count(writers_[symbol->position]) == kMostStatements)
+        name.Refuse("over {} statements write `{}`", kMostStatements, name.text);
       statement.output = symbol->position;
       CollectFreeAxes(line.target, {}, statement.axes);
       if (line.adds) CollectFreeAxes(line.value, {}, statement.axes);
@@ -202,7 +212,25 @@ class KernelReader {
       statement.value = typer.Value(line.value, std::nullopt);
       scope_.Declare(name, {SymbolKind::kTemporary, Count(kernel_.statements)});
     }
+    RequireWritesFirst(name, statement);
+    if (statement.output >= 0) writers_[statement.output].push_back(Count(kernel_.statements));
     kernel_.statements.push_back(std::move(statement));
+  }
+
+  // As a temporary is defined before it is read, so no output can come to depend on itself.
+  void RequireWritesFirst(const Token& name, const Statement& statement) {
+    std::vector<Expr> roots = statement.indices;
+    roots.push_back(statement.value);
+    for (const Expr load : Filter(Reachable(roots), IsFinalRead)) {
+      read_after_.insert(load->buffer());
+      if (load->buffer() == statement.output || !writers_[load->buffer()].empty()) continue;
+      name.Refuse("this reads `after({0}[...])`, but no statement above writes `{0}`",
+                  kernel_.params[load->buffer()].name);
+    }
+    if (read_after_.contains(statement.output)) {
+      name.Refuse("every statement that writes `{0}` must come above the first `after({0}[...])`",
+                  name.text);
+    }
   }
 
   void CollectFreeAxes(const Tree& tree, const std::vector<std::string_view>& reduced,
@@ -257,12 +285,12 @@ class KernelReader {
     }
   }
 
-  void ProveWrittenOnce(const Token& name, const Statement& statement) const {
+  void ProveWrittenOnce(const Token& name, const Statement& statement) {
     if (!statement.scatters && !WritesOnce(kernel_, statement))
       name.Refuse("this may write an element of `{}` twice; `+=` would add them", name.text);
     const bool is_new = !kernel_.params[statement.output].input;
-    for (const Statement& earlier : kernel_.statements) {
-      if (earlier.output != statement.output) continue;
+    for (const int writer : writers_[statement.output]) {
+      const Statement& earlier = kernel_.statements[writer];
       const bool both_scatter = earlier.scatters && statement.scatters;
       if (is_new && both_scatter && earlier.adds != statement.adds) {
         name.Refuse("`{}` takes both `+=` and `=` at indices from data only if it is an input too",
@@ -282,6 +310,8 @@ class KernelReader {
   Scope scope_;
   Kernel kernel_;
   int outputs_ = 0;
+  std::map<int, std::vector<int>> writers_;  // The statements so far, by output.
+  std::set<int> read_after_;
 };
 
 }  // namespace
@@ -312,11 +342,12 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
     Refuse("{}: there is no kernel `{}`; it has {}", options.file_name, options.only,
            fmt::join(names, ", "));
   }
+  absl::flat_hash_set<std::string_view> params;
+  for (const Kernel& kernel : kernels) {
+    for (const Param& param : kernel.params) params.insert(param.name);
+  }
   for (const auto& given : options.strides) {
-    const auto has_it = [&](const Kernel& kernel) {
-      return Contains(Map(kernel.params, &Param::name), given.first);
-    };
-    if (std::ranges::none_of(kernels, has_it))
+    if (!params.contains(given.first))
       Refuse("{}: there is no buffer `{}` to give strides", options.file_name, given.first);
   }
   return kernels;

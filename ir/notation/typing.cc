@@ -42,6 +42,10 @@ void ExpectArguments(const Tree& call, size_t count) {
   }
 }
 
+bool IsAfter(const Tree& tree) {
+  return tree.kind == Tree::Kind::kCall && tree.token.text == "after";
+}
+
 bool IsSameText(const Tree& a, const Tree& b) {
   return a.token.text == b.token.text && std::ranges::equal(a.children, b.children, IsSameText);
 }
@@ -92,7 +96,8 @@ ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
     } else if (!IsNumber(tree.token) && (symbol == nullptr || symbol->kind != SymbolKind::kSize)) {
       result = Literals::kHasOwnType;
     }
-  } else if (tree.kind == Tree::Kind::kIndex || text == "!" || text == "pad" || ChangesType(tree)) {
+  } else if (tree.kind == Tree::Kind::kIndex || text == "!" || text == "pad" || IsAfter(tree) ||
+             ChangesType(tree)) {
     result = Literals::kHasOwnType;
   } else {
     const std::optional<Op> function =
@@ -108,10 +113,7 @@ ExpressionTyper::Literals ExpressionTyper::Classify(const Tree& tree) {
 
 Expr ExpressionTyper::Value(const Tree& tree, std::optional<DType> context) {
   const DType plain = Classify(tree) == Literals::kReals ? DType::kF32 : DType::kI64;
-  const Expr value = Typed(tree, context.value_or(plain));
-  if (value->depth > kMostDepth)
-    tree.token.Refuse("with its temporaries, this is over {} operators deep", kMostDepth);
-  return value;
+  return Typed(tree, context.value_or(plain));
 }
 
 Expr ExpressionTyper::Index(const Tree& tree) {
@@ -125,6 +127,7 @@ Expr ExpressionTyper::Index(const Tree& tree) {
 
 void ExpressionTyper::ProveInRange(const Tree& access, int position, Expr index,
                                    const Formula& length) const {
+  if (index->op == Op::kVar && kernel_.axes[index->var()].Length() == length) return;
   const int64_t shortest = length.IsConst() ? length.value : length.Range(kernel_.sizes).min;
   if (index->range.Within({0, shortest - 1}) || Product(kernel_.Extents(bound_)) == 0) return;
   Prover prover(kernel_);
@@ -224,9 +227,13 @@ void ExpressionTyper::RefuseRecurrence(const Tree& read) const {
       read.token.text);
 }
 
-Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
+Expr ExpressionTyper::Access(const Tree& tree, const Tree* fill) {
+  const bool after = IsAfter(tree);
+  if (after && (tree.children.size() != 1 || tree.children[0].kind != Tree::Kind::kIndex))
+    tree.token.Refuse("`after` wraps one read of an output, as in after(y[i])");
+  const Tree& read = after ? tree.children[0] : tree;
   const Token& name = read.token;
-  RefuseRecurrence(read);
+  if (!after) RefuseRecurrence(read);
   if (scope_.Find(name.text) == nullptr && FoldFormNamed(name.text) != nullptr)
     name.Refuse("`{0}` needs its term in brackets, as in {0}[k](...)", name.text);
   const Scope::Symbol& symbol = scope_.Get(name);
@@ -234,7 +241,9 @@ Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
   const bool temporary = symbol.kind == SymbolKind::kTemporary;
   if (!temporary && (symbol.kind != SymbolKind::kParam || kernel_.params[id].scalar))
     name.Refuse("`{}` is not a buffer or a temporary, so it takes no indices", name.text);
-  if (!temporary && !kernel_.params[id].input) {
+  if (after && (temporary || !kernel_.params[id].output))
+    name.Refuse("`after` reads an output's final contents, and `{}` is no output", name.text);
+  if (!after && !temporary && !kernel_.params[id].input) {
     name.Refuse(
         "output `{}` can be read only if it is also an input, and then gives its old contents; to "
         "use a result again, put it in a temporary",
@@ -258,8 +267,10 @@ Expr ExpressionTyper::Access(const Tree& read, const Tree* fill) {
     fill->token.Refuse("the fill is {}, but `{}` holds {}", Name(padding->type), name.text,
                        Name(type));
   const KernelBuilder b(kernel_);
-  return temporary ? b.Read(id, std::move(indices), padding)
-                   : b.Load(id, std::move(indices), padding);
+  if (temporary) return b.Read(id, std::move(indices), padding);
+  Node load = *b.Load(id, std::move(indices), padding);
+  if (after) load.ints = {1};  // See IsFinalRead.
+  return b.Intern(std::move(load));
 }
 
 Expr ExpressionTyper::Call(const Tree& tree, DType context) {
@@ -278,9 +289,10 @@ Expr ExpressionTyper::Call(const Tree& tree, DType context) {
     }
     return kernel_.pool->Intern({.op = Op::kBitcast, .type = *type, .args = {bits}});
   }
+  if (IsAfter(tree)) return Widened(Access(tree, nullptr));
   if (tree.token.text == "pad") {
     ExpectArguments(tree, 2);
-    if (tree.children[0].kind != Tree::Kind::kIndex)
+    if (tree.children[0].kind != Tree::Kind::kIndex && !IsAfter(tree.children[0]))
       tree.children[0].token.Refuse("`pad` wraps one read, as in pad(x[i - 1], 0)");
     return Widened(Access(tree.children[0], &tree.children[1]));
   }

@@ -33,7 +33,8 @@ class ExpressionTyper {
   Expr RunTimeSize(const Token& name, const Formula& size, DType type);
   Expr Named(const Token& name, DType context);
   void RefuseRecurrence(const syntax::Tree& read) const;
-  Expr Access(const syntax::Tree& read, const syntax::Tree* fill);
+  // `tree` is a read, or `after` around one.
+  Expr Access(const syntax::Tree& tree, const syntax::Tree* fill);
   Expr Call(const syntax::Tree& tree, DType context);
   Expr Fold(const syntax::Tree& tree, DType context);
   Expr Operation(Op op, const syntax::Tree& tree, DType context);

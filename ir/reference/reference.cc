@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "ir/kernel/uncut.h"
 
 namespace ugtune {
 namespace {
@@ -32,6 +33,14 @@ Bounded FromBits(DType type, const Bounded& bits) {
   return value;
 }
 
+const Kernel& WithinStack(const Kernel& kernel) {
+  if (DepthOf(kernel) > kMostDepth) {
+    Refuse("`{}` is over {} operators deep, so only its parts can be checked", kernel.name,
+           kMostDepth);
+  }
+  return kernel;
+}
+
 }  // namespace
 
 std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number) {
@@ -49,7 +58,7 @@ Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs, bool
       inputs_(std::move(inputs)),
       tf32_(tf32),
       periods_(std::move(periods)),
-      rules_(std::make_shared<SumRules>(kernel)) {
+      rules_(std::make_shared<SumRules>(WithinStack(kernel))) {
   for (size_t i = periods_.size(); i < kernel.params.size(); ++i)
     periods_.push_back(kernel.params[i].elements());
 }
@@ -217,6 +226,7 @@ Bounded Reference::Input(int param, int64_t element) const {
 }
 
 Bounded Reference::Element(Expr access, const std::vector<int64_t>& indices, int64_t flat) {
+  if (IsFinalRead(access)) return Final(access->buffer(), flat);
   if (access->op == Op::kLoad) return Input(access->buffer(), flat);
   if (const Bounded* known = Recall(&Reference::temporaries_, access->temporary(), flat))
     return *known;

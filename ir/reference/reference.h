@@ -12,6 +12,8 @@
 
 namespace ugtune {
 
+class ScatteredOutput;
+
 // The point that comes `number`th, in row-major order, of those below `extents`.
 std::vector<int64_t> PointAt(const std::vector<int64_t>& extents, int64_t number);
 
@@ -75,6 +77,7 @@ class Reference {
   Column Access(Expr node, Batch& batch);
   Bounded Element(Expr access, const std::vector<int64_t>& indices, int64_t flat);
   Bounded Input(int param, int64_t element) const;
+  Bounded Final(int param, int64_t element);
   Batch BatchAt(const std::vector<int>& axes, const std::vector<int64_t>& point) const;
   Batch BatchOf(const Terms& terms, int64_t first, int64_t rows) const;
   Bounded At(Expr node, const std::vector<int>& axes, const std::vector<int64_t>& point);
@@ -131,6 +134,8 @@ class Reference {
   Memory<Expr, Column> winners_;
   Memory<Expr, Column> scanned_blocks_;
   Memory<Expr, std::vector<BoundedFold>> carries_;
+  Memory<int, Bounded> finals_;
+  Memory<int, std::shared_ptr<const ScatteredOutput>> scattered_;  // Each at position 0.
   int64_t work_ = 0;
 };
 

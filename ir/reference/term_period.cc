@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/util.h"
+#include "ir/kernel/uncut.h"
 
 namespace ugtune {
 namespace {
@@ -95,7 +96,7 @@ class LoadTracker {
     if (access->op == Op::kRead)
       return Repeats(kernel_.statements[access->temporary()].value, inner);
     loads_.emplace(access->buffer(), flat);
-    return true;
+    return !IsFinalRead(access);
   }
 
   const Kernel& kernel_;
