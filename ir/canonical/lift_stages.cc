@@ -42,6 +42,32 @@ struct Lifted {
 // A source node, then the mask and the axes' values that it is read with.
 using Instance = absl::InlinedVector<Expr, 8>;
 
+// The values that a node would become if no two ways to one were ever found equal. A fold is
+// written out once, however often it is read.
+double ValuesAtMost(const Kernel& kernel, Expr node, absl::flat_hash_map<Expr, double>& known) {
+  if (const auto found = known.find(node); found != known.end())
+    return node->IsFold() ? 1 : found->second;
+  double values = 1;
+  for (const Expr arg : node->args) values += ValuesAtMost(kernel, arg, known);
+  if (node->op == Op::kRead)
+    values += ValuesAtMost(kernel, kernel.statements[node->temporary()].value, known);
+  return known[node] = values;
+}
+
+// Making kMostNodes values takes many seconds. So a kernel whose reads may multiply beyond that
+// gets only what it needs if they do not.
+int MostExpandedValues(const Kernel& kernel) {
+  constexpr int64_t kValuesInHalfASecond = 30'000;
+  constexpr int64_t kCopiesOfANode = 16;
+  absl::flat_hash_map<Expr, double> known;
+  double values = 0;
+  for (const Statement& statement : kernel.statements) {
+    if (statement.WritesAny()) values += ValuesAtMost(kernel, statement.value, known);
+  }
+  const int64_t modest = kValuesInHalfASecond + kCopiesOfANode * Count(known);
+  return values <= kMostNodes ? kMostNodes : static_cast<int>(std::min<int64_t>(modest, kMostNodes));
+}
+
 class StageLifter {
  public:
   StageLifter(const Kernel& kernel, Form form)
@@ -190,9 +216,8 @@ class StageLifter {
   // The result has the compute type of `node`'s type.
   Expr Convert(Expr node, const Binding& binding) {
     // Inlining can multiply a kernel's size when temporaries read each other at computed indices.
-    if (std::max(b_.size(), Count(converted_) / 2) > kMostNodes) {
-      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name,
-             kMostNodes);
+    if (std::max(b_.size(), Count(converted_) / 2) > most_values_) {
+      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name, most_values_);
     }
     Instance instance = {node, node->reads_memory ? binding.mask : nullptr};
     for (const int axis : node->vars) instance.push_back(binding.At(axis));
@@ -410,6 +435,7 @@ class StageLifter {
   }
 
   const Kernel& kernel_;
+  const int most_values_ = MostExpandedValues(kernel_);
   Program program_;
   Builder& b_;
   std::vector<Axis> axes_;     // The source's.
