@@ -54,8 +54,10 @@ Outline ReadOutline(const v1::Kernel& message) {
       notation.file_name().empty() ? NotationOptions().file_name : notation.file_name();
   const syntax::File file = syntax::Parse(notation.text(), file_name);
   Outline outline;
-  for (const syntax::KernelText& kernel : file.kernels)
+  for (const syntax::KernelText& kernel : file.kernels) {
     outline.kernels.emplace_back(kernel.name.text);
+    outline.texts.push_back(kernel.text);
+  }
   for (const syntax::Binding& size : file.sizes) outline.sizes.emplace_back(size.name.text);
   return outline;
 }

@@ -18,6 +18,7 @@ Kernel ReadKernel(const v1::Kernel& message);
 struct Outline {
   std::vector<std::string> kernels;
   std::vector<std::string> sizes;
+  std::vector<std::string_view> texts;  // Of a notation's kernels, within the message.
 };
 Outline ReadOutline(const v1::Kernel& message);
 

@@ -27,8 +27,9 @@ std::optional<CacheEntry> Daemon::Find(const std::string& key, const Placement& 
                                        bool with_artifact) {
   std::optional<CacheEntry> entry = cache.Find({key, place.identity, place.options}, with_artifact);
   if (entry || place.older_identity.empty()) return entry;
-  entry = cache.Find({key, place.older_identity, place.options}, false);
-  if (!entry) return entry;
+  const bool can_build = !place.device.compiler().empty();
+  entry = cache.Find({key, place.older_identity, place.options}, with_artifact && !can_build);
+  if (!entry || !can_build) return entry;
   // An upgrade costs no search. But if this release searched the older target, this one is yet to
   // be.
   entry->complete &= entry->stamp != place.stamp;
@@ -43,7 +44,10 @@ PlacedKernel::PlacedKernel(const v1::Kernel& message, Placement placement)
       id{program.key, place.identity, place.options} {}
 
 v1::EntryState StateOf(const CacheEntry& entry, const std::string& stamp) {
-  if (entry.stamp != stamp || entry.stamp == kImportedStamp) return v1::ENTRY_STATE_STALE;
+  // With no compiler, the stamp ends where that would be named. Nothing could be rebuilt then.
+  const bool current =
+      stamp.ends_with("; ") ? entry.stamp.starts_with(stamp) : entry.stamp == stamp;
+  if (!current || entry.stamp == kImportedStamp) return v1::ENTRY_STATE_STALE;
   return entry.complete ? v1::ENTRY_STATE_COMPLETE : v1::ENTRY_STATE_PARTIAL;
 }
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -146,7 +147,7 @@ void JobQueue::Run(const std::shared_ptr<Job>& job, Lock& lock) {
   lock.lock();
   if (!failure) return End(job, v1::JOB_STATE_DONE);
   job->failure = failure->code();
-  job->status.set_error(failure->what());
+  job->status.set_error(AsUtf8(failure->what()));
   End(job, job->failure == ErrorCode::kCancelled ? v1::JOB_STATE_CANCELLED : v1::JOB_STATE_FAILED);
 }
 

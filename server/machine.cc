@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/launchable_targets.h"
+#include "base/utf8.h"
 #include "base/util.h"
 #include "codegen/lower.h"
 #include "device/worker/worker.h"
@@ -17,10 +18,10 @@ constexpr double kDescribeDeadlineS = 120;
 constexpr uint32_t kLargestAlignment = 256;
 constexpr uint32_t kMostThreadsElsewhere = 256;  // For a CPU that is not this one.
 
-std::vector<v1::Device> Describe(const std::string& kind) {
+std::vector<v1::Device> Describe(Worker& describer, const std::string& kind) {
   worker::Request request;
   request.set_describe(kind);
-  const worker::Reply reply = Worker().Call(request, kDescribeDeadlineS);
+  const worker::Reply reply = describer.Call(request, kDescribeDeadlineS);
   return {reply.devices().begin(), reply.devices().end()};
 }
 
@@ -93,22 +94,27 @@ void RequireLaunchable(const v1::Signature& signature, const v1::Options& option
 v1::Device Machine::Cpu() {
   const std::lock_guard lock(cpu_mutex_);
   // A missing compiler may have been installed since.
-  if (!cpu_ || cpu_->compiler().empty()) cpu_ = Describe("cpu")[0];
+  if (!cpu_ || cpu_->compiler().empty()) {
+    Worker describer;
+    cpu_ = Describe(describer, "cpu")[0];
+  }
   return *cpu_;
 }
 
 const std::vector<v1::Device>& Machine::Gpus() {
   const std::lock_guard lock(gpus_mutex_);
   if (gpus_) return *gpus_;
+  // If none can be started, as for lack of descriptors, that says nothing about the GPUs.
+  Worker describer;
   try {
-    return gpus_.emplace(Describe("cuda"));
+    return gpus_.emplace(Describe(describer, "cuda"));
   } catch (const WorkerLost& lost) {
     // That says nothing about the GPUs, so the next call looks again.
     if (!lost.timed_out) Broken("while looking for GPUs, {}; --device cpu needs none", lost.what());
     no_gpu_reason_ = fmt::format("while looking for GPUs, {}", lost.what());
     return gpus_.emplace();
   } catch (const Error& error) {
-    no_gpu_reason_ = error.what();
+    no_gpu_reason_ = AsUtf8(error.what());
     return gpus_.emplace();
   }
 }

@@ -2,11 +2,12 @@
 
 #include <mutex>
 #include <optional>
-#include <shared_mutex>
 #include <string>
 #include <vector>
 
+#include "base/parallel.h"
 #include "codegen/target/target.h"
+#include "server/quiet_lock.h"
 #include "ugtune/v1/tuner.pb.h"
 
 namespace ugtune {
@@ -48,8 +49,7 @@ class Machine {
   // the first where it names none.
   std::vector<std::string> Alike(const std::string& device, const Placement& place);
 
-  // Held alone by a CPU measurement, and shared by everything that would disturb one.
-  std::shared_mutex& quiet() { return quiet_; }
+  QuietLock& quiet() { return quiet_; }
 
  private:
   v1::Device Cpu();
@@ -61,7 +61,7 @@ class Machine {
   std::mutex gpus_mutex_;
   std::optional<std::vector<v1::Device>> gpus_;
   std::string no_gpu_reason_;
-  std::shared_mutex quiet_;
+  QuietLock quiet_{UsableCores()};
 };
 
 }  // namespace ugtune

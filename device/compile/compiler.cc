@@ -1,5 +1,8 @@
 #include "device/compile/compiler.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <iterator>
 #include <sstream>
 
@@ -9,6 +12,7 @@
 #include "base/files.h"
 #include "base/host_cpu.h"
 #include "base/process.h"
+#include "base/utf8.h"
 #include "base/util.h"
 #include "device/runtime/device.h"
 #include "emulator_shim_text.h"
@@ -47,7 +51,8 @@ std::string BuildSharedObject(const Words& compiler, const Words& compile_flags,
            command[0], advice);
     }
     if (!result->failure.empty())
-      Broken("`{}` failed ({}):\n{}", command[0], result->failure, result->output.substr(0, 2000));
+      Broken("`{}` failed ({}):\n{}", command[0], result->failure,
+             AsUtf8(result->output.substr(0, 2000)));
   };
   const auto file = [&](const char* name) { return (folder.path() / name).string(); };
   WriteFile(file("source"), source);
@@ -123,9 +128,15 @@ bool CCompilerBuilds(std::string_view target) {
 
 std::string CCompilerVersion() {
   Words command = CommandIn("CC", "cc");
+  const Words flags(
+      std::ranges::find(command, '-', [](const std::string& word) { return word[0]; }),
+      command.end());
   command.emplace_back("--version");
   const std::optional<CommandResult> result = RunCommand(command);
-  return result ? result->output.substr(0, result->output.find('\n')) : "";
+  std::string version = result ? result->output.substr(0, result->output.find('\n')) : "";
+  if (!version.empty() && !flags.empty())
+    version += fmt::format(", with {}", fmt::join(flags, " "));
+  return AsUtf8(version);
 }
 
 }  // namespace ugtune

@@ -15,7 +15,7 @@ void Compile(v1::Artifact& artifact);
 // Sets the artifact's figures too.
 std::string CompileToPtx(v1::Artifact& artifact);
 
-// The first line of `$CC --version`; empty if there is no such program.
+// The first line of `$CC --version`, and any flags in $CC; empty if there is no such program.
 std::string CCompilerVersion();
 
 // Whether $CC is for the architecture of this CPU target, and knows all its features.

@@ -1,6 +1,7 @@
 #include "ir/notation/syntax.h"
 
 #include <array>
+#include <unordered_set>
 
 #include "ir/expr/op.h"
 #include "ir/kernel/limits.h"
@@ -32,14 +33,17 @@ class Parser {
 
   File ParseFile() {
     File file;
+    std::unordered_set<std::string_view> defined;
     tokens_.SkipLineEnds();
     while (!tokens_.At(Token::Kind::kFileEnd)) {
       if (tokens_.Accept("size")) {
         do {
           file.sizes.push_back(ParseSize());
         } while (tokens_.Accept(","));
-      } else if (tokens_.Accept("kernel")) {
+      } else if (tokens_.At("kernel")) {
         file.kernels.push_back(ParseKernel());
+        if (const Token& name = file.kernels.back().name; !defined.insert(name.text).second)
+          name.Refuse("kernel `{}` is defined twice", name.text);
         file.kernels.back().sizes_before = file.sizes.size();
       } else {
         tokens_.Expected("`size` or `kernel`");
@@ -154,6 +158,7 @@ class Parser {
   }
 
   KernelText ParseKernel() {
+    const Token start = tokens_.Next();
     KernelText kernel = {.name = Name()};
     tokens_.Expect("(");
     kernel.inputs = ParseList(")", &Parser::ParseParameter);
@@ -165,7 +170,7 @@ class Parser {
     tokens_.SkipLineEnds();
     tokens_.Expect("{");
     tokens_.SkipLineEnds();
-    while (!tokens_.Accept("}")) {
+    while (!tokens_.At("}")) {
       if (tokens_.Accept("axis")) {
         do {
           kernel.body.emplace_back(ParseAxis());
@@ -175,6 +180,7 @@ class Parser {
       }
       if (!tokens_.At("}")) tokens_.ExpectLineEnd();
     }
+    kernel.text = {start.text.begin(), tokens_.Next().text.end()};
     return kernel;
   }
 

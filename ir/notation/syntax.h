@@ -52,6 +52,7 @@ struct KernelText {
   std::vector<Parameter> outputs;
   std::vector<std::variant<Binding, Assignment>> body;  // A Binding declares an axis.
   size_t sizes_before = 0;
+  std::string_view text;  // From `kernel` to its last `}`.
 };
 
 struct File {
