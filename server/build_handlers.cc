@@ -1,5 +1,7 @@
 // The RPCs that take a kernel some way toward running code, and never search.
 
+#include <shared_mutex>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/util.h"
@@ -14,6 +16,8 @@
 #include "server/cache_text.h"
 #include "server/fingerprint.h"
 #include "server/handlers.h"
+#include "server/outbox.h"
+#include "server/stored_text.h"
 #include "server/worker_measurer.h"
 
 namespace ugtune {
@@ -109,9 +113,12 @@ struct Build : PlacedKernel {
                                            request.device(), request.options(), request.target())) {
     if (request.schedule().choice_case() == v1::ScheduleChoice::CHOICE_NOT_SET && place.native)
       stored = CheckedBest(call, request, *this);
-    pieces = stored ? ParsePieces(kernel, program, stored->canonical_schedule)
-                    : Chosen(*this, request.schedule(), program);
-    plans = PlansOf(pieces, place.target);
+    const auto plan = [&] {
+      pieces = stored ? ParsePieces(kernel, program, stored->canonical_schedule)
+                      : Chosen(*this, request.schedule(), program);
+      plans = PlansOf(pieces, place.target);
+    };
+    stored ? FromStored(*stored, plan) : plan();
   }
 
   // What `view` gives for each piece, after its `when` line. `start` makes that a comment.
@@ -196,9 +203,14 @@ v1::ShowResponse ShowEstimate(const Call& call, const v1::Build& request) {
   return response;
 }
 
+std::shared_ptr<void> AdmitToCompile(const Call& call) {
+  return call.daemon.machine.quiet().Admit(call.cancelled, call.daemon.limits.queued_jobs);
+}
+
 void ShowPtx(const Call& call, const Build& build, v1::ShowResponse& response) {
   worker::Request task;
   *task.mutable_compile_to_ptx() = GenerateCode(TypicalPlan(build.program, build.plans));
+  const auto place = AdmitToCompile(call);
   const std::shared_lock quiet(call.daemon.machine.quiet());
   const worker::Reply reply = Worker().Call(task, kPtxDeadlineS, call.cancelled);
   response.set_text(reply.ptx());
@@ -268,6 +280,11 @@ v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
     const Outline outline = ReadOutline(request.kernel());
     for (const std::string& name : outline.kernels) response.add_kernels()->set_name(name);
     for (const std::string& name : outline.sizes) response.add_sizes(name);
+    for (const std::string_view text : outline.texts) {
+      v1::ParseResponse::TextRange& range = *response.add_text_ranges();
+      range.set_begin(text.data() - request.kernel().notation().text().data());
+      range.set_end(range.begin() + text.size());
+    }
   } else {
     for (const Kernel& kernel : ReadKernels(request.kernel()))
       *response.add_kernels() = SignatureOf(kernel);
@@ -289,6 +306,7 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
     artifact = build.stored->result.artifact();
   } else {
     artifact = CodeOf(build.program, build.pieces, build.plans);
+    const auto place = AdmitToCompile(call);
     WorkerMeasurer(call.daemon.machine, build.place, {.cancelled = call.cancelled})
         .CompileOrThrow(artifact);
   }
@@ -354,16 +372,28 @@ void Check(const Call& call, const v1::CheckRequest& given, const Stream<v1::Che
   *request.mutable_samples() = CheckedSamples(SignatureOf(placed.kernel), given.samples());
   const std::vector<Piece> first = Chosen(placed, request.schedule(), placed.program);
   RequireRoom(placed.program, placed.place.device);
+  Outbox<v1::CheckResponse> outbox(call.daemon.limits.unread_s);
+  const auto post = [&](const v1::CheckResponse& response) { outbox.Put(response); };
   // Nothing can join or detach this job, so it ends before the call does.
   JobSpec spec = {.devices = {placed.place.device.id()}, .work = [&](const Turn& turn) {
-                    CheckSchedules(call.daemon, request, placed, first, turn, send);
+                    CheckSchedules(call.daemon, request, placed, first, turn, post);
                     return JobResult();
                   }};
   spec.description.set_kind("check");
   spec.description.set_name(placed.kernel.name);
   spec.description.set_key(placed.id.key);
   spec.description.set_client(call.client);
-  call.daemon.jobs.Await(call.daemon.jobs.Submit(std::move(spec)), {call.cancelled});
+  const auto send_and_ask = [&] {
+    outbox.SendAll(send);
+    return call.cancelled();
+  };
+  try {
+    call.daemon.jobs.Await(call.daemon.jobs.Submit(std::move(spec)), {send_and_ask});
+  } catch (const Error&) {
+    outbox.SendAll(send);
+    throw;
+  }
+  outbox.SendAll(send);
 }
 
 }  // namespace ugtune

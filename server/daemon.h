@@ -15,6 +15,7 @@ struct Limits {
   int64_t cache_bytes = 0;   // 0 means no limit.
   double trial_s = 10;       // A candidate has hung after this, plus an allowance for its size.
   double contention = 0.15;  // A time that lost more than this share to other programs is noisy.
+  double unread_s = 10;      // A check ends if its client reads nothing for this long.
 };
 
 // What all calls and jobs share.

@@ -6,6 +6,7 @@
 #include "codegen/lower.h"
 #include "ir/front_end.h"
 #include "server/fingerprint.h"
+#include "server/stored_text.h"
 
 namespace ugtune {
 namespace {
@@ -63,8 +64,10 @@ const Program& AskedKernel::program() {
 
 v1::Result AskedKernel::Answer(CacheEntry entry, bool cached, bool omit_artifact) {
   if (spelling_.canonical_schedule != entry.canonical_schedule) {
-    spelling_.schedule =
-        PrintPieces(program(), ParsePieces(kernel_, program(), entry.canonical_schedule));
+    const Program& read = program();
+    spelling_.schedule = PrintPieces(read, FromStored(entry, [&] {
+                                       return ParsePieces(kernel_, read, entry.canonical_schedule);
+                                     }));
     spelling_.canonical_schedule = entry.canonical_schedule;
     spellings_.Remember(hash_, spelling_);
   }

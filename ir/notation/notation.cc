@@ -326,10 +326,7 @@ std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& 
 
   std::vector<Kernel> kernels;
   std::vector<std::string_view> names;
-  absl::flat_hash_set<std::string_view> defined;
   for (const syntax::KernelText& kernel : file.kernels) {
-    if (!defined.insert(kernel.name.text).second)
-      kernel.name.Refuse("kernel `{}` is defined twice", kernel.name.text);
     names.push_back(kernel.name.text);
     declare_sizes(kernel.sizes_before);
     if (options.only.empty() || options.only == kernel.name.text)
