@@ -152,6 +152,7 @@ struct PackedValue {
   DType type = DType::kF32;       // In memory.
   bool words = false;             // It is a factor of a CPU's atom, and lies in that atom's words.
   std::vector<TilePiece> pieces;  // Of whole indices, outermost first.
+  int streams = -1;               // The factor, if any, whose piece comes first.
   int ahead = 0;                  // As in Staging.
   Memory memory;
 };

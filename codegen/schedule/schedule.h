@@ -60,8 +60,9 @@ struct Staging {
   // If not 0, the tile is cut along its rows into panels of so many bytes, with Hopper's swizzle.
   int panels = 0;
   bool bulk = false;  // The copy engine fills those.
-  // These two are for kOnce.
+  // These three are for kOnce.
   bool narrow = false;  // Its parts are packed where they take the fewest bytes.
+  bool apart = false;   // Each index of its last parallel `unroll` factor has a stream of its own.
   int ahead = 0;        // If not 0, a CPU prefetches so many bytes past the tile that it reuses.
   bool operator==(const Staging&) const = default;
 };
