@@ -42,8 +42,12 @@ class Bench {
       : kernel_(kernel),
         placed_(kernel, machine_.Place("cpu", ListingNewerTargets<v1::Options>())),
         measurer_(machine_, placed_.place, {.cancelled = Never}) {
-    if (!std::filesystem::exists(ceilings_file))
-      WriteFile(ceilings_file, MeasureCeilings(machine_, placed_.place, Never).SerializeAsString());
+    if (!std::filesystem::exists(ceilings_file)) {
+      const TempFolder folder;
+      Daemon daemon(folder.path() / "cache.db");
+      WriteFile(ceilings_file,
+                MeasureCeilings(daemon, placed_.place, Never).ceilings().SerializeAsString());
+    }
     ceilings_.ParseFromString(ReadFile(ceilings_file));
     measurer_.SetKernel(kernel_, placed_.program);
   }

@@ -187,16 +187,18 @@ class Session {
                    worker::Reply& reply) {
     const Stopwatch clock;
     std::string timer = device_->timer();
-    for (int rounds = 0; rounds == 0 || !enough(rounds, clock.Seconds()); ++rounds) {
-      for (Contender& contender : contenders) contender.samples.AddTurn(TakeTurn(contender));
-      // Times from two timers must not mix, and CUPTI can fail at any point.
-      if (std::exchange(timer, device_->timer()) != device_->timer()) {
-        for (Contender& contender : contenders) contender.samples = {};
-        rounds = -1;
+    const double contention = device_->ContentionDuring([&] {
+      for (int rounds = 0; rounds == 0 || !enough(rounds, clock.Seconds()); ++rounds) {
+        for (Contender& contender : contenders) contender.samples.AddTurn(TakeTurn(contender));
+        // Times from two timers must not mix, and CUPTI can fail at any point.
+        if (std::exchange(timer, device_->timer()) != device_->timer()) {
+          for (Contender& contender : contenders) contender.samples = {};
+          rounds = -1;
+        }
       }
-    }
+    });
     for (const Contender& contender : contenders)
-      *reply.add_timings() = contender.samples.Summary(timer);
+      (*reply.add_timings() = contender.samples.Summary(timer)).set_contention(contention);
   }
 
   void Check(const v1::Artifact& artifact, worker::Reply& reply) {

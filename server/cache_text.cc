@@ -101,6 +101,7 @@ ImportedEntry ParseEntry(const Line& line) {
   entry.result.mutable_timing()->set_timer(Field<std::string>(line, "timer", ""));
   entry.result.mutable_default_timing()->set_median_us(Field<double>(line, "default_time_us", 0));
   entry.result.set_floor_us(Field<double>(line, "floor_us", 0));
+  entry.result.set_noisy(Field<bool>(line, "noisy", false));
   using KnobMap = std::map<std::string, int64_t>;
   return {entry, Field<KnobMap>(line, "knobs", KnobMap())};
 }
@@ -131,18 +132,19 @@ std::string PrintCacheLine(const CacheEntry& entry, const std::map<std::string, 
                                                                   entry.canonical_schedule))
                        : result.schedule();
   }
-  const Line line = {{"name", result.signature().name()},
-                     {"device", entry.id.device},
-                     {"options", entry.id.options},
-                     {"key", entry.id.key},
-                     {"complete", entry.complete},
-                     {"time_us", FourDigits(result.timing().median_us())},
-                     {"default_time_us", FourDigits(result.default_timing().median_us())},
-                     {"floor_us", FourDigits(result.floor_us())},
-                     {"timer", result.timing().timer()},
-                     {"schedule", schedule},
-                     {"knobs", knobs},
-                     {"kernel", printed ? Line(notation) : MessageJson(entry.kernel)}};
+  Line line = {{"name", result.signature().name()},
+               {"device", entry.id.device},
+               {"options", entry.id.options},
+               {"key", entry.id.key},
+               {"complete", entry.complete},
+               {"time_us", FourDigits(result.timing().median_us())},
+               {"default_time_us", FourDigits(result.default_timing().median_us())},
+               {"floor_us", FourDigits(result.floor_us())},
+               {"timer", result.timing().timer()},
+               {"schedule", schedule},
+               {"knobs", knobs},
+               {"kernel", printed ? Line(notation) : MessageJson(entry.kernel)}};
+  if (result.noisy()) line["noisy"] = true;
   return line.dump() + "\n";
 }
 

@@ -34,6 +34,8 @@ kernel copy(x: f32[B * K]) -> (y: f32[B * K]) {
 
 // Only a broken device makes a probe hang, so this can be generous.
 constexpr double kProbeDeadlineS = 400;
+// Long enough for the system to give every busy program several turns.
+constexpr double kListeningS = 0.1;
 
 struct Probe {
   v1::Kernel kernel;
@@ -89,6 +91,54 @@ Probe MatrixProbe(const Target& target) {
   return probe;
 }
 
+class Prober {
+ public:
+  Prober(Daemon& daemon, const Placement& place, const std::function<bool()>& cancelled)
+      : device_(place.device.id()),
+        measurer_(daemon.machine, place,
+                  {.checks = false,
+                   .least_deadline_s = kProbeDeadlineS,
+                   .most_contention = daemon.limits.contention,
+                   .cancelled = cancelled}) {}
+
+  void Compile(std::vector<Probe>& probes) {
+    const auto artifacts = Map(probes, [](Probe& probe) { return &probe.artifact; });
+    for (const std::string& complaint : measurer_.Compile(artifacts)) {
+      if (!complaint.empty()) Broken("cannot build for {}: {}", device_, complaint);
+    }
+  }
+
+  // The better of two: the first pays for page faults, and either may be disturbed.
+  double Nanoseconds(const Probe& probe) {
+    measurer_.SetKernel(probe.kernel, probe.program);
+    const v1::Timing first = Time(probe);
+    const v1::Timing second = Time(probe);
+    noisy_ = noisy_ || (first.noisy() && second.noisy() && IsBusy(probe));
+    return 1e3 *
+           std::min(first.median_us() - first.spread_us(), second.median_us() - second.spread_us());
+  }
+
+  bool IsBusy(const Probe& probe) {
+    measurer_.SetKernel(probe.kernel, probe.program);
+    const std::vector<Standing> standings = measurer_.Compare({&probe.artifact}, kListeningS);
+    return standings.empty() || standings[0].timing.noisy();
+  }
+
+  bool noisy() const { return noisy_; }
+
+ private:
+  v1::Timing Time(const Probe& probe) {
+    const Measurement measured = measurer_.Time(probe.artifact, {});
+    if (measured.outcome != v1::OUTCOME_OK)
+      Broken("cannot run on {}: {}", device_, measured.detail);
+    return measured.timing;
+  }
+
+  std::string device_;
+  WorkerMeasurer measurer_;
+  bool noisy_ = false;
+};
+
 }  // namespace
 
 double PeakMatrixGflops(const Target& target, const v1::Ceilings& measured) {
@@ -102,8 +152,8 @@ double PeakMatrixGflops(const Target& target, const v1::Ceilings& measured) {
   return measured.matrix_gflops();
 }
 
-v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
-                             const std::function<bool()>& cancelled) {
+v1::CalibrateResponse MeasureCeilings(Daemon& daemon, const Placement& place,
+                                      const std::function<bool()>& cancelled) {
   const Target& target = place.target;
   std::vector<Probe> probes = {MultiplyProbe(target)};
   if (target.gpu) probes.push_back(MatrixProbe(target));
@@ -124,29 +174,17 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
     probes.back().working_set = rows * 4096;
     probes.back().passes = 64;
   }
-  WorkerMeasurer measurer(
-      machine, place,
-      {.checks = false, .least_deadline_s = kProbeDeadlineS, .cancelled = cancelled});
-  const auto artifacts = Map(probes, [](Probe& probe) { return &probe.artifact; });
-  for (const std::string& complaint : measurer.Compile(artifacts)) {
-    if (!complaint.empty()) Broken("cannot build for {}: {}", place.device.id(), complaint);
-  }
+  Prober prober(daemon, place, cancelled);
+  prober.Compile(probes);
 
   // Again at the end: one moment on a shared machine can be far below its best.
   probes.push_back(probes[0]);
 
-  const auto time_us = [&](const Probe& probe) {
-    const Measurement measured = measurer.Time(probe.artifact, {});
-    if (measured.outcome != v1::OUTCOME_OK)
-      Broken("cannot run on {}: {}", place.device.id(), measured.detail);
-    return measured.timing.median_us() - measured.timing.spread_us();
-  };
-  v1::Ceilings ceilings;
+  v1::CalibrateResponse response;
+  v1::Ceilings& ceilings = *response.mutable_ceilings();
   std::map<int64_t, double> bandwidths;
   for (const Probe& probe : probes) {
-    measurer.SetKernel(probe.kernel, probe.program);
-    // The better of two: the first pays for page faults, and either may be disturbed.
-    const double nanoseconds = 1e3 * std::min(time_us(probe), time_us(probe));
+    const double nanoseconds = prober.Nanoseconds(probe);
     if (probe.working_set == 0) {
       const double flops = 2 * static_cast<double>(probe.program.Points({0, 1, 2, 3}));
       probe.on_tensor_cores ? ceilings.set_matrix_gflops(flops / nanoseconds)
@@ -168,7 +206,28 @@ v1::Ceilings MeasureCeilings(Machine& machine, const Placement& place,
   ceilings.set_peak_matrix_gflops(PeakMatrixGflops(target, ceilings));
   // Derived, as a probe with wgmma would put every search at the mercy of the riskiest code.
   if (target.Has(kWarpgroups)) ceilings.set_matrix_gflops(ceilings.peak_matrix_gflops());
-  return ceilings;
+  ceilings.set_noisy(prober.noisy() || prober.IsBusy(probes[0]));
+
+  const std::optional<v1::Ceilings> known = daemon.cache.FindCeilings(place.identity);
+  response.set_device(place.identity);
+  response.set_stored(!ceilings.noisy() || !known || known->noisy());
+  if (response.stored()) daemon.cache.PutCeilings(place.identity, ceilings);
+  return response;
+}
+
+v1::Ceilings CeilingsFor(Daemon& daemon, const Placement& place,
+                         const std::function<bool()>& cancelled,
+                         const std::function<void()>& announce) {
+  const std::optional<v1::Ceilings> known = daemon.cache.FindCeilings(place.identity);
+  if (known && !known->noisy()) return *known;
+  if (known) {
+    std::vector<Probe> probes = {MultiplyProbe(place.target)};
+    Prober prober(daemon, place, cancelled);
+    prober.Compile(probes);
+    if (prober.IsBusy(probes[0])) return *known;
+  }
+  announce();
+  return MeasureCeilings(daemon, place, cancelled).ceilings();
 }
 
 }  // namespace ugtune

@@ -21,6 +21,7 @@ using Stream = std::function<void(const Message&)>;
 void Tune(const Call& call, const v1::TuneRequest& given, const Stream<v1::TuneResponse>& send);
 v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request);
 v1::ListDevicesResponse ListDevices(const Call& call, const v1::ListDevicesRequest& request);
+v1::CalibrateResponse Calibrate(const Call& call, const v1::CalibrateRequest& request);
 v1::ListJobsResponse ListJobs(const Call& call, const v1::ListJobsRequest& request);
 void WatchJob(const Call& call, const v1::WatchJobRequest& request,
               const Stream<v1::WatchJobResponse>& send);

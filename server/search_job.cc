@@ -56,13 +56,16 @@ class SearchJob {
 
   JobResult Run() {
     // The job that was ahead of this one may have been for the same kernel.
-    const bool has_winner = StateOf(stored_, placed_.place.stamp) == v1::ENTRY_STATE_COMPLETE;
     const bool wants_samples =
         !request_.samples().empty() && !(stored_ && stored_->result.sampled());
-    searches_anew_ = request_.force() || wants_samples;
-    if (has_winner && !searches_anew_) return {stored_};
+    searches_anew_ = request_.force() || wants_samples || (!only_confirms_ && WasMisled());
+    if (IsHit(stored_, placed_.place.stamp) && !searches_anew_) return {stored_};
 
-    ceilings_ = Ceilings();
+    ceilings_ = CeilingsFor(daemon_, placed_.place, turn_.cancelled, [this] {
+      v1::Progress progress;
+      progress.set_phase("calibrating");
+      Report(progress);
+    });
     std::vector<Band> waiting = Bands();
     for (auto band = waiting.begin(); band != waiting.end() && !interrupted_; ++band) {
       const auto add = [](double sum, const Band& later) { return sum + later.weight; };
@@ -74,11 +77,11 @@ class SearchJob {
       }
     }
     const CacheEntry entry = Entry();
-    // Nothing was compared, and perhaps the stored winner has not even run, so that one stays.
-    if (!interrupted_ || !stored_ || !(stored_->complete || Confirms())) cache_.Put(entry);
+    if (Supersedes(entry)) cache_.Put(entry);
     daemon_.KeepCacheLimit();
-    spdlog::info("job {}: {:.4g} us after {} trials", turn_.job_id,
-                 entry.result.timing().median_us(), counts_.measured());
+    spdlog::info("job {}: {:.4g} us after {} trials{}", turn_.job_id,
+                 entry.result.timing().median_us(), counts_.measured(),
+                 entry.result.noisy() ? ", on a busy device" : "");
     if (interrupted_) {
       Fail(ErrorCode::kCancelled,
            "the search was interrupted; its best so far is kept, and asking again resumes it");
@@ -94,14 +97,16 @@ class SearchJob {
     turn_.report(progress);
   }
 
-  v1::Ceilings Ceilings() const {
-    if (auto known = cache_.FindCeilings(placed_.id.device)) return *known;
-    v1::Progress progress;
-    progress.set_phase("calibrating");
-    Report(progress);
-    const v1::Ceilings measured = MeasureCeilings(daemon_.machine, placed_.place, turn_.cancelled);
-    cache_.PutCeilings(placed_.id.device, measured);
-    return measured;
+  // The stored winner was chosen on a busy device, and not just confirmed on one.
+  bool WasMisled() const {
+    return stored_ && stored_->result.noisy() && stored_->result.ended_by() != "confirmed";
+  }
+
+  bool Supersedes(const CacheEntry& entry) const {
+    if (!stored_) return true;
+    // Nothing was compared, and perhaps the stored winner has not even run, so that one stays.
+    if (interrupted_) return !stored_->complete && !Confirms();
+    return !entry.result.noisy() || !IsHit(stored_, placed_.place.stamp);
   }
 
   std::string When(const Band& band, Naming naming) const {
@@ -109,6 +114,11 @@ class SearchJob {
   }
 
   void Store(const Band& band, const Trial& trial) const {
+    daemon_.metrics.CountTrial(trial.measurement.outcome);
+    if (trial.measurement.circumstantial) {
+      return spdlog::warn("job {}: a trial was lost, and is not held against its candidate: {}",
+                          turn_.job_id, trial.measurement.detail);
+    }
     const auto text = [&](Naming naming) {
       return When(band, naming) + PrintSchedule(band.program, trial.schedule, naming);
     };
@@ -117,11 +127,11 @@ class SearchJob {
     stored.trial.set_outcome(trial.measurement.outcome);
     stored.trial.set_time_us(trial.measurement.timing.median_us());
     stored.trial.set_detail(trial.measurement.detail);
+    stored.trial.set_noisy(trial.measurement.timing.noisy());
     cache_.AddTrial(placed_.id, placed_.place.stamp, stored);
-    daemon_.metrics.CountTrial(trial.measurement.outcome);
     if (trial.measurement.outcome == v1::OUTCOME_OK) return;
     spdlog::error(
-        "job {}: a candidate was rejected ({}): {}\nUnless its worker was killed, that is a bug in "
+        "job {}: a candidate was rejected ({}): {}\nThat is a bug in "
         "ug-tune. To reproduce it, save the kernel and the schedule below, and run\n"
         "  ug-tune check KERNEL --device {} --seed {} --schedule SCHEDULE\n{}{}",
         turn_.job_id, v1::Outcome_Name(trial.measurement.outcome), trial.measurement.detail,
@@ -171,6 +181,10 @@ class SearchJob {
     for (const StoredTrial& stored : cache_.Trials(placed_.id, placed_.place.stamp)) {
       const std::string& text = stored.canonical_schedule;
       if (when.empty() ? text.starts_with("when") : !text.starts_with(when)) continue;
+      // These may have been the machine's doing after all.
+      const bool doubtful = stored.trial.outcome() == v1::OUTCOME_COMPILE_ERROR ||
+                            stored.trial.outcome() == v1::OUTCOME_TIMED_OUT;
+      if (stored.trial.noisy() || (doubtful && request_.force())) continue;
       // A time on other inputs says little of the time on samples.
       if (!request_.samples().empty() && stored.trial.outcome() == v1::OUTCOME_OK) continue;
       Trial trial = {stored.knobs,
@@ -190,7 +204,7 @@ class SearchJob {
         .ceilings = ceilings_,
         .history = History(band),
         .incumbent = band.incumbent,
-        .incumbent_holds = band.incumbent && stored_ && stored_->complete,
+        .incumbent_holds = band.incumbent && stored_ && stored_->complete && !WasMisled(),
         .only_confirms = band.incumbent && HasFinished(),
         .on_progress = [this](const v1::Progress& progress) { Report(progress); },
         .cancelled = turn_.cancelled};
@@ -223,6 +237,7 @@ class SearchJob {
           measurer.Compare({&artifacts.front(), &artifacts.back()}, kComparisonS);
       if (standings.empty()) return;
       const double ratio = standings[0].timing.median_us() / standings[1].timing.median_us();
+      band.found.noisy |= standings[0].timing.noisy();
       band.kept = ratio > kGainWorthAPiece;
       // Its time stays comparable with its default's, which was taken earlier.
       v1::Timing& timing = band.found.timing;
@@ -237,6 +252,7 @@ class SearchJob {
     WorkerMeasurer measurer(daemon_.machine, placed_.place,
                             {.seed = request_.seed(),
                              .least_deadline_s = daemon_.limits.trial_s,
+                             .most_contention = daemon_.limits.contention,
                              .cancelled = turn_.cancelled});
     measurer.SetKernel(request_.kernel(), band.program,
                        band.TimedAt() == usual_ ? request_.samples() : WorkerMeasurer::Samples());
@@ -280,6 +296,12 @@ class SearchJob {
     result.set_search_s(clock_.Seconds());
     *result.mutable_trials() = counts_;
     result.set_ended_by(interrupted_ ? "interrupted" : usual.found.ended_by);
+    result.set_noisy(std::ranges::any_of(done_, [](const Band& band) { return band.found.noisy; }));
+    // A confirmation makes up for no search.
+    if (only_confirms_ && WasMisled()) {
+      result.set_noisy(true);
+      result.set_ended_by(stored_->result.ended_by());
+    }
     result.set_sampled(!request_.samples().empty());
     *result.mutable_artifact() = JoinPieces(
         program_, pieces, Map(kept, [](const Band& band) { return band.found.artifact; }));

@@ -53,6 +53,7 @@ class Service final : public v1::TunerService::Service {
   UG_STREAMING(ExportEntries, kRead)
   UG_STREAMING(Tune, kWrite)
   UG_STREAMING(Check, kWrite)
+  UG_UNARY(Calibrate, kWrite)
   UG_UNARY(CancelJob, kWrite)
   UG_UNARY(DeleteEntries, kWrite)
 #undef UG_UNARY

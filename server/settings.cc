@@ -50,6 +50,11 @@ std::variant<Settings, int> ReadSettings(int argc, char** argv) {
   };
   number("--max-queue", limits.queued_jobs, "The most jobs that may wait");
   number("--trial-timeout", limits.trial_s, "Seconds after which a small candidate has hung");
+  app.add_option("--noise-limit", limits.contention,
+                 "A time is noisy if other programs took more than this share of it")
+      ->envname("UG_TUNE_NOISE_LIMIT")
+      ->check(CLI::Range(0.0, 1.0))
+      ->capture_default_str();
   number("--drain", settings.drain_s, "Seconds that jobs get to finish after SIGTERM");
   number("--idle-exit", settings.idle_exit_s,
          "Exit after this many seconds without a call or a job");

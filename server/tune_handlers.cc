@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "ir/message/samples.h"
+#include "server/ceilings.h"
 #include "server/handlers.h"
 #include "server/search_job.h"
 #include "server/worker_measurer.h"
@@ -73,7 +74,7 @@ void Tune(const Call& call, const v1::TuneRequest& given, const Stream<v1::TuneR
   daemon.metrics.CountLookup(state);
   v1::TuneResponse response;
   // A job that was joined may have only confirmed a partial entry.
-  for (bool done = state == v1::ENTRY_STATE_COMPLETE && !request.force() &&
+  for (bool done = IsHit(found.entry, place.stamp) && !request.force() &&
                    (request.samples().empty() || found.entry->result.sampled());
        !done; done = found.entry->complete) {
     const JobQueue::Ticket ticket = SubmitSearch(call, request, place, asked.program(), false);
@@ -133,6 +134,25 @@ v1::ListDevicesResponse ListDevices(const Call& call, const v1::ListDevicesReque
     if (auto ceilings = call.daemon.cache.FindCeilings(place.identity))
       *device.mutable_ceilings() = *ceilings;
   }
+  return response;
+}
+
+v1::CalibrateResponse Calibrate(const Call& call, const v1::CalibrateRequest& request) {
+  const Placement place =
+      call.daemon.machine.Place(request.device(), request.options(), request.target());
+  RequireRunnable(place);
+  if (place.on_twins || place.device.backend() == v1::BACKEND_EMULATOR)
+    Refuse("the emulator gives no times, so it has no ceilings");
+  v1::CalibrateResponse response;
+  // Nothing can join or detach this job, so it ends before the call does.
+  JobSpec spec = {.devices = {place.device.id()}, .work = [&](const Turn& turn) {
+                    response = MeasureCeilings(call.daemon, place, turn.cancelled);
+                    return JobResult();
+                  }};
+  spec.description.set_kind("calibrate");
+  spec.description.set_name("ceilings");
+  spec.description.set_client(call.client);
+  call.daemon.jobs.Await(call.daemon.jobs.Submit(std::move(spec)), {call.cancelled});
   return response;
 }
 

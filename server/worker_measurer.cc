@@ -16,6 +16,8 @@ namespace ugtune {
 namespace {
 
 constexpr double kCompileDeadlineS = 120;
+// A compiler that fails on everything gets this long to come back, as from an upgrade.
+constexpr double kCompilerOutageS = 5;
 constexpr int kMostCompilers = 16;
 // Deadlines assume that a device is no slower than this.
 struct SlowestRates {
@@ -96,29 +98,52 @@ int WorkerMeasurer::Parallelism() const {
   return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kMostCompilers);
 }
 
+std::string WorkerMeasurer::CompileOnce(std::unique_ptr<Worker>& compiler,
+                                        v1::Artifact& artifact) const {
+  worker::Request request;
+  *request.mutable_compile() = artifact;
+  request.mutable_compile()->set_backend(place_.device.backend());
+  if (place_.on_twins) request.mutable_compile()->set_target(BestTarget(place_.device.target()));
+  try {
+    TwiceIfLost([&] {
+      if (compiler == nullptr || !compiler->alive()) compiler = std::make_unique<Worker>();
+      artifact = compiler->Call(request, kCompileDeadlineS, options_.cancelled).artifact();
+    });
+  } catch (const WorkerLost& lost) {
+    return fmt::format("while compiling, {}", lost.what());
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInternal) throw;
+    ThrowIfTheDiskIsFull(error.what());
+    return error.what();
+  }
+  return "";
+}
+
+void WorkerMeasurer::AwaitWorkingCompiler(std::unique_ptr<Worker>& compiler,
+                                          const std::string& target) const {
+  for (const Stopwatch outage;; std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
+    v1::Artifact empty;
+    empty.set_target(target);
+    empty.set_source(place_.target.gpu ? R"(extern "C" __global__ void ug_nothing() {})"
+                                       : "void ug_nothing(void) {}");
+    const std::string complaint = CompileOnce(compiler, empty);
+    if (complaint.empty()) return;
+    if (options_.cancelled && options_.cancelled()) Fail(ErrorCode::kCancelled, "cancelled");
+    if (outage.Seconds() > kCompilerOutageS)
+      Fail(ErrorCode::kMissingTool, "the compiler fails even on an empty function: {}", complaint);
+  }
+}
+
 std::vector<std::string> WorkerMeasurer::Compile(const std::vector<v1::Artifact*>& artifacts) {
   const std::shared_lock quiet(machine_.quiet());
   std::vector<std::string> complaints(artifacts.size());
   std::atomic<size_t> next = 0;
   const auto compile = [&](std::unique_ptr<Worker>& compiler) {
     for (size_t i = next++; i < artifacts.size(); i = next++) {
-      worker::Request request;
-      *request.mutable_compile() = *artifacts[i];
-      request.mutable_compile()->set_backend(place_.device.backend());
-      if (place_.on_twins)
-        request.mutable_compile()->set_target(BestTarget(place_.device.target()));
-      try {
-        TwiceIfLost([&] {
-          if (compiler == nullptr || !compiler->alive()) compiler = std::make_unique<Worker>();
-          *artifacts[i] = compiler->Call(request, kCompileDeadlineS, options_.cancelled).artifact();
-        });
-      } catch (const WorkerLost& lost) {
-        complaints[i] = fmt::format("while compiling, {}", lost.what());
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::kInternal) throw;
-        ThrowIfTheDiskIsFull(error.what());
-        complaints[i] = error.what();
-      }
+      if (CompileOnce(compiler, *artifacts[i]).empty()) continue;
+      // It is the candidate's fault only if it fails again, with a compiler that works.
+      AwaitWorkingCompiler(compiler, artifacts[i]->target());
+      complaints[i] = CompileOnce(compiler, *artifacts[i]);
     }
   };
   std::vector<std::future<void>> tasks;
@@ -194,13 +219,17 @@ WorkerMeasurer::Run WorkerMeasurer::RunOnDevice(worker::Request request, const R
     run.reply = runner_->Call(request, deadline_s, options_.cancelled);
     for (const std::string& warning : run.reply.warnings())
       spdlog::warn("{}: {}", place_.device.id(), warning);
+    for (v1::Timing& timing : *run.reply.mutable_timings())
+      timing.set_noisy(timing.contention() > options_.most_contention);
     if (run.reply.wrong().empty()) return run;
     run.verdict = {v1::OUTCOME_WRONG, run.reply.wrong()};
   } catch (const WorkerLost& lost) {
     run.verdict = {lost.timed_out ? v1::OUTCOME_TIMED_OUT : v1::OUTCOME_CRASHED, lost.what()};
+    run.verdict.circumstantial = lost.killed || lost.contention > options_.most_contention;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
-    run.verdict = {v1::OUTCOME_CRASHED, error.what()};
+    // What a candidate itself does wrong comes as a fault or a signal.
+    run.verdict = {.outcome = v1::OUTCOME_CRASHED, .detail = error.what(), .circumstantial = true};
   }
   run.culprit = runner_->LastToRun();
   runner_.reset();

@@ -25,6 +25,7 @@ class WorkerMeasurer : public Measurer {
     bool checks = true;
     bool times = true;
     double least_deadline_s = 10;
+    double most_contention = 1;  // Above this, a time is noisy.
     std::function<bool()> cancelled;
   };
   WorkerMeasurer(Machine& machine, Placement place, Options options);
@@ -59,6 +60,9 @@ class WorkerMeasurer : public Measurer {
     std::optional<int> culprit;  // After a failure: which of the request's artifacts was running.
   };
 
+  // Gives the complaint, if any.
+  std::string CompileOnce(std::unique_ptr<Worker>& compiler, v1::Artifact& artifact) const;
+  void AwaitWorkingCompiler(std::unique_ptr<Worker>& compiler, const std::string& target) const;
   void Prepare();
   void AwaitPrepared();
   std::optional<Measurement> RefuseWorkspace(const v1::Artifact& artifact) const;

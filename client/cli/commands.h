@@ -67,6 +67,7 @@ int CacheExportCommand(const Flags& flags);
 int CacheImportCommand(const Flags& flags);
 int ReportCommand(const Flags& flags);
 int DevicesCommand(const Flags& flags);
+int CalibrateCommand(const Flags& flags);
 int StopCommand(const Flags& flags);
 
 }  // namespace ugtune

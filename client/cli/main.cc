@@ -17,7 +17,7 @@ namespace {
 constexpr int kExitBadInput = 2;
 
 // A command's help ends with those that start with it.
-constexpr std::array<std::string_view, 21> kExamples = {
+constexpr std::array<std::string_view, 22> kExamples = {
     "ug-tune tune examples/softmax.ug --budget 5s",
     "ug-tune tune model.ug -D T=512 --total-budget 2m --json",
     "ug-tune tune examples/softmax.ug -D R=1..2049",
@@ -36,6 +36,7 @@ constexpr std::array<std::string_view, 21> kExamples = {
     "ug-tune watch 3f9a01c2",
     "ug-tune cancel 3f9a01c2",
     "ug-tune devices --json",
+    "ug-tune calibrate --device cpu",
     "ug-tune report --out report.html",
     "ug-tune stop",
     "ug-tune completion bash > ~/.local/share/bash-completion/completions/ug-tune"};
@@ -124,6 +125,11 @@ class CommandLine {
     AddCacheCommands();
     AddJobCommands();
     AddJson(Command(app_, "devices", "List the devices", DevicesCommand));
+    CLI::App& calibrate =
+        AddJson(Command(app_, "calibrate", "Measure a device's ceilings again", CalibrateCommand));
+    calibrate.add_option("--device", flags_.device, "auto, cpu, cuda or cuda:N");
+    calibrate.add_option("--target", flags_.target, "In place of the device's best");
+    AddCount(calibrate, "--threads", flags_.threads, "The most CPU threads to use");
     AddJson(AddFilter(Command(app_, "report", "Write the cache as one HTML page", ReportCommand)))
         .add_option("--out", flags_.out, "By default, ug-tune-report.html");
     Command(app_, "stop", "End the daemon", StopCommand);

@@ -123,6 +123,8 @@ std::string ResultText(const v1::Result& result) {
   }
   for (int i = 0; i < result.pieces_size(); ++i)
     text += PieceText(result.signature(), result.pieces(i), i == 0);
+  if (result.noisy())
+    text += "  noisy   other programs were using the device; tune again when it is quiet\n";
   if (result.sampled()) text += "  inputs  a caller's samples\n";
   return text + fmt::format("  search  {}\n",
                             result.cached() ? "none: answered from the cache" : SearchText(result));
@@ -134,6 +136,7 @@ Json ResultJson(const v1::Result& result) {
                  {"key", result.key()},
                  {"device", result.device()},
                  {"cached", result.cached()},
+                 {"noisy", result.noisy()},
                  {"schedule", result.schedule()},
                  {"time_us", result.timing().median_us()},
                  {"spread_us", result.timing().spread_us()},
@@ -178,6 +181,7 @@ Json DetailedEntryJson(const v1::Entry& entry) {
     object["history"].push_back({{"schedule", trial.schedule()},
                                  {"outcome", LowerName(trial.outcome())},
                                  {"time_us", trial.time_us()},
+                                 {"noisy", trial.noisy()},
                                  {"detail", trial.detail()}});
   }
   return object;

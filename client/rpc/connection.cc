@@ -191,6 +191,7 @@ UG_UNARY(Compile)
 UG_UNARY(Parse)
 UG_UNARY(Show)
 UG_UNARY(Export)
+UG_UNARY(Calibrate)
 UG_UNARY(ListEntries)
 UG_UNARY(DeleteEntries)
 

@@ -43,6 +43,7 @@ class Connection {
   v1::ShowResponse Show(const v1::ShowRequest& request);
   v1::ExportResponse Export(const v1::ExportRequest& request);
   v1::ListDevicesResponse ListDevices();
+  v1::CalibrateResponse Calibrate(const v1::CalibrateRequest& request);
 
   v1::ListJobsResponse ListJobs(bool ended);
   // Gives the last message, which has a result unless the job is a check.

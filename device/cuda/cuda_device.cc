@@ -1,4 +1,5 @@
 // A GPU, for checking and timing. Everything runs on one stream.
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -20,6 +21,10 @@ namespace {
 constexpr int64_t kFlushedL2s = 3;
 // CUPTI can lose the first few kernels after it starts. More in a row mean that it does not work.
 constexpr int kMostLostSamples = 8;
+// Programs that share a GPU have it in turns of about 2 ms, so a probe spans a few of those.
+constexpr double kProbeUs = 6000;
+constexpr int kMostFillsInAProbe = 256;
+constexpr int kFillsInAYardstick = 4;
 
 CUdeviceptr Address(Span span) { return reinterpret_cast<CUdeviceptr>(span.data); }
 
@@ -83,6 +88,23 @@ class Gpu : public Device {
     return *utilities_;
   }
 
+  // A kernel's own times cannot show whether it was interrupted. But the same work runs slower in a
+  // long burst than in the best of a few short ones, if another program has turns in between.
+  double ContentionDuring(const std::function<void()>& timing) override {
+    timing();
+    if (flush_ == nullptr) return 0;
+    const auto each_us = [&](int fills) {
+      return BetweenEvents([&] {
+               for (int i = 0; i < fills; ++i) Fill({flush_.get(), flush_bytes_}, 0);
+             }) /
+             fills;
+    };
+    const double alone_us = std::min(
+        {each_us(kFillsInAYardstick), each_us(kFillsInAYardstick), each_us(kFillsInAYardstick)});
+    const double fills = std::clamp<double>(kProbeUs / alone_us, 1, kMostFillsInAProbe);
+    return std::max(1 - alone_us / each_us(static_cast<int>(fills)), 0.0);
+  }
+
   std::vector<std::string> TakeWarnings() override { return std::exchange(warnings_, {}); }
 
   const Driver& driver() const { return cu_; }
@@ -110,6 +132,11 @@ class Gpu : public Device {
     }
     // The flush also keeps the GPU busy while the launches are queued, which hides their cost.
     FlushL2();
+    return BetweenEvents(enqueue);
+  }
+
+ private:
+  double BetweenEvents(const std::function<void()>& enqueue) {
     cu_.Check(cu_.cuEventRecord(start_.get(), nullptr), "recording an event");
     enqueue();
     cu_.Check(cu_.cuEventRecord(end_.get(), nullptr), "recording an event");
@@ -119,7 +146,6 @@ class Gpu : public Device {
     return milliseconds * 1e3;
   }
 
- private:
   // The write evicts the kernel's data. It leaves dirty lines, whose write-backs the kernel would
   // pay for, so the read evicts those.
   void FlushL2() {

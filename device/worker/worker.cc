@@ -6,12 +6,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <utility>
 
+#include "base/contention.h"
 #include "base/error.h"
 #include "base/util.h"
 
@@ -120,23 +122,33 @@ worker::Reply Worker::Call(const worker::Request& request, double deadline_s,
   unsigned turn = 0;
   Stopwatch clock;
   pollfd wait = {.fd = socket_.get(), .events = POLLIN};
+  std::optional<ContentionMeter> meter;  // Most calls are over before they need one.
   const bool sent = SendMessage(socket_.get(), request);
   while (sent && poll(&wait, 1, kPollMilliseconds) <= 0) {
     if (cancelled && cancelled()) {
       Kill();
       Fail(ErrorCode::kCancelled, "cancelled");
     }
+    if (!meter && process_) meter.emplace(*process_);
     const AnnouncedTurn now = ReadTurn(turn_file_.get());
     if (std::exchange(turn, now.serial) != now.serial) clock = {};
     if (const double limit_s = now.deadline_s > 0 ? now.deadline_s : deadline_s;
         clock.Seconds() > limit_s) {
+      WorkerLost lost(fmt::format("it did not finish within {:.3g} s", limit_s));
+      lost.timed_out = true;
+      lost.contention = meter ? meter->Share() : 0;
       Kill();
-      throw WorkerLost(fmt::format("it did not finish within {:.3g} s", limit_s), true);
+      throw WorkerLost(lost);
     }
   }
   worker::Reply reply;
-  if (!sent || !ReceiveMessage(socket_.get(), reply))
-    throw WorkerLost("its worker process died: " + Kill(), false);
+  if (!sent || !ReceiveMessage(socket_.get(), reply)) {
+    const std::string end = Kill();
+    WorkerLost lost("its worker process died: " + end);
+    lost.killed = std::ranges::any_of(std::array{SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGXCPU},
+                                      [&](int signal) { return end == strsignal(signal); });
+    throw WorkerLost(lost);
+  }
   if (!reply.error().empty())
     throw Error(static_cast<ErrorCode>(reply.error_code()), reply.error());
   return reply;

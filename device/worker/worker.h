@@ -13,8 +13,10 @@ namespace ugtune {
 
 // The worker died, or was killed at its deadline.
 struct WorkerLost : std::runtime_error {
-  WorkerLost(const std::string& message, bool late) : runtime_error(message), timed_out(late) {}
-  bool timed_out;
+  using runtime_error::runtime_error;
+  bool timed_out = false;
+  bool killed = false;    // By another process, or for lack of memory.
+  double contention = 0;  // Up to its deadline, as ContentionMeter gives it.
 };
 
 // A ug-tune-worker process. Compilers, drivers and generated code run there, never in the daemon.

@@ -17,6 +17,8 @@ struct Measurement {
   // Its first run was so much slower than the rival that it was not timed.
   bool abandoned = false;
   v1::EmulatorCounts counts;
+  // The failure may be the machine's: memory ran out, or the worker was killed or starved.
+  bool circumstantial = false;
 };
 
 // What a candidate's time is held against: the best so far, and its own estimate.

@@ -27,6 +27,9 @@ constexpr double kFinalistSlack = 1.15;
 constexpr double kShareForFinalists = 0.08;
 constexpr double kFinalRuns = 40;
 constexpr double kShortestFinalS = 0.05;
+// A short burst of other work should not spoil a whole search, so a noisy comparison is repeated.
+constexpr int kMostRetakes = 2;
+constexpr double kLongestRetakeS = 0.25;
 // A search this near the floor stops, after enough trials with no gain not to be fooled by a low
 // ceiling. A time well under the floor shows that the ceiling is low.
 constexpr double kNearFloor = 1.03;
@@ -120,6 +123,7 @@ class Tuner {
                options_.budget_s ||
            options_.cancelled();
   }
+  bool MostlyNoisy() const { return noisy_over_clean_ > 0; }
   bool IsVeteran(const Entrant& entrant) const {
     const auto led_longer = [&](const Entrant& other) { return other.defences > entrant.defences; };
     return entrant.defences >= kFewestDefences &&
@@ -348,6 +352,7 @@ class Tuner {
       options_.on_trial({entrant.candidate.given, entrant.candidate.schedule, measurement});
     if (ok) {
       counts_.set_measured(counts_.measured() + (is_news ? 1 : 0));
+      noisy_over_clean_ += entrant.timing.noisy() ? 1 : -1;
       const bool gains = finalists_.empty() || entrant.score * kNearFloor < finalists_[0].score;
       trials_since_gain_ = gains ? 0 : trials_since_gain_ + 1;
       if (entrant.is_default) default_timing_ = entrant.timing;
@@ -393,16 +398,21 @@ class Tuner {
 
   // The search's own minimum is biased low, so what is published comes from a fresh comparison.
   void CompareFinalists(double seconds) {
-    while (!finalists_.empty()) {
+    for (int retakes = kMostRetakes; !finalists_.empty();) {
       const auto artifacts = Map(finalists_, [](const Entrant& one) { return &one.artifact; });
       try {
         const std::vector<Standing> standings = measurer_.Compare(artifacts, seconds);
+        const bool noisy = !standings.empty() && standings[0].timing.noisy();
+        if (noisy && retakes-- > 0) {
+          seconds = std::min(seconds, kLongestRetakeS);
+          continue;
+        }
         const bool defended = Holds(finalists_[0]);
         for (size_t i = 0; i < standings.size(); ++i) {
           Entrant& finalist = finalists_[i];
           finalist.timing = standings[i].timing;
           if (finalist.is_default) default_timing_ = finalist.timing;
-          const bool counts = i == 0 || !defended || standings[i].beats_first;
+          const bool counts = i == 0 || !defended || (standings[i].beats_first && !noisy);
           finalist.score = counts ? finalist.timing.median_us() : INFINITY;
         }
         if (!standings.empty()) std::ranges::stable_sort(finalists_, {}, &Entrant::score);
@@ -431,8 +441,16 @@ class Tuner {
     const auto winner = std::ranges::find_if(finalists_, &Entrant::checked);
     if (winner == finalists_.end()) Fail(ErrorCode::kCancelled, "cancelled");
     if (ended_by == "confirmed" && !Confirmed()) ended_by = WhyItEnded();
-    return {winner->candidate.schedule, winner->artifact, winner->timing, default_timing_, counts_,
-            ended_by == "interrupted",  ended_by};
+    // Noisy trials matter only where they chose the finalists.
+    const bool misled = MostlyNoisy() && counts_.measured() > finalists_.size();
+    return {winner->candidate.schedule,
+            winner->artifact,
+            winner->timing,
+            default_timing_,
+            counts_,
+            ended_by == "interrupted",
+            ended_by,
+            winner->timing.noisy() || misled};
   }
 
   const Program& program_;
@@ -445,6 +463,7 @@ class Tuner {
   double check_s_ = 0;                 // What the last check took.
   int trials_since_gain_ = 0;
   int followers_ = 0;  // Candidates that did not take the lead.
+  int noisy_over_clean_ = 0;
   std::string phase_ = "searching";
   ScheduleSpace space_;
   Strategy strategy_;

@@ -34,7 +34,8 @@ struct SearchOptions {
   // What won for like kernels or on other devices. These are tried first.
   std::vector<KnobValues> hints;
 
-  // A schedule that fails after it was reported as right is reported again.
+  // A schedule that fails after it was reported as right is reported again. A failure that may be
+  // the machine's is reported too.
   std::function<void(const Trial&)> on_trial = [](const Trial&) {};
   std::function<void(const v1::Progress&)> on_progress = [](const v1::Progress&) {};
   std::function<bool()> cancelled = [] { return false; };
@@ -48,6 +49,7 @@ struct SearchResult {
   v1::TrialCounts counts;
   bool interrupted = false;
   std::string ended_by;  // As in the API's Result.
+  bool noisy = false;    // The winner's time is, or most trials were.
 };
 
 // The fastest schedule found whose output matched the reference in this very search. The default

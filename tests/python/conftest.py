@@ -23,6 +23,7 @@ def daemon():
     """Each file has a daemon and a cache of its own."""
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("UG_TUNE_HOME", folder)
+        patch.setenv("UG_TUNE_NOISE_LIMIT", "1")  # Tests run side by side.
         patch.delenv("UG_TUNE_SERVER", raising=False)
         patch.setenv("PATH", f"{BUILD}/bin:{Path(sys.executable).parent}", prepend=os.pathsep)
         yield

@@ -49,7 +49,8 @@ TEST_F(FaultsTest, ACrashAHangOrTheOomKillerCostsOneTrialEach) {
   EXPECT_EQ(counts.measured(), 3);
   EXPECT_EQ(Sql("SELECT group_concat(outcome) FROM (SELECT * FROM trials WHERE outcome != 'ok' "
                 "ORDER BY outcome)"),
-            "crashed,crashed,timed_out");
+            "crashed,timed_out");
+  EXPECT_THAT(Log(), HasSubstr("not held against its candidate: its worker process died: Killed"));
   EXPECT_EQ(StateOfText(Product(40)), v1::ENTRY_STATE_COMPLETE);
 }
 

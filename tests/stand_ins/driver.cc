@@ -333,6 +333,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
   // A driver may run kernels of its own.
   gpu().finished.push_back({"memset8", gpu().now, gpu().now + 777});
   gpu().now += 777;
+  static int fills = 0;
+  if (std::getenv("UG_STAND_IN_SHARED") != nullptr && ++fills % 64 == 0) gpu().now += 2'000'000;
   return CUDA_SUCCESS;
 }
 

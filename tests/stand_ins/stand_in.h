@@ -9,6 +9,7 @@
 // `N+` means all from the Nth on. As CALL, a kernel's name faults its Nth launch, and CODE -1
 // hangs. While UG_STAND_IN_CAPTURING is set, launches go into a graph that is never destroyed.
 // UG_STAND_IN_LARGEST_DOWNLOAD limits the bytes of one copy to the host.
+// With UG_STAND_IN_SHARED, another program now and then has the GPU for 2 ms.
 // Kernels really run, in the emulator of the program that loads these; their times are made up.
 namespace stand_in {
 

@@ -92,6 +92,7 @@ class CliFixture : public ::testing::Test {
   TempFolder folder_;
   ScopedVariable home_{"UG_TUNE_HOME", Path("home")};
   ScopedVariable server_{"UG_TUNE_SERVER", ""};
+  ScopedVariable noise_{"UG_TUNE_NOISE_LIMIT", "1"};  // Tests run side by side.
 };
 
 }  // namespace ugtune::test

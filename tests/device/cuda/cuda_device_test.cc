@@ -46,6 +46,19 @@ TEST_F(CudaDeviceTest, AutoPicksTheGpuAndCuptiTimesItCold) {
   EXPECT_THAT(Fails(1, {"tune", file_, "--device", "cuda:1"}), HasSubstr("there is no cuda:1"));
 }
 
+TEST_F(CudaDeviceTest, ATimeFromAGpuThatAnotherProgramSharesIsNoisy) {
+  const ScopedVariable limit("UG_TUNE_NOISE_LIMIT", "0.15");
+  AssumeCeilings("cuda");
+  {
+    const ScopedVariable shared("UG_STAND_IN_SHARED", "1");
+    EXPECT_EQ(Tune("1")["noisy"], true);
+    Succeeds({"stop"});
+  }
+  const nlohmann::json again = Tune("1");
+  EXPECT_EQ(again["cached"], false);
+  EXPECT_EQ(again["noisy"], false);
+}
+
 TEST_F(CudaDeviceTest, AFilesKernelsAreSpreadOverTheGpus) {
   const ScopedVariable gpus("UG_STAND_IN_GPUS", "2");
   AssumeCeilings("cuda");
@@ -255,7 +268,7 @@ TEST_F(CudaDeviceTest, OtherErrorsSayWhatWasBeingDone) {
            {"cuMemAlloc:1:2", "error 2 while allocating"},
            {"cuModuleLoadData:1:209", "error 209 while loading the cubin for sm_90"},
            {"cuLaunchKernel:1:701", "error 701 while launching ug_launch_0"},
-           {"nvrtcCompileProgram:1:6", "compile_error: NVRTC failed"}}) {
+           {"nvrtcCompileProgram:1+:6", "fails even on an empty function: NVRTC failed"}}) {
     const ScopedVariable injected("UG_STAND_IN_FAIL", fault);
     EXPECT_THAT(Fails(1, {"check", file_, "--device", "cuda", "--schedules", "0"}),
                 HasSubstr(message));

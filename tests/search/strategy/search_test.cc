@@ -48,9 +48,11 @@ class ScriptedMeasurer : public Measurer {
                                 double /*seconds*/) override {
     std::vector<Standing> standings;
     standings.reserve(artifacts.size());
+    const bool noisy = noisy_comparisons-- > 0;
     for (const v1::Artifact* artifact : artifacts) {
       const double extra_us = again(*artifact, true);
       standings.push_back({TimingOf(script(*artifact).timing.median_us() + extra_us), sure});
+      standings.back().timing.set_noisy(noisy);
     }
     return standings;
   }
@@ -66,6 +68,7 @@ class ScriptedMeasurer : public Measurer {
   std::atomic<int> compiled = 0;
   bool overlaps = false;
   bool sure = true;
+  int noisy_comparisons = 0;
   double rival_size = 0;
   std::vector<std::string> measured;
   std::vector<std::string> checked;
@@ -88,6 +91,32 @@ class SearchTest : public ::testing::Test {
   ScriptedMeasurer measurer_;
   SearchOptions options_ = {.budget_s = 1000, .max_trials = 30};
 };
+
+TEST_F(SearchTest, ANoisyComparisonIsTakenAgainTwice) {
+  measurer_.noisy_comparisons = 2;
+  EXPECT_FALSE(Tune().noisy);
+  measurer_.noisy_comparisons = 3;
+  EXPECT_TRUE(Tune().noisy);
+}
+
+TEST_F(SearchTest, FinalistsThatNoisyTrialsChoseMakeANoisyResult) {
+  measurer_.script = [clean = measurer_.script](const v1::Artifact& artifact) {
+    Measurement measurement = clean(artifact);
+    measurement.timing.set_noisy(true);
+    return measurement;
+  };
+  const SearchResult result = Tune();
+  EXPECT_FALSE(result.timing.noisy());
+  EXPECT_TRUE(result.noisy);
+}
+
+TEST_F(SearchTest, ANoisyComparisonUnseatsNoStoredWinner) {
+  options_.incumbent = DefaultCandidate(program_, target_).schedule;
+  options_.incumbent_holds = true;
+  EXPECT_NE(Tune().schedule, options_.incumbent);
+  measurer_.noisy_comparisons = 3;
+  EXPECT_EQ(Tune().schedule, options_.incumbent);
+}
 
 TEST_F(SearchTest, PublishesTheFreshTimeOfTheFastest) {
   const SearchResult result = Tune();
