@@ -66,8 +66,8 @@ void InsertEntry(Database& database, const CacheEntry& entry) {
       R"(INSERT OR REPLACE INTO entries (
            key, device, options, stamp, state, name, schedule, canonical_schedule, time_us, spread_us,
            timer, default_time_us, floor_us, flops, bytes, result, kernel, artifact, family,
-           artifact_sha256)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
+           artifact_sha256, noisy)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
       {entry.id.key,
        entry.id.device,
        entry.id.options,
@@ -87,7 +87,8 @@ void InsertEntry(Database& database, const CacheEntry& entry) {
        Blob{entry.kernel.SerializeAsString()},
        Blob{artifact},
        entry.family,
-       Sha256(artifact)});
+       Sha256(artifact),
+       int64_t{result.noisy() ? 1 : 0}});
 }
 
 void InsertTrial(Database& database, const EntryId& id, const std::string& stamp,
@@ -95,21 +96,24 @@ void InsertTrial(Database& database, const EntryId& id, const std::string& stamp
   const v1::Trial& run = trial.trial;
   database.Execute(
       R"(INSERT INTO trial_log (
-           key, device, options, stamp, knobs, schedule, canonical_schedule, outcome, time_us, detail)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
+           key, device, options, stamp, knobs, schedule, canonical_schedule, outcome, time_us, detail,
+           noisy)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?))",
       {id.key, id.device, id.options, stamp, nlohmann::json(trial.knobs).dump(), run.schedule(),
        trial.canonical_schedule, LowerName(run.outcome()),
-       run.outcome() == v1::OUTCOME_OK ? SqlValue(run.time_us()) : SqlValue(nullptr),
-       run.detail()});
+       run.outcome() == v1::OUTCOME_OK ? SqlValue(run.time_us()) : SqlValue(nullptr), run.detail(),
+       int64_t{run.noisy() ? 1 : 0}});
 }
 
-// A complete entry beats a partial one, then a checked one an imported one, then the faster.
+// A complete entry beats a partial one, then a clean one a noisy one, then a checked one an
+// imported one, then the faster.
 bool HoldsBetter(Database& database, const CacheEntry& imported) {
   return database.Number(
-             R"(SELECT (state != 'complete', stamp = ?4, time_us) <= (?5, 1, ?6) FROM entries
+             R"(SELECT (state != 'complete', noisy, stamp = ?4, time_us) <= (?5, ?7, 1, ?6) FROM entries
                 WHERE key = ?1 AND device = ?2 AND options = ?3)",
              {imported.id.key, imported.id.device, imported.id.options, kImportedStamp,
-              int64_t{imported.complete ? 0 : 1}, imported.result.timing().median_us()}) != 0;
+              int64_t{imported.complete ? 0 : 1}, imported.result.timing().median_us(),
+              int64_t{imported.result.noisy() ? 1 : 0}}) != 0;
 }
 
 }  // namespace
@@ -236,7 +240,7 @@ std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
     ranked AS (
       SELECT knobs, other, distance, rank() OVER (
         PARTITION BY key, device, options
-        ORDER BY t.canonical_schedule != near.canonical_schedule, knobs = '{}', time_us) AS place
+        ORDER BY t.canonical_schedule != near.canonical_schedule, knobs = '{}', noisy, time_us) AS place
       FROM near JOIN trial_log t USING (key, device, options) WHERE outcome = 'ok')
     SELECT knobs FROM ranked WHERE place <= 2 ORDER BY place, other, distance)",
                             {id.key, id.device, id.options, family, work + 1});
@@ -248,7 +252,7 @@ std::vector<std::map<std::string, int64_t>> Cache::Hints(const EntryId& id,
 std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& stamp) {
   const auto reader = connections_.Reader();
   Rows rows = reader->Query(
-      "SELECT knobs, canonical_schedule, schedule, outcome, time_us, detail FROM trial_log "
+      "SELECT knobs, canonical_schedule, schedule, outcome, time_us, detail, noisy FROM trial_log "
       "WHERE key = ? AND device = ? AND options = ? AND stamp = ? ORDER BY id",
       {id.key, id.device, id.options, stamp});
   std::vector<StoredTrial> trials;
@@ -258,6 +262,7 @@ std::vector<StoredTrial> Cache::Trials(const EntryId& id, const std::string& sta
     stored.trial.set_outcome(EnumNamed<v1::Outcome>(rows.Text(3)));
     stored.trial.set_time_us(rows.Real(4));
     stored.trial.set_detail(AsUtf8(rows.Text(5)));
+    stored.trial.set_noisy(rows.Integer(6) != 0);
   }
   return trials;
 }

@@ -44,6 +44,18 @@ ALTER TABLE entries ADD COLUMN artifact_sha256 TEXT NOT NULL DEFAULT '';
 )",
                                     R"(
 UPDATE entries SET needs_rekey = 1;
+)",
+                                    R"(
+ALTER TABLE entries ADD COLUMN noisy INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE trial_log ADD COLUMN noisy INTEGER NOT NULL DEFAULT 0;
+DROP VIEW best;
+DROP VIEW trials;
+CREATE VIEW best AS
+  SELECT key, name, device, options, state, schedule, time_us, spread_us, timer, default_time_us,
+         floor_us, flops, bytes, stamp, updated_at, noisy FROM entries;
+CREATE VIEW trials AS
+  SELECT id, key, device, options, schedule, outcome, time_us, detail, knobs, stamp, created_at, noisy
+  FROM trial_log;
 )"};
 
 }  // namespace

@@ -156,7 +156,7 @@ TEST_F(CacheTest, ACacheOfTheSecondReleaseOpensWhole) {
   const std::string before = Sql(contents);
   EXPECT_EQ(Json({"cache", "stats"}).at(0)["entries"], 3);
   EXPECT_EQ(Sql(contents), before);
-  EXPECT_EQ(Sql("PRAGMA user_version"), "4");
+  EXPECT_EQ(Sql("PRAGMA user_version"), "5");
   EXPECT_EQ(
       Tune(SourcePath("tests/data/release-1.ug"), {"-k", "shuffled", "--threads", "1"})["key"],
       Sql("SELECT key FROM best WHERE name = 'shuffled'"));
