@@ -57,8 +57,8 @@ double ValuesAtMost(const Kernel& kernel, Expr node, absl::flat_hash_map<Expr, d
 // Making kMostNodes values takes many seconds. So a kernel whose reads may multiply beyond that
 // gets only what it needs if they do not.
 int MostExpandedValues(const Kernel& kernel) {
-  constexpr int64_t kValuesInHalfASecond = 30'000;
-  constexpr int64_t kCopiesOfANode = 16;
+  constexpr int64_t kValuesInHalfASecond = 20'000;
+  constexpr int64_t kCopiesOfANode = 8;
   absl::flat_hash_map<Expr, double> known;
   double values = 0;
   for (const Statement& statement : kernel.statements) {
