@@ -11,6 +11,7 @@
 #include "ir/canonical/arg_reductions.h"
 #include "ir/canonical/canonical_steps.h"
 #include "ir/canonical/quotients.h"
+#include "ir/canonical/recomputing.h"
 #include "ir/kernel/uncut.h"
 
 namespace ugtune {
@@ -176,6 +177,7 @@ std::string DescribeRunTimeWork(const Program& program) {
   }
   for (int i = 0; i < Count(program.stages); ++i) {
     const Stage& stage = program.stages[i];
+    if (stage.recomputed != 0) text += fmt::format(" recompute {}", i);
     if (stage.IsScan()) text += fmt::format(" scan {} {}", i, stage.scanned);
     if (stage.Scatters()) {
       text += fmt::format(" scatter {} {} {}", i, stage.stores[0].adds,
@@ -209,8 +211,21 @@ void OrderStages(Program& program) {
   const auto needs_of = [&](int id) {
     return Map(NodesOf(Op::kRead, program.stages[id].Roots()), &Node::temporary);
   };
+  std::vector<std::vector<int>> groups = RecomputingGroups(program);
   const auto visit = [&](const auto& self, int id) -> void {
     if (places[id] >= 0) return;
+    // A group's stages come in a row, after all else that they need.
+    const auto has_it = [&](const std::vector<int>& group) { return Contains(group, id); };
+    if (const auto found = std::ranges::find_if(groups, has_it); found != groups.end()) {
+      const std::vector<int> group = std::exchange(*found, {});
+      for (const int member : group) {
+        for (const int need : needs_of(member)) {
+          if (!Contains(group, need)) self(self, need);
+        }
+      }
+      for (const int member : group) self(self, member);
+      return;
+    }
     std::vector<int> needs = needs_of(id);
     std::ranges::stable_partition(
         needs, [&](int need) { return program.stages[need].axes != program.stages[id].axes; });
@@ -370,6 +385,7 @@ Program Canonicalize(const Kernel& kernel, Form form) {
   ChooseReciprocals(program);
   TrimBuffers(program);
   OrderStages(program);
+  AlignRecomputingGroups(program);
   ShareCostlyValues(program);
   OrderStages(program);
   SnapshotInPlaceReads(program);

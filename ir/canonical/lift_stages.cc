@@ -65,7 +65,8 @@ int MostExpandedValues(const Kernel& kernel) {
     if (statement.WritesAny()) values += ValuesAtMost(kernel, statement.value, known);
   }
   const int64_t modest = kValuesInHalfASecond + kCopiesOfANode * Count(known);
-  return values <= kMostNodes ? kMostNodes : static_cast<int>(std::min<int64_t>(modest, kMostNodes));
+  return values <= kMostNodes ? kMostNodes
+                              : static_cast<int>(std::min<int64_t>(modest, kMostNodes));
 }
 
 class StageLifter {
@@ -217,7 +218,8 @@ class StageLifter {
   Expr Convert(Expr node, const Binding& binding) {
     // Inlining can multiply a kernel's size when temporaries read each other at computed indices.
     if (std::max(b_.size(), Count(converted_) / 2) > most_values_) {
-      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name, most_values_);
+      Refuse("kernel `{}` has over {} values once its temporaries are expanded", kernel_.name,
+             most_values_);
     }
     Instance instance = {node, node->reads_memory ? binding.mask : nullptr};
     for (const int axis : node->vars) instance.push_back(binding.At(axis));
@@ -404,7 +406,9 @@ class StageLifter {
         inner.Set(source, given);
       }
     }
-    Stage stage = {.name = name_, .reduction = node->reduction()};
+    Stage stage = {.name = name_,
+                   .reduction = node->reduction(),
+                   .recomputed = static_cast<int>(node->integer)};
     std::vector<int> sources = node->vars;
     Append(sources, over);
     for (const int source : sources) {
@@ -426,7 +430,8 @@ class StageLifter {
     stage.axes = AxesInUse(stage);
 
     const auto [entry, fresh] = reductions_.try_emplace(
-        {stage.value, stage.reduced, stage.reduction, stage.scanned}, Count(program_.stages));
+        {stage.value, stage.reduced, stage.reduction, stage.scanned, stage.recomputed},
+        Count(program_.stages));
     if (Count(reductions_) > kMostStatements)
       Refuse("kernel `{}` has over {} reductions", kernel_.name, kMostStatements);
     if (fresh) program_.stages.push_back(std::move(stage));
@@ -450,7 +455,7 @@ class StageLifter {
   std::map<Expr, uint64_t> shapes_;
   absl::flat_hash_map<Instance, Expr> converted_;
   absl::flat_hash_set<Expr> temporaries_;
-  std::map<std::tuple<Expr, std::vector<int>, Op, int>, int> reductions_;
+  std::map<std::tuple<Expr, std::vector<int>, Op, int, int>, int> reductions_;
   std::map<Expr, Lifted> lifted_;
 };
 

@@ -61,7 +61,7 @@ class Relabeller {
     std::map<uint64_t, int> counts;
     for (const Unit& unit : colours_.units) ++counts[unit.colour];
     Builder scratch;
-    std::map<std::tuple<Expr, Op, size_t, int, std::vector<Expr>>, int> seen;
+    std::map<std::tuple<Expr, Op, size_t, int, std::vector<Expr>, int>, int> seen;
     for (int id = 0; id < Count(source_.stages); ++id) {
       const Unit& unit = colours_.units[id];
       copies_[id].twin = id;
@@ -83,7 +83,7 @@ class Relabeller {
       });
       const auto signature =
           std::tuple(rename(unit.stage->value), unit.stage->reduction, unit.stage->axes.size(),
-                     IndexOf(axes, unit.stage->scanned), lengths);
+                     IndexOf(axes, unit.stage->scanned), lengths, unit.stage->recomputed);
       copies_[id].twin = seen.try_emplace(signature, id).first->second;
     }
   }
@@ -174,7 +174,10 @@ class Relabeller {
     for (const int axis : order) {
       if (!copy.axes.contains(axis)) TakeAxis(id, axis, taken);
     }
-    Stage stage = {.name = unit.stage->name, .axes = taken, .reduction = unit.stage->reduction};
+    Stage stage = {.name = unit.stage->name,
+                   .axes = taken,
+                   .reduction = unit.stage->reduction,
+                   .recomputed = unit.stage->recomputed};
     for (const int axis : unit.InOrder(unit.stage->reduced)) {
       TakeAxis(id, axis, taken);
       stage.reduced.push_back(taken.back());

@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "ir/expr/op.h"
+#include "ir/expr/expr.h"
 
 namespace ugtune {
 
@@ -26,6 +26,9 @@ inline constexpr auto kFoldForms = std::to_array<FoldForm>({
     {"cummax", Op::kScan, Op::kMax},
     {"cummin", Op::kScan, Op::kMin},
 });
+
+// True for a reduction in `recompute`. Its `integer` tells it from each other one.
+inline bool IsRecomputed(Expr node) { return node->op == Op::kReduce && node->integer != 0; }
 
 inline const FoldForm* FoldFormNamed(std::string_view name) {
   for (const FoldForm& form : kFoldForms) {

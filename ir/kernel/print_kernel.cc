@@ -140,6 +140,15 @@ class KernelPrinter {
     return padded ? fmt::format("pad({}, {})", text, Text(value->args.back())) : text;
   }
 
+  std::string Fold(Expr value) const {
+    const std::vector<Expr>& args = value->args;
+    const std::string text =
+        fmt::format("{}[{}]({})", FoldFormName(value->op, value->reduction()),
+                    List(std::vector(args.begin() + 1, args.end())),
+                    value->op == Op::kArgReduce ? Typed(args[0]) : Text(args[0]));
+    return IsRecomputed(value) ? fmt::format("recompute({})", text) : text;
+  }
+
   std::string Text(Expr value, int outer = 0) const {
     const OpTraits& traits = TraitsOf(value->op);
     const std::vector<Expr>& args = value->args;
@@ -162,10 +171,7 @@ class KernelPrinter {
       case Op::kNot: return fmt::format("{}{}", traits.name, Text(args[0], kUnaryPrecedence));
       case Op::kReduce:
       case Op::kScan:
-      case Op::kArgReduce:
-        return fmt::format("{}[{}]({})", FoldFormName(value->op, value->reduction()),
-                           List(std::vector(args.begin() + 1, args.end())),
-                           value->op == Op::kArgReduce ? Typed(args[0]) : Text(args[0]));
+      case Op::kArgReduce: return Fold(value);
       default: break;
     }
     if (traits.precedence == 0) return fmt::format("{}({})", traits.name, List(args));

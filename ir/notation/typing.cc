@@ -296,6 +296,14 @@ Expr ExpressionTyper::Call(const Tree& tree, DType context) {
       tree.children[0].token.Refuse("`pad` wraps one read, as in pad(x[i - 1], 0)");
     return Widened(Access(tree.children[0], &tree.children[1]));
   }
+  if (tree.token.text == "recompute") {
+    ExpectArguments(tree, 1);
+    Node reduction = *Typed(tree.children[0], context);
+    if (reduction.op != Op::kReduce)
+      tree.token.Refuse("`recompute` wraps one reduction, as in recompute(sum[k](...))");
+    reduction.integer = kernel_.pool->size();
+    return kernel_.pool->Intern(std::move(reduction));
+  }
   const std::optional<Op> op = FunctionNamed(tree.token.text);
   if (!op && FoldFormNamed(tree.token.text) != nullptr)
     tree.token.Refuse("`{0}` needs its axes, as in {0}[k](...)", tree.token.text);
