@@ -186,6 +186,20 @@ TEST_F(CacheTest, ACacheOfTheThirdSchemaGetsNewKeysWhereValuesWereCorrected) {
   EXPECT_EQ(Json({"cache", "list"}).size(), 3);
 }
 
+TEST_F(CacheTest, ACacheOfTheFourthSchemaKeepsItsKeysAndWinners) {
+  Restore("tests/data/release-4.sql");
+  const std::string contents =
+      "SELECT group_concat(key || name || state || best.schedule || best.time_us || "
+      "trials.schedule) FROM best JOIN trials USING (key)";
+  const std::string before = Sql(contents);
+  EXPECT_EQ(Json({"cache", "list", "--state", "stale"}).size(), 2);
+  EXPECT_EQ(Sql(contents), before);
+  EXPECT_EQ(Sql("SELECT sum(best.noisy + trials.noisy) FROM best JOIN trials USING (key)"), "0");
+  EXPECT_EQ(
+      Tune(SourcePath("tests/data/release-3.ug"), {"-k", "total", "--threads", "1"})["ended_by"],
+      "confirmed");
+}
+
 TEST_F(CacheTest, AnExportedScheduleForAnEarlierFormIsLeftOut) {
   TuneText(Product(40));
   Reimport({{"schedule", "launch q:grid:2"}, {"key", "an earlier one"}});
