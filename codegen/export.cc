@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "base/compiler_flags.h"
 #include "base/error.h"
+#include "codegen/export_names.h"
 #include "codegen/lower.h"
 #include "codegen/print/dialect.h"
 #include "ir/kernel/sizes.h"
@@ -14,18 +16,6 @@
 
 namespace ugtune {
 namespace {
-
-// What C, C++ or the generated file gives another meaning.
-constexpr std::string_view kTakenNames =
-    " alignas alignof and asm auto bool break case catch char class const constexpr continue "
-    "default"
-    " delete do double else enum explicit export extern false float for friend goto if inline int"
-    " long main mutable namespace new noexcept not nullptr operator or private protected public"
-    " register restrict return short signed sizeof static struct switch template this throw true "
-    "try"
-    " typedef typename typeof union unsigned using virtual void volatile while xor abort "
-    "aligned_alloc"
-    " free memcpy memset exp exp2 log log2 sqrt sin cos tanh erf floor pow fma fmod fabs ";
 
 // The kept workspace serves one call at a time; calls that overlap it get their own.
 constexpr std::string_view kCpuWorkspace = R"(  static char* kept;
@@ -260,18 +250,19 @@ std::string ArgumentLines(const Kernel& kernel) {
     const auto text = [&](const Formula& formula) { return formula.Text(kernel.sizes); };
     return fmt::format("[{}]", fmt::join(Map(formulas, text), ", "));
   };
+  const ArgumentNames names = HeaderNames(kernel);
   std::string lines;
   for (int i = 0; i < Count(kernel.params); ++i) {
     const Param& param = kernel.params[i];
     lines += fmt::format(
-        " *   arg{}  {}: {}{}, {}{}\n", i, param.name, Name(param.type),
+        " *   {}: {}{}, {}{}\n", names.params[i], Name(param.type),
         param.scalar ? "" : list(LengthsOf(param)),
         param.output ? (param.input ? "updated in place" : "output") : "input",
         param.strides.empty() ? "" : ", with the strides " + list(param.strides) + " in elements");
   }
   for (int i = 0; i < Count(kernel.sizes); ++i) {
     const Size& size = kernel.sizes[i];
-    lines += fmt::format(" *   size{}  {}: from {} to {}\n", i, size.name, size.least, size.most);
+    lines += fmt::format(" *   {}: from {} to {}\n", names.sizes[i], size.least, size.most);
   }
   return lines;
 }
@@ -279,14 +270,27 @@ std::string ArgumentLines(const Kernel& kernel) {
 // A function of the header, with the statements that the source file gives it.
 struct ExportedFunction {
   std::string comment;
-  std::string prototype;
+  std::function<std::string(const ArgumentNames&)> prototype;
   std::string body;
 };
 
-std::vector<std::string> SizeArguments(const Kernel& kernel, std::string_view type) {
-  std::vector<std::string> arguments(kernel.sizes.size());
-  for (int i = 0; i < Count(arguments); ++i) arguments[i] = fmt::format("{}size{}", type, i);
-  return arguments;
+std::string WorkspacePrototype(const Kernel& kernel, const ArgumentNames& names) {
+  return fmt::format("int64_t {}_workspace_bytes(int64_t {})", kernel.name,
+                     fmt::join(names.sizes, ", int64_t "));
+}
+
+std::string KernelPrototype(const Kernel& kernel, const Target& target,
+                            const ArgumentNames& names) {
+  const std::string api = target.hip ? "hip" : "cuda";
+  std::vector<std::string> parameters;
+  for (const Param& param : kernel.params)
+    parameters.push_back(TypeOf(param) + " " + names.params[parameters.size()]);
+  for (const std::string& size : names.sizes) parameters.push_back("int64_t " + size);
+  if (target.gpu) parameters.push_back(api + "Stream_t stream");
+  if (parameters.empty()) parameters.emplace_back("void");
+  return fmt::format("{} {}({})",
+                     target.gpu ? api + "Error_t" : (kernel.sizes.empty() ? "void" : "int"),
+                     kernel.name, fmt::join(parameters, ", "));
 }
 
 ExportedFunction WorkspaceFunction(const Kernel& kernel, std::span<const Plan> pieces,
@@ -297,8 +301,7 @@ ExportedFunction WorkspaceFunction(const Kernel& kernel, std::span<const Plan> p
   return {
       "/* The scratch memory that a call allocates for itself, or -1 if a size is out of range. "
       "*/\n",
-      fmt::format("int64_t {}_workspace_bytes({})", kernel.name,
-                  fmt::join(SizeArguments(kernel, "int64_t "), ", ")),
+      std::bind_front(WorkspacePrototype, std::cref(kernel)),
       fmt::format("  if (!({})) return -1;\n{}", InRanges(kernel.sizes, nullptr),
                   Dispatching(kernel, pieces, Map(artifacts, answer)))};
 }
@@ -308,13 +311,6 @@ ExportedFunction KernelFunction(const Kernel& kernel, std::span<const Plan> piec
   const Target& target = pieces[0].target;
   const std::string api = target.hip ? "hip" : "cuda";
   const bool fixed = kernel.sizes.empty();
-  std::vector<std::string> parameters;
-  for (const Param& param : kernel.params)
-    parameters.push_back(fmt::format("{} arg{}", TypeOf(param), parameters.size()));
-  Append(parameters, SizeArguments(kernel, "int64_t "));
-  if (target.gpu) parameters.push_back(api + "Stream_t stream");
-  if (parameters.empty()) parameters.emplace_back("void");
-
   std::string body = Dispatching(
       kernel, pieces, Map(artifacts, [&](const v1::Artifact& one) { return Calls(one, target); }));
   if (const uint64_t most = std::ranges::max(Map(artifacts, &v1::Artifact::workspace_bytes));
@@ -325,9 +321,7 @@ ExportedFunction KernelFunction(const Kernel& kernel, std::span<const Plan> piec
   }
   if (target.gpu)
     body = fmt::format("  {0}Error_t error = {0}Success;\n{1}  return error;\n", api, body);
-  const std::string prototype =
-      fmt::format("{} {}({})", target.gpu ? api + "Error_t" : (fixed ? "void" : "int"), kernel.name,
-                  fmt::join(parameters, ", "));
+  const auto prototype = std::bind_front(KernelPrototype, std::cref(kernel), target);
   if (fixed) return {"", prototype, body};
   const std::string refusal = target.gpu ? api + "ErrorInvalidValue" : "-1";
   return {
@@ -336,7 +330,7 @@ ExportedFunction KernelFunction(const Kernel& kernel, std::span<const Plan> piec
       prototype,
       fmt::format(
           "  const int64_t needed = {}_workspace_bytes({});\n  if (needed < 0) return {};\n{}{}",
-          kernel.name, fmt::join(SizeArguments(kernel, ""), ", "), refusal, body,
+          kernel.name, fmt::join(NumberedNames(kernel).sizes, ", "), refusal, body,
           target.gpu ? "" : "  return 0;\n")};
 }
 
@@ -362,28 +356,27 @@ std::string SourceBefore(const std::string& definitions, const std::vector<v1::A
 
 ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
                         const std::string& schedule) {
-  if (kTakenNames.find(" " + kernel.name + " ") != std::string_view::npos ||
-      kernel.name.starts_with("ug_launch")) {
-    Refuse("`{}` cannot name a C function; rename the kernel", kernel.name);
-  }
   const Target& target = pieces[0].target;
   const std::string suffix = target.hip ? ".hip" : (target.gpu ? ".cu" : ".c");
   std::vector<v1::Artifact> artifacts = GenerateOneFile(pieces);
   for (int i = 0; i < Count(pieces); ++i) ToCallerOrder(pieces[i].program.positions, artifacts[i]);
 
+  for (const v1::Artifact& artifact : artifacts) RequireFunctionName(kernel.name, artifact.source());
+
   std::vector<ExportedFunction> functions = {KernelFunction(kernel, pieces, artifacts)};
-  std::string declarations;
+  std::string includes;
   if (target.gpu)
-    declarations = fmt::format("#include <{}_runtime.h>\n", target.hip ? "hip/hip" : "cuda");
+    includes = fmt::format("#include <{}_runtime.h>\n", target.hip ? "hip/hip" : "cuda");
   if (!kernel.sizes.empty()) {
     functions.push_back(WorkspaceFunction(kernel, pieces, artifacts));
-    declarations += "#include <stdint.h>\n";
+    includes += "#include <stdint.h>\n";
   }
+  std::string declarations;
   std::string definitions;
   for (const auto& [comment, prototype, body] : functions) {
     declarations +=
-        fmt::format("\n{}#ifdef __cplusplus\nextern \"C\"\n#endif\n{};\n", comment, prototype);
-    definitions += fmt::format("\n{} {{\n{}}}\n", prototype, body);
+        fmt::format("\n{}#ifdef __cplusplus\nextern \"C\"\n#endif\n{};\n", comment, prototype(HeaderNames(kernel)));
+    definitions += fmt::format("\n{} {{\n{}}}\n", prototype(NumberedNames(kernel)), body);
   }
 
   const bool dense =
@@ -399,7 +392,7 @@ ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
               : CCommand(target),
           ArgumentLines(kernel), dense ? "" : ", but for those strides,",
           target.alignment > 1 ? fmt::format("{} bytes", target.alignment) : "their element's size",
-          declarations),
+          includes + ShieldedFromMacros(kernel, declarations)),
       .source = fmt::format(
           "/* Generated by ug-tune from this schedule:\n\n{}*/\n#include \"{}.h\"\n\n{}{}",
           schedule, kernel.name, SourceBefore(definitions, artifacts, target), definitions),

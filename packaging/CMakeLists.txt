@@ -18,6 +18,7 @@ endif()
 add_custom_command(OUTPUT ug-tune.bash COMMAND ug-tune completion bash > ug-tune.bash DEPENDS ug-tune)
 add_custom_target(ug_completion ALL DEPENDS ug-tune.bash)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ug-tune.bash DESTINATION share/bash-completion/completions RENAME ug-tune)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/client/rust DESTINATION share/ug-tune REGEX "/rust/(examples|tests|target)$" EXCLUDE)
 install(FILES ug-tuned.service DESTINATION lib/systemd/system)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples DESTINATION share/doc/ug-tune
         PATTERN __pycache__ EXCLUDE)

@@ -1,20 +1,25 @@
 # find_package(UgTune) gives the library UgTune::ug_tune, the program UgTune::ug-tune, and:
 #
-#   ug_tune_add_kernel(<target> FILE <kernel file> KERNEL <name> [DEVICE cpu|cuda] [SIZES <N=1>...]
+#   ug_tune_add_kernel(<target> FILE <kernel file> KERNEL <name> [NAME <function>]
+#                      [DEVICE cpu|cuda] [SIZES <N=1>...]
 #                      [BUDGET <time> | SCHEDULES <export or schedule file> [TARGET <sm_90a, avx2...>]])
 #
-# It makes a static library with <name>.h, which needs nothing of ug-tune to run. The schedule is
-# tuned during the build, or taken from SCHEDULES and checked. With TARGET, the build machine needs
-# no such device, and nothing is checked.
+# It makes a static library with <function>.h, which needs nothing of ug-tune to run. NAME is by
+# default the kernel's. The schedule is tuned during the build, or taken from SCHEDULES and checked.
+# With TARGET, the build machine needs no such device, and nothing is checked.
 include(${CMAKE_CURRENT_LIST_DIR}/UgTuneTargets.cmake)
 
 function(ug_tune_add_kernel target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FILE;KERNEL;DEVICE;BUDGET;SCHEDULES;TARGET" SIZES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FILE;KERNEL;NAME;DEVICE;BUDGET;SCHEDULES;TARGET" SIZES)
   if(NOT arg_FILE OR NOT arg_KERNEL OR arg_UNPARSED_ARGUMENTS)
-    message(FATAL_ERROR "ug_tune_add_kernel(${target}) needs FILE and KERNEL, and takes DEVICE, SIZES, BUDGET, SCHEDULES and TARGET")
+    message(FATAL_ERROR "ug_tune_add_kernel(${target}) needs FILE and KERNEL, and takes NAME, DEVICE, SIZES, BUDGET, SCHEDULES and TARGET")
   endif()
   if((arg_SCHEDULES AND arg_BUDGET) OR (arg_TARGET AND NOT arg_SCHEDULES))
     message(FATAL_ERROR "ug_tune_add_kernel(${target}): BUDGET is for tuning, and TARGET for SCHEDULES")
+  endif()
+  set(name ${arg_KERNEL})
+  if(DEFINED arg_NAME)
+    set(name ${arg_NAME})
   endif()
   set(device cpu)
   set(suffix c)
@@ -46,11 +51,14 @@ function(ug_tune_add_kernel target)
   endif()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${target}.ug-tune")
-  set(files "${folder}/${arg_KERNEL}.${suffix}" "${folder}/${arg_KERNEL}.h")
-  add_custom_command(OUTPUT ${files} ${first} COMMAND UgTune::ug-tune export ${kernel} --out "${folder}"
+  set(files "${folder}/${name}.${suffix}" "${folder}/${name}.h")
+  add_custom_command(OUTPUT ${files} ${first} COMMAND UgTune::ug-tune export ${kernel} --name ${name} --out "${folder}"
                      DEPENDS ${inputs} VERBATIM)
   add_library(${target} STATIC ${files})
   target_include_directories(${target} PUBLIC "${folder}")
+  # Of two libraries with one function, a linker would silently take the first. Now CMake refuses.
+  set(owner ${name}_IS_EXPORTED_TWICE_SO_GIVE_EACH_KERNEL_A_NAME)
+  set_target_properties(${target} PROPERTIES INTERFACE_${owner} ${target} COMPATIBLE_INTERFACE_STRING ${owner})
   if(suffix STREQUAL cu)
     find_package(CUDAToolkit REQUIRED)
     target_link_libraries(${target} PUBLIC CUDA::cudart_static)

@@ -38,6 +38,7 @@ struct Flags {
   std::string after_pass;
   std::string in;
   std::string out;
+  std::string name;
   bool detach = false;
   std::vector<std::string> jobs;
   bool all = false;
@@ -59,6 +60,7 @@ int RunCommand(const Flags& flags);
 int CheckCommand(const Flags& flags);
 int ShowCommand(const Flags& flags);
 int ExportCommand(const Flags& flags);
+int SaveCommand(const Flags& flags);
 int CacheListCommand(const Flags& flags);
 int CacheShowCommand(const Flags& flags);
 int CacheStatsCommand(const Flags& flags);

@@ -1,4 +1,6 @@
 // The commands that check, show and export kernels.
+#include <set>
+
 #include "base/enum_names.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -11,6 +13,21 @@ namespace {
 
 constexpr std::string_view kSerialized =
     "ptxas serialized its wgmma or ignored its setmaxnreg, which makes it slow";
+
+// The lines of an exported header that give its arguments' types and shapes.
+std::string ArgumentsIn(const std::string& header) {
+  const size_t first = header.find("\n *   ");
+  return first == std::string::npos ? "" : header.substr(first, header.find("\n *\n", first) - first);
+}
+
+void WarnOfAnotherExport(const std::filesystem::path& path, const std::string& header) {
+  if (!is_regular_file(path)) return;
+  const std::string earlier = ArgumentsIn(ReadFile(path));
+  if (earlier.empty() || earlier == ArgumentsIn(header)) return;
+  fmt::print(stderr,
+             "ug-tune: replacing {}, which had other arguments; to keep both, give one a --name\n",
+             path.string());
+}
 
 }  // namespace
 
@@ -109,13 +126,24 @@ int ShowCommand(const Flags& flags) {
 
 int ExportCommand(const Flags& flags) {
   Connection daemon(flags.endpoint);
-  for (const ChosenKernel& chosen : ChooseKernels(daemon, flags)) {
+  const std::vector<ChosenKernel> kernels =
+      flags.name.empty() ? ChooseKernels(daemon, flags) : std::vector{OnlyKernel(daemon, flags)};
+  std::set<std::string> names;
+  for (const ChosenKernel& chosen : kernels) {
+    if (!names.insert(chosen.signature.name()).second)
+      Refuse("two kernels are called `{}`: export each alone, with a --name", chosen.signature.name());
+  }
+  for (const ChosenKernel& chosen : kernels) {
     v1::ExportRequest request;
+    request.set_name(flags.name);
     *request.mutable_build() = BuildFrom(flags, chosen);
     const v1::ExportResponse response = daemon.Export(request);
+    if (!flags.name.empty() && response.files(0).name() != flags.name + ".h")
+      Fail(ErrorCode::kMissingTool, "the daemon is too old for --name: upgrade it");
     CreateFolder(flags.out);
     for (const v1::ExportResponse::File& file : response.files()) {
       const std::filesystem::path path = flags.out / std::filesystem::path(file.name()).filename();
+      if (path.extension() == ".h") WarnOfAnotherExport(path, file.text());
       WriteFile(path, file.text());
       fmt::print("{}\n", path.string());
     }

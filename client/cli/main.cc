@@ -17,7 +17,7 @@ namespace {
 constexpr int kExitBadInput = 2;
 
 // A command's help ends with those that start with it.
-constexpr std::array<std::string_view, 22> kExamples = {
+constexpr std::array<std::string_view, 25> kExamples = {
     "ug-tune tune examples/softmax.ug --budget 5s",
     "ug-tune tune model.ug -D T=512 --total-budget 2m --json",
     "ug-tune tune examples/softmax.ug -D R=1..2049",
@@ -26,6 +26,9 @@ constexpr std::array<std::string_view, 22> kExamples = {
     "ug-tune check examples/softmax.ug --device emu",
     "ug-tune show examples/softmax.ug --as cuda --target sm_90a",
     "ug-tune export examples/softmax.ug --out generated",
+    "ug-tune export examples/softmax.ug -D R=1 --name softmax_row --out generated",
+    "ug-tune save examples/softmax.ug --out softmax.ugk",
+    "ug-tune run softmax.ugk --in inputs --out outputs",
     "ug-tune cache list --device H100",
     "ug-tune cache show softmax",
     "ug-tune cache stats",
@@ -89,7 +92,8 @@ class CommandLine {
     AddJson(tune);
     AddJson(KernelCommand("lookup", "Answer from the cache, and never search", LookupCommand));
 
-    CLI::App& run = KernelCommand("run", "Run a kernel on .npy files", RunCommand, 1);
+    CLI::App& run =
+        KernelCommand("run", "Run a kernel, or what `save` wrote, on .npy files", RunCommand, 1);
     run.add_option("--in", flags_.in, "The folder with NAME.npy for each input")->required();
     run.add_option("--out", flags_.out, "The folder for the outputs")->required();
     AddSchedule(run);
@@ -120,7 +124,14 @@ class CommandLine {
     CLI::App& exporter =
         KernelCommand("export", "Write a header and a source file that build alone", ExportCommand);
     exporter.add_option("--out", flags_.out, "The folder for the files")->required();
+    exporter.add_option("--name", flags_.name,
+                        "Of the function and its files; by default, the kernel's");
     AddSchedule(exporter);
+
+    CLI::App& save = KernelCommand(
+        "save", "Write a kernel's code as one file, which runs with no daemon", SaveCommand, 1);
+    save.add_option("--out", flags_.out, "The file, such as softmax.ugk")->required();
+    AddSchedule(save);
 
     AddCacheCommands();
     AddJobCommands();

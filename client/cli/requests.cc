@@ -11,6 +11,7 @@
 #include "base/launchable_targets.h"
 #include "base/util.h"
 #include "client/cli/npy.h"
+#include "client/rpc/saved_kernel.h"
 #include "ir/message/samples.h"
 
 namespace ugtune {
@@ -115,6 +116,7 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   std::vector<std::pair<std::string, v1::Kernel>> wanted;
   bool has_launch = false;
   for (const std::string& path : flags.files) {
+    if (IsSavedKernel(path)) Refuse("{}: is a saved kernel, which only `run` takes", path);
     v1::Kernel kernel = ReadKernelFile(path);
     if (flags.deterministic) kernel.set_deterministic(true);
     has_launch |= SetLaunch(flags.grid, flags.block, path, kernel);
@@ -158,6 +160,13 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   ApplyStrides(daemon, flags, Map(wanted, [](const auto& one) { return one.first; }), chosen);
   if (!flags.samples.empty()) ReadSamples(flags.samples, chosen);
   return chosen;
+}
+
+ChosenKernel OnlyKernel(Connection& daemon, const Flags& flags) {
+  std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
+  if (kernels.size() != 1)
+    Refuse("{} has {} kernels: choose one with -k", fmt::join(flags.files, " with "), kernels.size());
+  return std::move(kernels[0]);
 }
 
 v1::Options OptionsFrom(const Flags& flags) {

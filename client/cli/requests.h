@@ -17,6 +17,8 @@ struct ChosenKernel {
 // The kernels that the files and -k name, as the other flags make them. All are validated before
 // any is used.
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags);
+// The same, for a command that takes just one.
+ChosenKernel OnlyKernel(Connection& daemon, const Flags& flags);
 
 v1::ListEntriesResponse MatchingEntries(const Flags& flags, bool details);
 

@@ -8,6 +8,8 @@
 #include "base/util.h"
 #include "client/cli/npy.h"
 #include "client/cli/requests.h"
+#include "client/rpc/saved_kernel.h"
+#include "device/runtime/runnable.h"
 #include "device/worker/worker.h"
 #include "ir/message/shapes.h"
 
@@ -43,20 +45,42 @@ std::vector<int64_t> ReadArguments(const std::string& folder, const v1::Signatur
   return sizes;
 }
 
+// The artifact of a saved file, with the id of a device that runs it.
+v1::CompileResponse ReadSaved(const Flags& flags) {
+  const std::string& path = flags.files[0];
+  const v1::Result saved = ParseSavedKernel(ReadFile(path), path).result();
+  if (!flags.sizes.empty() || !flags.kernels.empty() || flags.schedule != "best" ||
+      !flags.target.empty())
+    Refuse("{} is built already, so it takes no -D, -k, --schedule or --target", path);
+  const std::string device = DeviceThatRuns(saved.artifact(), path);
+  const bool any = flags.device == "auto" || flags.device == "cuda";
+  if (flags.device != "auto" && flags.device.substr(0, 4) != device.substr(0, 4))
+    Refuse("--device {}: {} holds code for {}", flags.device, path, saved.artifact().target());
+  v1::CompileResponse built;
+  *built.mutable_signature() = saved.signature();
+  *built.mutable_artifact() = saved.artifact();
+  built.set_device(any ? device : flags.device);
+  return built;
+}
+
 }  // namespace
 
 int RunCommand(const Flags& flags) {
-  Connection daemon(flags.endpoint);
-  const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
-  if (kernels.size() != 1)
-    Refuse("{} has {} kernels: choose one with -k", flags.files[0], kernels.size());
+  v1::CompileResponse compiled;
+  std::optional<Connection> daemon;
+  v1::CompileRequest request;
+  if (IsSavedKernel(flags.files[0])) {
+    compiled = ReadSaved(flags);
+  } else {
+    const ChosenKernel chosen = OnlyKernel(daemon.emplace(flags.endpoint), flags);
+    *compiled.mutable_signature() = chosen.signature;
+    *request.mutable_build() = BuildFrom(flags, chosen);
+  }
+  const v1::Signature signature = compiled.signature();
   if (!fs::is_directory(flags.in)) Refuse("--in {}: no such folder", flags.in);
-  const v1::Signature& signature = kernels[0].signature;
   std::vector<NpyArray> arrays;
   const std::vector<int64_t> sizes = ReadArguments(flags.in, signature, arrays);
-  v1::CompileRequest request;
-  *request.mutable_build() = BuildFrom(flags, kernels[0]);
-  const v1::CompileResponse compiled = daemon.Compile(request);
+  if (daemon) compiled = daemon->Compile(request);
   CreateFolder(flags.out);
   if (flags.device == "auto")
     fmt::print(stderr, "running {} on {}\n", signature.name(), compiled.device());

@@ -124,12 +124,7 @@ v1::Result Compiled(ugtune::Connection& daemon, const v1::TuneRequest& tune, Sch
   *build.mutable_options() = tune.options();
   // With no winner, the best may be an interrupted search's, or the winners of some of its parts.
   if (schedule == Schedule::kDefault) build.mutable_schedule()->set_use_default(true);
-  const v1::CompileResponse compiled = daemon.Compile(request);
-  v1::Result result;
-  *result.mutable_signature() = compiled.signature();
-  result.set_schedule(compiled.schedule());
-  *result.mutable_artifact() = compiled.artifact();
-  return result;
+  return ugtune::ResultOf(daemon.Compile(request));
 }
 
 ugtune::Endpoint EndpointOf(const Server& server) {
@@ -165,9 +160,9 @@ struct Function::State {
                                      const Server& server) {
     const v1::SavedKernel saved = ugtune::ParseSavedKernel(bytes, name);
     const v1::Artifact& artifact = saved.result().artifact();
-    ugtune::RequireRunnableHere(artifact, name);
+    ugtune::DeviceThatRuns(artifact, name);
     for (const v1::SavedKernel::Layout& layout : saved.layouts())
-      ugtune::RequireRunnableHere(layout.result().artifact(), name);
+      ugtune::DeviceThatRuns(layout.result().artifact(), name);
     v1::TuneRequest request;
     request.set_device(artifact.backend() == v1::BACKEND_CUDA ? "cuda" : "cpu");
     *request.mutable_kernel() = saved.kernel();

@@ -26,6 +26,15 @@ bool NeedsNewerRelease(const v1::Result& result) {
 
 }  // namespace
 
+v1::Result ResultOf(const v1::CompileResponse& compiled) {
+  v1::Result result;
+  *result.mutable_signature() = compiled.signature();
+  result.set_schedule(compiled.schedule());
+  *result.mutable_artifact() = compiled.artifact();
+  *result.mutable_parts() = compiled.parts();
+  return result;
+}
+
 std::string PrintSavedKernel(v1::SavedKernel saved) {
   // What a newer daemon added was not needed to run it here.
   saved.DiscardUnknownFields();

@@ -8,6 +8,9 @@
 // The file that holds a built kernel. docs/saving.md has its format.
 namespace ugtune {
 
+// A build, in the form that a winner has. It has no key or times.
+v1::Result ResultOf(const v1::CompileResponse& compiled);
+
 std::string PrintSavedKernel(v1::SavedKernel saved);
 // Refuses what is damaged, cut short or from a newer release. Errors start with `name`.
 v1::SavedKernel ParseSavedKernel(std::string_view bytes, const std::string& name);

@@ -36,14 +36,14 @@ void RequireCpuThatRuns(const v1::Artifact& artifact) {
 
 }  // namespace
 
-void RequireRunnableHere(const v1::Artifact& artifact, const std::string& name) try {
-  if (artifact.backend() == v1::BACKEND_CPU) RequireCpuThatRuns(artifact);
-  if (artifact.backend() != v1::BACKEND_CUDA) return;
-  if constexpr (kHasCuda) {
-    GpuThatRuns(artifact.target());
-  } else {
-    RefuseWithoutCuda();
+std::string DeviceThatRuns(const v1::Artifact& artifact, const std::string& name) try {
+  if (artifact.backend() == v1::BACKEND_CPU) {
+    RequireCpuThatRuns(artifact);
+    return "cpu";
   }
+  if (artifact.backend() != v1::BACKEND_CUDA) return "emu:" + artifact.target();
+  if constexpr (kHasCuda) return fmt::format("cuda:{}", GpuThatRuns(artifact.target()));
+  RefuseWithoutCuda();
 } catch (const Error& error) {
   Fail(error.code(), "{}: holds code for {}, which cannot run here: {}", name, artifact.target(),
        error.what());

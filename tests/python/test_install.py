@@ -22,6 +22,8 @@ def test_the_example_project_and_a_checked_in_export(prefix, tmp_path):
     build(ROOT / "examples/cpp", tmp_path / "example", prefix)
     run("ug-tune", "stop")
     assert "sums[511] = 500," in run(tmp_path / "example/at_run_time")
+    assert run(tmp_path / "example/from_c", tmp_path / "k.ugk") == "y[2] = 1.5\n"
+    assert (prefix / "share/ug-tune/rust/src/lib.rs").exists()
     assert run(tmp_path / "example/at_build_time") == "y[0] = 1 / 256\n"
     assert "ug_tune" not in run("ldd", tmp_path / "example/at_build_time").replace(
         str(tmp_path), ""
@@ -45,6 +47,45 @@ def test_the_example_project_and_a_checked_in_export(prefix, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(project.replace("R=64", "R=65"))
     with pytest.raises(AssertionError, match="has no schedule of `softmax`"):
         build(tmp_path, tmp_path / "build", prefix)
+
+
+def test_two_sizes_in_one_program_need_their_own_names(prefix, tmp_path):
+    project = f"""cmake_minimum_required(VERSION 3.22)
+        project(p C)
+        find_package(UgTune REQUIRED)
+        set(kernel FILE {ROOT}/examples/softmax.ug KERNEL softmax BUDGET 0s)
+        ug_tune_add_kernel(two ${{kernel}} SIZES R=1 C=2)
+        ug_tune_add_kernel(four ${{kernel}} SIZES R=1 C=4 NAME wide)
+        add_executable(main main.c)
+        target_link_libraries(main two four)"""
+    (tmp_path / "main.c").write_text("""#include "softmax.h"
+        #include "wide.h"
+        float x[4], y[2], z[4];
+        int main(void) { softmax(x, 1, y); wide(x, 1, z); return y[1] != 0.5 || z[3] != 0.25; }""")
+    (tmp_path / "CMakeLists.txt").write_text(project.replace("NAME wide", ""))
+    with pytest.raises(AssertionError, match="softmax_IS_EXPORTED_TWICE"):
+        build(tmp_path, tmp_path / "build", prefix)
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    build(tmp_path, tmp_path / "build", prefix)
+    run(tmp_path / "build/main")
+
+
+def test_a_program_links_the_library_and_its_own_stubs(prefix, tmp_path):
+    run("protoc", f"-I{prefix}/include", f"--cpp_out={tmp_path}", "ugtune/v1/artifact.proto")
+    (tmp_path / "main.cc").write_text(r"""#include <ug_tune/ug_tune.h>
+        #include "ugtune/v1/artifact.pb.cc"
+        int main(int, char** words) {
+          const auto kernel = ug_tune::Kernel::FromFile(words[1]);
+          const ug_tune::Function function = ug_tune::Client().Compile(kernel, {"cpu"});
+          ugtune::v1::Launch launch;
+          launch.set_entry(function.info().name);
+          std::printf("%s %s", launch.GetTypeName().c_str(), launch.DebugString().c_str());
+        }""")
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-rdynamic"]
+    run("c++", "main.cc", "-I.", *flags, "-lug_tune", "-lprotobuf", "-omain", cwd=tmp_path)
+    # Reading JSON takes the library's own descriptors.
+    output = run(tmp_path / "main", ROOT / "examples/row_sums.pb.json")
+    assert output == 'ugtune.v1.Launch entry: "row_sums"\n'
 
 
 def test_a_cuda_kernel_builds_with_no_gpu(prefix, tmp_path):

@@ -17,6 +17,16 @@ def busy_homes(folder):
     return [log for log in logs if "searching on" in log.read_text()]
 
 
+def test_it_starts_no_cluster_of_its_own(monkeypatch):
+    def init(address=None):
+        assert address == "auto", "any other would start one"
+        raise ConnectionError
+
+    monkeypatch.setattr(ray, "init", init)
+    with pytest.raises(RuntimeError, match="no Ray cluster is running"):
+        ug_tune.ray.tune([MATMUL], "cpu")
+
+
 def test_a_lost_nodes_kernel_is_tuned_on_the_other(tmp_path_factory, monkeypatch):
     # Everything stays on loopback. Ray's dashboard process is left out, since it asks cloud
     # metadata services where it is, even with usage statistics off.

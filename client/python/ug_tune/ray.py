@@ -92,6 +92,19 @@ def _tasks(kernels: Iterable[Source | tuple[Source, Sizes]], server: str) -> lis
     return tasks
 
 
+def _join_cluster() -> None:
+    """It starts none, since Ray's dashboard process would ask cloud services where it is."""
+    if ray.is_initialized():
+        return
+    try:
+        ray.init(address="auto")
+    except ConnectionError as failure:
+        raise RuntimeError(
+            "no Ray cluster is running: start one with `ray start --head` or `ray.init()`, "
+            "or set RAY_ADDRESS"
+        ) from failure
+
+
 def _devices(device: str) -> list[tuple[str, dict[str, Any]]]:
     """For each device in the cluster: its kind, and what to ask of Ray for it."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
@@ -128,8 +141,7 @@ def tune(
     if device not in ("auto", "cpu", "cuda"):
         raise ValueError(f"the device must be auto, cpu or cuda, not `{device}`")
     tasks = _tasks(kernels, server)
-    if not ray.is_initialized():
-        ray.init()
+    _join_cluster()
     devices = _devices(device)
     if not devices:
         raise RuntimeError(f"the cluster has no {device} device")

@@ -91,7 +91,7 @@ TEST_F(SizesTest, ExportedCodeDispatchesAmongPieces) {
   ExportPieces("portable");
   ExpectExportRight("2", "1");
   ExportPieces("sm_90");
-  EXPECT_THAT(ReadFile(Path("x/flip.h")), HasSubstr("int64_t size0, cudaStream_t stream)"));
+  EXPECT_THAT(ReadFile(Path("x/flip.h")), HasSubstr("int64_t T, cudaStream_t stream)"));
   if (!RunCommand({"nvcc", "--version"})) return;
   const CommandResult built =
       Run({"nvcc", "-arch=sm_90", "-c", Path("x/flip.cu"), "-o", Path("x/flip.o")});
