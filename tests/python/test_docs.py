@@ -13,7 +13,7 @@ from conftest import BUILD, ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Every other page must have a sample, so that a fence that is not recognized fails the test.
-WITHOUT_SAMPLES = {"architecture.md", "performance.md", "rust.md", "search.md"}
+WITHOUT_SAMPLES = {"architecture.md", "performance.md", "search.md"}
 # These build or test the whole project, so a test cannot run them.
 SCRIPTS = re.compile(r"(build/bundle/)?(scripts/[\w-]+)")
 
@@ -52,9 +52,10 @@ def test_samples_run(page, tmp_path):
         elif language == "sql":
             run("ug-tune", "devices")
             sqlite3.connect(f"{os.environ['UG_TUNE_HOME']}/cache.db").executescript(text)
-        elif language in ("cpp", "cmake"):
-            # test_install.py builds and runs these files.
-            sources = [words(path.read_text()) for path in (ROOT / "examples/cpp").iterdir()]
+        elif language in ("c", "cpp", "cmake", "rust"):
+            # test_install.py and test_rust.py build and run these files.
+            folder = ROOT / ("client/rust/examples" if language == "rust" else "examples/cpp")
+            sources = [words(path.read_text()) for path in folder.iterdir()]
             assert any(words(text) in source for source in sources), text
         elif text.startswith(("size ", "kernel ")):
             (tmp_path / "sample.ug").write_text(text)
