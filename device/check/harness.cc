@@ -9,6 +9,8 @@
 
 #include "base/parallel.h"
 #include "base/util.h"
+#include "device/check/evict.h"
+#include "device/runtime/pieces.h"
 #include "device/runtime/sizes.h"
 #include "ir/kernel/sizes.h"
 
@@ -26,13 +28,21 @@ constexpr int kMostUnchangedChecked = 256;
 // Of the reference's usual time, for each test at other sizes than the typical ones.
 constexpr double kShareAtOtherSizes = 0.125;
 // As a CPU's own samples are.
-constexpr double kShortestSteeredSampleUs = 100;
+constexpr double kShortestSampleOfRunsUs = 100;
+// Evicting a large table may take far longer than the run that reads a little of it.
+constexpr int kMostColdRuns = 4;
 
 std::string NameSizes(const Kernel& kernel, const SizePoint& sizes) {
   std::string text;
   for (size_t i = 0; i < sizes.size(); ++i)
     text += fmt::format("{}{} = {}, ", i == 0 ? "at " : "", kernel.sizes[i].name, sizes[i]);
   return text;
+}
+
+void RunSetupOf(Module& module, Bindings bindings) {
+  bindings.skips_setup = false;
+  bindings.only_setup = true;
+  module.Run(bindings);
 }
 
 }  // namespace
@@ -164,6 +174,7 @@ std::optional<std::string> Harness::BrokenGuard() {
 
 void Harness::Load(const Suite& suite, TestCase& test) {
   loaded_ = nullptr;
+  set_up_for_.reset();
   for (int i = 0; i < Count(buffers_); ++i) {
     const Param& param = kernel_.params[i];
     if (param.scalar) continue;
@@ -198,13 +209,33 @@ Bindings Harness::Bind(const v1::Artifact& artifact) {
   return bindings;
 }
 
+Span Harness::KeptBy(const v1::Artifact& artifact) const {
+  const auto& pieces = artifact.pieces();
+  if (!pieces.empty()) return KeptBy(pieces[PieceHolding(pieces, loaded_suite_->sizes)].artifact());
+  return workspace_.span.Part(0, static_cast<int64_t>(artifact.kept_bytes()));
+}
+
+void Harness::EvictConstants(const v1::Artifact& artifact) {
+  for (int i = 0; i < Count(buffers_); ++i) {
+    if (kernel_.params[i].constant) Evict(buffers_[i].guarded.span);
+  }
+  Evict(KeptBy(artifact));
+}
+
 void Harness::RunPoisoned(Module& module, const v1::Artifact& artifact, uint8_t poison) {
-  const Bindings bindings = Bind(artifact);
+  Bindings bindings = Bind(artifact);
+  set_up_for_.reset();
   device_.Fill(bindings.workspace, poison);
   RaiseGuards(bindings.workspace);
   for (int i = 0; i < Count(buffers_); ++i) {
     if (!kernel_.params[i].scalar) RaiseGuards(buffers_[i].guarded.span);
     if (!kernel_.params[i].input) device_.Fill(buffers_[i].guarded.span, poison);
+  }
+  // As a caller that binds the constants would run it, who keeps nothing else of the workspace.
+  if (const int64_t kept = KeptBy(artifact).bytes; kept > 0) {
+    RunSetupOf(module, bindings);
+    device_.Fill(bindings.workspace.Part(kept, bindings.workspace.bytes - kept), poison);
+    bindings.skips_setup = true;
   }
   module.Run(bindings);
 }
@@ -304,14 +335,22 @@ std::optional<std::string> Harness::Check(Module& module, const v1::Artifact& ar
 
 double Harness::Time(Module& module, const v1::Artifact& artifact) {
   if (loaded_ != typical_.tests[0].get()) Load(typical_, *typical_.tests[0]);
-  const Bindings bindings = Bind(artifact);
+  Bindings bindings = Bind(artifact);
+  bindings.skips_setup = KeptBy(artifact).bytes > 0;
+  std::optional<size_t> hash;
+  if (bindings.skips_setup) hash = std::hash<std::string>()(artifact.SerializeAsString());
+  if (std::exchange(set_up_for_, hash) != hash && hash) RunSetupOf(module, bindings);
   // What is only stored to or added to cannot sway the time, and may be far larger than the work.
   Restore(fed_back_);
-  if (steering_.empty() || device_.backend() != v1::BACKEND_CPU) return module.Time(bindings);
-  // A CPU's sample is a batch of runs, each of which would change the work of the next.
+  const bool cold = std::ranges::any_of(kernel_.params, &Param::constant);
+  if ((steering_.empty() && !cold) || device_.backend() != v1::BACKEND_CPU)
+    return module.Time(bindings);
+  // A CPU's sample is a batch of runs, each of which would change the work of the next, or warm it.
   double total_us = 0;
   int runs = 0;
-  for (; total_us < kShortestSteeredSampleUs; ++runs, Restore(steering_)) {
+  for (; total_us < kShortestSampleOfRunsUs && (!cold || runs < kMostColdRuns);
+       ++runs, Restore(steering_)) {
+    EvictConstants(artifact);
     const Stopwatch clock;
     module.Run(bindings);
     total_us += clock.Seconds() * 1e6;

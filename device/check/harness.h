@@ -31,7 +31,8 @@ class Harness {
   // run starts from inputs that are restored from the host, and poisoned outputs, so nothing that
   // ran before can sway it. The last run is on the inputs that are timed.
   std::optional<std::string> Check(Module& module, const v1::Artifact& artifact);
-  // One sample: at the typical sizes, on the caller's inputs or else random ones.
+  // One sample: at the typical sizes, on the caller's inputs or else random ones. It leaves the
+  // setup out, and finds the constants in no cache.
   double Time(Module& module, const v1::Artifact& artifact);
   // Says which buffer's guard zones have been written to, if any. It takes microseconds.
   std::optional<std::string> BrokenGuard();
@@ -71,6 +72,8 @@ class Harness {
   void Restore(const std::vector<int>& params);
   Bindings Bind(const v1::Artifact& artifact);
   void RunPoisoned(Module& module, const v1::Artifact& artifact, uint8_t poison);
+  Span KeptBy(const v1::Artifact& artifact) const;
+  void EvictConstants(const v1::Artifact& artifact);
   // Against how the last run found the buffer.
   Scan ScanOf(int param, Scan::For wanted, uint8_t poison) const;
   std::optional<std::string> CheckLoaded(Module& module, const v1::Artifact& artifact);
@@ -91,6 +94,7 @@ class Harness {
   TestCase* loaded_ = nullptr;
   std::vector<Buffer> buffers_;  // By parameter.
   Block workspace_;
+  std::optional<size_t> set_up_for_;  // A hash of the artifact that Time last ran the setup of.
 };
 
 }  // namespace ugtune
