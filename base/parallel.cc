@@ -2,10 +2,12 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <memory>
 
+#include "base/cgroup.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -14,7 +16,7 @@ int UsableCores() {
   cpu_set_t allowed;
   CPU_ZERO(&allowed);
   sched_getaffinity(0, sizeof(allowed), &allowed);
-  return std::max(CPU_COUNT(&allowed), 1);
+  return std::clamp(CPU_COUNT(&allowed), 1, ReadCgroupLimits().cores);
 }
 
 void ParallelFor(int64_t count, const std::function<void(int64_t)>& task) {

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "codegen/print/c_entries.h"
 #include "codegen/print/c_helper.h"
 #include "codegen/print/c_neon.h"
 #include "codegen/print/c_tiles.h"
@@ -71,38 +72,6 @@ std::string_view WideningOf(DType type) {
 bool IsLibraryCall(Expr node) {
   return IsFloat(node->type) && (TraitsOf(node->op).kind == OpKind::kLibrary ||
                                  node->op == Op::kMod || node->op == Op::kFma);
-}
-
-// The loop in which each thread calls `function` for its tiles.
-std::string SharedOut(const SpelledRoutine& spelled, const std::string& function,
-                      const std::string& values) {
-  // Few enough that taking one costs nothing, and enough to even out rows of unequal lengths.
-  constexpr int kTurnsEach = 16;
-  const Routine& routine = *spelled.routine;
-  const bool fixed = routine.live_blocks == nullptr;
-  const std::string blocks = fixed ? spelled.blocks : "blocks";
-  std::string text = fixed ? "" : fmt::format("  const long long blocks = {};\n", spelled.blocks);
-  std::string call = fmt::format("{0}({1} * thread / {2}, {1} * (thread + 1) / {2}{3});", function,
-                                 blocks, routine.threads, values);
-  if (routine.balanced && routine.threads > 1) {
-    // Each share's count has cache lines to itself.
-    text += fmt::format(
-        "  const long long turn = {} / {} + 1;\n  long long taken[{}][16] = {{{{0}}}};\n", blocks,
-        kTurnsEach * routine.threads, routine.threads);
-    call = fmt::format(
-        "for (int other = thread; other < thread + {2}; ++other) {{\n"
-        "      const long long share = other % {2}, end = {1} * (share + 1) / {2};\n"
-        "      for (long long first; (first = {1} * share / {2} + "
-        "__atomic_fetch_add(taken[share], turn, __ATOMIC_RELAXED)) < end;)\n"
-        "        {0}(first, first + turn < end ? first + turn : end{3});\n    }}",
-        function, blocks, routine.threads, values);
-  }
-  if (routine.threads > 1) {
-    text += fmt::format("#pragma omp parallel for num_threads({}) schedule(static){}\n",
-                        routine.threads, fixed ? "" : " if (blocks > 1)");
-  }
-  return text + fmt::format("  for (int thread = 0; thread < {}; ++thread) {{\n    {}\n  }}\n",
-                            routine.threads, call);
 }
 
 class CDialect : public Dialect {
@@ -195,36 +164,17 @@ class CDialect : public Dialect {
   std::string Function(const SpelledRoutine& spelled, bool exported) override {
     const Routine& routine = *spelled.routine;
     std::string parameters;
-    std::string values;
-    std::string sizes;
-    for (int i = 0; i < Count(spelled.arguments); ++i) {
-      const Buffer& buffer = *spelled.arguments[i].buffer;
-      parameters += ", " + Declaration(spelled.arguments[i]);
-      if (buffer.space == Space::kSize) {
-        sizes +=
-            fmt::format("  const long long {} = *(long long*)arguments[{}];\n", buffer.name, i);
-        values += ", " + buffer.name;
-        continue;
-      }
-      values += fmt::format(", {}({}*)arguments[{}]", buffer.space == Space::kScalar ? "*" : "",
-                            ScalarTypeName(buffer.type), i);
-    }
-    for (const Declared& local : spelled.locals) {
-      parameters += ", " + Declaration(local);
-      values += fmt::format(", ({}*)((char*)arguments[{}] + thread * {}LL + {})",
-                            ScalarTypeName(local.buffer->type), spelled.arguments.size(),
-                            routine.local_bytes, local.buffer->offset);
-    }
+    for (const Declared& argument : spelled.arguments) parameters += ", " + Declaration(argument);
+    for (const Declared& local : spelled.locals) parameters += ", " + Declaration(local);
+    if (!exported) Define(std::string(kWorkType));
     const bool has_tiles = !All<Intrinsic>(routine.body).empty();
     std::string ending = has_tiles ? " ug_tile_release();\n" : "";
     if (spelled.streams) ending += "#if defined(__SSE2__)\n __builtin_ia32_sfence();\n#endif\n";
     return fmt::format(
-        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n{8}"
-        " for (long long {2} = first; {2} < last; ++{2}) {{\n{3} }}\n{4}}}\n\n"
-        "{5}void {0}(void* const* arguments) {{\n{6}{7}}}\n",
+        "UG_KERNEL void {0}_blocks(long long first, long long last{1}) {{\n{5}"
+        " for (long long {2} = first; {2} < last; ++{2}) {{\n{3} }}\n{4}}}\n\n{6}",
         spelled.entry, parameters, routine.var_names[0], spelled.body, ending,
-        exported ? "static " : "", sizes, SharedOut(spelled, spelled.entry + "_blocks", values),
-        has_tiles ? " ug_tile_begin();\n" : "");
+        has_tiles ? " ug_tile_begin();\n" : "", CEntries(spelled, exported));
   }
 
   std::string Prelude() override {

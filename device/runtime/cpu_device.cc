@@ -4,16 +4,16 @@
 #include <fstream>
 #include <mutex>
 
-#include "base/cpu_targets.h"
-#include "base/error.h"
-#include "base/host_cpu.h"
+#include "base/cgroup.h"
+#include "base/fork.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "device/runtime/cpu_code.h"
 #include "device/runtime/host_device.h"
 #include "device/runtime/launcher.h"
-#include "device/runtime/library.h"
 #include "device/runtime/pieces.h"
 #include "device/runtime/sizes.h"
+#include "device/runtime/team.h"
 
 namespace ugtune {
 namespace {
@@ -21,43 +21,10 @@ namespace {
 // Short kernels are timed in batches this long, against which reading the clock is nothing.
 constexpr double kShortestSampleUs = 100;
 
-class CpuCode {
- public:
-  using Calls = std::vector<std::pair<SharedObject::Entry, std::vector<void*>>>;
-
-  explicit CpuCode(const v1::Artifact& artifact)
-      : code_(RunnableBinary(artifact)), launches_(artifact.launches()) {
-    for (const v1::Launch& launch : launches_) entries_.push_back(code_.Find(launch.entry()));
-  }
-
-  bool empty() const { return entries_.empty(); }
-
-  Calls Bind(const Bindings& bindings) const {
-    const auto address = [&](const v1::Argument& one) -> void* {
-      return bindings.Resolve(one).data;
-    };
-    Calls calls(entries_.size());
-    for (int i = 0; i < Count(calls); ++i)
-      calls[i] = {entries_[i], Map(launches_[i].arguments(), address)};
-    return calls;
-  }
-
- private:
-  // A daemon on another machine may have a newer CPU.
-  static const std::string& RunnableBinary(const v1::Artifact& artifact) {
-    const CpuTarget* target = CpuTargetNamed(artifact.target());
-    if (target == nullptr || !HostHas(target->features)) {
-      Fail(ErrorCode::kMissingTool,
-           "the kernel was built for {}, and this CPU has only {}: tune it on a daemon here",
-           artifact.target(), HostTargets()[0]);
-    }
-    return artifact.binary();
-  }
-
-  SharedObject code_;
-  google::protobuf::RepeatedPtrField<v1::Launch> launches_;
-  std::vector<SharedObject::Entry> entries_;
-};
+void RunCalls(const std::vector<CpuCall>& calls, Team::Limit limit) {
+  Team team(limit);
+  for (const auto& [entry, arguments] : calls) team.Run(entry, arguments.data());
+}
 
 class CpuLauncher : public Launcher {
  public:
@@ -70,10 +37,10 @@ class CpuLauncher : public Launcher {
       workspace = TakeWorkspace(WorkspaceBytes(needs_, bindings.sizes));
       bindings.workspace = {workspace.memory.get(), workspace.bytes};
     }
-    for (const auto& [entry, arguments] : code_.Bind(bindings)) entry(arguments.data());
+    RunCalls(code_.Bind(bindings), Team::Limit::kHost);
     if (workspace.memory == nullptr) return;
-    const std::lock_guard lock(mutex_);
-    spare_.push_back(std::move(workspace));
+    const std::lock_guard lock(spare_->mutex);
+    spare_->workspaces.push_back(std::move(workspace));
   }
 
  private:
@@ -81,14 +48,18 @@ class CpuLauncher : public Launcher {
     std::shared_ptr<char> memory;
     int64_t bytes = 0;
   };
+  struct Spare {
+    std::mutex mutex;
+    std::vector<Workspace> workspaces;
+  };
 
   // They are kept, since fresh pages can cost more than the kernel.
   Workspace TakeWorkspace(int64_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(spare_->mutex);
     Workspace workspace;
-    if (!spare_.empty()) {
-      workspace = std::move(spare_.back());
-      spare_.pop_back();
+    if (!spare_->workspaces.empty()) {
+      workspace = std::move(spare_->workspaces.back());
+      spare_->workspaces.pop_back();
     }
     if (workspace.memory != nullptr && workspace.bytes >= bytes) return workspace;
     // A size that grows by one in each call should not need a new one each time.
@@ -99,8 +70,7 @@ class CpuLauncher : public Launcher {
 
   const CpuCode code_;
   const v1::Artifact needs_;
-  std::mutex mutex_;
-  std::vector<Workspace> spare_;
+  PerProcess<Spare> spare_;
 };
 
 class CpuModule : public Module {
@@ -112,18 +82,16 @@ class CpuModule : public Module {
   double Time(const Bindings& bindings) override {
     while (true) {
       const double total_us = RunTimes(bindings, batch_);
-      if (total_us >= kShortestSampleUs || code_.empty()) return total_us / batch_;
+      if (total_us >= kShortestSampleUs || code_.Bind(bindings).empty()) return total_us / batch_;
       batch_ *= total_us < kShortestSampleUs / 8 ? 8 : 2;
     }
   }
 
  private:
   double RunTimes(const Bindings& bindings, int count) const {
-    const CpuCode::Calls calls = code_.Bind(bindings);
+    const std::vector<CpuCall> calls = code_.Bind(bindings);
     const Stopwatch clock;
-    for (int i = 0; i < count; ++i) {
-      for (const auto& [entry, arguments] : calls) entry(arguments.data());
-    }
+    for (int i = 0; i < count; ++i) RunCalls(calls, Team::Limit::kMachine);
     return clock.Seconds() * 1e6;
   }
 
@@ -157,16 +125,8 @@ std::string ModelName() {
 
 // The host's, or less where a container or a systemd unit sets a limit.
 int64_t UsableMemoryBytes() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::string group;
-  for (std::ifstream groups("/proc/self/cgroup");
-       std::getline(groups, group) && !group.starts_with("0::");) {
-  }
-  int64_t limit = 0;
-  if (group.starts_with("0::") &&
-      std::ifstream("/sys/fs/cgroup" + group.substr(3) + "/memory.max") >> limit)
-    bytes = std::min(bytes, limit);
-  return bytes;
+  return std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                           ReadCgroupLimits().memory_bytes);
 }
 
 }  // namespace

@@ -3,26 +3,30 @@
 #include <string>
 #include <string_view>
 
-#include "base/process.h"
-
 namespace ugtune {
 
-// A shared object, loaded from bytes in memory.
+// A shared object, loaded from bytes in memory. It holds no descriptor.
 class SharedObject {
  public:
   explicit SharedObject(std::string_view bytes);
   ~SharedObject();
+  SharedObject(const SharedObject&) = delete;
+  SharedObject& operator=(const SharedObject&) = delete;
+
+  void* handle() const { return handle_; }
 
   using Entry = void (*)(void* const* arguments);
   Entry Find(const std::string& name) const;
 
  private:
-  Descriptor file_;
   void* handle_ = nullptr;
 };
 
 // The file from which `symbol` was loaded.
 std::string FileOf(const void* symbol);
+
+// Keeps that file loaded for good, as code that threads are running must be.
+void KeepLoaded(const void* symbol);
 
 // Throws if `library` lacks it.
 void* RequireSymbol(void* library, const char* name);
