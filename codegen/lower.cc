@@ -110,6 +110,8 @@ v1::Artifact GenerateEntries(const Plan& plan, Dialect& dialect, int first_entry
   artifact.set_backend(gpu ? v1::BACKEND_CUDA : v1::BACKEND_CPU);
   artifact.set_target(plan.target.name);
   artifact.set_alignment(plan.target.alignment);
+  artifact.set_setup(plan.SetupLaunches());
+  artifact.set_kept_bytes(plan.kept_bytes);
   std::string functions;
   int64_t scratch_bytes = 0;
   for (const Routine& routine : routines) {

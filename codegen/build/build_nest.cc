@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/build/build_packing.h"
 #include "codegen/build/build_scatter.h"
 #include "codegen/build/folds.h"
 #include "codegen/build/scans.h"
@@ -13,6 +14,9 @@ std::map<Expr, Expr> StagedValues(const NestContext& context,
                                   const std::vector<StagedTile>& tiles) {
   std::map<Expr, Expr> values;
   for (const StagedTile& tile : tiles) values[tile.plan().value] = tile.Read(context.point());
+  for (const PackedValue& packed : context.nest().packed) {
+    if (packed.words) values.try_emplace(packed.value, context.ReadPacked(packed, context.point()));
+  }
   return values;
 }
 
@@ -105,7 +109,7 @@ class NestBuilder {
     if (nest_.scatter) return ScatterStep(context_);
     Block block = folds_.empty() ? Block{Results(staged_)} : folds_.Step();
     if (!scans_.empty()) block = scans_.Step(std::move(block));
-    if (nest_.nest.prefetch_distance == 0 || context_.gpu() || nest_.nest.combines) return block;
+    if (context_.gpu() || nest_.nest.combines) return block;
     if (auto* step = std::get_if<Assign>(block.data())) AddPrefetches(*step);
     return block;
   }
@@ -115,6 +119,8 @@ class NestBuilder {
     const std::vector<Expr> folded = Filter(context_.OverTile({}, true).unrolled, [&](Expr var) {
       return !Contains(step.unrolled, var);
     });
+    Append(step.writes, PrefetchesOfPacked(context_));
+    if (nest_.nest.prefetch_distance == 0) return;
     for (const Write& write : Prefetches()) {
       for (const Digits& digits : EachValueOf(b_, folded)) {
         Rewriter at = Substitution(b_, digits);
@@ -128,8 +134,11 @@ class NestBuilder {
   std::vector<Write> Prefetches() const {
     std::vector<std::pair<int, Expr>> accesses;
     for (const NestPlan& nest : launch_.launch.nests) {
-      for (const Expr load : NodesOf(Op::kLoad, nest.Roots(program_)))
-        AddUnique(accesses, {load->buffer(), load->index()});
+      const auto is_read = [&](Expr node) { return nest.Packed(node) == nullptr; };
+      for (const Expr node : Reachable(nest.Roots(program_), is_read)) {
+        if (node->op == Op::kLoad && is_read(node))
+          AddUnique(accesses, {node->buffer(), node->index()});
+      }
       for (const int id : nest.nest.stages) {
         for (const Store& store : program_.stages[id].stores) {
           if (!nest.nest.streams && !nest.WritesParts())

@@ -186,6 +186,8 @@ class GroupPacker {
 }  // namespace
 
 Expr NestContext::GroupAt(Expr factor, const Point& at) const {
+  if (const PackedValue* packed = nest_.Packed(factor); packed != nullptr && packed->words)
+    return ReadPacked(*packed, at);
   const AtomPlan& atom = nest_.atom;
   const Expr element = launch_.routine.NewVar("element", atom.Group());
   Point each = at;

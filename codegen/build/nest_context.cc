@@ -356,6 +356,8 @@ Expr NestContext::ReadParam(Expr load, const Point& at, Rewriter& values) const 
 Rewriter NestContext::ValuesAt(const Point& at, const std::map<Expr, Expr>& known) const {
   return {builder(), [this, &at, &known](Expr node, Rewriter& self) -> Expr {
             if (const auto found = known.find(node); found != known.end()) return found->second;
+            if (const PackedValue* packed = nest_.Packed(node); packed != nullptr && !packed->words)
+              return ReadPacked(*packed, at);
             if (node->op == Op::kVar) return AxisAt(at, node->var());
             if (node->op == Op::kRead) return ReadTemporary(node, at, self);
             if (node->op == Op::kLoad) return ReadParam(node, at, self);

@@ -78,6 +78,8 @@ class NestContext {
   Expr ValueAt(const Point& at, Expr value) const { return ValuesAt(at, {})(value); }
   // A dot's factor, with its offset, from `at` on along the depth, as a u32. Zeros in the padding.
   Expr GroupAt(Expr factor, const Point& at) const;
+  // A load of the value at `at`, or of its word.
+  Expr ReadPacked(const PackedValue& packed, const Point& at) const;
   Expr AxisAt(const Point& at, int axis) const;
   std::vector<Expr> IndicesOf(const std::vector<int>& axes) const;  // At the nest's point.
   // The element of a temporary's buffer, given an index for each of its axes.

@@ -34,9 +34,12 @@ Expr StagedTile::Read(const Point& at) const {
 Copy StagedTile::MakeCopy() const {
   // The source is walked in its own order, so that its reads are contiguous.
   std::vector<TilePiece> order = staging_.pieces;
-  std::ranges::stable_sort(order, std::greater(), [&](const TilePiece& piece) {
-    return static_cast<double>(SourceStride(piece)) * static_cast<double>(piece.step);
-  });
+  const auto is_packed = [&](Expr node) { return context_.nest().Packed(node) != nullptr; };
+  if (std::ranges::none_of(Reachable({staging_.value}), is_packed)) {
+    std::ranges::stable_sort(order, std::greater(), [&](const TilePiece& piece) {
+      return static_cast<double>(SourceStride(piece)) * static_cast<double>(piece.step);
+    });
+  }
   Copy copy = {.width = staging_.width, .in_pipeline = staging_.depth > 1};
   Locals locals;
   for (const Domain& domain : context_.nest().domains) locals[domain.axes] = b_.Int(0);

@@ -33,6 +33,14 @@ void PlanDotTerms(const Plan& plan, NestPlan& nest) {
     const auto tile = std::ranges::find(nest.staged, term.Summed(), &StagingPlan::value);
     fold.from_tile = tile != nest.staged.end() && tile->level <= nest.register_level;
     if (fold.from_tile) fold.level = tile->level;
+    const PackedValue* packed = nest.Packed(term.Summed());
+    if (packed == nullptr || !packed->words || tile != nest.staged.end()) continue;
+    // It is summed outside the first loop that reuses it.
+    fold.from_tile = true;
+    for (const PlacedFactor& f : nest.factors) {
+      if (f.IsSerial() && !DependsOn(packed->value, f.dim))
+        fold.level = std::min(fold.level, f.level);
+    }
   }
 }
 

@@ -26,7 +26,7 @@ void AlignRows(const Program& program, int axis, int alignment, LaunchPlan& laun
             "the aligned axis `{}` must be unmerged, with factors that cover {} more", name,
             alignment - 1);
     const std::vector<int>& outer = row->reduced ? axes : program.stages[nest.nest.stages[0]].axes;
-    Require(nest.staged.empty() && nest.atom.instruction == nullptr &&
+    Require(nest.staged.empty() && nest.packed.empty() && nest.atom.instruction == nullptr &&
                 std::ranges::all_of(row_start->vars, [&](int var) { return Contains(outer, var); }),
             "a nest along the aligned axis `{}` needs the axes that pick its row, and no staging "
             "or atom",
@@ -94,8 +94,8 @@ void EndAtLengths(const Program& program, int alignment, NestPlan& nest) {
 // True if each result's loop over the domain can go its own way: it shares no step, tile or load
 // with another's.
 bool GoesAlone(const Plan& plan, const NestPlan& nest, const Domain& domain) {
-  if (!domain.reduced || !nest.staged.empty() || nest.atom.instruction != nullptr ||
-      nest.Carry() != nullptr || nest.blocked)
+  if (!domain.reduced || !nest.staged.empty() || !nest.packed.empty() ||
+      nest.atom.instruction != nullptr || nest.Carry() != nullptr || nest.blocked)
     return false;
   const auto parts_results = [&](const PlacedFactor& f) {
     return f.dim != domain.axes && (f.reduced || f.InRegisters()) &&

@@ -76,6 +76,24 @@ void PlanNestMemory(Plan& plan, LaunchPlan& launch, NestPlan& nest) {
   }
 }
 
+// Packed values take the start of the workspace, so what scatters have there already moves up.
+void PlanKeptMemory(Plan& plan) {
+  std::vector<Memory*> moved;
+  plan.workspace = Formula::Constant(0);
+  for (LaunchPlan& launch : plan.launches) {
+    for (NestPlan& nest : launch.nests) {
+      if (nest.scatter && nest.scatter->sums.place == Place::kWorkspace)
+        moved.push_back(&nest.scatter->sums);
+      for (PackedValue& packed : nest.packed)
+        packed.memory =
+            InWorkspace(plan, "packed", packed.type, Formula::Constant(ElementsOf(packed.pieces)));
+    }
+  }
+  plan.kept_bytes = plan.workspace.Range(plan.program.sizes).max;
+  for (Memory* sums : moved)
+    *sums = InWorkspace(plan, sums->name, sums->type, Formula::Constant(sums->elements));
+}
+
 }  // namespace
 
 Memory InWorkspace(Plan& plan, const std::string& name, DType type, const Formula& elements) {
@@ -96,6 +114,7 @@ Memory InWorkspace(Plan& plan, const std::string& name, DType type, const Formul
 }
 
 void PlanMemory(Plan& plan) {
+  PlanKeptMemory(plan);
   for (int id = 0; id < Count(plan.temporaries); ++id) {
     TemporaryPlan& temporary = plan.temporaries[id];
     if (temporary.place == Place::kNowhere) continue;

@@ -130,12 +130,16 @@ void PlanStaging(const Plan& plan, NestPlan& nest) {
   }
   for (const Staging& staging : nest.nest.staged) {
     Require(staging.operand < Count(operands), "there is no operand {} to stage", staging.operand);
-    if (!Contains(copyable, operands[staging.operand])) continue;
+    if (staging.level == kOnce || !Contains(copyable, operands[staging.operand])) continue;
     nest.staged.push_back(PlanTile(plan, nest, staging, operands[staging.operand]));
     Require(!staging.bulk || staging.panels != 0, "a bulk copy needs panels");
     if (staging.panels != 0) PlanPanels(plan, nest, nest.staged.back());
     if (staging.swizzle > 0) CheckSwizzle(nest.staged.back());
     if (staging.depth != 1) CheckPipeline(plan, nest, nest.staged.back());
+  }
+  for (const Staging& staging : nest.nest.staged) {
+    if (staging.level == kOnce && Contains(copyable, operands[staging.operand]))
+      PlanPacking(plan, nest, staging, operands[staging.operand]);
   }
 
   const auto gets_zeros = [&](Expr factor) {

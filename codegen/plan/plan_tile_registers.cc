@@ -29,8 +29,12 @@ void PlanTileTerms(const Plan& plan, NestPlan& nest) {
           kMostTilesOfSums);
   const auto require_rows = [&](Expr factor, const Dim& along) {
     const auto tile = std::ranges::find(nest.staged, factor, &StagingPlan::value);
-    Require(tile != nest.staged.end() && !tile->pieces.empty() &&
-                tile->pieces.back().dim == along && tile->swizzle == 0,
+    const auto ends_along = [&](const auto& held) {
+      return !held.pieces.empty() && held.pieces.back().dim == along;
+    };
+    const PackedValue* packed = nest.Packed(factor);
+    Require(tile != nest.staged.end() ? ends_along(*tile) && tile->swizzle == 0
+                                      : packed != nullptr && packed->words && ends_along(*packed),
             "tile registers need one factor staged with `rows {}` and the other with `rows {}` or "
             "`packed`, and no swizzle",
             DimName(plan.program, atom.depth), DimName(plan.program, atom.columns));
@@ -45,7 +49,9 @@ void PlanTileTerms(const Plan& plan, NestPlan& nest) {
   if (mask == nullptr || std::ranges::count(nest.folds, mask, mask_of) < Count(nest.folds)) return;
   for (DotFold& dot : atom.dots) {
     const int side = DependsOn(mask, atom.columns) ? 1 : 0;
-    if (std::ranges::includes(dot.factors[side]->vars, mask->vars)) dot.masked = side;
+    const Expr factor = dot.factors[side];
+    if (std::ranges::includes(factor->vars, mask->vars) && nest.Packed(factor) == nullptr)
+      dot.masked = side;
   }
 }
 

@@ -158,6 +158,16 @@ class CDialect : public Dialect {
     return Call(GatherThroughHelper(load->lanes, floats, fallback), load, args);
   }
 
+  // With 16 registers, gcc would load a factor anew for each use. That cost a 4 x 3 tile a quarter.
+  std::string TileMultiplyAdd(Expr node, const std::vector<std::string>& args) override {
+    if (node->type != DType::kF32 || node->lanes != 8) return "";
+    return Call({"tile_fma", "$T @($T a, $T b, $T c)",
+                 fmt::format("return {};", Operation(node, {"a", "b", "c"})),
+                 "defined(__FMA__) && !defined(__AVX512F__) && !defined(__clang__)",
+                 R"(__asm__("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b)); return c;)"},
+                node, args);
+  }
+
   // A CPU's only intrinsics are AMX's.
   void DefineIntrinsic(const Intrinsic& /*call*/) override { Define(TileInstructions()); }
 

@@ -40,6 +40,10 @@ class Dialect {
   virtual std::string NonFinite(double value, DType type) = 0;
   // Empty if the C that all dialects share will do.
   virtual std::string Operation(Expr node, const std::vector<std::string>& args) = 0;
+  // For a multiply-add into a register, whose factors both serve others too. Empty if it is plain.
+  virtual std::string TileMultiplyAdd(Expr /*node*/, const std::vector<std::string>& /*args*/) {
+    return "";
+  }
   // For several lanes. `mask` is empty unless each lane has its own.
   virtual std::string LoadVector(Expr load, const std::string& address,
                                  const std::string& mask) = 0;

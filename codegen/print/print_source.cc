@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "codegen/print/dialect.h"
@@ -18,6 +19,7 @@ class BodyPrinter {
   BodyPrinter(const Routine& routine, Dialect& dialect) : routine_(routine), dialect_(dialect) {}
 
   SpelledRoutine Spell(std::string entry) {
+    for (const Assign* assign : All<Assign>(routine_.body)) FindTileMultiplyAdds(*assign);
     Print(routine_.body);
     SpelledRoutine spelled = {.routine = &routine_,
                               .entry = std::move(entry),
@@ -43,6 +45,19 @@ class BodyPrinter {
   }
 
  private:
+  void FindTileMultiplyAdds(const Assign& assign) {
+    std::vector<Expr> steps;
+    std::unordered_map<Expr, int> uses;
+    for (const auto& [buffer, index, value, mask, kind] : assign.writes) {
+      if (value->op != Op::kFma || value->lanes == 1 || !routine_.InRegisters(buffer)) continue;
+      steps.push_back(value);
+      for (const int i : {0, 1}) ++uses[value->args[i]];
+    }
+    for (const Expr step : steps) {
+      if (uses[step->args[0]] > 1 && uses[step->args[1]] > 1) in_tiles_.insert(step);
+    }
+  }
+
   void Line(const std::string& line) {
     text_ += fmt::format("{:{}}{}\n", "", 2 * scopes_.size(), line);
   }
@@ -207,6 +222,9 @@ class BodyPrinter {
       default: break;
     }
     const std::vector<std::string> args = Map(node->args, [&](Expr arg) { return Operand(arg); });
+    if (in_tiles_.contains(node)) {
+      if (std::string own = dialect_.TileMultiplyAdd(node, args); !own.empty()) return own;
+    }
     if (std::string own = dialect_.Operation(node, args); !own.empty()) return own;
 
     const OpTraits& traits = TraitsOf(node->op);
@@ -335,7 +353,8 @@ class BodyPrinter {
   Dialect& dialect_;
   std::string text_;
   std::vector<std::unordered_map<Expr, std::string>> scopes_;
-  std::map<int, bool> used_;  // Buffers, and whether each is written.
+  std::map<int, bool> used_;           // Buffers, and whether each is written.
+  std::unordered_set<Expr> in_tiles_;  // See Dialect::TileMultiplyAdd.
   int next_name_ = 0;
   bool streams_ = false;
   bool copies_ = false;

@@ -134,7 +134,7 @@ class ScheduleParser {
   Staging ParseStaging() {
     Staging staging = {.operand = Number()};
     tokens_.Expect("level");
-    staging.level = Number();
+    staging.level = tokens_.Accept("once") ? kOnce : Number();
     if (tokens_.Accept("rows")) {
       staging.rows = ParseDim();
       if (tokens_.Accept("pad")) staging.pad = Number();
@@ -146,6 +146,10 @@ class ScheduleParser {
     }
     if (tokens_.Accept("width")) staging.width = Number();
     if (tokens_.Accept("depth")) staging.depth = Number();
+    if (staging.level != kOnce) return staging;
+    staging.narrow = tokens_.Accept("narrow");
+    staging.apart = tokens_.Accept("apart");
+    if (tokens_.Accept("ahead")) staging.ahead = Number();
     return staging;
   }
 
@@ -192,7 +196,8 @@ std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
   if (!nest.loops.empty()) text += "\n    loops" + PrintFactors(program, nest.loops, naming);
   for (const Staging& staging : nest.staged) {
     text += fmt::format(
-        "\n    stage {} level {} {}", staging.operand, staging.level,
+        "\n    stage {} level {} {}", staging.operand,
+        staging.level == kOnce ? "once" : std::to_string(staging.level),
         staging.rows.empty() ? "packed" : "rows " + DimName(program, staging.rows, naming));
     if (staging.pad != 0) text += fmt::format(" pad {}", staging.pad);
     if (staging.swizzle != 0) text += fmt::format(" swizzle {}", staging.swizzle);
@@ -200,6 +205,9 @@ std::string PrintNest(const Program& program, const Nest& nest, Naming naming) {
     if (staging.bulk) text += " bulk";
     if (staging.width != 1) text += fmt::format(" width {}", staging.width);
     if (staging.depth != 1) text += fmt::format(" depth {}", staging.depth);
+    if (staging.narrow) text += " narrow";
+    if (staging.apart) text += " apart";
+    if (staging.ahead != 0) text += fmt::format(" ahead {}", staging.ahead);
   }
   if (nest.splits_edges) text += "\n    edges split";
   if (nest.prefetch_distance > 0) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "base/util.h"
@@ -40,6 +41,43 @@ double OuterBytesPerMicrosecond(const Target& target, const v1::Ceilings& ceilin
 }
 
 double Ratio(double amount, double rate) { return rate > 0 ? amount / rate : 0; }
+
+// Constants are timed cold. This counts each one's largest read, or what is packed in its place.
+double ColdMicroseconds(const Program& program, const std::vector<Expr>& loads, double packed_bytes,
+                        const v1::Ceilings& ceilings) {
+  std::map<int, int64_t> elements;
+  for (const Expr load : loads) {
+    const Param& param = program.params[load->buffer()];
+    if (!param.constant || load->index()->reads_memory || !load->mask()->IsConst(1)) continue;
+    int64_t& most = elements[load->buffer()];
+    most = std::max(most, std::min(program.TypicalPoints(load->vars), param.elements()));
+  }
+  double bytes = packed_bytes;
+  for (const auto& [param, count] : elements)
+    bytes += static_cast<double>(count) * SizeOf(program.params[param].type);
+  return Ratio(bytes, BytesPerMicrosecond(ceilings, INFINITY));
+}
+
+double ColdMicroseconds(const Plan& plan, const v1::Ceilings& ceilings) {
+  std::vector<Expr> loads;
+  double packed_bytes = 0;
+  for (const LaunchPlan& launch : plan.launches) {
+    for (const NestPlan& nest : launch.nests) {
+      if (std::ranges::any_of(nest.domains, [](const Domain& dim) { return !dim.tests.empty(); }))
+        continue;
+      const auto is_read = [&](Expr node) { return nest.Packed(node) == nullptr; };
+      for (const Expr node : Reachable(nest.Roots(plan.program), is_read)) {
+        if (node->op == Op::kLoad && is_read(node)) loads.push_back(node);
+      }
+      for (const PackedValue& packed : nest.packed) {
+        packed_bytes += static_cast<double>(std::min(packed.memory.elements,
+                                                     plan.program.Points(packed.value->vars))) *
+                        SizeOf(packed.type);
+      }
+    }
+  }
+  return ColdMicroseconds(plan.program, loads, packed_bytes, ceilings);
+}
 
 double GflopsOf(const Atom& atom, const v1::Ceilings& ceilings) {
   return atom.rate * (atom.threads == 1 ? ceilings.gflops() : ceilings.matrix_gflops());
@@ -124,7 +162,13 @@ class NestCounter {
     const auto is_staged = [&](Expr node) {
       return std::ranges::count(nest_.staged, node, &StagingPlan::value) > 0;
     };
+    const auto is_packed = [&](Expr node) { return nest_.Packed(node) != nullptr; };
     const auto count = [&](Expr node, double times, double lanes) {
+      if (const PackedValue* packed = nest_.Packed(node)) {
+        const auto group = static_cast<double>(packed->words ? nest_.atom.Group() : 1);
+        estimate.operand_bytes += SizeOf(packed->type) * times / group;
+        return;
+      }
       if (IsFloat(node->type)) {
         estimate.flops += TraitsOf(node->op).flops * times;
         if (TraitsOf(node->op).flops > 0)
@@ -135,18 +179,19 @@ class NestCounter {
                            plan_.temporaries[node->temporary()].place == Place::kWorkspace);
       if (global) estimate.operand_bytes += SizeOf(node->type) * times;
     };
-    for (const Expr node :
-         Reachable(nest_.Roots(plan_.program), [&](Expr node) { return !is_staged(node); })) {
+    const auto is_copy = [&](Expr node) { return is_staged(node) || is_packed(node); };
+    for (const Expr node : Reachable(nest_.Roots(plan_.program), std::not_fn(is_copy))) {
       const double times = IsComputed(node) ? 0 : Evaluations(node) * DistinctShare(node);
       if (!is_staged(node)) count(node, times, Lanes(node));
-      if (node->op == Op::kLoad || is_staged(node))
-        loads += kSlotsForLoad * times / (!is_staged(node) && IsGathered(node) ? 1 : Lanes(node));
+      if (node->op == Op::kLoad || is_copy(node))
+        loads += kSlotsForLoad * times / (!is_copy(node) && IsGathered(node) ? 1 : Lanes(node));
     }
     for (const StagingPlan& staging : nest_.staged) {
       const double copied = Points([&](const PlacedFactor& f) {
         return !f.IsInside(staging.level) || DependsOn(staging.value, f.dim);
       });
-      for (const Expr node : Reachable({staging.value})) count(node, copied, staging.width);
+      for (const Expr node : Reachable({staging.value}, std::not_fn(is_packed)))
+        count(node, copied, staging.width);
     }
 
     const double points = Points([](const PlacedFactor&) { return true; });
@@ -346,9 +391,10 @@ Estimate EstimateCost(const Plan& plan, const v1::Ceilings& ceilings) {
       work.bytes + (target.gpu && estimate.workspace_bytes < static_cast<double>(target.l2_bytes)
                         ? 0
                         : 2 * estimate.workspace_bytes);
-  estimate.lower_bound_us = std::max(
-      launches_us, Ratio(moved, OuterBytesPerMicrosecond(
-                                    target, ceilings, work.footprint + estimate.workspace_bytes)));
+  estimate.lower_bound_us =
+      std::max({launches_us, ColdMicroseconds(plan, ceilings),
+                Ratio(moved, OuterBytesPerMicrosecond(target, ceilings,
+                                                      work.footprint + estimate.workspace_bytes))});
   return estimate;
 }
 
@@ -376,6 +422,7 @@ double FloorMicroseconds(const Program& program, const Target& target,
     matrix_us += Ratio(flops, GflopsOf(*atom, peaks) * 1e3);
   }
   return std::max({Ratio(plain_flops, ceilings.gflops() * 1e3), matrix_us,
+                   ColdMicroseconds(program, NodesOf(Op::kLoad, program.Roots()), 0, ceilings),
                    Ratio(work.bytes, OuterBytesPerMicrosecond(target, ceilings, work.footprint))});
 }
 

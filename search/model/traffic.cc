@@ -72,8 +72,11 @@ double LeastBytesFetched(const Program& program, const NestPlan& nest, int64_t c
     return !domain.tests.empty() || domain.length != nullptr;
   };
   if (std::ranges::any_of(nest.domains, skips) || nest.nest.combines || nest.scatter) return 0;
-  const std::vector<Expr> loads = Filter(NodesOf(Op::kLoad, nest.Roots(program)),
-                                         [](Expr load) { return load->mask()->IsConst(1); });
+  // A packed value may be smaller than what it was computed from.
+  const auto is_read = [&](Expr node) { return node->IsAccess() || nest.Packed(node) == nullptr; };
+  const std::vector<Expr> loads = Filter(Reachable(nest.Roots(program), is_read), [](Expr node) {
+    return node->op == Op::kLoad && node->mask()->IsConst(1);
+  });
   int levels = 0;
   for (const PlacedFactor& factor : nest.factors) levels = std::max(levels, factor.level + 1);
 

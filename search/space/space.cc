@@ -6,6 +6,7 @@
 #include "codegen/plan/data_bounds.h"
 #include "codegen/plan/operand_numbers.h"
 #include "search/space/shape/nest_shape.h"
+#include "search/space/shape/packing.h"
 #include "search/space/shape/scatter_shape.h"
 
 namespace ugtune {
@@ -187,6 +188,10 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   for (const auto& stages : FormNests(expanded, inlined))
     nests.emplace_back(expanded, target, stages);
   MarkRagged(RaggedOf(expanded, inlined), nests, knobs);
+  for (NestShape& nest : nests) {
+    knobs.Enter(nest.id());
+    nest.packed = ChoosePacked(nest, knobs);
+  }
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
     if (const NestShape& nest = nests[first]; expanded.stages[nest.id()].Scatters()) {
@@ -202,7 +207,12 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
     first += Count(fusion.nests);
   }
   for (Launch& launch : schedule.launches) {
-    for (Nest& nest : launch.nests) NumberOperands(expanded, nest);
+    for (Nest& nest : launch.nests) {
+      const auto shape = std::ranges::find(nests, nest.stages, &NestShape::stages);
+      knobs.Enter(nest.stages[0]);
+      if (shape != nests.end() && !nest.combines) StageOnce(*shape, launch, nest, knobs);
+      NumberOperands(expanded, nest);
+    }
   }
   return {knobs.given(), knobs.asked(), std::move(schedule)};
 }

@@ -191,7 +191,8 @@ void Verify(std::string_view pass, const Routine& routine) { Verifier(pass, rout
 v1::Artifact GenerateVerified(const Plan& plan) {
   return GenerateCode(plan, false, [&](std::string_view pass, int launch, const Routine& routine) {
     Verify(pass, routine);
-    if (routine.local_bytes > plan.launches[launch].local_bytes)
+    launch -= plan.SetupLaunches();
+    if (routine.local_bytes > (launch < 0 ? 0 : plan.launches[launch].local_bytes))
       Broken("after `{}`, a launch has more local memory than was planned", pass);
   });
 }

@@ -72,7 +72,8 @@ Factors ReducedSteps(const CpuNest& nest, const RegisterTile& tile) {
 Cut ChooseParts(const CpuNest& nest, const RegisterTile& tile, const Factor& steps, int64_t parts,
                 Knobs& knobs) {
   const bool few = tile.down * tile.across < 2 * parts;
-  const bool usual = few || (tile.parallel && !tile.reuses && tile.down == 1);
+  const bool usual =
+      few || (tile.parallel && !tile.reuses && tile.down == 1 && !LoadsPacked(nest, tile));
   const bool splits = parts > 1 && steps.size >= 2 * parts && knobs.Flag("split_reduction", usual);
   return CutEvenly(nest, steps.dim, steps.size, steps.size, splits ? parts : 1);
 }
@@ -100,7 +101,7 @@ Cut ChooseDepth(const CpuNest& nest, const RegisterTile& tile, const Factors& st
   if (!tile.parallel || Volume(steps) * tile.words() <= kLongestUncut ||
       tile.down * tile.across == 1)
     return {1, length};
-  const int64_t untiled = tile.reuses ? length : kStreamsAtOnce;
+  const int64_t untiled = tile.reuses || LoadsPacked(nest, tile) ? length : kStreamsAtOnce;
   const int64_t usual =
       tiled ? PanelDepth(nest, tile) / tile.words() / (Volume(steps) / length) : untiled;
   const int64_t count = CeilDiv(length, knobs.Share("depth", length, INT64_MAX, usual));

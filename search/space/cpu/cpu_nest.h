@@ -17,22 +17,19 @@ int ChooseThreads(const Target& target, double cycles, Knobs& knobs);
 // A nest, and the part of it that its launch leaves it to cover.
 struct CpuNest {
   NestShape shape;
-  Dim free;            // The parallel axes that it must cover.
-  bool fused = false;  // If not, it has the launch to itself, and chooses the grid.
-  Dim shared;          // What a fused launch spreads over its grid,
-  int64_t tile = 1;    // and its tile of the last of those axes.
+  Dim free;                      // The parallel axes that it must cover.
+  bool fused = false;            // If not, it has the launch to itself, and chooses the grid.
+  Dim shared;                    // What a fused launch spreads over its grid,
+  std::map<int, int64_t> tiles;  // and its tile of those that it leaves more than one index of.
   int threads = 1;
 
   // The nests of a fused launch must cover their tile exactly.
   bool IsExact(const Dim& dim) const { return !dim.empty() && Contains(shared, dim[0]); }
-  int64_t Extent(const Dim& dim) const {
-    return shape.Extent(Without(dim, shared)) * (IsExact(dim) ? tile : 1);
-  }
+  int64_t Tile(const Dim& dim) const { return IsExact(dim) ? tiles.at(dim[0]) : 1; }
+  int64_t Extent(const Dim& dim) const { return shape.Extent(Without(dim, shared)) * Tile(dim); }
   int64_t Tiles(const Dim& dim, int64_t size) const { return CeilDiv(Extent(dim), size); }
   // A register tile is shaped for this length, and loops cover the extent.
-  int64_t Typical(const Dim& dim) const {
-    return shape.Typical(Without(dim, shared)) * (IsExact(dim) ? tile : 1);
-  }
+  int64_t Typical(const Dim& dim) const { return shape.Typical(Without(dim, shared)) * Tile(dim); }
   // The share of such tiles that is not padding. Run-time lengths leave half a tile, on average.
   double Filled(const Dim& dim, int64_t size) const {
     const int64_t length = Typical(dim);
@@ -44,6 +41,7 @@ struct CpuNest {
   Dim Reusing(Expr operand, const Dim& taken) const { return Without(free, taken, operand->vars); }
   // Merged axes have one stride only if their rows lie end to end.
   int64_t Stride(Expr operand, const Dim& dim) const {
+    if (shape.IsPacked(operand) && Without(dim, operand->vars).empty()) return 1;
     for (size_t i = 1; i < dim.size(); ++i) {
       const int64_t inner = shape.Stride(operand, {dim[i]});
       const int64_t outer = shape.Stride(operand, {dim[i - 1]});
@@ -54,7 +52,7 @@ struct CpuNest {
   // The parallel axis along which `operand` is contiguous, if squares of it can be transposed.
   Dim TransposableAlong(Expr operand, int lanes) const {
     for (const int axis : free) {
-      const bool whole = IsExact({axis}) ? tile % lanes == 0 : Extent({axis}) >= lanes;
+      const bool whole = IsExact({axis}) ? Tile({axis}) % lanes == 0 : Extent({axis}) >= lanes;
       if (whole && shape.folds == 0 && Stride(operand, {axis}) == 1) return {axis};
     }
     return {};
@@ -101,6 +99,9 @@ struct RegisterTile {
   int64_t words() const { return dot.IsTiles() ? kTileSide : 1; }  // In each step of the depth.
   bool IsOuterProduct() const { return reuses && parallel; }
 };
+
+// True if each operand that the tile loads vectors of is packed, and so is read in one stream.
+bool LoadsPacked(const CpuNest& nest, const RegisterTile& tile);
 
 // A tile of one vector.
 RegisterTile ChooseLanes(const CpuNest& nest, const DotChoice& dot, Knobs& knobs);

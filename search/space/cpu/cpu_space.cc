@@ -64,6 +64,32 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
   return knobs.Pick("tile", UpTo(sizes, Covering(first.Typical({axis}))), usual);
 }
 
+// Where each block of weights serves several rows, as in a prompt, a tile has some of both. The
+// weights' axis comes last, and gets the lanes. Empty if the fusion is no such product.
+std::map<int, int64_t> ChooseTileOfBlocks(const Fusion& fusion, Dim& shared, Knobs& knobs) {
+  constexpr int64_t kFewestRows = 4;
+  const NestShape& first = fusion.nests[0];
+  const Dim sides = Filter(shared, [&](int axis) { return SumsBlocks(fusion, axis); });
+  if (sides.size() != 2 || !first.IsContraction()) return {};
+  const int columns = std::ranges::max(sides, {}, [&](int axis) {
+    const auto has_it = [&](Expr operand) { return operand->Uses(axis); };
+    return std::pair(std::ranges::any_of(first.packed, has_it), first.Typical({axis}));
+  });
+  const int rows = Without(sides, {columns})[0];
+  if (!knobs.Flag("tile_rows", first.Typical({rows}) >= kFewestRows)) return {};
+  shared = Without(shared, sides);
+  Append(shared, {columns, rows});
+  const int64_t lanes = LanesFor(first);
+  const std::vector<int64_t> widths = {lanes, 2 * lanes, 4 * lanes, 8 * lanes};
+  const int64_t width =
+      knobs.Pick("tile", UpTo(widths, Covering(first.Typical({columns}))), 4 * lanes);
+  // Each tile lays out its weights anew, unless they are packed.
+  const std::vector<int64_t> heights = {2, 4, 8, 12, 16, 24, 32, 48, 64, 128};
+  const int64_t height = knobs.Pick("row_tile", UpTo(heights, Covering(first.Typical({rows}))),
+                                    first.packed.empty() ? 64 : 12);
+  return {{columns, width}, {rows, height}};
+}
+
 bool ChooseStreaming(const NestShape& shape, const RegisterTile& tile, Knobs& knobs) {
   const int64_t least = kStreamedBytes / (tile.transposes ? 4 : 1);
   return tile.parallel && shape.output_bytes > shape.target->l2_bytes &&
@@ -77,6 +103,7 @@ Launch ScheduleAlone(const NestShape& shape, int threads, Knobs& knobs) {
   Launch launch = ChooseLoops(whole, tile, knobs);
   Nest& nest = launch.nests[0];
   nest.streams = ChooseStreaming(shape, tile, knobs);
+  if (!shape.packed.empty()) return launch;
   if (tile.vector.size() == 1 && !tile.reuses && shape.ReadStride(tile.vector) <= 2 &&
       IsLarge(shape)) {
     nest.prefetch_distance = static_cast<int>(knobs.Pick("prefetch", {0, 256, 1024}, 0));
@@ -97,7 +124,7 @@ Launch ScheduleAlone(const NestShape& shape, int threads, Knobs& knobs) {
 // After the first pass over a tile, memory is idle, so the costliest later pass fetches the next.
 Launch WithPrefetch(Launch launch, const Fusion& fusion, int axis, int64_t tile, Knobs& knobs) {
   const std::vector<NestShape>& nests = fusion.nests;
-  if (!IsLarge(nests[0])) return launch;
+  if (!IsLarge(nests[0]) || !nests[0].packed.empty()) return launch;
   if (SumsBlocks(fusion, axis)) {
     // That pass takes nearly all the time, so it fetches its own rows. On Zen 3, that gained 30%.
     constexpr int64_t kPointsAhead = 16384;
@@ -122,12 +149,22 @@ Launch WithPrefetch(Launch launch, const Fusion& fusion, int axis, int64_t tile,
 
 Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
   const NestShape& first = fusion.nests[0];
-  const Dim shared = first.IsContraction() ? fusion.shared : first.InReadOrder(fusion.shared);
+  Dim shared = first.IsContraction() ? fusion.shared : first.InReadOrder(fusion.shared);
   const bool by_rows = shared.empty() || fusion.Ragged() != nullptr;
-  const int64_t size = by_rows ? 1 : ChooseSharedTile(fusion, shared.back(), knobs);
-  Launch launch = {.loops = first.EachAxis(shared, Role::kGrid, size)};
+  std::map<int, int64_t> tiles;
+  if (!by_rows) tiles = ChooseTileOfBlocks(fusion, shared, knobs);
+  const bool has_two_sides = !tiles.empty();
+  if (!by_rows && !has_two_sides)
+    tiles[shared.back()] = ChooseSharedTile(fusion, shared.back(), knobs);
+  Launch launch;
+  Dim tiled;
+  for (const int axis : shared) {
+    const int64_t size = tiles.try_emplace(axis, 1).first->second;
+    launch.loops += GridOf({axis}, first.Tiles({axis}, size));
+    if (size > 1) tiled.push_back(axis);
+  }
   // A tile of weights stays in the cache while all the other rows pass over it.
-  if (!shared.empty() && SumsBlocks(fusion, shared.back()))
+  if (!shared.empty() && !has_two_sides && SumsBlocks(fusion, shared.back()))
     std::ranges::stable_partition(launch.loops,
                                   [&](const Factor& f) { return f.dim == Last(shared); });
   std::map<int, int> tile_rows;
@@ -137,16 +174,17 @@ Launch ScheduleFused(const Fusion& fusion, Knobs& knobs) {
       launch.nests.push_back(ReduceRaggedRow(shape, fusion.Own(shape), knobs));
       continue;
     }
-    CpuNest part = {shape, fusion.Own(shape), /*fused=*/true, shared, size};
+    CpuNest part = {shape, fusion.Own(shape), /*fused=*/true, shared, tiles};
     part.shape.tile_rows = tile_rows;
-    if (size > 1) part.free.insert(part.free.begin(), shared.back());
+    part.free.insert(part.free.begin(), tiled.begin(), tiled.end());
     const RegisterTile tile = ChooseRegisterTile(part, knobs);
     launch.nests.push_back(ChooseLoops(part, tile, knobs).nests[0]);
     launch.nests.back().streams = ChooseStreaming(shape, tile, knobs);
     if (!tile.parallel) continue;
     for (const int id : shape.stages) tile_rows[id] = tile.vector.back();
   }
-  return by_rows ? launch : WithPrefetch(launch, fusion, shared.back(), size, knobs);
+  if (by_rows || has_two_sides) return launch;
+  return WithPrefetch(launch, fusion, shared.back(), tiles[shared.back()], knobs);
 }
 
 Launch CombineParts(const NestShape& shape, int64_t parts) {

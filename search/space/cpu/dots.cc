@@ -27,8 +27,8 @@ DotChoice FindDot(const CpuNest& nest, bool staged) {
 }
 
 bool HasQuads(const CpuNest& nest, const DotChoice& dot, Expr operand) {
-  return dot.row != nullptr && nest.Stride(operand, dot.depth) == 1 &&
-         nest.Extent(dot.depth) % (4 * dot.group()) == 0;
+  return dot.row != nullptr && !nest.shape.IsPacked(operand) &&
+         nest.Stride(operand, dot.depth) == 1 && nest.Extent(dot.depth) % (4 * dot.group()) == 0;
 }
 
 }  // namespace ugtune

@@ -36,6 +36,7 @@ double CostOfLoadingWords(const CpuNest& nest, const DotChoice& dot, Expr operan
                           bool packed) {
   constexpr double kInQuads = 5;  // Three inserts, and two unpacks.
   const auto group = static_cast<double>(dot.group());
+  if (nest.shape.IsPacked(operand) && nest.Stride(operand, dim) == 1) return 1;
   if (nest.Stride(operand, dot.depth) != 1)
     return group * CostOfLoading(nest, operand, dim, packed) + 2 * (group - 1);
   if (dim == dot.depth || nest.Stride(operand, dim) == dot.group()) return 1;
@@ -97,7 +98,7 @@ bool RowsShareVectors(const CpuNest& nest, int outer, int inner) {
   const NestShape& shape = nest.shape;
   const int64_t length = nest.Extent({inner});
   const auto is_run = [&](Expr operand) { return nest.Stride(operand, {outer, inner}) == 1; };
-  return !nest.IsExact({inner}) && !nest.IsExact({outer}) &&
+  return outer != inner && !nest.IsExact({inner}) && !nest.IsExact({outer}) &&
          !Intersects(shape.scanned, Dim{outer, inner}) &&
          (length < 4 * LanesFor(shape) || nest.Filled({inner}, LanesFor(shape)) < 0.95) &&
          ((shape.WriteStride({inner}) == 1 && shape.WriteStride({outer}) == length) ||
@@ -108,7 +109,7 @@ Dim ChooseVectorDim(const CpuNest& nest, const DotChoice& dot, Knobs& knobs) {
   std::vector<Dim> dims;
   for (const int axis : nest.shape.reduced) dims.push_back({axis});
   for (const int inner : nest.free) {
-    if (nest.IsExact({inner}) && nest.tile % kFewestLanes != 0) continue;
+    if (nest.IsExact({inner}) && nest.Tile({inner}) % kFewestLanes != 0) continue;
     dims.push_back({inner});
     for (const int outer : nest.free) {
       if (RowsShareVectors(nest, outer, inner)) dims.push_back({outer, inner});

@@ -54,9 +54,11 @@ RegisterTile WithDot(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
   const auto is_unshared = [&](Expr operand) {
     return DependsOn(operand, tile.vector) && nest.Reusing(operand, tile.vector).empty();
   };
-  const bool staged = tile.IsOuterProduct() && nest.shape.IsContraction() &&
-                      nest.Typical(tile.rows) >= kRowsWorthWidening &&
-                      std::ranges::none_of(operands, is_unshared);
+  const bool staged =
+      tile.IsOuterProduct() && nest.shape.IsContraction() &&
+      (nest.Typical(tile.rows) >= kRowsWorthWidening ||
+       (LoadsPacked(nest, tile) && nest.shape.Typical(tile.rows) >= kRowsWorthWidening)) &&
+      std::ranges::none_of(operands, is_unshared);
   const DotChoice dot = FindDot(nest, staged);
   if (dot.row == nullptr) return tile;
   const bool ready =
@@ -94,9 +96,10 @@ double Throughput(const CpuNest& nest, const RegisterTile& tile, int64_t rows, i
   const double busy = std::max({sums * shape.cost / 2, loads / 2, latency});
   // Of two tiles that are as busy, the one that loads less wins, from L2 above all.
   const double traffic = (loads + (tile.reuses ? 0.9 * static_cast<double>(vectors) : 0)) / 16;
-  // With no register to spare, compilers spill.
+  // With no register to spare, compilers spill, unless one pointer serves all the vectors.
   const int64_t held = std::max(shape.folds, 1) * (rows * vectors + vectors + 1);
-  const double room = held + 1 > shape.target->vector_registers ? 0.9 : 1;
+  const double room =
+      held + (LoadsPacked(nest, tile) ? 0 : 1) > shape.target->vector_registers ? 0.9 : 1;
   return room * sums * nest.Filled(tile.rows, rows) *
          nest.Filled(tile.vector, vectors * tile.span()) / (busy + kLoopCycles + traffic);
 }
@@ -193,8 +196,15 @@ int64_t VectorCost(const CpuNest& nest, const RegisterTile& tile) {
 std::vector<int64_t> Fitting(const CpuNest& nest, const Dim& dim, int64_t unit,
                              std::vector<int64_t> counts, int64_t most) {
   if (nest.IsExact(dim))
-    std::erase_if(counts, [&](int64_t n) { return nest.tile % (n * unit) != 0; });
+    std::erase_if(counts, [&](int64_t n) { return nest.Tile(dim) % (n * unit) != 0; });
   return UpTo(counts, std::min(most, CeilDiv(nest.Typical(dim), unit)));
+}
+
+bool LoadsPacked(const CpuNest& nest, const RegisterTile& tile) {
+  const NestShape& shape = nest.shape;
+  return !shape.packed.empty() && std::ranges::all_of(shape.operands, [&](Expr operand) {
+    return shape.IsPacked(operand) || !DependsOn(operand, tile.vector);
+  });
 }
 
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {

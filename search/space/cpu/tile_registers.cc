@@ -49,8 +49,10 @@ std::optional<RegisterTile> InTileRegisters(const CpuNest& nest, RegisterTile ti
     return TilesFor(*shape.program, shape.stages, *shape.target, tile.rows, tile.vector);
   };
   const Atom* row = row_for();
-  const bool is_exact = nest.IsExact(tile.rows) || nest.IsExact(tile.vector);
-  if (row == nullptr || !CanBeStaged(shape, tile) || (is_exact && nest.tile % kTileSide != 0))
+  const auto fits = [&](const Dim& dim) {
+    return !nest.IsExact(dim) || nest.Tile(dim) % kTileSide == 0;
+  };
+  if (row == nullptr || !CanBeStaged(shape, tile) || !fits(tile.rows) || !fits(tile.vector))
     return std::nullopt;
   tile.dot = {row, DepthAxis(nest, row->depth())};
   const double filled = nest.Filled(tile.rows, kTileSide) * nest.Filled(tile.vector, kTileSide) *

@@ -57,7 +57,9 @@ NestShape::NestShape(const Program& source, const Target& device, std::vector<in
 
 int64_t NestShape::ReadStride(const Dim& dim) const {
   int64_t smallest = 0;
-  for (const Expr operand : operands) KeepSmaller(smallest, Stride(operand, dim));
+  for (const Expr operand : operands) {
+    if (!IsPacked(operand)) KeepSmaller(smallest, Stride(operand, dim));
+  }
   return smallest;
 }
 

@@ -27,10 +27,13 @@ struct NestShape {
   }
   int64_t Points() const { return Typical(Without(parallel, ragged_rows)) * Typical(reduced); }
   int64_t MeanRow() const { return CeilDiv(Typical(ragged_axis), Typical(ragged_rows)); }
+  bool IsPacked(Expr operand) const { return Contains(packed, operand); }
   int64_t Stride(Expr operand, const Dim& dim) const {
+    if (IsPacked(operand)) return DependsOn(operand, dim) ? 1 : 0;
     return StrideAlong(*program, operand, dim, tile_rows);
   }
   // The smallest step along `dim` that an operand takes, or that a result does; 0 if none does.
+  // Packed operands suit any order, so they have no say.
   int64_t ReadStride(const Dim& dim) const;
   int64_t WriteStride(const Dim& dim) const;
   // The parallel axes along which a reduction reuses `operand`.
@@ -62,6 +65,7 @@ struct NestShape {
   Dim ragged_axis;
   bool follows_data = false;  // Bounds from data decide its work.
   std::vector<Expr> operands;
+  std::vector<Expr> packed;  // Those that a setup launch lays out, in whatever order they are read.
   int folds = 0;
   int cost = 0;       // Instructions for each point, beside loads and what operands cost.
   int narrowest = 4;  // The sizes of the elements that it touches.
