@@ -2,25 +2,35 @@
 
 #include <google/protobuf/util/json_util.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <regex>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_size.h"
 #include "ir/front_end.h"
+#include "ir/kernel/limits.h"
 #include "server/daemon.h"
 
 namespace ugtune {
 namespace {
 
-using Line = nlohmann::ordered_json;
+// Lines are written in a fixed order. Reading them so would take quadratic time.
+using WrittenLine = nlohmann::ordered_json;
+using Line = nlohmann::json;
 
 constexpr const char* kTextFormat = "ug-tune cache";
 constexpr int kTextVersion = 1;
 constexpr size_t kLongestDeviceName = 200;
+constexpr double kLongestTimeUs = 1e15;
 
-double FourDigits(double value) { return std::stod(fmt::format("{:.4g}", value)); }
+// An earlier release imported any number.
+double FourDigits(double time_us) {
+  return std::strtod(fmt::format("{:.4g}", std::clamp(time_us, 0.0, kLongestTimeUs)).c_str(),
+                     nullptr);
+}
 
 // The kernel alone, in the notation, if that keeps its key: people can read it, and it holds
 // nothing else of the file that it came from.
@@ -38,7 +48,7 @@ std::optional<std::pair<Kernel, Program>> AsNotation(const std::string& text,
   return std::nullopt;
 }
 
-Line MessageJson(v1::Kernel message) {
+WrittenLine MessageJson(v1::Kernel message) {
   if (message.has_notation()) message.mutable_notation()->clear_file_name();
   if (message.has_ssa_json()) message.mutable_ssa_json()->clear_file_name();
   std::string text;
@@ -56,6 +66,13 @@ T Field(const Line& line, const std::string& name, std::optional<T> if_missing =
   } catch (const Line::type_error&) {
     Refuse("`{}` has the wrong type", name);
   }
+}
+
+double TimeIn(const Line& line, const std::string& name) {
+  const auto time_us = Field<double>(line, name, 0);
+  if (time_us < 0 || time_us > kLongestTimeUs)
+    Refuse("`{}` must be from 0 to {:g}", name, kLongestTimeUs);
+  return time_us;
 }
 
 v1::Kernel KernelIn(const Line& line) {
@@ -97,21 +114,18 @@ ImportedEntry ParseEntry(const Line& line) {
   CacheEntry entry = NewEntry({program.key, device, options}, message, kernel, program, pieces);
   entry.stamp = kImportedStamp;
   entry.complete = !pieces.empty() && Field<bool>(line, "complete", true);
-  entry.result.mutable_timing()->set_median_us(Field<double>(line, "time_us", 0));
+  entry.result.mutable_timing()->set_median_us(TimeIn(line, "time_us"));
   entry.result.mutable_timing()->set_timer(Field<std::string>(line, "timer", ""));
-  entry.result.mutable_default_timing()->set_median_us(Field<double>(line, "default_time_us", 0));
-  entry.result.set_floor_us(Field<double>(line, "floor_us", 0));
+  entry.result.mutable_default_timing()->set_median_us(TimeIn(line, "default_time_us"));
+  entry.result.set_floor_us(TimeIn(line, "floor_us"));
   entry.result.set_noisy(Field<bool>(line, "noisy", false));
   using KnobMap = std::map<std::string, int64_t>;
   return {entry, Field<KnobMap>(line, "knobs", KnobMap())};
 }
 
-Line ParseLine(const std::string& text) {
-  const auto shallow = [](int depth, Line::parse_event_t /*event*/, Line& /*value*/) {
-    if (depth > 32) Refuse("this line is nested too deeply");
-    return true;
-  };
-  const Line line = Line::parse(text, shallow, false);
+Line ParseLine(std::string_view text) {
+  if (const auto excess = JsonExcess(text)) Refuse("this line is too large: {}", *excess);
+  Line line = Line::parse(text, nullptr, false);
   if (!line.is_object()) Refuse("this line is not a JSON object");
   return line;
 }
@@ -119,7 +133,7 @@ Line ParseLine(const std::string& text) {
 }  // namespace
 
 std::string CacheTextHeader() {
-  return Line{{"format", kTextFormat}, {"version", kTextVersion}}.dump() + "\n";
+  return WrittenLine{{"format", kTextFormat}, {"version", kTextVersion}}.dump() + "\n";
 }
 
 std::string PrintCacheLine(const CacheEntry& entry, const std::map<std::string, int64_t>& knobs) {
@@ -132,46 +146,62 @@ std::string PrintCacheLine(const CacheEntry& entry, const std::map<std::string, 
                                                                   entry.canonical_schedule))
                        : result.schedule();
   }
-  Line line = {{"name", result.signature().name()},
-               {"device", entry.id.device},
-               {"options", entry.id.options},
-               {"key", entry.id.key},
-               {"complete", entry.complete},
-               {"time_us", FourDigits(result.timing().median_us())},
-               {"default_time_us", FourDigits(result.default_timing().median_us())},
-               {"floor_us", FourDigits(result.floor_us())},
-               {"timer", result.timing().timer()},
-               {"schedule", schedule},
-               {"knobs", knobs},
-               {"kernel", printed ? Line(notation) : MessageJson(entry.kernel)}};
+  WrittenLine line = {{"name", result.signature().name()},
+                      {"device", entry.id.device},
+                      {"options", entry.id.options},
+                      {"key", entry.id.key},
+                      {"complete", entry.complete},
+                      {"time_us", FourDigits(result.timing().median_us())},
+                      {"default_time_us", FourDigits(result.default_timing().median_us())},
+                      {"floor_us", FourDigits(result.floor_us())},
+                      {"timer", result.timing().timer()},
+                      {"schedule", schedule},
+                      {"knobs", knobs},
+                      {"kernel", printed ? WrittenLine(notation) : MessageJson(entry.kernel)}};
   if (result.noisy()) line["noisy"] = true;
   return line.dump() + "\n";
 }
 
-std::vector<ImportedEntry> ParseCacheText(std::string_view text, const std::string& file_name) {
-  std::istringstream lines{std::string(WithoutBom(text))};
-  std::vector<ImportedEntry> entries;
-  bool has_header = false;
-  int number = 1;
-  for (std::string raw; std::getline(lines, raw); ++number) {
-    if (raw.find_first_not_of(" \t\r") == std::string::npos) continue;
+void CacheTextReader::Add(std::string_view piece) {
+  while (true) {
+    const size_t length = std::min(piece.find('\n'), piece.size());
+    if (line_.size() + length > kMostTextBytes)
+      Refuse("{}:{}: this line is over the limit of {} bytes", file_name_, number_, kMostTextBytes);
+    line_ += piece.substr(0, length);
+    if (length == piece.size()) return;
+    piece.remove_prefix(length + 1);
     try {
-      const Line line = ParseLine(raw);
-      if (has_header && !line.contains("format")) {
-        entries.push_back(ParseEntry(line));
-        continue;
-      }
-      if (Field<std::string>(line, "format", "") != kTextFormat)
-        Refuse("this is not what `ug-tune cache export` writes");
-      if (const int version = Field<int>(line, "version"); version != kTextVersion)
-        Refuse("it has version {}, and this ug-tune knows {}: upgrade it", version, kTextVersion);
-      has_header = true;
+      EndLine();
     } catch (const Error& error) {
-      Refuse("{}:{}: {}", file_name, number, error.what());
+      Refuse("{}:{}: {}", file_name_, number_, error.what());
     }
+    line_.clear();
+    ++number_;
   }
-  if (!has_header) Refuse("{}: it is empty", file_name);
-  return entries;
+}
+
+void CacheTextReader::EndLine() {
+  const std::string_view text = number_ == 1 ? WithoutBom(line_) : line_;
+  if (text.find_first_not_of(" \t\r") == std::string::npos) return;
+  const Line line = ParseLine(text);
+  if (has_header_ && !line.contains("format")) return entries_.push_back(ParseEntry(line));
+  if (Field<std::string>(line, "format", "") != kTextFormat)
+    Refuse("this is not what `ug-tune cache export` writes");
+  if (const int version = Field<int>(line, "version"); version != kTextVersion)
+    Refuse("it has version {}, and this ug-tune knows {}: upgrade it", version, kTextVersion);
+  has_header_ = true;
+}
+
+std::vector<ImportedEntry> CacheTextReader::Finish() {
+  Add("\n");
+  if (!has_header_) Refuse("{}: it is empty", file_name_);
+  return std::move(entries_);
+}
+
+std::vector<ImportedEntry> ParseCacheText(std::string_view text, const std::string& file_name) {
+  CacheTextReader reader(file_name);
+  reader.Add(text);
+  return reader.Finish();
 }
 
 }  // namespace ugtune

@@ -43,7 +43,8 @@ v1::GetCacheStatsResponse GetCacheStats(const Call& call, const v1::GetCacheStat
 v1::DeleteEntriesResponse DeleteEntries(const Call& call, const v1::DeleteEntriesRequest& request);
 void ExportEntries(const Call& call, const v1::ExportEntriesRequest& request,
                    const Stream<v1::ExportEntriesResponse>& send);
-// The request holds the whole text.
-v1::ImportEntriesResponse ImportEntries(const Call& call, const v1::ImportEntriesRequest& request);
+// `read` gives the next piece, or false at the end.
+v1::ImportEntriesResponse ImportEntries(const Call& call,
+                                        const std::function<bool(v1::ImportEntriesRequest&)>& read);
 
 }  // namespace ugtune

@@ -8,14 +8,19 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <csignal>
+#include <fstream>
 
+#include "base/address.h"
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/request_limit.h"
 #include "base/util.h"
+#include "server/inherited_state.h"
 #include "server/service.h"
 #include "server/settings.h"
 
@@ -23,6 +28,11 @@ namespace ugtune {
 namespace {
 
 constexpr int kOlderLogs = 2;
+constexpr off_t kLeastScratchBytes = 256 << 10;
+constexpr const char* kScratchInMemory = "/dev/shm";
+constexpr std::string_view kUseALocalDisk =
+    "set UG_TUNE_HOME to a folder on a local disk, and share results with UG_TUNE_SERVER or "
+    "`ug-tune cache export`";
 // With fewer, gRPC starts and ends a thread for most calls under load.
 constexpr int kMostPollers = 16;
 // A search whose client has dropped off the network is found out within about this long.
@@ -47,12 +57,49 @@ class Signals {
   sigset_t ending_{};
 };
 
+// gRPC would silently take over a live socket, so a lock decides who owns the folder. Gives nothing
+// if another daemon on this host does.
+std::optional<Descriptor> TakeFolder(const Home& home) {
+  Descriptor lock(open(home.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (lock.get() < 0) Broken("cannot open {}: {}", home.lock().string(), std::strerror(errno));
+  const std::optional<std::string_view> network = NetworkFileSystemOf(home.folder);
+  utsname system{};
+  uname(&system);
+  const std::string host = system.nodename;
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) {
+    if (network) std::ofstream(home.lock()) << host;
+    return lock;
+  }
+  if (errno != EWOULDBLOCK)
+    Broken("cannot lock {}: {}; {}", home.lock().string(), std::strerror(errno), kUseALocalDisk);
+  if (const std::string owner = ReadFile(home.lock()); network && !owner.empty() && owner != host) {
+    Broken("{} is on {}, and a daemon on {} serves it: {}", home.folder.string(), *network, owner,
+           kUseALocalDisk);
+  }
+  return std::nullopt;
+}
+
 void StartLog(const Home& home, const Settings& settings) {
-  const auto logger =
-      spdlog::rotating_logger_mt("ug-tuned", home.log(), settings.log_bytes, kOlderLogs);
+  const auto logger = std::make_shared<spdlog::logger>("ug-tuned");
   if (!settings.quiet) logger->sinks().push_back(std::make_shared<spdlog::sinks::stderr_sink_mt>());
   logger->flush_on(spdlog::level::info);
   spdlog::set_default_logger(logger);
+  try {
+    logger->sinks().push_back(std::make_shared<spdlog::sinks::rotating_file_sink_mt>(
+        home.log(), settings.log_bytes, kOlderLogs));
+  } catch (const spdlog::spdlog_ex& failure) {
+    spdlog::warn("there is no log file: {}", failure.what());
+  }
+}
+
+bool TakesFiles(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  std::filesystem::create_directory(folder, ignored);
+  const std::filesystem::path probe = folder / fmt::format("ug-tuned-{}", getpid());
+  const Descriptor file(open(probe.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (file.get() < 0) return false;
+  unlink(probe.c_str());
+  return posix_fallocate(file.get(), 0, kLeastScratchBytes) == 0;
 }
 
 // All temporary files go in one folder, so that those of a killed daemon can be found.
@@ -63,20 +110,24 @@ void ClearScratch(const Home& home) {
     if (clock.Seconds() > 2)
       Broken("cannot clear {}: {}", home.scratch().string(), error.message());
   }
-  std::filesystem::create_directory(home.scratch());
-  setenv("TMPDIR", home.scratch().c_str(), 1);
+  // Even a hit needs a worker, which describes the device.
+  const bool elsewhere = !TakesFiles(home.scratch()) && TakesFiles(kScratchInMemory);
+  if (elsewhere) spdlog::warn("the disk is full, so temporary files go in {}", kScratchInMemory);
+  setenv("TMPDIR", elsewhere ? kScratchInMemory : home.scratch().c_str(), 1);
 }
 
 std::unique_ptr<grpc::Server> Listen(const Home& home, const Access& access, Service& service) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(home.address(), grpc::InsecureServerCredentials());
+  builder.AddListeningPort(UnixAddress(home.socket().string()), grpc::InsecureServerCredentials());
   const std::string& tcp = access.address();
   int port = 0;
   if (!tcp.empty()) builder.AddListeningPort(tcp, access.Credentials(), &port);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  // Clients ping too, to find out about this daemon.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostPollers);
   builder.SetMaxReceiveMessageSize(kLargestRequestBytes);
   builder.RegisterService(&service);
@@ -110,19 +161,23 @@ int AwaitEnd(const Signals& signals, const Home& home, const Settings& settings,
 
 int Serve(const Settings& settings) {
   umask(077);
+  RepairInheritedState();
+  if (settings.fresh) DropInheritedState();
   const Signals signals;
   const Access access(settings.access);
   const Home home = Home::FromEnvironment();
   home.socket();  // Refuses a folder whose path is too long, before it is made.
   home.Create();
-  // gRPC would silently take over a live socket, so a lock decides who owns the folder.
-  const Descriptor lock(open(home.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  if (lock.get() < 0) Broken("cannot open {}: {}", home.lock().string(), std::strerror(errno));
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+  const std::optional<Descriptor> lock = TakeFolder(home);
+  if (!lock) {
     fmt::print(stderr, "ug-tuned: another daemon already serves {}\n", home.folder.string());
     return Home::kExitAlreadyServed;
   }
   StartLog(home, settings);
+  if (const auto network = NetworkFileSystemOf(home.folder)) {
+    spdlog::warn("{} is on {}, so only this daemon can open the cache while it runs: {}",
+                 home.folder.string(), *network, kUseALocalDisk);
+  }
   ClearScratch(home);
   Daemon daemon(home.cache(), settings.limits);
   if (!settings.metrics.empty())

@@ -19,6 +19,7 @@
 #include "search/strategy/bands.h"
 #include "search/strategy/tuner.h"
 #include "server/ceilings.h"
+#include "server/stored_text.h"
 #include "server/worker_measurer.h"
 
 namespace ugtune {
@@ -149,11 +150,23 @@ class SearchJob {
     return SizesOfSamples(SignatureOf(placed_.kernel), request_.samples());
   }
 
+  // None, if they are damaged and this search will replace them.
+  std::vector<Piece> StoredPieces() const {
+    try {
+      return FromStored(*stored_, [&] {
+        return ParsePieces(placed_.kernel, program_, stored_->canonical_schedule);
+      });
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kDamaged || only_confirms_) throw;
+      return {};
+    }
+  }
+
   // Widest first.
   std::vector<Band> Bands() const {
     std::vector<Band> earlier;
     if (stored_ && !stored_->canonical_schedule.empty()) {
-      for (const Piece& piece : ParsePieces(placed_.kernel, program_, stored_->canonical_schedule))
+      for (const Piece& piece : StoredPieces())
         earlier.insert(earlier.begin(), {piece.program, piece.schedule});
     }
     if (Confirms() && !earlier.empty()) return earlier;
@@ -187,9 +200,13 @@ class SearchJob {
       if (stored.trial.noisy() || (doubtful && request_.force())) continue;
       // A time on other inputs says little of the time on samples.
       if (!request_.samples().empty() && stored.trial.outcome() == v1::OUTCOME_OK) continue;
-      Trial trial = {stored.knobs,
-                     ParseSchedule(band.program, text.substr(when.size())),
-                     {stored.trial.outcome()}};
+      Trial trial = {stored.knobs, {}, {stored.trial.outcome()}};
+      try {
+        trial.schedule = ParseSchedule(band.program, text.substr(when.size()));
+      } catch (const Error& error) {
+        spdlog::warn("job {}: a stored trial is damaged: {}", turn_.job_id, error.what());
+        continue;
+      }
       trial.measurement.timing.set_median_us(stored.trial.time_us());
       history.push_back(std::move(trial));
     }

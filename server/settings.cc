@@ -62,6 +62,8 @@ std::variant<Settings, int> ReadSettings(int argc, char** argv) {
       ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
   size("--log-size", settings.log_bytes, "The size at which the log rotates: 8MB by default")
       ->check(CLI::Range(int64_t{1024}, INT64_MAX).description(""));
+  app.add_flag("--fresh", settings.fresh,
+               "Drop the cores, priority, limits and OpenMP settings of the starting process");
   app.add_flag("--quiet", settings.quiet, "Log to the file only");
   try {
     app.parse(argc, argv);

@@ -11,6 +11,7 @@ struct Settings {
   double idle_exit_s = 0;
   double drain_s = 8;
   bool quiet = false;
+  bool fresh = false;
   int64_t log_bytes = 8 << 20;
   std::string metrics;
   Limits limits;

@@ -22,12 +22,18 @@ constexpr double kLongestStartS = 30;
 
 }  // namespace
 
-bool IsListening(const Home& home) {
-  const Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+Descriptor ConnectTo(const std::string& socket_path) {
+  Descriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_un address = {.sun_family = AF_UNIX};
-  home.socket().string().copy(address.sun_path, sizeof(address.sun_path) - 1);
-  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
-    return false;
+  socket_path.copy(address.sun_path, sizeof(address.sun_path) - 1);
+  if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
+    return Descriptor();
+  return connection;
+}
+
+bool IsListening(const Home& home) {
+  const Descriptor probe = ConnectTo(home.socket());
+  if (probe.get() < 0) return false;
   ucred owner{};
   socklen_t size = sizeof(owner);
   if (getsockopt(probe.get(), SOL_SOCKET, SO_PEERCRED, &owner, &size) == 0 &&
@@ -41,14 +47,15 @@ bool IsListening(const Home& home) {
 // Of several that are started together, one takes the lock, and the others exit.
 void StartDaemon(const Home& home, const std::filesystem::path& programs) {
   const std::string program = programs / "ug-tuned";
-  const Descriptor complaints(memfd_create("stderr", MFD_CLOEXEC));
+  Descriptor complaints;
   pid_t daemon = 0;
   for (const Stopwatch clock; !IsListening(home);
        std::this_thread::sleep_for(std::chrono::milliseconds(3))) {
     if (clock.Seconds() > kLongestStartS)
       Broken("the daemon did not start; see {}", home.log().string());
     if (daemon == 0) {
-      daemon = Spawn({program, "--quiet", "--idle-exit", kIdleExitSeconds},
+      complaints = Descriptor(memfd_create("stderr", MFD_CLOEXEC));
+      daemon = Spawn({program, "--fresh", "--quiet", "--idle-exit", kIdleExitSeconds},
                      {.descriptors = {{2, complaints.get()}},
                       .environment = {{"UG_TUNE_HOME", home.folder}},
                       .new_session = true})
@@ -56,14 +63,14 @@ void StartDaemon(const Home& home, const std::filesystem::path& programs) {
     }
     if (daemon == 0)
       Fail(ErrorCode::kMissingTool, "{} is missing: install it there, or pass --server", program);
-    int status = 0;
-    if (waitpid(daemon, &status, WNOHANG) <= 0) continue;
-    if (WIFEXITED(status) && WEXITSTATUS(status) == Home::kExitAlreadyServed) {
+    // A program that ignores SIGCHLD, or waits for all its children, leaves no exit status here.
+    if (waitpid(daemon, nullptr, WNOHANG) == 0) continue;
+    const std::string text = ReadFile(fmt::format("/proc/self/fd/{}", complaints.get()));
+    if (text.find("another daemon already serves") != std::string::npos) {
       daemon = 0;
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
       continue;
     }
-    const std::string text = ReadFile(fmt::format("/proc/self/fd/{}", complaints.get()));
     Broken("the daemon did not start: {}", text.substr(0, text.find_last_not_of('\n') + 1));
   }
 }
