@@ -1,4 +1,4 @@
-ug_part(ug_client rpc ug_base ug_proto PRIVATE ug_grpc Boost::headers nlohmann_json::nlohmann_json)
+ug_part(ug_client rpc ug_base ug_proto PRIVATE ug_grpc ug_message Boost::headers)
 
 # A report is one file, so the program carries its parts.
 find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)

@@ -14,6 +14,7 @@
 #include "device/check/samples.h"
 #include "device/compile/compiler.h"
 #include "device/devices.h"
+#include "device/runtime/host_device.h"
 #include "device/worker/worker.h"
 #include "ir/front_end.h"
 #include "ir/kernel/sizes.h"
@@ -145,6 +146,7 @@ class Session {
     kernel_ = ReadKernel(task.kernel());
     Harness::Options options = {task.seed(), static_cast<int>(task.alignment()), task.checks(),
                                 task.tf32()};
+    options.host_bytes = static_cast<int64_t>(DescribeCpu().memory_bytes());
     options.samples = NarrowAndSample(task, kernel_);
     harness_ = std::make_unique<Harness>(*device_, kernel_, std::move(options));
   }

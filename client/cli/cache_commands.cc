@@ -4,6 +4,7 @@
 #include "base/enum_names.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/request_limit.h"
 #include "client/cli/report.h"
 #include "client/cli/requests.h"
 
@@ -89,7 +90,9 @@ int CacheRemoveCommand(const Flags& flags) {
   request.set_trials_only(flags.trials_only);
   const v1::DeleteEntriesResponse removed = Connection(flags.endpoint).DeleteEntries(request);
   if (removed.entries() == 0 && !flags.match.empty() && !flags.trials_only)
-    Fail(ErrorCode::kNotFound, "no entry matches `{}`; `ug-tune cache list` shows them all",
+    Fail(ErrorCode::kNotFound,
+         "no entry matches `{}`, as a name or as 8 digits or more of a key; `ug-tune cache list` "
+         "shows them all",
          flags.match);
   flags.json
       ? PrintJson({{"entries", removed.entries()}, {"trials", removed.trials()}})
@@ -112,7 +115,7 @@ int CacheImportCommand(const Flags& flags) {
   for (const std::string& file : flags.files) {
     const std::string path = file == "-" ? "/dev/stdin" : file;
     const v1::ImportEntriesResponse done =
-        daemon.ImportEntries(ReadText(path), path, flags.replace);
+        daemon.ImportEntries(ReadText(path, kLargestImportBytes), path, flags.replace);
     flags.json
         ? PrintJson({{"file", file}, {"imported", done.imported()}, {"skipped", done.skipped()}})
         : fmt::print("{}: imported {} entries, and skipped {} that are here already\n", file,

@@ -9,8 +9,10 @@
 #include "base/enum_names.h"
 #include "base/error.h"
 #include "base/launchable_targets.h"
+#include "base/utf8.h"
 #include "base/util.h"
 #include "client/cli/npy.h"
+#include "client/rpc/excerpts.h"
 #include "client/rpc/saved_kernel.h"
 #include "ir/message/samples.h"
 
@@ -62,7 +64,7 @@ v1::ParseResponse ParseFile(Connection& daemon, const std::string& path, const v
     return daemon.Parse(request);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidInput ||
-        std::string_view(error.what()).starts_with(path))
+        std::string_view(error.what()).starts_with(AsUtf8(path)))
       throw;
     Refuse("{}: {}", path, error.what());
   }
@@ -126,12 +128,17 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
       if (sizes.contains(name)) SetSize(name, sizes.at(name), *kernel.mutable_notation());
     }
     const std::string preset = kernel.notation().kernel_name();
-    for (const v1::Signature& entry : outline.kernels()) {
+    const Excerpts excerpts(kernel.notation().text(), outline);
+    for (int i = 0; i < outline.kernels_size(); ++i) {
+      const v1::Signature& entry = outline.kernels(i);
       kernel_names.push_back(entry.name());
       if (flags.kernels.empty() ? !preset.empty() && preset != entry.name()
                                 : !Contains(flags.kernels, entry.name()))
         continue;
-      if (kernel.has_notation()) kernel.mutable_notation()->set_kernel_name(entry.name());
+      if (kernel.has_notation()) {
+        kernel.mutable_notation()->set_kernel_name(entry.name());
+        kernel.mutable_notation()->set_text(excerpts.Of(i));
+      }
       wanted.emplace_back(path, kernel);
     }
   }
@@ -165,7 +172,8 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
 ChosenKernel OnlyKernel(Connection& daemon, const Flags& flags) {
   std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
   if (kernels.size() != 1)
-    Refuse("{} has {} kernels: choose one with -k", fmt::join(flags.files, " with "), kernels.size());
+    Refuse("{} has {} kernels: choose one with -k", fmt::join(flags.files, " with "),
+           kernels.size());
   return std::move(kernels[0]);
 }
 
@@ -189,7 +197,7 @@ v1::ScheduleChoice ScheduleFrom(const Flags& flags) {
     choice.set_random_seed(*seed);
   } else if (flags.schedule != "best") {
     choice.set_text(ReadText(flags.schedule));
-    choice.set_file_name(flags.schedule);
+    choice.set_file_name(AsUtf8(flags.schedule));
   }
   return choice;
 }

@@ -1,8 +1,14 @@
 #include "client/rpc/connection.h"
 
+#include <fcntl.h>
+#include <grpcpp/create_channel_posix.h>
 #include <grpcpp/grpcpp.h>
 #include <unistd.h>
+#include <boost/algorithm/string/predicate.hpp>
 
+#include <atomic>
+#include <charconv>
+#include <chrono>
 #include <mutex>
 #include <optional>
 
@@ -11,6 +17,7 @@
 #include "base/launchable_targets.h"
 #include "base/request_limit.h"
 #include "base/status_codes.h"
+#include "base/utf8.h"
 #include "client/rpc/local_daemon.h"
 #include "ugtune/v1/tuner.grpc.pb.h"
 
@@ -21,6 +28,33 @@ using Stub = v1::TunerService::Stub;
 
 constexpr std::string_view kTlsScheme = "tls://";
 constexpr size_t kImportPieceBytes = 1 << 20;
+constexpr size_t kLookupBatchBytes = 4 << 20;
+constexpr uint32_t kEntriesInAPage = 4096;
+constexpr uint32_t kDetailedEntriesInAPage = 64;
+constexpr double kUsualTimeoutS = 60;
+constexpr double kLongestConnectS = 20;
+// The deadline of a call that waits for no job and no compiler.
+constexpr int kTimeoutsInADeadline = 10;
+
+// For how long a daemon may not even answer a ping.
+double TimeoutSeconds() {
+  const std::string text = EnvironmentVariable("UG_TUNE_TIMEOUT");
+  double seconds = kUsualTimeoutS;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, seconds).ptr != end || !(seconds >= 0.1 && seconds <= 1e6))
+    Refuse("UG_TUNE_TIMEOUT={}: expected seconds, from 0.1 to 1000000", text);
+  return seconds;
+}
+
+template <typename Request>
+constexpr bool kMayWait =
+    std::is_same_v<Request, v1::CalibrateRequest> || requires(Request request) { request.build(); };
+
+void RequireRoomFor(const google::protobuf::Message& request) {
+  if (request.ByteSizeLong() <= kLargestRequestBytes) return;
+  Refuse("the request has {} MiB, over the limit of {}", (request.ByteSizeLong() >> 20) + 1,
+         kLargestRequestBytes >> 20);
+}
 
 template <typename Request>
 void RequireRoomForSamples(const Request& request) {
@@ -53,8 +87,9 @@ class Connection::Channel {
  public:
   explicit Channel(const Endpoint& given)
       : endpoint_(WithDefaults(given)), address_(endpoint_.server) {
-    if (address_.empty()) address_ = home_.emplace(Home::FromEnvironment()).address();
-    if (address_.starts_with('/') || address_.starts_with('.')) address_ = "unix:" + address_;
+    if (address_.empty()) socket_ = home_.emplace(Home::FromEnvironment()).socket();
+    if (address_.starts_with('/') || address_.starts_with('.')) socket_ = address_;
+    if (!socket_.empty()) address_ = UnixAddress(socket_);
     if (address_.starts_with("unix:")) {
       endpoint_.token.clear();
       return;
@@ -78,8 +113,14 @@ class Connection::Channel {
   template <typename Request, typename Response>
   Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
                 const Request& request) {
+    RequireRoomFor(request);
     Response response;
     Attempt([&](Stub& stub, grpc::ClientContext& context, bool& /*answered*/) {
+      if (!kMayWait<Request>) {
+        context.set_deadline(std::chrono::system_clock::now() +
+                             std::chrono::milliseconds(Milliseconds(timeout_s_)) *
+                                 kTimeoutsInADeadline);
+      }
       return (stub.*method)(&context, request, &response);
     });
     return response;
@@ -91,6 +132,7 @@ class Connection::Channel {
                       grpc::ClientContext*, const Request&),
                   const Request& request, const Handler& handler,
                   const std::stop_token& stop = {}) {
+    RequireRoomFor(request);
     Response last;
     Attempt([&](Stub& stub, grpc::ClientContext& context, bool& answered) {
       const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
@@ -117,7 +159,19 @@ class Connection::Channel {
       const grpc::Status status = call(*stub, context, answered);
       if (status.ok()) return;
       const bool unavailable = status.error_code() == grpc::UNAVAILABLE;
+      if (unavailable && by_descriptor()) Disconnect();
       const bool stopping = status.error_message().starts_with("the daemon is stopping");
+      // A daemon of an earlier release ends a quiet call that is pinged.
+      if (unavailable && boost::icontains(status.error_message(), "pings") && !again) {
+        pings_ = false;
+        continue;
+      }
+      if (status.error_code() == grpc::DEADLINE_EXCEEDED ||
+          (unavailable && boost::icontains(status.error_message(), "keepalive"))) {
+        Fail(ErrorCode::kUnavailable,
+             "the daemon at {} has stopped answering; UG_TUNE_TIMEOUT gives it longer than {} s",
+             address_, timeout_s_);
+      }
       if (unavailable && home_ && starts_ && !answered && !again) {
         if (stopping) AwaitExit(*home_);
         continue;
@@ -136,6 +190,21 @@ class Connection::Channel {
   }
 
  private:
+  static int Milliseconds(double seconds) { return static_cast<int>(seconds * 1e3); }
+
+  // gRPC takes a comma, however it is written, to divide two addresses. Such a channel does not
+  // reconnect by itself.
+  bool by_descriptor() const { return socket_.find(',') != std::string::npos; }
+
+  std::shared_ptr<grpc::Channel> ChannelByDescriptor(
+      const grpc::ChannelArguments& arguments) const {
+    const Descriptor connection = ConnectTo(socket_);
+    if (connection.get() < 0) Fail(ErrorCode::kUnavailable, "no daemon answers at {}", socket_);
+    fcntl(connection.get(), F_SETFL, O_NONBLOCK);
+    return grpc::CreateCustomInsecureChannelFromFd(
+        address_, fcntl(connection.get(), F_DUPFD_CLOEXEC, 0), arguments);
+  }
+
   std::shared_ptr<Stub> Connect(bool anew) {
     const std::lock_guard lock(mutex_);
     if (stub_ != nullptr && !anew) return stub_;
@@ -145,6 +214,14 @@ class Connection::Channel {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     // Or a new channel would share an old one's wait before reconnecting.
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                     Milliseconds(std::min(timeout_s_, kLongestConnectS)));
+    if (pings_) {
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(timeout_s_ / 3));
+      arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(timeout_s_ * 2 / 3));
+      arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    }
+    if (by_descriptor()) return stub_ = v1::TunerService::NewStub(ChannelByDescriptor(arguments));
     const auto pem = [](const std::string& path) { return path.empty() ? "" : ReadFile(path); };
     const auto credentials =
         tls_ ? grpc::SslCredentials(
@@ -156,6 +233,9 @@ class Connection::Channel {
 
   Endpoint endpoint_;
   std::string address_;
+  std::string socket_;  // Its path, if that is how it was given.
+  const double timeout_s_ = TimeoutSeconds();
+  std::atomic<bool> pings_ = true;
   std::optional<Home> home_;  // Of a local daemon.
   bool starts_ = true;
   bool tls_ = false;
@@ -186,14 +266,42 @@ void Connection::Check(const v1::CheckRequest& request,
   v1::Name##Response Connection::Name(const v1::Name##Request& request) { \
     return channel_->Call(&Stub::Name, request);                          \
   }
-UG_UNARY(Lookup)
 UG_UNARY(Compile)
 UG_UNARY(Parse)
 UG_UNARY(Show)
 UG_UNARY(Export)
 UG_UNARY(Calibrate)
-UG_UNARY(ListEntries)
 UG_UNARY(DeleteEntries)
+
+v1::LookupResponse Connection::Lookup(const v1::LookupRequest& request) {
+  if (request.ByteSizeLong() <= kLookupBatchBytes) return channel_->Call(&Stub::Lookup, request);
+  v1::LookupRequest batch = request;
+  google::protobuf::RepeatedPtrField<v1::Kernel> kernels;
+  kernels.Swap(batch.mutable_kernels());
+  v1::LookupResponse all;
+  for (auto next = kernels.begin(); next != kernels.end(); batch.clear_kernels()) {
+    size_t bytes = 0;
+    do {
+      bytes += next->ByteSizeLong();
+      *batch.add_kernels() = std::move(*next++);
+    } while (next != kernels.end() && bytes + next->ByteSizeLong() <= kLookupBatchBytes);
+    all.MergeFrom(channel_->Call(&Stub::Lookup, batch));
+  }
+  return all;
+}
+
+v1::ListEntriesResponse Connection::ListEntries(const v1::ListEntriesRequest& request) {
+  v1::ListEntriesRequest next = request;
+  if (next.page_size() == 0)
+    next.set_page_size(request.details() ? kDetailedEntriesInAPage : kEntriesInAPage);
+  v1::ListEntriesResponse all;
+  do {
+    const v1::ListEntriesResponse page = channel_->Call(&Stub::ListEntries, next);
+    all.mutable_entries()->MergeFrom(page.entries());
+    next.set_page_token(page.next_page_token());
+  } while (!next.page_token().empty());
+  return all;
+}
 
 v1::ListDevicesResponse Connection::ListDevices() {
   return channel_->Call(&Stub::ListDevices, ListingNewerTargets<v1::ListDevicesRequest>());
@@ -242,7 +350,7 @@ v1::ImportEntriesResponse Connection::ImportEntries(const std::string& text,
   channel_->Attempt([&](Stub& stub, grpc::ClientContext& context, bool& /*answered*/) {
     const auto writer = stub.ImportEntries(&context, &response);
     v1::ImportEntriesRequest piece;
-    piece.set_file_name(file_name);
+    piece.set_file_name(AsUtf8(file_name));
     piece.set_replace(replace);
     // Cut at line ends, so that each piece is whole UTF-8.
     size_t start = 0;

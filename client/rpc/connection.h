@@ -24,7 +24,8 @@ struct Endpoint {
   std::filesystem::path programs;  // Where ug-tuned is; by default, beside this executable.
 };
 
-// A daemon, as plain calls that any thread may make. A failed one throws the daemon's Error.
+// A daemon, as plain calls that any thread may make. A failed one throws the daemon's Error. One to
+// a daemon that has stopped answering fails after $UG_TUNE_TIMEOUT seconds.
 class Connection {
  public:
   using OnProgress = std::function<void(const v1::Progress&)>;
@@ -37,6 +38,7 @@ class Connection {
                         const std::stop_token& stop = {});
   void Check(const v1::CheckRequest& request,
              const std::function<void(const v1::CheckResponse&)>& on_schedule);
+  // Any number of kernels: they are sent in batches.
   v1::LookupResponse Lookup(const v1::LookupRequest& request);
   v1::CompileResponse Compile(const v1::CompileRequest& request);
   v1::ParseResponse Parse(const v1::ParseRequest& request);
@@ -51,6 +53,7 @@ class Connection {
                                 const std::stop_token& stop = {});
   v1::Job CancelJob(const std::string& id);
 
+  // Gathers all the pages.
   v1::ListEntriesResponse ListEntries(const v1::ListEntriesRequest& request);
   v1::GetCacheStatsResponse GetCacheStats(const v1::EntryFilter& filter);
   v1::DeleteEntriesResponse DeleteEntries(const v1::DeleteEntriesRequest& request);

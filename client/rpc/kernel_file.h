@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "ugtune/v1/kernel.pb.h"
@@ -7,7 +8,8 @@
 namespace ugtune {
 
 // The API's strings must be UTF-8, and gRPC would not say where one is not.
-std::string ReadText(const std::string& path);
+// Without `most_bytes`, it may be as large as a kernel's text.
+std::string ReadText(const std::string& path, std::optional<size_t> most_bytes = std::nullopt);
 // Its name tells its language.
 v1::Kernel ReadKernelFile(const std::string& path);
 // 0 leaves either as it is. False if the kernel's language has no launch shape.

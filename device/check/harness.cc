@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
 #include "device/check/evict.h"
@@ -90,11 +91,42 @@ Harness::Suite& Harness::AddSuite(const SizePoint& sizes) {
   return suite;
 }
 
+double Harness::HostBytes() const {
+  double tests = 0;
+  double loaded = 0;
+  for (const auto& [sizes, suite] : suites_) {
+    double buffers = 0;
+    for (int i = 0; i < Count(suite.kernel.params); ++i) {
+      const Param& param = suite.kernel.params[i];
+      const BufferLayout layout(param);
+      // What a test gives the device, and what it keeps beside that.
+      int64_t uploaded = 0;
+      if (param.output && !(layout.dense() && suite.kernel.WritesAllOf(i)))
+        uploaded += ElementSetBytes(layout.places());
+      if (param.input)
+        uploaded +=
+            layout.dense() ? InputPeriod(suite.kernel, param) * SizeOf(param.type) : layout.bytes();
+      const int64_t kept = param.input && !layout.dense() ? param.bytes() : 0;
+      tests += static_cast<double>(uploaded + kept) * Count(suite.flavors);
+      buffers += static_cast<double>(uploaded + layout.bytes());
+    }
+    loaded = std::max(loaded, buffers);
+  }
+  return tests + (device_.backend() == v1::BACKEND_CUDA ? 0 : loaded);
+}
+
 void Harness::MakeTests() {
   std::vector<std::pair<Suite*, int>> wanted;
   for (auto& [sizes, suite] : suites_) {
     for (int i = Count(suite.tests); i < Count(suite.flavors); ++i) wanted.emplace_back(&suite, i);
     suite.tests.resize(suite.flavors.size());
+  }
+  const auto memory = static_cast<double>(options_.host_bytes);
+  if (!wanted.empty() && memory > 0 && HostBytes() > memory) {
+    Fail(ErrorCode::kOutOfMemory,
+         "checking `{}` takes {:.1f} GB for its buffers and test inputs, and this host has {:.1f} "
+         "GB",
+         kernel_.name, HostBytes() / 1e9, memory / 1e9);
   }
   ParallelFor(Count(wanted), [&](int64_t n) {
     const auto [suite, i] = wanted[n];

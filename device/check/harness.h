@@ -20,10 +20,11 @@ class Harness {
  public:
   struct Options {
     uint64_t seed = 0;
-    int alignment = 1;    // In the emulator, buffers have no more than this.
-    bool checks = true;   // If not, no reference is computed, and Check may not be called.
-    bool tf32 = false;    // Allows for products in that format.
-    GivenInputs samples;  // At the kernel's typical sizes. They are copied.
+    int alignment = 1;       // In the emulator, buffers have no more than this.
+    bool checks = true;      // If not, no reference is computed, and Check may not be called.
+    bool tf32 = false;       // Allows for products in that format.
+    GivenInputs samples;     // At the kernel's typical sizes. They are copied.
+    int64_t host_bytes = 0;  // If its tests would take more than this, they are refused.
   };
   Harness(Device& device, const Kernel& kernel, Options options);
 
@@ -59,6 +60,8 @@ class Harness {
   Suite& AddSuite(const SizePoint& sizes);
   // Makes and evaluates the tests of the suites that have none yet.
   void MakeTests();
+  // What the host holds for all the suites.
+  double HostBytes() const;
   std::vector<Suite*> SuitesAt(const std::vector<SizePoint>& points);
   std::vector<Suite*> SuitesFor(const v1::Artifact& artifact);
 
