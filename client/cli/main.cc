@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
+#include "client/rpc/relay.h"
 
 namespace ugtune {
 namespace {
@@ -281,6 +282,7 @@ class CommandLine {
 }  // namespace ugtune
 
 int main(int argc, char** argv) try {
+  if (argc == 2 && argv[1] == ugtune::kRelayFlag) ugtune::ServeRelay();
   return ugtune::CommandLine().Run(argc, argv);
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "ug-tune: %s\n", failure.what());

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/host_cpu.h"
 #include "base/launchable_targets.h"
 #include "base/sha256.h"
@@ -149,12 +150,18 @@ ugtune::Layouts::Build BuilderAt(const ugtune::Endpoint& endpoint) {
   };
 }
 
+struct BackgroundSearch {
+  ~BackgroundSearch() { stop.request_stop(); }
+
+  std::stop_source stop;
+  std::shared_future<void> end;  // It waits when destroyed.
+};
+
 }  // namespace
 
 struct Function::State {
   State(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
       : first(result), layouts(request, BuilderAt(endpoint)) {}
-  ~State() { stop.request_stop(); }
 
   static std::shared_ptr<State> From(std::string_view bytes, const std::string& name,
                                      const Server& server) {
@@ -186,8 +193,8 @@ struct Function::State {
   std::optional<LoadedKernel> winner;
   std::atomic<const LoadedKernel*> current = &first;
   ugtune::Layouts layouts;
-  std::stop_source stop;
-  std::shared_future<void> search;  // Last: it uses the rest, and waits when destroyed.
+  bool searches = false;
+  ugtune::PerProcess<BackgroundSearch> search;  // Last: it uses the rest.
 };
 
 const Info& Function::info() const { return state_->current.load()->info(); }
@@ -221,8 +228,13 @@ void Function::Launch(const Argument* arguments, size_t count, const LaunchOptio
 }
 
 bool Function::Wait(double seconds) const {
-  const std::shared_future<void> search = state_->search;
-  if (!search.valid()) return true;
+  const std::shared_future<void> search = state_->search->end;
+  if (!search.valid()) {
+    if (!state_->searches || state_->current != &state_->first) return true;
+    throw std::runtime_error(
+        "the search was started before a fork, and only the parent gets its winner: tune again in "
+        "this process to get it too");
+  }
   if (search.wait_for(std::chrono::duration<double>(seconds)) != std::future_status::ready)
     return false;
   WithStandardErrors([&] { search.get(); });
@@ -336,15 +348,17 @@ Function Client::Start(const Kernel& kernel, const Options& options) const {
         std::async(std::launch::deferred, [&] { return state_->Tune(request, nullptr); });
     queued.wait();
     Function::State& state = *function.state_;
-    state.search = std::async(std::launch::async, [&state, daemon = state_, request, queued] {
-      if (queued.get().has_job())
-        daemon->WatchJob(
-            queued.get().job().id(), [](const v1::Progress&) {}, state.stop.get_token());
-      const std::optional<v1::Result> result = Winner(*daemon, request);
-      if (!result)
-        ugtune::Broken("the winner was removed from the cache before it could be loaded");
-      state.current = &state.winner.emplace(*result);
-    });
+    state.searches = true;
+    const std::stop_token stop = state.search->stop.get_token();
+    state.search->end =
+        std::async(std::launch::async, [&state, daemon = state_, request, queued, stop] {
+          if (queued.get().has_job())
+            daemon->WatchJob(queued.get().job().id(), [](const v1::Progress&) {}, stop);
+          const std::optional<v1::Result> result = Winner(*daemon, request);
+          if (!result)
+            ugtune::Broken("the winner was removed from the cache before it could be loaded");
+          state.current = &state.winner.emplace(*result);
+        });
     return function;
   });
 }

@@ -61,7 +61,7 @@ const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
   if (aligned && tuned.HasStridesOf(arguments, sizes)) return tuned;
   if (const LoadedKernel* known = Find(arguments, sizes, aligned)) return *known;
 
-  const std::lock_guard building(building_);
+  const std::lock_guard building(progress_->building);
   if (const LoadedKernel* known = Find(arguments, sizes, aligned)) return *known;
   const Shapes& shapes = tuned.shapes();
   Layout layout = {.aligned = aligned};
@@ -73,7 +73,8 @@ const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
       fresh.emplace_back(layout, build_(RequestFor(shapes, layout))).kernel;
   if (!kernel.HasStridesOf(arguments, kernel.SizesOf(arguments)))
     Fail(ErrorCode::kMissingTool, "the daemon is too old for strided arguments: upgrade it");
-  const std::lock_guard lock(built_mutex_);
+  const std::lock_guard lock(progress_->built_mutex);
+  const NoForks splicing;
   built_.splice(built_.end(), fresh);
   return kernel;
 }
@@ -81,7 +82,7 @@ const LoadedKernel& Layouts::For(const LoadedKernel& tuned, Arguments arguments,
 void Layouts::Save(v1::SavedKernel& saved) {
   *saved.mutable_kernel() = request_.kernel();
   *saved.mutable_options() = request_.options();
-  const std::shared_lock lock(built_mutex_);
+  const std::shared_lock lock(progress_->built_mutex);
   for (const Built& built : built_) {
     v1::SavedKernel::Layout& layout = *saved.add_layouts();
     for (const Strides& strides : built.layout.strides) {
@@ -106,7 +107,7 @@ void Layouts::Restore(const v1::SavedKernel& saved) {
 
 const LoadedKernel* Layouts::Find(Arguments arguments, const std::vector<int64_t>& sizes,
                                   bool aligned) {
-  const std::shared_lock lock(built_mutex_);
+  const std::shared_lock lock(progress_->built_mutex);
   for (const auto& [layout, kernel] : built_) {
     bool suits =
         layout.aligned == aligned && std::ranges::equal(sizes, layout.most, std::less_equal());
@@ -128,8 +129,8 @@ Layouts::Strides Layouts::Describe(const Shapes& shapes, int param,
       return built.layout.strides[param];
   }
   const SeenView view = {{argument.shape, argument.strides}, sizes};
-  Strides strides = StrideFormulas(tuned, view, seen_[param]);
-  seen_[param].push_back(view);
+  Strides strides = StrideFormulas(tuned, view, progress_->seen[param]);
+  progress_->seen[param].push_back(view);
   return strides;
 }
 

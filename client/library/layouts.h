@@ -6,6 +6,7 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "base/fork.h"
 #include "client/library/loaded_kernel.h"
 #include "client/library/stride_formulas.h"
 #include "ugtune/v1/saved.pb.h"
@@ -49,6 +50,12 @@ class Layouts {
     Layout layout;
     LoadedKernel kernel;
   };
+  // A fork may come in the middle of a build.
+  struct Progress {
+    std::shared_mutex built_mutex;
+    std::mutex building;  // Calls whose layouts are known do not wait for this.
+    std::map<int, std::vector<SeenView>> seen;  // By parameter: those that had a new layout.
+  };
 
   const LoadedKernel* Find(Arguments arguments, const std::vector<int64_t>& sizes, bool aligned);
   Strides Describe(const Shapes& shapes, int param, const ug_tune::Argument& argument,
@@ -57,10 +64,8 @@ class Layouts {
 
   v1::TuneRequest request_;
   Build build_;
-  std::shared_mutex built_mutex_;
   std::list<Built> built_;
-  std::mutex building_;  // Calls whose layouts are known do not wait for this.
-  std::map<int, std::vector<SeenView>> seen_;  // By parameter: those that had a new layout.
+  PerProcess<Progress> progress_;
 };
 
 }  // namespace ugtune

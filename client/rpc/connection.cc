@@ -14,11 +14,13 @@
 
 #include "base/address.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/launchable_targets.h"
 #include "base/request_limit.h"
 #include "base/status_codes.h"
 #include "base/utf8.h"
 #include "client/rpc/local_daemon.h"
+#include "client/rpc/relay.h"
 #include "ugtune/v1/tuner.grpc.pb.h"
 
 namespace ugtune {
@@ -106,14 +108,15 @@ class Connection::Channel {
   void NeverStart() { starts_ = false; }
   // A daemon that is stopping waits a while for open connections.
   void Disconnect() {
-    const std::lock_guard lock(mutex_);
-    stub_.reset();
+    const std::lock_guard lock(link_->mutex);
+    link_->stub.reset();
   }
 
   template <typename Request, typename Response>
   Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
                 const Request& request) {
     RequireRoomFor(request);
+    if (GrpcIsInherited()) return Relayed<Response>(request, [](const Response&) {});
     Response response;
     Attempt([&](Stub& stub, grpc::ClientContext& context, bool& /*answered*/) {
       if (!kMayWait<Request>) {
@@ -133,6 +136,7 @@ class Connection::Channel {
                   const Request& request, const Handler& handler,
                   const std::stop_token& stop = {}) {
     RequireRoomFor(request);
+    if (GrpcIsInherited()) return Relayed<Response>(request, handler, stop);
     Response last;
     Attempt([&](Stub& stub, grpc::ClientContext& context, bool& answered) {
       const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
@@ -205,9 +209,26 @@ class Connection::Channel {
         address_, fcntl(connection.get(), F_DUPFD_CLOEXEC, 0), arguments);
   }
 
+  struct Link {
+    std::mutex mutex;
+    std::shared_ptr<Stub> stub;
+  };
+
+  template <typename Response, typename Handler>
+  Response Relayed(const google::protobuf::Message& request, const Handler& handler,
+                   const std::stop_token& stop = {}) const {
+    Response last;
+    const auto on_response = [&](const std::string& bytes) {
+      if (!last.ParseFromString(bytes)) Broken("a relayed response is damaged");
+      handler(last);
+    };
+    Relay(endpoint_, request, on_response, stop);
+    return last;
+  }
+
   std::shared_ptr<Stub> Connect(bool anew) {
-    const std::lock_guard lock(mutex_);
-    if (stub_ != nullptr && !anew) return stub_;
+    const std::lock_guard lock(link_->mutex);
+    if (link_->stub != nullptr && !anew) return link_->stub;
     if (home_ && starts_) StartDaemon(*home_, endpoint_.programs);
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
@@ -221,14 +242,16 @@ class Connection::Channel {
       arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(timeout_s_ * 2 / 3));
       arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     }
-    if (by_descriptor()) return stub_ = v1::TunerService::NewStub(ChannelByDescriptor(arguments));
+    if (by_descriptor())
+      return link_->stub = v1::TunerService::NewStub(ChannelByDescriptor(arguments));
     const auto pem = [](const std::string& path) { return path.empty() ? "" : ReadFile(path); };
     const auto credentials =
         tls_ ? grpc::SslCredentials(
                    {pem(endpoint_.tls_ca), pem(endpoint_.tls_key), pem(endpoint_.tls_cert)})
              : grpc::InsecureChannelCredentials();
-    stub_ = v1::TunerService::NewStub(grpc::CreateCustomChannel(address_, credentials, arguments));
-    return stub_;
+    link_->stub =
+        v1::TunerService::NewStub(grpc::CreateCustomChannel(address_, credentials, arguments));
+    return link_->stub;
   }
 
   Endpoint endpoint_;
@@ -239,8 +262,7 @@ class Connection::Channel {
   std::optional<Home> home_;  // Of a local daemon.
   bool starts_ = true;
   bool tls_ = false;
-  std::mutex mutex_;
-  std::shared_ptr<Stub> stub_;
+  PerProcess<Link> link_;
 };
 
 Connection::Connection(const Endpoint& endpoint) : channel_(std::make_unique<Channel>(endpoint)) {}

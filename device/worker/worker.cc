@@ -15,6 +15,7 @@
 
 #include "base/contention.h"
 #include "base/error.h"
+#include "base/frames.h"
 #include "base/util.h"
 
 namespace ugtune {
@@ -39,36 +40,15 @@ AnnouncedTurn ReadTurn(int file) {
   return pread(file, &turn, sizeof(turn), 0) < 0 ? AnnouncedTurn() : turn;
 }
 
-// Repeats a send or a receive until it has moved all the bytes.
-template <typename Byte, typename Move>
-bool MoveAll(Byte* bytes, size_t count, Move move) {
-  while (count > 0) {
-    const ssize_t moved = TEMP_FAILURE_RETRY(move(bytes, count));
-    if (moved <= 0) return false;
-    bytes += moved;
-    count -= moved;
-  }
-  return true;
-}
-
 }  // namespace
 
 bool SendMessage(int socket, const google::protobuf::MessageLite& message) {
-  const uint64_t size = message.ByteSizeLong();
-  std::string bytes(reinterpret_cast<const char*>(&size), sizeof(size));
-  message.AppendToString(&bytes);
-  return MoveAll(bytes.data(), bytes.size(), [&](const char* data, size_t count) {
-    return send(socket, data, count, MSG_NOSIGNAL);
-  });
+  return SendFrame(socket, message.SerializeAsString());
 }
 
 bool ReceiveMessage(int socket, google::protobuf::MessageLite& message) {
-  const auto receive = [&](char* data, size_t count) { return recv(socket, data, count, 0); };
-  uint64_t size = 0;
-  if (!MoveAll(reinterpret_cast<char*>(&size), sizeof(size), receive) || size > INT32_MAX)
-    return false;
-  std::string bytes(size, '\0');
-  return MoveAll(bytes.data(), size, receive) && message.ParseFromString(bytes);
+  const std::optional<std::string> bytes = ReceiveFrame(socket);
+  return bytes && message.ParseFromString(*bytes);
 }
 
 void AnnounceTurn(int artifact, double deadline_s) {
