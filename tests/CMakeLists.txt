@@ -46,6 +46,8 @@ endif()
 gtest_discover_tests(ug-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
                      PROPERTIES TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=400")
 
+add_subdirectory(sanitized)
+
 # A program of its own, so that no other test waits for CuTe's headers to compile.
 add_executable(ug-cute-tests codegen/target/cute_test.cc)
 target_link_libraries(ug-cute-tests PRIVATE ug_target ug_emulator GTest::gtest_main)
@@ -60,7 +62,7 @@ endif()
 gtest_discover_tests(ug-cute-tests DISCOVERY_MODE PRE_TEST)
 
 # scripts/test makes this environment.
-foreach(part docs gguf gpu_check install package peers ray report rust saving sizes_and_strides torch)
+foreach(part docs gguf gpu_check guest install package peers ray report rust saving sizes_and_strides torch)
   add_test(NAME Python.${part} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python -m pytest -q -rs -p no:cacheprovider
            ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${part}.py)
   set_tests_properties(Python.${part} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
