@@ -62,9 +62,20 @@ class GroupPacker {
       return widens ? Load(value->args[0]) : nullptr;
     }
     if (depth_ == 4) return LowBytes(value, offset);
-    return value->op == Op::kCast && offset == 0 && value->args[0]->type == DType::kI16
-               ? Load(value->args[0])
-               : nullptr;
+    if (value->op != Op::kCast || offset != 0) return nullptr;
+    const Expr source = value->args[0];
+    if (source->type == DType::kI8) return Widened(Load(source, DType::kI16));
+    return source->type == DType::kI16 ? Load(source) : nullptr;
+  }
+
+  // Each of two signed bytes in 16 bits.
+  Expr Widened(Expr bytes) const {
+    if (bytes == nullptr) return nullptr;
+    const Expr both = b_.Cast(DType::kU32, b_.Cast(DType::kI32, bytes));
+    const Expr top = b_.Cast(DType::kI32, b_.Apply(Op::kShl, {both, Word(24)}));
+    const Expr first = b_.Cast(DType::kU32, b_.Apply(Op::kShr, {top, b_.Int(24, DType::kI32)}));
+    return b_.Or(b_.And(first, Word(0xffff)),
+                 b_.And(b_.Apply(Op::kShl, {both, Word(8)}), Word(0xffff0000)));
   }
 
   // True if `mask` holds for every element. Where it may hold for just some, `whole_` is false.
@@ -81,13 +92,12 @@ class GroupPacker {
     return all;
   }
 
-  Expr Load(Expr load) {
-    if (load->op != Op::kLoad || SizeOf(load->type) * depth_ != 4 ||
+  Expr Load(Expr load, DType all = DType::kU32) {
+    if (load->op != Op::kLoad || SizeOf(load->type) * depth_ != SizeOf(all) ||
         Linear::Of(load->index()).Stride(element_->var()) != 1)
       return nullptr;
     const Expr mask = Throughout(load->mask());
-    return mask == nullptr ? nullptr
-                           : b_.Load(load->buffer(), DType::kU32, At(0, load->index()), mask);
+    return mask == nullptr ? nullptr : b_.Load(load->buffer(), all, At(0, load->index()), mask);
   }
 
   // The low eight bits of each `value + offset`. No carry passes from one byte to the next.

@@ -243,7 +243,7 @@ Assign Folds::CombineTileAndLanes() const {
   std::vector<Write> writes;
   for (const Fold& fold : folds_) {
     const DType type = fold.total->type;
-    Expr value = FoldTile(fold, fold.accumulator);
+    Expr value = FoldTile(fold, WholeSums(fold));
     if (const Expr excess = ExcessOf(fold)) value = b_.Sub(value, excess);
     if (fold.above != nullptr)
       value = b_.Cast(type, b_.Add(fold.above, b_.Cast(fold.above->type, value)));

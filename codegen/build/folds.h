@@ -74,9 +74,13 @@ class Folds {
   Write Accumulate(const Fold& fold) const;
   const DotFold& DotOf(const Fold& fold) const;
   Expr GroupOf(Expr factor, bool from_tile) const;
-  Write AddDot(Expr sums, const std::array<Expr, 2>& groups) const;
+  Expr Dot(Expr sums, const std::array<Expr, 2>& groups, bool in_halves = false) const;
+  bool SumsInHalves(const Fold& fold) const;
+  Expr WholeSums(const Fold& fold) const;  // Its accumulator, with any halves added up.
   Write AccumulateDot(const Fold& fold) const;
   Expr ExcessOf(const Fold& fold) const;  // A load, or null.
+  std::array<Expr, 2> WithOffset(const DotFold& dot, Expr summed) const;
+  Expr ExcessAlongDepth(const Fold& fold) const;
   Block FindExcess(const Fold& fold) const;
   Mma::Factor FactorOf(Expr operand, const Dim& side, Point at, Expr depth) const;
   Mma MatrixStep(const Fold& fold) const;

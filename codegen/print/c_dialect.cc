@@ -54,6 +54,10 @@ DType IntegerLike(DType type) {
   return SizeOf(type) == 1 ? DType::kI8 : DType::kF16;  // An f16 is held as its 16 bits.
 }
 
+// It would load a tile's factor anew for each use. That cost a 4 x 3 tile a quarter of its speed.
+constexpr std::string_view kGccWithFewRegisters =
+    "defined(__FMA__) && !defined(__AVX512F__) && !defined(__clang__)";
+
 std::string LibraryName(Op op, DType type) {
   return fmt::format("__builtin_{}{}", LibraryNameOf(op), type == DType::kF32 ? "f" : "");
 }
@@ -158,14 +162,20 @@ class CDialect : public Dialect {
     return Call(GatherThroughHelper(load->lanes, floats, fallback), load, args);
   }
 
-  // With 16 registers, gcc would load a factor anew for each use. That cost a 4 x 3 tile a quarter.
   std::string TileMultiplyAdd(Expr node, const std::vector<std::string>& args) override {
     if (node->type != DType::kF32 || node->lanes != 8) return "";
     return Call({"tile_fma", "$T @($T a, $T b, $T c)",
                  fmt::format("return {};", Operation(node, {"a", "b", "c"})),
-                 "defined(__FMA__) && !defined(__AVX512F__) && !defined(__clang__)",
+                 std::string(kGccWithFewRegisters),
                  R"(__asm__("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b)); return c;)"},
                 node, args);
+  }
+
+  std::string Held(Expr load, const std::string& value) override {
+    if (load->lanes != 8) return value;
+    return Call({"held", "$T @($T x)", "return x;", std::string(kGccWithFewRegisters),
+                 R"(__asm__("" : "+x"(x)); return x;)"},
+                load, {value});
   }
 
   // A CPU's only intrinsics are AMX's.

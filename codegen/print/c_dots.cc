@@ -31,6 +31,9 @@ constexpr auto kDotSpellings = std::to_array<DotSpelling>({
     {"u7s8", kAvx2, 16, "",
      R"($T t; __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0")"
      R"( : "+$R"(c), "=&$R"(t) : "$R"(a), "$R"(b), "$R"(($T){0} + 0x10001)); return c;)"},
+    {"u7s8_halves", kAvx2, 16, "",
+     R"($T t; __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0")"
+     R"( : "+$R"(c), "=&$R"(t) : "$R"(a), "$R"(b)); return c;)"},
     {"s16", kAvx2, 16, "",
      R"($T t; __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0")"
      R"( : "+$R"(c), "=&$R"(t) : "$R"(a), "$R"(b)); return c;)"},
@@ -51,32 +54,39 @@ std::string TwinOfFloats(const std::string& words) {
                      half("b & 0xffff0000"), half("a << 16"), half("b << 16"));
 }
 
-// In unsigned words, which wrap.
-std::string TwinOfIntegers(const Atom& row, const std::string& words) {
+// In unsigned words, which wrap. With `in_halves`, each half of a sum takes just its own products.
+std::string TwinOfIntegers(const Atom& row, const std::string& words, bool in_halves) {
   const int64_t width = 32 / row.depth();
-  std::string sum = fmt::format("({})c", words);
-  for (int64_t above = 0; above < 32; above += width) {
-    const auto element = [&](const char* word, const Interval& range) {
-      return fmt::format("({})(({})({} << {}) >> {})", words, range.min < 0 ? "$T" : words, word,
-                         above, 32 - width);
-    };
-    sum += fmt::format("\n    + {} * {}", element("a", row.ranges[0]), element("b", row.ranges[1]));
-  }
-  return fmt::format("return ($T)({});", sum);
+  const auto products = [&](int64_t first, int64_t end) {
+    std::string text;
+    for (int64_t above = first; above < end; above += width) {
+      const auto element = [&](const char* word, const Interval& range) {
+        return fmt::format("({})(({})({} << {}) >> {})", words, range.min < 0 ? "$T" : words, word,
+                           above, 32 - width);
+      };
+      text +=
+          fmt::format("\n    + {} * {}", element("a", row.ranges[0]), element("b", row.ranges[1]));
+    }
+    return text;
+  };
+  if (!in_halves) return fmt::format("return ($T)(({})c{});", words, products(0, 32));
+  return fmt::format("return ($T)(((({0})c >> 16){1}) << 16 | ((({0})c{2}) & 0xffff));", words,
+                     products(0, 16), products(16, 32));
 }
 
 }  // namespace
 
 Helper DotHelper(Expr dot, Dialect& dialect) {
   const Atom& row = Atoms()[dot->id];
+  const bool in_halves = dot->integer != 0;
+  const std::string format = fmt::format("{}{}", row.format, in_halves ? "_halves" : "");
   const auto* spelling = std::ranges::find_if(kDotSpellings, [&](const DotSpelling& known) {
-    return known.format == row.format && known.needs == row.needs;
+    return known.format == format && known.needs == row.needs;
   });
   if (spelling == kDotSpellings.end()) Broken("the dot of {} has no spelling", row.format);
   const std::string words = dialect.TypeName(DType::kU32, dot->lanes);
-  Helper helper = {fmt::format("dot_{}", row.format),
-                   fmt::format("$T @({0} a, {0} b, $T c)", words),
-                   IsFloat(row.sums) ? TwinOfFloats(words) : TwinOfIntegers(row, words)};
+  Helper helper = {fmt::format("dot_{}", format), fmt::format("$T @({0} a, {0} b, $T c)", words),
+                   IsFloat(row.sums) ? TwinOfFloats(words) : TwinOfIntegers(row, words, in_halves)};
   // gcc 12 gets the sums wrong if it vectorizes a loop of these.
   if (dot->lanes == 1 && !IsFloat(row.sums))
     helper.portable.insert(0, R"(__asm__("" : "+r"(b)); )");

@@ -19,7 +19,7 @@ class BodyPrinter {
   BodyPrinter(const Routine& routine, Dialect& dialect) : routine_(routine), dialect_(dialect) {}
 
   SpelledRoutine Spell(std::string entry) {
-    for (const Assign* assign : All<Assign>(routine_.body)) FindTileMultiplyAdds(*assign);
+    for (const Assign* assign : All<Assign>(routine_.body)) FindSharedFactors(*assign);
     Print(routine_.body);
     SpelledRoutine spelled = {.routine = &routine_,
                               .entry = std::move(entry),
@@ -45,16 +45,22 @@ class BodyPrinter {
   }
 
  private:
-  void FindTileMultiplyAdds(const Assign& assign) {
+  void FindSharedFactors(const Assign& assign) {
     std::vector<Expr> steps;
     std::unordered_map<Expr, int> uses;
     for (const auto& [buffer, index, value, mask, kind] : assign.writes) {
-      if (value->op != Op::kFma || value->lanes == 1 || !routine_.InRegisters(buffer)) continue;
+      const bool is_step = value->op == Op::kFma || value->op == Op::kDotPairs;
+      if (!is_step || value->lanes == 1 || !routine_.InRegisters(buffer)) continue;
       steps.push_back(value);
       for (const int i : {0, 1}) ++uses[value->args[i]];
     }
     for (const Expr step : steps) {
-      if (uses[step->args[0]] > 1 && uses[step->args[1]] > 1) in_tiles_.insert(step);
+      if (uses[step->args[0]] == 1 || uses[step->args[1]] == 1) continue;
+      if (step->op == Op::kFma) {
+        in_tiles_.insert(step);
+      } else {
+        in_tiles_.insert(step->args.begin(), step->args.begin() + 2);
+      }
     }
   }
 
@@ -215,14 +221,15 @@ class BodyPrinter {
                                              : buffer.name;
       }
       case Op::kSize: return Use(routine_.first_size + node->size(), false).name;
-      case Op::kLoad: return Load(node);
+      case Op::kLoad:
+        return in_tiles_.contains(node) ? dialect_.Held(node, Load(node)) : Load(node);
       case Op::kLoadMatrix:
         return dialect_.LoadVector(node, Address(node->buffer(), node->args[0], false), "");
       case Op::kAffine: return Affine(node);
       default: break;
     }
     const std::vector<std::string> args = Map(node->args, [&](Expr arg) { return Operand(arg); });
-    if (in_tiles_.contains(node)) {
+    if (node->op == Op::kFma && in_tiles_.contains(node)) {
       if (std::string own = dialect_.TileMultiplyAdd(node, args); !own.empty()) return own;
     }
     if (std::string own = dialect_.Operation(node, args); !own.empty()) return own;
@@ -354,7 +361,7 @@ class BodyPrinter {
   std::string text_;
   std::vector<std::unordered_map<Expr, std::string>> scopes_;
   std::map<int, bool> used_;           // Buffers, and whether each is written.
-  std::unordered_set<Expr> in_tiles_;  // See Dialect::TileMultiplyAdd.
+  std::unordered_set<Expr> in_tiles_;  // See TileMultiplyAdd and Held, in Dialect.
   int next_name_ = 0;
   bool streams_ = false;
   bool copies_ = false;

@@ -98,6 +98,19 @@ TEST(ConstantsTest, DefaultsPackWeightsInTheirFewestBytes) {
   EXPECT_GE(CodeOf(halves, target, {{"narrow0", 0}, {"narrow1", 0}}).kept_bytes(), 70 * 45 * 4);
 }
 
+TEST(ConstantsTest, OneRowReadsItsWeightsInStreamsThatLieApart) {
+  const auto one_row = [](const std::string& mark) {
+    return Parse("kernel k(x: f32[200], " + mark +
+                 "w: f32[399, 200]) -> (y: f32[399]) {\naxis o: 399, k: 200\n"
+                 "y[o] = sum[k](x[k] * w[o, k])\n}");
+  };
+  const Target avx2 = Target::Named("avx2");
+  EXPECT_THAT(ScheduleText(one_row("const "), avx2), HasSubstr("once packed apart"));
+  EXPECT_THAT(ScheduleText(one_row(""), avx2), ::testing::ContainsRegex("o:unroll:. o:loop"));
+  for (const char* mark : {"const ", ""})
+    ExpectScheduleRight(one_row(mark), RunnableCpuTargets()[0]);
+}
+
 // Counts what the harness asks of it.
 class SetupCounter : public Module {
  public:

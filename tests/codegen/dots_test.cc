@@ -114,6 +114,35 @@ TEST_P(DotTest, TakesBlocksWithTheirScalesOutside) {
   }
 }
 
+TEST_P(DotTest, TakesBlocksOfManyRowsInOneTile) {
+  const Kernel kernel = FourBitBlocks(17, 70, 3);
+  EXPECT_THAT(ScheduleText(kernel, Best()), HasSubstr("t:unroll"));
+  ExpectSchedulesRight(kernel, Best(), 0);
+}
+
+// 32 of the largest products just fit in the two halves of a lane, and 36 do not.
+TEST(DotHalvesTest, AShortSumStaysInSixteenBitsOnlyWhereItFits) {
+  for (const int depth : {32, 36}) {
+    const Kernel kernel = Linear("i8", "u8", 4, 16, depth, "i32(w[o, k]) & 15");
+    const std::string schedule = fmt::format(
+        "launch\nnest y_sum y\nloops k:loop:{} k:atom:4 t:unroll:4 o:unroll:2 o:vector:8",
+        depth / 4);
+    const Program program = Canonicalize(kernel);
+    for (const Target& target : {TwinOf("avx2"), RunnableCpuTargets()[0]}) {
+      if (!target.Has(kAvx2)) continue;
+      const v1::Artifact artifact = Build(program, ParseSchedule(program, schedule), target);
+      if (target.name == "portable") {
+        EXPECT_EQ(artifact.source().find("u7s8_halves") != std::string::npos, depth == 32);
+      }
+      std::vector<std::string> buffers = {std::string(size_t{4} * depth, '\x80'),
+                                          std::string(size_t{16} * depth, '\xff'),
+                                          Bytes(std::vector<int32_t>(64))};
+      RunOnce(*OpenDevice("cpu"), artifact, buffers, std::vector<bool>(3), {});
+      EXPECT_THAT(Values<int32_t>(buffers[2]), ::testing::Each(-128 * 15 * depth));
+    }
+  }
+}
+
 // With gcc and with clang. Only gcc keeps every tile's sums and factors in registers.
 TEST(DotRowsTest, EachIsItsInstructionInTheAssembly) {
   const Kernel many = Linear("i8", "i8", 96, 192, 512);

@@ -99,7 +99,8 @@ Cut ChooseDepth(const CpuNest& nest, const RegisterTile& tile, const Factors& st
   constexpr int64_t kStreamsAtOnce = 8;  // Few enough for the hardware to prefetch each.
   const int64_t length = steps[0].size;
   if (!tile.parallel || Volume(steps) * tile.words() <= kLongestUncut ||
-      tile.down * tile.across == 1)
+      tile.down * tile.across == 1 ||
+      (tile.down == 1 && LoadsPacked(nest, tile) && !tile.dot.IsTiles()))
     return {1, length};
   const int64_t untiled = tile.reuses || LoadsPacked(nest, tile) ? length : kStreamsAtOnce;
   const int64_t usual =
@@ -123,6 +124,30 @@ Blocks ChoosePanels(const CpuNest& nest, const RegisterTile& tile, Factors grid,
   const int64_t tall = knobs.Share("row_block", tile.down, INT64_MAX, tile.transposes ? 16 : 256);
   const Cut rows = CutEvenly(nest, tile.rows, tile.down, tall, Balance(nest, grid));
   return {grid + GridOf(tile.rows, rows.count), rows.size, vectors.size};
+}
+
+// How many tiles a block takes in turn, if a tile's rows are to lie so many apart; else 1. Each
+// then reads on where the last tile's row ended, and one core of Zen 3 gets 20 GB/s in place of 11.
+int64_t ChooseRowsApart(const CpuNest& nest, const RegisterTile& tile, const Factors& grid,
+                        Knobs& knobs) {
+  constexpr int64_t kBytesOfAStream = 128 << 10;
+  const NestShape& shape = nest.shape;
+  const int64_t row = shape.Extent(shape.reduced);
+  const auto is_end_to_end = [&](Expr operand) {
+    return !shape.IsPacked(operand) && nest.Stride(operand, tile.rows) == row;
+  };
+  if (nest.fused || tile.parallel || !tile.reuses || !tile.columns.empty() || tile.row_count == 1 ||
+      tile.rows.size() > 1 || shape.narrowest == 1 || shape.IsRunTime(tile.rows) ||
+      shape.follows_data || std::ranges::none_of(shape.operands, is_end_to_end) ||
+      shape.Points() * shape.widest < 2 * kBytesOfAStream)
+    return 1;
+  const int64_t multiple = Balance(nest, grid);
+  int64_t apart = std::min(kBytesOfAStream / (row * shape.widest), tile.down);
+  const auto shares_well = [&](int64_t blocks) {
+    return blocks % multiple == 0 || blocks >= 16 * multiple;
+  };
+  while (apart > 1 && (tile.down % apart != 0 || !shares_well(tile.down / apart))) --apart;
+  return apart > 1 && knobs.Flag("rows_apart", true) ? apart : 1;
 }
 
 // Blocks of one row of tiles. Sums that wait between blocks of the depth stay within half of L1.
@@ -188,12 +213,16 @@ std::vector<Staging> ChooseCopies(const CpuNest& nest, const RegisterTile& tile,
     const bool plain = read->IsAccess() && read->mask()->IsConst(1);
     const bool in_tile = read->op == Op::kRead && shape.tile_rows.contains(read->temporary());
     if (plain && in_tile && (!in_lanes || nest.Stride(operand, tile.vector) == 1)) continue;
-    const bool usual = !plain || !LiesWell(nest, tile, operand, row_tiles);
+    const bool usual = (!plain || !LiesWell(nest, tile, operand, row_tiles)) &&
+                       !(tile.rows.size() == 1 && IsShallowWindow(nest, tile, operand));
     if (!knobs.Flag("stage" + std::to_string(i), usual)) continue;
     Staging& copy = staged.emplace_back(Staging{.operand = i, .width = tile.lanes});
     copy.level = in_lanes ? vector_level : row_level;
-    const bool deep = nest.Stride(operand, along) == 1 && steps >= tile.lanes;
+    const bool few_words =
+        tile.dot.row != nullptr && steps < tile.lanes && steps % kFewestLanes == 0;
+    const bool deep = nest.Stride(operand, along) == 1 && (steps >= tile.lanes || few_words);
     if (!in_lanes) copy.rows = deep ? along : tile.rows;
+    if (!in_lanes && deep && few_words) copy.width = std::gcd(static_cast<int>(steps), tile.lanes);
     // A line of padding spreads long rows over the sets of L1.
     if (!in_lanes && deep && steps >= 256) copy.pad = kLineElements;
   }
@@ -211,8 +240,12 @@ Factors ChooseRepeats(const CpuNest& nest, const RegisterTile& tile, const Facto
     return Filter(steps, [](const Factor& step) { return step.size > 1; });
   const int64_t body = tile.row_count * tile.column_count * tile.vector_count * (tile.cost + 1);
   const int64_t usual = tile.reuses ? (body < kShortBody ? 4 : 2) : 1;
-  const int64_t most = knobs.Pick("repeat", UpTo({1, 2, 4, 9, 27}, kMostInstructions / body),
-                                  steps.back().size <= kWidestWindow ? 9 : usual);
+  // With no loop left in a block's dot, one factor would be hoisted out of the next loop, and
+  // spill.
+  const bool is_window = steps.back().size <= kWidestWindow &&
+                         !(tile.IsOuterProduct() && tile.dot.row != nullptr && nest.fused);
+  const int64_t most =
+      knobs.Pick("repeat", UpTo({1, 2, 4, 9, 27}, kMostInstructions / body), is_window ? 9 : usual);
   Factors loops;
   for (auto step = steps.begin(); step != steps.end(); ++step) {
     int64_t repeats = Volume({step, steps.end()}) <= most ? step->size : 1;
@@ -295,6 +328,15 @@ Launch ChooseLoops(const CpuNest& nest, const RegisterTile& tile, Knobs& knobs) 
   }
   Blocks blocks = tiled ? ChoosePanels(nest, tile, grid, Volume(steps) * tile.words(), knobs)
                         : ChooseStrips(nest, tile, grid, !outer.empty());
+  if (const int64_t apart = ChooseRowsApart(nest, tile, grid, knobs); apart > 1) {
+    RegisterTile row = tile;
+    row.row_count = 1;
+    const Factors loops = Split(tile.rows, Role::kUnroll, tile.row_count) +
+                          LoopOf(tile.rows, apart) + ChooseRepeats(nest, tile, steps, knobs) +
+                          Registers(row);
+    return {.loops = grid + GridOf(tile.rows, tile.down / apart),
+            .nests = {nest.shape.In(loops, /*splits_edges=*/true)}};
+  }
   if (nest.fused) {  // The launch has its grid already.
     for (Factor& factor : blocks.grid) factor.role = Role::kLoop;
     outer = std::exchange(blocks.grid, {}) + outer;

@@ -102,6 +102,9 @@ struct RegisterTile {
 
 // True if each operand that the tile loads vectors of is packed, and so is read in one stream.
 bool LoadsPacked(const CpuNest& nest, const RegisterTile& tile);
+// True if `operand` is padded, and has too few channels to copy in vectors, as an image has. Beside
+// packed weights, a tile does better to read one long row of it in place.
+bool IsShallowWindow(const CpuNest& nest, const RegisterTile& tile, Expr operand);
 
 // A tile of one vector.
 RegisterTile ChooseLanes(const CpuNest& nest, const DotChoice& dot, Knobs& knobs);

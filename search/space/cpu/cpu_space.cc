@@ -8,6 +8,8 @@ namespace {
 
 // Waking another thread takes a few microseconds, so each should get at least this much work.
 constexpr double kCyclesWorthAThread = 12000;
+// What one core of Zen 3 reads from memory, where constants are between calls.
+constexpr double kColdBytesInACycle = 6;
 // Outputs this large would only push the inputs out of the cache. A transposition's stores are
 // not prefetched, so it gains sooner.
 constexpr int64_t kStreamedBytes = int64_t{32} << 20;
@@ -25,6 +27,11 @@ double CyclesOf(const Fusion& fusion) {
     // Two instructions a cycle. Without reuse, each load and the store count as two.
     const int cost = shape.cost + (shape.IsContraction() ? 0 : 2 * Count(shape.operands) + 2);
     cycles += static_cast<double>(shape.Points()) * cost / 2 / LanesFor(shape);
+    for (const Expr operand : shape.packed) {
+      const Expr read = MainRead(*shape.program, operand);
+      cycles +=
+          static_cast<double>(shape.Extent(read->vars)) * SizeOf(read->type) / kColdBytesInACycle;
+    }
   }
   // Data may leave far less, so the search may then try any number of threads.
   const double enough = kCyclesWorthAThread * fusion.nests[0].target->cores;
@@ -67,7 +74,7 @@ int64_t ChooseSharedTile(const Fusion& fusion, int axis, Knobs& knobs) {
 // Where each block of weights serves several rows, as in a prompt, a tile has some of both. The
 // weights' axis comes last, and gets the lanes. Empty if the fusion is no such product.
 std::map<int, int64_t> ChooseTileOfBlocks(const Fusion& fusion, Dim& shared, Knobs& knobs) {
-  constexpr int64_t kFewestRows = 4;
+  constexpr int64_t kColumns = 64;  // On Zen 3, 32 were a tenth slower: each tile copies its rows.
   const NestShape& first = fusion.nests[0];
   const Dim sides = Filter(shared, [&](int axis) { return SumsBlocks(fusion, axis); });
   if (sides.size() != 2 || !first.IsContraction()) return {};
@@ -76,17 +83,22 @@ std::map<int, int64_t> ChooseTileOfBlocks(const Fusion& fusion, Dim& shared, Kno
     return std::pair(std::ranges::any_of(first.packed, has_it), first.Typical({axis}));
   });
   const int rows = Without(sides, {columns})[0];
-  if (!knobs.Flag("tile_rows", first.Typical({rows}) >= kFewestRows)) return {};
+  // Each tile lays out its weights anew, unless they are packed. On Zen 3, 8 rows just paid for
+  // that.
+  const int64_t fewest = first.packed.empty() ? 16 : 4;
+  if (!knobs.Flag("tile_rows", first.Typical({rows}) >= fewest)) return {};
   shared = Without(shared, sides);
   Append(shared, {columns, rows});
   const int64_t lanes = LanesFor(first);
   const std::vector<int64_t> widths = {lanes, 2 * lanes, 4 * lanes, 8 * lanes};
   const int64_t width =
-      knobs.Pick("tile", UpTo(widths, Covering(first.Typical({columns}))), 4 * lanes);
-  // Each tile lays out its weights anew, unless they are packed.
+      knobs.Pick("tile", UpTo(widths, Covering(first.Typical({columns}))), kColumns);
+  // The sums of all its blocks wait in half of L2.
+  const int64_t fitting =
+      first.target->l2_bytes / 2 / first.widest / width / first.Extent(fusion.Own(first));
   const std::vector<int64_t> heights = {2, 4, 8, 12, 16, 24, 32, 48, 64, 128};
   const int64_t height = knobs.Pick("row_tile", UpTo(heights, Covering(first.Typical({rows}))),
-                                    first.packed.empty() ? 64 : 12);
+                                    std::clamp(fitting, fewest, 4 * fewest));
   return {{columns, width}, {rows, height}};
 }
 

@@ -19,7 +19,10 @@ RegisterTile WithRows(const CpuNest& nest, RegisterTile tile, Knobs& knobs) {
     if (tile.transposes) tile.rows = across;
     if (tile.reuses) {
       const bool mergeable = reused.size() > 1 && !nest.IsExact(reused);
-      tile.rows = mergeable && knobs.Flag("merge_rows", true) ? reused : LongestOf(nest, reused);
+      const bool shallow = std::ranges::any_of(
+          nest.shape.operands, [&](Expr other) { return IsShallowWindow(nest, tile, other); });
+      const Dim axes = shallow ? Last(nest.shape.InReadOrder(reused)) : reused;
+      tile.rows = mergeable && knobs.Flag("merge_rows", !shallow) ? reused : LongestOf(nest, axes);
     }
     if (!tile.rows.empty()) return tile;
   }
@@ -90,7 +93,10 @@ int64_t SpareRegisters(const NestShape& shape, const RegisterTile& tile) {
 double Throughput(const CpuNest& nest, const RegisterTile& tile, int64_t rows, int64_t vectors) {
   constexpr double kLoopCycles = 0.3;
   const NestShape& shape = nest.shape;
-  const double latency = shape.folds > 0 ? 4.5 : 0;  // A multiply-add takes 4 or 5 cycles on x86.
+  // A multiply-add takes 4 or 5 cycles on x86. A dot of several instructions ends with an addition.
+  const bool adds =
+      tile.IsOuterProduct() && tile.dot.row != nullptr && tile.dot.row->temporaries > 0;
+  const double latency = shape.folds > 0 && !adds ? 4.5 : 0;
   const auto sums = static_cast<double>(rows * vectors);
   const auto loads = static_cast<double>((tile.IsOuterProduct() ? rows : rows * vectors) + vectors);
   const double busy = std::max({sums * shape.cost / 2, loads / 2, latency});
@@ -140,7 +146,10 @@ RegisterTile WithVectorsAndRows(const CpuNest& nest, RegisterTile tile, Knobs& k
   };
   const auto counts =
       Fitting(nest, tile.vector, tile.span(), {1, 2, 3, 4, 5, 6, 7, 8}, MostVectors(tile));
-  const std::vector<int64_t> usual = UpTo(counts, nest.shape.folds > 0 && tile.parallel ? 8 : 4);
+  // Packed weights that serve once wait for memory, which is fastest in four streams.
+  const bool streams = !tile.reuses && LoadsPacked(nest, tile);
+  const std::vector<int64_t> usual =
+      UpTo(counts, nest.shape.folds > 0 && tile.parallel && !streams ? 8 : 4);
   const int64_t vectors = knobs.Pick(
       "vectors", counts, HasScale(nest, tile) ? usual.back() : std::ranges::max(usual, {}, merit));
   tile.vector_count = vectors;
@@ -205,6 +214,16 @@ bool LoadsPacked(const CpuNest& nest, const RegisterTile& tile) {
   return !shape.packed.empty() && std::ranges::all_of(shape.operands, [&](Expr operand) {
     return shape.IsPacked(operand) || !DependsOn(operand, tile.vector);
   });
+}
+
+bool IsShallowWindow(const CpuNest& nest, const RegisterTile& tile, Expr operand) {
+  constexpr int64_t kShortestRow = 32;  // Its two ends have guards.
+  const NestShape& shape = nest.shape;
+  const Dim rows = Without(nest.free, tile.vector);
+  return operand->op == Op::kLoad && !operand->mask()->IsConst(1) && tile.parallel &&
+         !DependsOn(operand, tile.vector) && LoadsPacked(nest, tile) &&
+         shape.Extent(Last(shape.ReducedInOrder())) < tile.lanes &&
+         nest.Typical(Last(shape.InReadOrder(rows))) >= kShortestRow;
 }
 
 RegisterTile ChooseRegisterTile(const CpuNest& nest, Knobs& knobs) {
