@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 #include <utility>
 
@@ -140,19 +141,23 @@ class Drafter {
     store.from_data.resize(indices.size());
     store.body = space_.Make(
         {.op = Op::kRead, .type = value.body->type, .id = Temporary(id, indices)}, store.axes);
-    if (traits_[id].decides && HasQuotient()) store.body = Compared(store.body);
+    if (traits_[id].decides && HasQuotient(store.body)) store.body = Compared(store.body);
     store.output = OfValue(id);
     draft_.operands[store.output].written = true;
     return store;
   }
 
-  bool HasQuotient() const {
-    const auto divides = [](const Value& statement) {
-      const auto is_float = [](Expr node) { return IsFloat(node->type); };
-      return !statement.body->IsFold() &&
-             std::ranges::any_of(NodesOf(Op::kDiv, {statement.body}), is_float);
-    };
-    return std::ranges::any_of(draft_.statements, divides);
+  // Through this part's pointwise statements.
+  bool HasQuotient(Expr root) const {
+    std::set<int> seen;
+    for (std::vector<Expr> roots = {root}; !roots.empty();) {
+      for (const Expr node : Reachable(std::exchange(roots, {}), std::not_fn(&Node::IsFold))) {
+        if (node->op == Op::kDiv && IsFloat(node->type)) return true;
+        if (node->op == Op::kRead && seen.insert(node->temporary()).second)
+          roots.push_back(draft_.statements[node->temporary()].body);
+      }
+    }
+    return false;
   }
 
   // The same value, whose quotients are correctly rounded, as they are in the whole.

@@ -80,8 +80,8 @@ class FlowReader {
   void AddSnapshot(int param) {
     Value copy = {.name = whole_.params[param].name, .snapshot = true};
     for (const Expr length : flow_.ShapeOf(param)) space_.TakeAxis(length, copy.axes);
-    copy.body = space_.Make({.op = Op::kLoad, .type = whole_.params[param].type, .id = param},
-                            copy.axes);
+    copy.body =
+        space_.Make({.op = Op::kLoad, .type = whole_.params[param].type, .id = param}, copy.axes);
     snapshots_[param] = Count(flow_.values);
     flow_.values.push_back(std::move(copy));
   }
@@ -166,13 +166,15 @@ class FlowReader {
   }
 
   Expr Operation(Expr node, DType type, std::vector<Expr> args, const Scope& scope) {
+    if (node->op == Op::kNeg && args[0]->IsConst() && IsFloat(type))
+      return b_.Real(-args[0]->real, type);
     // An operand that serves many points is a value of its own, which may be stored.
     const size_t axes = IndexSpace::AxesIn(args).size();
     for (Expr& arg : args) {
       if (IsFloat(arg->type) && arg->reads_memory && arg->vars.size() < axes)
         arg = Named(arg, scope.axes);
     }
-    constexpr std::array kExact = {Op::kSelect, Op::kMin, Op::kMax, Op::kMinimum,
+    constexpr std::array kExact = {Op::kSelect,  Op::kMin, Op::kMax, Op::kMinimum,
                                    Op::kMaximum, Op::kNeg, Op::kAbs};
     if (IsNarrowFloat(node->type) && Contains(kExact, node->op) &&
         std::ranges::any_of(args, IsWidening)) {
@@ -203,9 +205,9 @@ class FlowReader {
 
   // `like` is an access to something of this shape, and `args` may end with a fill.
   Expr Access(Node like, std::vector<Expr> args, const std::vector<Expr>& shape) {
-    const bool inside = std::ranges::equal(
-        std::vector(args.begin(), args.begin() + Count(shape)), shape,
-        [&](Expr index, Expr length) { return space_.IsBelow(index, length); });
+    const bool inside =
+        std::ranges::equal(std::vector(args.begin(), args.begin() + Count(shape)), shape,
+                           [&](Expr index, Expr length) { return space_.IsBelow(index, length); });
     if (inside) args.resize(shape.size());
     like.integer = args.size() > shape.size() ? 1 : 0;
     if (like.integer == 1 && IsNarrowFloat(like.type)) {
@@ -243,8 +245,8 @@ class FlowReader {
 
   Expr ReadTemporary(Expr node, std::vector<Expr> args, const Scope& scope) {
     const Definition& definition = definitions_[node->temporary()];
-    const std::vector<Expr> shape = Map(whole_.statements[node->temporary()].axes,
-                                        [&](int axis) { return lengths_[axis]; });
+    const std::vector<Expr> shape =
+        Map(whole_.statements[node->temporary()].axes, [&](int axis) { return lengths_[axis]; });
     const Expr fill = node->padded() ? args.back() : nullptr;
     args.resize(shape.size());
     // An index from data may come to stand in several places.

@@ -21,8 +21,12 @@ constexpr int kMostWeightOfAPart = 400;
 constexpr int kMostUsesInAStage = 32;
 // What a store and a load cost, in the units of OpTraits.
 constexpr double kCostOfStoring = 8;
+// Of a value that is computed again for each use, where that hides behind a pass over memory.
+constexpr int kMostCostOfABroadcast = 2;
 // A product whose operand serves more points than this runs in tiles, which want plain loads.
 constexpr double kMostReuseOfAComputedOperand = 8;
+// A step with no more points than this costs what its launch does.
+constexpr double kMostTinyPoints = 64;
 // The most terms in a block of quantised weights.
 constexpr double kLongestBlock = 256;
 
@@ -32,6 +36,7 @@ struct OpenGroup {
   int position = 0;
   bool late = false;
   bool in_place = false;  // It writes an input.
+  bool scatters = false;
   int weight = 0;
   std::vector<int> folds;     // But for sums of blocks.
   std::vector<int> products;  // Those of them that set its tiles.
@@ -59,6 +64,7 @@ class GroupChooser {
         Place(id);
       }
     }
+    MergeTinyGroups();
     Grouping result = {.stored_by = std::vector<int>(values_.size(), -1)};
     for (OpenGroup& open : groups_) {
       if (open.merged_into >= 0) continue;
@@ -88,7 +94,7 @@ class GroupChooser {
   std::vector<int> GroupsOf(const std::vector<Use>& uses) const {
     std::vector<int> groups = Map(uses, [&](const Use& use) { return GroupOf(use); });
     std::ranges::sort(groups, {},
- [&](int group) { return std::pair(groups_[group].position, group); });
+                      [&](int group) { return std::pair(groups_[group].position, group); });
     groups.erase(std::unique(groups.begin(), groups.end()), groups.end());
     return groups;
   }
@@ -101,7 +107,8 @@ class GroupChooser {
       for (const Use& use : uses) {
         uses_[read->temporary()].push_back(
             {use.group, use.stage, flow_.space.Substitute(indices, values_[id].axes, use.indices),
-             use.irregular || irregular, use.unpacking || (traits_[id].unpacks && use.stage != id)});
+             use.irregular || irregular,
+             use.unpacking || (traits_[id].unpacks && use.stage != id)});
       }
     }
   }
@@ -110,6 +117,7 @@ class GroupChooser {
   void AddStage(int id, int group) {
     OpenGroup& open = groups_[group];
     open.weight += traits_[id].weight;
+    open.scatters |= values_[id].scatters;
     if (traits_[id].work > traits_[open.group.main].work) open.group.main = id;
     PassOn(id, {{group, id, values_[id].axes}});
   }
@@ -128,6 +136,9 @@ class GroupChooser {
                        .late = late});
     const int group = Count(groups_) - 1;
     if (values_[id].body->IsFold()) AddFold(id, group, traits_[id].product);
+    // Attention may divide by its sums after its second product.
+    if (const int product = traits_[id].tail_of; product >= 0)
+      groups_[group].scores = traits_[product].SoftmaxOf();
     AddStage(id, group);
     return group;
   }
@@ -162,7 +173,8 @@ class GroupChooser {
       return;
     }
     if (!has_home && !tangled &&
-        (traits.unpacks || traits.transient || traits.spreads || std::ranges::all_of(uses, &Use::unpacking)))
+        (traits.unpacks || traits.transient || traits.spreads ||
+         std::ranges::all_of(uses, &Use::unpacking)))
       return PassOn(id, std::exchange(uses, {}));
     if (uses.empty() || tangled || values_[id].snapshot ||
         (traits.constant && !std::ranges::all_of(uses, in_setup))) {
@@ -212,13 +224,33 @@ class GroupChooser {
           traits_[use.stage].work != traits_[id].points)
         return;
     }
-    OpenGroup& first = groups_[groups[0]];
-    first.weight = weight;
-    for (size_t i = 1; i < groups.size(); ++i) {
-      OpenGroup& other = groups_[groups[i]];
-      Append(first.group.results, std::move(other.group.results));
-      first.in_place |= other.in_place;
-      other.merged_into = groups[0];
+    for (size_t i = 1; i < groups.size(); ++i) Merge(groups[0], groups[i]);
+  }
+
+  void Merge(int group, int other) {
+    OpenGroup& open = groups_[group];
+    Append(open.group.results, std::move(groups_[other].group.results));
+    open.weight += groups_[other].weight;
+    open.in_place |= groups_[other].in_place;
+    groups_[other].merged_into = group;
+  }
+
+  // Such as each layer's count of cached tokens.
+  void MergeTinyGroups() {
+    std::map<std::vector<Expr>, int> latest;  // By their axes.
+    for (int group = 0; group < Count(groups_); ++group) {
+      const OpenGroup& open = groups_[group];
+      const Value& main = values_[open.group.main];
+      if (!open.late || open.merged_into >= 0 || open.group.results.size() > 1 ||
+          !open.folds.empty() || open.scatters || traits_[open.group.main].work > kMostTinyPoints)
+        continue;
+      const auto [entry, fresh] = latest.try_emplace(main.axes, group);
+      if (fresh || groups_[entry->second].weight + open.weight > kMostWeightOfAPart ||
+          Count(groups_[entry->second].group.results) >= kMostUsesInAStage) {
+        entry->second = group;
+      } else {
+        Merge(entry->second, group);
+      }
     }
   }
 
@@ -264,7 +296,8 @@ class GroupChooser {
                  [](Expr access) { return std::pair(access->op, access->id); });
     };
     return traits_[a].work == traits_[b].work &&
-           flow_.space.LengthsOf(values_[a].Folded()) == flow_.space.LengthsOf(values_[b].Folded()) &&
+           flow_.space.LengthsOf(values_[a].Folded()) ==
+               flow_.space.LengthsOf(values_[b].Folded()) &&
            Intersects(operands(a), operands(b));
   }
 
@@ -280,7 +313,8 @@ class GroupChooser {
     if (open.products.empty() && IsStatistic(fold, uses)) return true;
     if (!IsDirect(fold, uses)) return false;
     if (!traits_[fold].product) return open.products.empty();
-    if (values_[uses[0].stage].body->IsFold()) return false;
+    // A scatter is a launch of its own in any case.
+    if (values_[uses[0].stage].body->IsFold() || open.scatters) return false;
     const int scores = traits_[fold].SoftmaxOf();
     return std::ranges::all_of(open.folds, [&](int other) {
       if (traits_[other].product) return open.folds.size() == 1 && AreSiblings(fold, other);
@@ -303,6 +337,12 @@ class GroupChooser {
     const double repeats = Repeats(id, uses);
     if (repeats <= 1 || IsOfARow(id, open, uses)) return true;
     const auto in_product = [&](const Use& use) { return Contains(open.products, use.stage); };
+    const auto is_broadcast = [&](const Use& use) {
+      return flow_.space.Points(IndexSpace::AxesIn(use.indices)) < traits_[use.stage].work;
+    };
+    if (traits.cost <= kMostCostOfABroadcast && std::ranges::none_of(uses, in_product) &&
+        std::ranges::all_of(uses, is_broadcast))
+      return true;
     return (repeats - 1) * traits.cost <= kCostOfStoring &&
            (repeats <= kMostReuseOfAComputedOperand || std::ranges::none_of(uses, in_product));
   }
@@ -312,8 +352,14 @@ class GroupChooser {
     if (IsOfAttention(id, open)) return traits_[id].points < traits_[open.scores].points;
     if (Count(open.folds) < kMostFoldsInAPart && IsOfARow(id, open, uses)) return true;
     const std::vector<Expr> lengths = flow_.space.LengthsOf(values_[id].axes);
-    return open.folds.empty() && uses.size() == 1 && IsDirect(id, uses) &&
-           !values_[uses[0].stage].scatters && flow_.space.IsReshape(uses[0].indices, lengths);
+    const auto takes_all = [&](const Use& use) {
+      return !use.irregular && flow_.space.IsReshape(use.indices, lengths);
+    };
+    if (open.scatters || Repeats(id, uses) > 1 || !std::ranges::all_of(uses, takes_all))
+      return false;
+    // As the sum before a norm is, unless a product can make it.
+    const bool is_plain = !values_[id].body->IsFold() && traits_[id].tail_of < 0;
+    return open.folds.empty() ? uses.size() == 1 : is_plain && open.products.empty();
   }
 
   Flow& flow_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "base/util.h"
@@ -20,79 +21,15 @@ Order OrderedBy(size_t rank, const Key& key) {
   return order;
 }
 
-// The axes of a product that only one operand moves along, if they are several: an image's pixels.
-std::vector<Expr> PixelsOf(const Value& product) {
-  const std::vector<int> folded = product.body->folded();
-  const std::vector<Expr> operands = Filter(Reachable({product.body}), [&](Expr node) {
-    return node->IsAccess() && Intersects(node->vars, folded);
-  });
-  std::vector<Expr> pixels;
-  for (const Expr operand : operands) {
-    std::vector<Expr> own = Filter(product.axes, [&](Expr axis) {
-      return std::ranges::all_of(
-          operands, [&](Expr other) { return other->Uses(axis) == (other == operand); });
-    });
-    if (own.size() > std::max<size_t>(pixels.size(), 1)) pixels = std::move(own);
-  }
-  return pixels;
-}
+Order Natural(size_t rank) { return OrderedBy(rank, std::identity()); }
+
+// Unless its weights are packed once, a convolution that has fewer pixels than this for each
+// channel is faster along its pixels. docs/graphs.md has the times.
+constexpr double kFewestPixelsForAChannel = 2;
 
 class LayoutChooser {
  public:
   LayoutChooser(Flow& flow, const std::vector<Traits>& traits) : flow_(flow), traits_(traits) {}
-
-  // A product runs its vectors along its weights' own axis, and other values follow their operands.
-  Order ForWriter(int id) const {
-    const Value& value = flow_.values[id];
-    const size_t rank = value.axes.size();
-    Order natural = OrderedBy(rank, std::identity());
-    if (rank < 2) return natural;
-    if (traits_[id].product) {
-      const std::vector<Expr> pixels = PixelsOf(value);
-      if (!Contains(pixels, value.axes.back())) return natural;
-      // A batch stays outermost.
-      return OrderedBy(rank, [&](int dim) {
-        const bool is_batch = dim == 0 && rank > pixels.size() + 1;
-        return !is_batch && !Contains(pixels, value.axes[dim]);
-      });
-    }
-    for (const Expr read : traits_[id].reads) {
-      const Order& given = orders_[read->temporary()];
-      const auto place = [&](int dim) {
-        const auto moves = [&](int other) { return read->args[other]->Uses(value.axes[dim]); };
-        return std::ranges::find_if(given, moves) - given.begin();
-      };
-      const auto is_read = [&](Expr axis) { return read->Uses(axis); };
-      if (!std::ranges::is_sorted(given) && std::ranges::all_of(value.axes, is_read))
-        return OrderedBy(rank, place);
-    }
-    return natural;
-  }
-
-  Order ForReaders(const std::vector<Use>& uses, Order order) const {
-    for (const Use& use : uses) {
-      const Value& reader = flow_.values[use.stage];
-      const std::vector<Expr> loops = reader.Loops();
-      const std::vector<Expr> axes = IndexSpace::AxesIn(use.indices);
-      // Dimensions that the reader takes as one axis, as heads are after attention, come together.
-      const auto has_one_axis = [](Expr index) { return index->vars.size() == 1; };
-      if (std::ranges::all_of(use.indices, has_one_axis) && axes.size() < use.indices.size()) {
-        const Order joined = OrderedBy(order.size(), [&](int dim) {
-          return IndexOf(loops, IndexSpace::AxesIn({use.indices[dim]})[0]);
-        });
-        if (joined.back() == order.back()) return joined;
-      }
-      // A convolution reads its channels innermost.
-      if (!traits_[use.stage].product || !std::ranges::is_sorted(order)) continue;
-      const std::vector<Expr> pixels = PixelsOf(reader);
-      const auto is_pixel = [&](int dim) {
-        return Intersects(IndexSpace::AxesIn({use.indices[dim]}), pixels);
-      };
-      if (std::ranges::count_if(order, is_pixel) >= 2 && is_pixel(order.back()))
-        return OrderedBy(order.size(), [&](int dim) { return !is_pixel(dim); });
-    }
-    return order;
-  }
 
   std::map<int, Memory> Choose(const Homes& homes, const Grouping& grouping) {
     std::map<int, Memory> memories = homes.of_value;
@@ -109,6 +46,97 @@ class LayoutChooser {
   }
 
  private:
+  // A product's axes that only one operand moves along, if they are several.
+  struct Image {
+    std::vector<Expr> pixels;
+    bool channels_last = false;
+  };
+
+  Image ImageOf(int id) const {
+    if (!traits_[id].product) return {};
+    const Value& product = flow_.values[id];
+    const std::vector<int> folded = product.body->folded();
+    const std::vector<Expr> operands = Filter(Reachable({product.body}), [&](Expr node) {
+      return node->IsAccess() && Intersects(node->vars, folded);
+    });
+    Image image;
+    for (const Expr operand : operands) {
+      std::vector<Expr> own = Filter(product.axes, [&](Expr axis) {
+        return std::ranges::all_of(
+            operands, [&](Expr other) { return other->Uses(axis) == (other == operand); });
+      });
+      if (own.size() > std::max<size_t>(image.pixels.size(), 1)) image.pixels = std::move(own);
+    }
+    const auto is_constant = [&](Expr operand) {
+      return operand->op == Op::kLoad ? flow_.whole.params[operand->buffer()].constant
+                                      : traits_[operand->temporary()].constant;
+    };
+    const double pixels = flow_.space.Points(image.pixels);
+    image.channels_last = std::ranges::any_of(operands, is_constant) ||
+                          pixels >= kFewestPixelsForAChannel * traits_[id].points / pixels;
+    return image;
+  }
+
+  // A product runs its vectors along its weights' own axis, and other values follow their operands.
+  Order ForWriter(int id) const {
+    const Value& value = flow_.values[id];
+    const size_t rank = value.axes.size();
+    if (rank < 2) return Natural(rank);
+    if (traits_[id].product) {
+      const Image image = ImageOf(id);
+      if (!image.channels_last || !Contains(image.pixels, value.axes.back())) return Natural(rank);
+      return OrderedBy(rank, [&](int dim) {
+        const bool is_batch = dim == 0 && rank > image.pixels.size() + 1;
+        return !is_batch && !Contains(image.pixels, value.axes[dim]);
+      });
+    }
+    for (const Expr read : traits_[id].reads) {
+      const Order& given = orders_[read->temporary()];
+      const auto place = [&](int dim) {
+        const auto moves = [&](int other) { return read->args[other]->Uses(value.axes[dim]); };
+        return std::ranges::find_if(given, moves) - given.begin();
+      };
+      const auto is_read = [&](Expr axis) { return read->Uses(axis); };
+      if (!std::ranges::is_sorted(given) && std::ranges::all_of(value.axes, is_read))
+        return OrderedBy(rank, place);
+    }
+    return Natural(rank);
+  }
+
+  // The order of the reader's loops, if that is a product or takes two dimensions as one axis, and
+  // the last dimension stays. So the heads of attention come together for the product after it.
+  std::optional<Order> AlongLoops(const Use& use, const Order& order) const {
+    const auto has_one_axis = [](Expr index) { return index->vars.size() == 1; };
+    const bool joins = IndexSpace::AxesIn(use.indices).size() < use.indices.size();
+    if (order.empty() || !std::ranges::all_of(use.indices, has_one_axis) ||
+        !(joins || traits_[use.stage].product))
+      return std::nullopt;
+    const std::vector<Expr> loops = flow_.values[use.stage].Loops();
+    Order along = OrderedBy(order.size(), [&](int dim) {
+      return IndexOf(loops, IndexSpace::AxesIn({use.indices[dim]})[0]);
+    });
+    return along.back() == order.back() ? std::optional(std::move(along)) : std::nullopt;
+  }
+
+  Order ForReaders(const std::vector<Use>& uses, const Order& written) const {
+    std::optional<Order> best;
+    for (const Use& use : uses) {
+      if (!best) best = AlongLoops(use, written);
+      const Image image = ImageOf(use.stage);
+      const auto is_pixel = [&](int dim) {
+        return Intersects(IndexSpace::AxesIn({use.indices[dim]}), image.pixels);
+      };
+      if (written.empty() || !is_pixel(Count(written) - 1) ||
+          std::ranges::count_if(written, is_pixel) < 2)
+        continue;
+      // Vectors along the pixels need them in a row, while those along channels take any input.
+      if (!image.channels_last) return Natural(written.size());
+      if (std::ranges::is_sorted(written))
+        best = OrderedBy(written.size(), [&](int dim) { return !is_pixel(dim); });
+    }
+    return best.value_or(written);
+  }
+
   Flow& flow_;
   const std::vector<Traits>& traits_;
   std::vector<Order> orders_;  // Of every value so far, stored or not.

@@ -14,6 +14,7 @@ constexpr int kCostly = 8;  // A division of floats, or a function.
 // GGUF's most involved formats take about 40.
 constexpr int kMostUnpackingCost = 96;
 constexpr int kMostSpreadingCost = 4;
+constexpr int kMostSpreadWeight = 64;  // Of a chain of such values.
 // Paths that have not met after so many values are taken never to meet. GELU's meet after 8.
 constexpr int kLongestSearchForAMeeting = 64;
 
@@ -40,8 +41,8 @@ bool Gathers(Expr node) {
 }
 
 int CostOf(Expr node) {
-  if (node->IsAccess())
-    return Gathers(node) ? kCostly : (node->padded() && !node->args.back()->IsConst() ? 1 : 0);
+  if (Gathers(node)) return kCostly;
+  if (node->IsAccess()) return std::ranges::any_of(node->args, IsFromData) ? 1 : 0;
   if (node->vars.empty() && !IsFromData(node)) return 0;
   if (node->op == Op::kCast && IsNarrowFloat(node->args[0]->type)) return 0;
   if (node->op == Op::kSigmoid) return TraitsOf(Op::kExp).cost + kCostly;
@@ -58,7 +59,7 @@ class TraitFinder {
   std::vector<Traits> Find() && {
     for (int id = Count(traits_) - 1; id >= 0; --id) {
       traits_[id].reads = NodesOf(Op::kRead, flow_.values[id].Roots());
-      for (const Expr read : traits_[id].reads) AddReader(read->temporary(), id);
+      for (const Expr read : traits_[id].reads) AddReader(read, id);
       MarkDeciders(id);
     }
     for (int id = 0; id < Count(traits_); ++id) {
@@ -76,9 +77,9 @@ class TraitFinder {
   static constexpr int kNever = -1;
 
   // A value's meeting is the first pointwise value through which all its uses pass.
-  void AddReader(int id, int reader) {
-    int& meeting = meetings_[id];
-    if (flow_.values[reader].body->IsFold()) reader = kNever;
+  void AddReader(Expr read, int reader) {
+    int& meeting = meetings_[read->temporary()];
+    if (flow_.values[reader].body->IsFold() || read->padded()) reader = kNever;
     if (meeting == kUnread) meeting = reader;
     for (int steps = 0; meeting != reader; ++steps) {
       if (meeting < 0 || reader < 0 || steps == kLongestSearchForAMeeting) {
@@ -125,9 +126,19 @@ class TraitFinder {
       traits.cost += CostOf(node);
       if (node->IsAccess()) largest = std::max(largest, PointsOf(node));
     }
-    traits.spreads = !value.body->IsFold() && !value.snapshot &&
-                     (traits.cost == 0 ||
-                      (traits.cost <= kMostSpreadingCost && traits.points >= 4 * largest));
+    // A mask stays in sight of the loops that it can end, whatever else it is joined with.
+    bool joins_masks = false;
+    int& spread_weight = spread_weights_.emplace_back(traits.weight);
+    for (const Expr read : traits.reads) {
+      const Traits& operand = traits_[read->temporary()];
+      if (operand.spreads) spread_weight += spread_weights_[read->temporary()];
+      joins_masks |= value.body->op == Op::kAnd && value.body->type == DType::kBool &&
+                     (operand.unpacks || operand.spreads);
+    }
+    traits.spreads =
+        !value.body->IsFold() && !value.snapshot && spread_weight <= kMostSpreadWeight &&
+        (traits.cost == 0 ||
+         (traits.cost <= kMostSpreadingCost && (traits.points >= 4 * largest || joins_masks)));
     for (const Expr read : traits.reads) {
       const int operand = read->temporary();
       if (meetings_[operand] >= 0 && !flow_.values[operand].body->IsFold() &&
@@ -146,8 +157,8 @@ class TraitFinder {
       // A table that weights index is smaller than they are, unlike an embedding.
       if (Gathers(node) && IsFloat(node->type) && PointsOf(node) > 256) source.cheap = false;
     }
-    traits.constant = !value.IsOutput() &&
-                      NodesOf(Op::kSize, flow_.space.LengthsOf(value.Loops())).empty();
+    traits.constant =
+        !value.IsOutput() && NodesOf(Op::kSize, flow_.space.LengthsOf(value.Loops())).empty();
     for (const Expr node : Reachable({value.body})) {
       if (node->op == Op::kSize || node->op == Op::kScalar) traits.constant = false;
       if (node->op == Op::kLoad) {
@@ -166,8 +177,9 @@ class TraitFinder {
     source.cheap &= source.cost <= kMostUnpackingCost;
     source.cost = std::min(source.cost, kMostUnpackingCost);
     const bool bits = !IsFloat(value.body->type) || value.body->op == Op::kBitcast;
-    traits.unpacks = source.cheap && ((bits && !source.floats) ||
-                                      traits.points * SizeOf(value.body->type) >= 1.5 * source.bytes);
+    traits.unpacks =
+        source.cheap && ((bits && !source.floats) ||
+                         traits.points * SizeOf(value.body->type) >= 1.5 * source.bytes);
     sources_.push_back(source);
   }
 
@@ -197,7 +209,8 @@ class TraitFinder {
       // What follows a product starts anew from it.
       if (!operand.product)
         traits.statistic_of = std::max(traits.statistic_of, operand.statistic_of);
-      if (body->IsFold() ? !Intersects(read->vars, body->folded()) : operand.points != traits.points)
+      if (body->IsFold() ? !Intersects(read->vars, body->folded())
+                         : operand.points != traits.points)
         continue;
       if (operand.product) {
         candidates.emplace_back(other, false);
@@ -208,7 +221,8 @@ class TraitFinder {
     if (candidates.empty()) return;
     std::tie(traits.scores, traits.exponential) =
         std::ranges::max(candidates, {}, [&](const std::pair<int, bool>& candidate) {
-          return std::pair(candidate.first >= 0 && candidate.first == traits.statistic_of, candidate);
+          return std::pair(candidate.first >= 0 && candidate.first == traits.statistic_of,
+                           candidate);
         });
     traits.exponential |= std::ranges::any_of(
         nodes, [](Expr node) { return node->op == Op::kExp || node->op == Op::kExp2; });
@@ -239,6 +253,7 @@ class TraitFinder {
   Flow& flow_;
   std::vector<Traits> traits_;
   std::vector<int> meetings_;
+  std::vector<int> spread_weights_;
   std::vector<Source> sources_;
 };
 

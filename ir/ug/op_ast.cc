@@ -17,6 +17,7 @@ struct Value {
   Expr expr = nullptr;
   std::vector<int64_t> shape;
   bool loads = false;
+  int depth = 0;  // The most nodes on a way down to a load or a temporary.
 };
 
 // A store, held back as a temporary: ug's stores see each other, while a Kernel's do not.
@@ -43,7 +44,7 @@ class OpAstReader {
         pending_(ast.args_size()) {}
 
   Kernel Read() {
-    RequireAtMost(ast_.args_size(), kMostParams, "args");
+    RequireAtMost(ast_.args_size(), kMostGraphParams, "args");
     RequireAtMost(ast_.nodes_size(), kMostNodes, "nodes");
     RequireAtMost(ast_.stores_size(), kMostStatements, "stores");
     for (int i = 0; i < ast_.args_size(); ++i)
@@ -226,10 +227,14 @@ class OpAstReader {
       Spend(8);
       Value value = ReadNode(ast_.nodes(i));
       value.loads = ast_.nodes(i).has_load();
-      for (const uint32_t operand : OperandsOf(ast_.nodes(i)))
+      for (const uint32_t operand : OperandsOf(ast_.nodes(i))) {
         value.loads |= values_[operand].loads;
-      if (value.expr->depth > kMostDepth) place_.Refuse("it is over {} operators deep", kMostDepth);
-      if (uses_[i] > 1 && value.expr->IsComputed()) value.expr = b_.Named(value.expr);
+        value.depth = std::max(value.depth, values_[operand].depth + 1);
+      }
+      // Only a graph may be deep, and only through its temporaries.
+      if ((uses_[i] > 1 || value.depth >= kMostNesting / 2) && value.expr->IsComputed())
+        value.expr = b_.Named(value.expr);
+      if (!value.expr->IsComputed()) value.depth = 0;
       values_.push_back(std::move(value));
     }
   }

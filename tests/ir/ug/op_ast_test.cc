@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "ir/front_end.h"
+#include "tests/ir/graph/part_by_part.h"
 #include "tests/support/support.h"
 
 namespace ugtune::test {
@@ -237,6 +238,30 @@ TEST(OpAstTest, ErrorsNameTheNodeOrStore) {
               HasSubstr("store 0: its layout may write an element twice"));
   EXPECT_THAT(error([](Ast& a) { a.Store(0, {4, 3}, 0, {}, 1); }),
               HasSubstr("would depend on the loop order"));
+}
+
+// Layers of relu(x * w) + x, as ug writes them: a product is a broadcast and a sum.
+Kernel Perceptron(int layers) {
+  Ast ast(layers + 2);
+  int x = ast.Load(0, {12, 12, 1});
+  for (int layer = 0; layer < layers; ++layer) {
+    const int terms = ast.Binary(v1::BINARY_OP_MUL, ast.Broadcast(x, 2, 12),
+                                 ast.Broadcast(ast.Load(layer + 2, {1, 12, 12}), 0, 12));
+    const int sums =
+        ast.View(ast.Reduce(v1::REDUCE_OP_SUM, terms, 1), "transpose { dim1: 1 dim2: 2 }");
+    x = ast.Binary(v1::BINARY_OP_ADD, ast.Binary(v1::BINARY_OP_MAX, sums, ast.Const(0)), x);
+  }
+  return ast.Store(1, {12, 12, 1}, x).Read();
+}
+
+TEST(OpAstTest, GraphsAreCut) {
+  for (const auto& [name, ast] : UgSamples()) ExpectCutRight(ast.Read());
+  ExpectCutRight(Perceptron(3));
+  const Kernel deep = Perceptron(1100);
+  ASSERT_TRUE(IsGraph(deep));
+  const Graph graph = CutKernel(deep);
+  EXPECT_EQ(graph.steps.size(), 1100);
+  EXPECT_LE(graph.parts.size(), 3);
 }
 
 }  // namespace
