@@ -84,7 +84,9 @@ double CostOfVectorizing(const CpuNest& nest, const DotChoice& dot, const Dim& d
     const int64_t reuse = shared && shape.folds > 0 ? std::min(nest.Typical(reused), most) : 1;
     const double loading = dot.row == nullptr ? CostOfLoading(nest, operand, dim, shared)
                                               : CostOfLoadingWords(nest, dot, operand, dim, shared);
-    cost += loading / static_cast<double>(reuse);
+    // Rows that share packed vectors need no copy of them.
+    const bool ready = shape.IsPacked(operand) && stride == 1 && reuse > 1 && !reduces;
+    cost += ready ? 0 : loading / static_cast<double>(reuse);
     if (reuse > 1 && !reduces) rows = reused;
   }
   const auto group = static_cast<double>(dot.group());
