@@ -10,11 +10,13 @@ from . import hopper
 from .results import Record, Results, Status
 from .verdicts import PEER_AIMS, Verdict, judge
 
-STAGES = ["smoke", "hopper", "random", "sanitizer", "timers", "torch", "tune", "profile"]
+STAGES = ["smoke", "hopper", "random", "sanitizer", "timers", "torch", "tune", "models", "profile"]
 LEADING = ["matmul_bf16", "attention_bf16", "gated_f16", "matmul", "attention", "softmax"]
 # Each uses something that the leading ones do not.
 FOLLOWING = ["linear_i8", "decode_attention", "matvec_q4", "add", "dot", "transpose"]
 SMOKE_WORKLOAD = "add"
+# The cases of bench/models.py.
+MODELS = ["resnet18", "gpt2_prefill", "smollm2_decode", "minilm_dynamic", "vit_base", "train_step"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Kind(Enum):
     TIMERS = Traits("timers", "timers", 8, 75)
     CALLS = Traits("calls", "torch", 10, 75, in_pytorch=True)
     EXAMPLE = Traits("example", "torch", 30, 150, in_pytorch=True)
+    MODEL = Traits("model", "models", 60, 420, in_pytorch=True)
     PROFILE = Traits("profile", "profile", 5, 60, needs_winner=True)
 
 
@@ -91,6 +94,8 @@ class Plan:
             *each(self.workloads, Kind.SANITIZER),
             *each(self.workloads, Kind.COMPILED),
             Step(Kind.EXAMPLE, "gpt2_block"),
+            # They have no small sizes.
+            *each([] if self.options.small else MODELS, Kind.MODEL),
             Step(Kind.PROFILE, self.slowest()),
         ]
         return [step for step in dict.fromkeys(steps) if self._wanted(step)]
@@ -135,12 +140,12 @@ class Plan:
         return min(timed, key=lambda name: self.verdict(name).standing)
 
     def budget(self, step: Step) -> float:
-        if step.kind is not Kind.TUNE:
+        if step.kind not in (Kind.TUNE, Kind.MODEL):
             return 0
         if self.options.budget is not None:
             return self.options.budget
         # Memory-bound kernels have small spaces.
-        return 15 if step.subject in CONTRACTIONS else 5
+        return 15 if step.subject in CONTRACTIONS or step.kind is Kind.MODEL else 5
 
     def is_settled(self, step: Step) -> bool:
         """A failure is worth another try only with another build."""

@@ -15,6 +15,9 @@ from .daemon import Daemon
 from .processes import OutOfTime, kill, seconds_until, start
 from .results import Outcome, Status
 
+# A script's exit status, if a package or a model is missing.
+LACKS_SOMETHING = 77
+
 
 class PyTorch:
     def __init__(self, daemon: Daemon, python: str) -> None:
@@ -55,6 +58,8 @@ class PyTorch:
         variable = f"PYTHONPATH={':'.join(filter(None, paths))}"
         [done] = self.daemon.run_together([["env", variable, self.python, str(script), *arguments]])
         summary = "; ".join(" ".join(line.split()) for line in done.out.splitlines())
+        if done.status == LACKS_SOMETHING:
+            return Outcome(Status.NOT_RUN, done.errors.strip().splitlines()[-1])
         if done.status != 0:
             return Outcome(Status.FAILED, summary or "it stopped", done.errors)
         return Outcome(Status.PASSED, summary)

@@ -1,5 +1,6 @@
 """Takes steps until none is left or the time is up, and saves before and after each."""
 
+import json
 import re
 import time
 import traceback
@@ -170,6 +171,10 @@ class Runner:
                 small = ["--tokens=40", "--rounds=1", "--budget=0"]
                 flags = ["--device=cuda", *(small if self.options.small else ["--budget=3"])]
                 return self.pytorch.run_script(BENCH.parent / f"examples/{name}.py", *flags)
+            case Kind.MODEL:
+                options = json.dumps({"freeze": True, "budget": self.plan.budget(step)})
+                flags = [name, "--device=cuda", f"--options={options}"]
+                return self.pytorch.run_script(BENCH / "models.py", *flags)
             case Kind.PROFILE:
                 return self.tools.profile(
                     name, sizes, winner["schedule"], self.options.out / PROFILE

@@ -1,0 +1,73 @@
+"""From Dynamo's graph, through AOTAutograd, to a Graph for inference or for each direction."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+
+from ._decompositions import decompositions
+from ._graph import Graph
+from ._nodes import operator_name
+from ._options import options_from
+from ._program import Program
+from ._trace_cache import cached
+
+
+def compile_module(
+    module: Any, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, **others: Any
+) -> Callable[..., Any]:
+    """The entry point that `backend="ug_tune"` finds."""
+    if "mode" in others:
+        raise ValueError('ug_tune has no modes; to search, pass options={"budget": SECONDS}')
+    chosen = options_from(options or {})
+    made: list[Graph] = []
+
+    def adopt(kind: str, program: Program) -> Graph:
+        made.append(Graph(program, kind, chosen))
+        return made[-1]
+
+    def compile_backward(graph: Any, _: Any) -> Graph:
+        backward = Graph(_translate(graph, set()), "backward", chosen)
+        backward.announce_fallbacks(chosen.strict)
+        return backward
+
+    trace = functools.partial(
+        aot_autograd,
+        bw_compiler=compile_backward,
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs):
+        compiled = trace(
+            fw_compiler=lambda graph, _: adopt("forward", _translate(graph, set())),
+            inference_compiler=lambda graph, _: adopt("inference", _translate(graph, _weights())),
+        )(module, inputs)
+    else:
+        load = functools.partial(adopt, "inference")
+        with cached(lambda graph: _translate(graph, _weights()), load) as compiler:
+            compiled = trace(fw_compiler=compiler)(module, inputs)
+    while made:
+        made.pop().announce_fallbacks(chosen.strict)
+    return compiled
+
+
+def _weights() -> set[int]:
+    """The positions of the parameters and buffers that the graph does not update."""
+    facts = getattr(TracingContext.try_get(), "fw_metadata", None)
+    if facts is None:
+        return set()
+    return {i for i in facts.static_input_indices if not facts.input_info[i].mutates_data}
+
+
+def _translate(module: Any, weights: set[int]) -> Program:
+    for node in list(module.graph.nodes):
+        if operator_name(node) == "_assert_tensor_metadata":
+            module.graph.erase_node(node)
+        elif operator_name(node) == "copy_":
+            node.replace_all_uses_with(node.args[0])
+    return Program(module, weights)
