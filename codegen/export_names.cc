@@ -27,7 +27,8 @@ constexpr std::string_view kRareKeywords =
 constexpr std::string_view kLibraryNames =
     " main abort aligned_alloc free memcpy memset exp exp2 log log2 sqrt sin cos tanh erf floor "
     "pow fma fmod fabs int64_t ";
-// gcc and clang define these unless -std= forbids it. Each has a twin such as __linux__.
+// gcc and clang define these unless -std= forbids it. nvcc preprocesses its own output again, so
+// there no #undef lasts.
 constexpr std::string_view kPredefinedMacros = " linux unix i386 ";
 
 bool IsListed(std::string_view list, const std::string& word) {
@@ -76,7 +77,8 @@ ArgumentNames HeaderNames(const Kernel& kernel) {
   const auto safe = [&](const auto& named) {
     std::string name = (IsCompilersOwn(named.name) ? "arg" : "") + named.name;
     std::ranges::replace_if(name, std::not_fn(IsWordCharacter), '_');
-    if (IsListed(kCKeywords, name) || IsListed(kRareKeywords, name) || name.ends_with("_t"))
+    if (IsListed(kCKeywords, name) || IsListed(kRareKeywords, name) ||
+        IsListed(kPredefinedMacros, name) || name.ends_with("_t"))
       name += '_';
     while (given.contains(name) || (name != named.name && own.contains(name))) name += '_';
     given.insert(name);
@@ -86,9 +88,13 @@ ArgumentNames HeaderNames(const Kernel& kernel) {
 }
 
 std::string ShieldedFromMacros(const Kernel& kernel, const std::string& declarations) {
-  // Callers must be able to spell the function's name, so that macro stays undefined.
-  std::string before =
-      IsListed(kPredefinedMacros, kernel.name) ? fmt::format("#undef {}\n", kernel.name) : "";
+  std::string before;
+  // Callers must be able to spell the function's name. __linux__ and its like stay defined.
+  if (IsListed(kPredefinedMacros, kernel.name)) {
+    before = fmt::format("#undef {}\n", kernel.name);
+    if (declarations.find("cudaStream_t stream") != std::string::npos)
+      before += fmt::format("#define {0} {0}_function\n", kernel.name);
+  }
   before += "\n/* An argument may have the name of one of your macros. */\n";
   std::string after = "\n";
   auto [names, sizes] = HeaderNames(kernel);

@@ -18,10 +18,10 @@ struct ArgumentNames {
 
 // For definitions, where the kernel's own could hide anything: arg0, arg1, and size0.
 ArgumentNames NumberedNames(const Kernel& kernel);
-// For the header: the kernel's own, with a `_` added to a keyword or a type's name.
+// For the header: the kernel's own, with a `_` added to a keyword, a type's name, or `linux`.
 ArgumentNames HeaderNames(const Kernel& kernel);
 
-// `declarations`, safe from the macros of whoever includes them, such as `N` or gcc's `linux`.
+// `declarations`, safe from the macros of whoever includes them, such as `N`.
 std::string ShieldedFromMacros(const Kernel& kernel, const std::string& declarations);
 
 }  // namespace ugtune

@@ -15,6 +15,7 @@
 #include "device/compile/compiler.h"
 #include "device/devices.h"
 #include "device/runtime/host_device.h"
+#include "device/runtime/runnable.h"
 #include "device/worker/worker.h"
 #include "ir/front_end.h"
 #include "ir/kernel/sizes.h"
@@ -33,7 +34,10 @@ constexpr double kHopeless = 4;
 constexpr double kFirstRunSlackUs = 30000;
 
 void RunOnFiles(const worker::Request::Run& task) {
-  const std::unique_ptr<Device> device = OpenDevice(task.device());
+  const std::string id = task.device().empty()
+                             ? DeviceThatRuns(task.artifact(), "`" + task.signature().name() + "`")
+                             : task.device();
+  const std::unique_ptr<Device> device = OpenDevice(id);
   std::vector<std::string> arguments = Map(task.files(), ReadFile);
   const std::vector<bool> by_value = Map(task.signature().parameters(), &v1::Parameter::scalar);
   RunOnce(*device, task.artifact(), arguments, by_value,

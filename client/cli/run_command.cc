@@ -9,7 +9,6 @@
 #include "client/cli/npy.h"
 #include "client/cli/requests.h"
 #include "client/rpc/saved_kernel.h"
-#include "device/runtime/runnable.h"
 #include "device/worker/worker.h"
 #include "ir/message/shapes.h"
 
@@ -45,21 +44,21 @@ std::vector<int64_t> ReadArguments(const std::string& folder, const v1::Signatur
   return sizes;
 }
 
-// The artifact of a saved file, with the id of a device that runs it.
+// Its device is empty, for the worker to choose, unless the flags name one.
 v1::CompileResponse ReadSaved(const Flags& flags) {
   const std::string& path = flags.files[0];
   const v1::Result saved = ParseSavedKernel(ReadFile(path), path).result();
   if (!flags.sizes.empty() || !flags.kernels.empty() || flags.schedule != "best" ||
       !flags.target.empty())
     Refuse("{} is built already, so it takes no -D, -k, --schedule or --target", path);
-  const std::string device = DeviceThatRuns(saved.artifact(), path);
   const bool any = flags.device == "auto" || flags.device == "cuda";
-  if (flags.device != "auto" && flags.device.substr(0, 4) != device.substr(0, 4))
+  const bool on_gpu = saved.artifact().backend() == v1::BACKEND_CUDA;
+  if (flags.device != "auto" && !flags.device.starts_with(on_gpu ? "cuda" : "cpu"))
     Refuse("--device {}: {} holds code for {}", flags.device, path, saved.artifact().target());
   v1::CompileResponse built;
   *built.mutable_signature() = saved.signature();
   *built.mutable_artifact() = saved.artifact();
-  built.set_device(any ? device : flags.device);
+  if (!any) built.set_device(flags.device);
   return built;
 }
 
@@ -82,7 +81,7 @@ int RunCommand(const Flags& flags) {
   const std::vector<int64_t> sizes = ReadArguments(flags.in, signature, arrays);
   if (daemon) compiled = daemon->Compile(request);
   CreateFolder(flags.out);
-  if (flags.device == "auto")
+  if (daemon && flags.device == "auto")
     fmt::print(stderr, "running {} on {}\n", signature.name(), compiled.device());
 
   const TempFolder folder;

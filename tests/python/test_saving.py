@@ -116,7 +116,7 @@ def test_a_reader_never_sees_half_a_file(minus, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o640 and ug_tune.load(path).info == minus.info
 
 
-def test_the_first_versions_file_still_loads(no_daemon):
+def test_the_first_versions_file_still_loads(minus, no_daemon):
     no_daemon()
     fixture = ROOT / "tests/data/saved-1.ugk"
     if platform.machine() != "x86_64":
@@ -125,7 +125,8 @@ def test_the_first_versions_file_still_loads(no_daemon):
         return
     kernel = ug_tune.load(fixture)
     assert (kernel(X, 3 * X) == -2 * X).all()
-    assert kernel.torch_op().name() == "ug_tune::minus_FINGERPRINT"
+    # Programs that were exported then must still find it.
+    assert kernel.torch_op().name() == minus.torch_op().name() == "ug_tune::minus_c666de8630abc900"
 
 
 def test_an_operators_name_follows_from_what_it_computes(minus):

@@ -60,6 +60,7 @@ TEST_F(ShippingTest, ASavedFileRunsWithNoDaemonOrCompiler) {
 
 TEST_F(ShippingTest, CodeForAnotherCpuIsRefused) {
   Succeeds({"save", file_, "--target=portable", "--out", Path("k.ugk")});
+  WriteFloats("in/x.npy", {3}, {1, 2, 3});
   for (const std::string target : {HostHas(kNeon) ? "avx2" : "neon", "avx2048"}) {
     const std::string other = Retargeted(Path("k.ugk"), target);
     const auto says_why = HasSubstr("holds code for " + target + ", which cannot run here");
@@ -68,8 +69,8 @@ TEST_F(ShippingTest, CodeForAnotherCpuIsRefused) {
                 ThrowsMessage<std::runtime_error>(says_why));
   }
   v1::SavedKernel saved = ParseSavedKernel(ReadFile(Path("k.ugk")), "k.ugk");
-  saved.mutable_result()->mutable_artifact()->mutable_binary()->at(offsetof(Elf64_Ehdr, e_machine)) =
-      static_cast<char>(EM_RISCV);
+  saved.mutable_result()->mutable_artifact()->mutable_binary()->at(
+      offsetof(Elf64_Ehdr, e_machine)) = static_cast<char>(EM_RISCV);
   EXPECT_THAT([&] { ug_tune::Function::Deserialize(PrintSavedKernel(saved)); },
               ThrowsMessage<std::runtime_error>(HasSubstr("another family of CPUs")));
 }
@@ -80,7 +81,7 @@ TEST_F(ShippingTest, ACubinRunsOnlyOnItsOwnKindOfGpu) {
   Succeeds({"save", file_, "--device=cuda", "--out", Path("k.ugk")});
   Succeeds({"stop"});
   WriteFloats("in/x.npy", {3}, {1, 2, 3});
-  EXPECT_THAT(Succeeds(Running(Path("k.ugk"))), HasSubstr("running twice on cuda:0"));
+  Succeeds(Running(Path("k.ugk")));
   EXPECT_THAT(ReadFloats("out/y.npy"), ElementsAre(2, 4, 6));
   for (const char* target : {"sm_80", "sm_91", "sm_100"}) {
     EXPECT_THAT(Fails(1, Running(Retargeted(Path("k.ugk"), target))),
@@ -124,10 +125,11 @@ kernel linux(unix: f32[N], int: f32, int_: f32, errno: f32, stream: f32, int64_t
   arg0[i] = unix[i] + int - int_ + errno + stream + int64_t + bitand + __asm__ + workspace
 })");
   Succeeds({"export", file, "--device=cpu", "--out", Path("x")});
-  EXPECT_THAT(ReadFile(Path("x/linux.h")),
-              HasSubstr("int linux(const float* unix, float int__, float int_, float errno, float "
-                        "stream_, float int64_t_, float bitand_, float arg__asm__, float workspace, "
-                        "float* arg0, int64_t N);"));
+  EXPECT_THAT(
+      ReadFile(Path("x/linux.h")),
+      HasSubstr("int linux(const float* unix_, float int__, float int_, float errno, float "
+                "stream_, float int64_t_, float bitand_, float arg__asm__, float workspace, "
+                "float* arg0, int64_t N);"));
   Write("x/main.c", R"(#include <errno.h>
 #define N 2
 #include "linux.h"
@@ -138,14 +140,15 @@ int main(void) {
 })");
   for (const char* language : {"c", "c++"}) {
     const CommandResult built =
-        Run({"cc", "-Wall", "-Werror", "-march=native", "-fopenmp", Path("x/linux.c"), "-x", language,
-             Path("x/main.c"), "-lm", "-o", Path("x/main")});
+        Run({"cc", "-Wall", "-Werror", "-march=native", "-fopenmp", Path("x/linux.c"), "-x",
+             language, Path("x/main.c"), "-lm", "-o", Path("x/main")});
     ASSERT_EQ(built.failure, "") << built.output;
     EXPECT_EQ(Run({Path("x/main")}).failure, "");
   }
   if (!RunCommand({"nvcc", "--version"})) return;
   Succeeds({"export", file, "--target=sm_80", "--out", Path("x")});
-  const CommandResult built = Run({"nvcc", "-arch=sm_80", "-c", Path("x/linux.cu"), "-o", Path("x/o")});
+  const CommandResult built =
+      Run({"nvcc", "-arch=sm_80", "-c", Path("x/linux.cu"), "-o", Path("x/o")});
   EXPECT_EQ(built.failure, "") << built.output;
 }
 
