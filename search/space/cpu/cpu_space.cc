@@ -77,17 +77,23 @@ std::map<int, int64_t> ChooseTileOfBlocks(const Fusion& fusion, Dim& shared, Kno
   constexpr int64_t kColumns = 64;  // On Zen 3, 32 were a tenth slower: each tile copies its rows.
   const NestShape& first = fusion.nests[0];
   const Dim sides = Filter(shared, [&](int axis) { return SumsBlocks(fusion, axis); });
-  if (sides.size() != 2 || !first.IsContraction()) return {};
+  if (sides.size() < 2 || !first.IsContraction()) return {};
   const int columns = std::ranges::max(sides, {}, [&](int axis) {
     const auto has_it = [&](Expr operand) { return operand->Uses(axis); };
     return std::pair(std::ranges::any_of(first.packed, has_it), first.Typical({axis}));
   });
-  const int rows = Without(sides, {columns})[0];
+  const Dim others = Filter(sides, [&](int axis) {
+    return std::ranges::none_of(first.operands, [&](Expr operand) {
+      return operand->Uses(axis) && operand->Uses(columns);
+    });
+  });
+  if (others.empty()) return {};
+  const int rows = std::ranges::max(others, {}, [&](int axis) { return first.Typical({axis}); });
   // Each tile lays out its weights anew, unless they are packed. On Zen 3, 8 rows just paid for
   // that.
   const int64_t fewest = first.packed.empty() ? 16 : 4;
   if (!knobs.Flag("tile_rows", first.Typical({rows}) >= fewest)) return {};
-  shared = Without(shared, sides);
+  shared = Without(shared, {columns, rows});
   Append(shared, {columns, rows});
   const int64_t lanes = LanesFor(first);
   const std::vector<int64_t> widths = {lanes, 2 * lanes, 4 * lanes, 8 * lanes};

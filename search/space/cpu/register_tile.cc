@@ -102,10 +102,9 @@ double Throughput(const CpuNest& nest, const RegisterTile& tile, int64_t rows, i
   const double busy = std::max({sums * shape.cost / 2, loads / 2, latency});
   // Of two tiles that are as busy, the one that loads less wins, from L2 above all.
   const double traffic = (loads + (tile.reuses ? 0.9 * static_cast<double>(vectors) : 0)) / 16;
-  // With no register to spare, compilers spill, unless one pointer serves all the vectors.
+  // With no register to spare, compilers spill.
   const int64_t held = std::max(shape.folds, 1) * (rows * vectors + vectors + 1);
-  const double room =
-      held + (LoadsPacked(nest, tile) ? 0 : 1) > shape.target->vector_registers ? 0.9 : 1;
+  const double room = held + 1 > shape.target->vector_registers ? 0.9 : 1;
   return room * sums * nest.Filled(tile.rows, rows) *
          nest.Filled(tile.vector, vectors * tile.span()) / (busy + kLoopCycles + traffic);
 }
