@@ -22,9 +22,15 @@ bool IsWidening(Expr node) {
 
 Expr Unwidened(Expr node) { return IsWidening(node) ? node->args[0] : node; }
 
+// Without a last cast to more bits, which is best left to whoever loads the value.
+Expr Smallest(Expr node) {
+  const bool grows = node->op == Op::kCast && SizeOf(node->type) > SizeOf(node->args[0]->type);
+  return grows && node->reads_memory ? node->args[0] : Unwidened(node);
+}
+
 // True if it costs no more to write out than to read. The text of a literal has no other types.
 bool IsView(Expr body) {
-  const Expr inner = Unwidened(body);
+  const Expr inner = Smallest(body);
   if (inner->IsConst())
     return Contains(std::array{DType::kF32, DType::kI64, DType::kBool}, inner->type);
   if (!AreShort({inner})) return false;
@@ -100,21 +106,21 @@ class FlowReader {
 
   // A read, at `axes`, of a value over them.
   Expr Define(Expr body, const std::vector<Expr>& axes) {
-    const Expr exact = Unwidened(body);
     std::vector<Expr> loops = axes;
-    Append(loops, Value{.body = exact}.Folded());
+    Append(loops, Value{.body = body}.Folded());
     std::vector<Expr> own = space_.FirstAxesLike(loops);
-    const Expr renamed = space_.Substitute(exact, loops, own);
+    const Expr renamed = space_.Substitute(body, loops, own);
     own.resize(axes.size());
     const auto [entry, fresh] = ids_.try_emplace({renamed, own}, Count(flow_.values));
     if (fresh) flow_.values.push_back({name_, own, renamed});
-    return Widened(space_.Make({.op = Op::kRead, .type = exact->type, .id = entry->second}, axes));
+    return space_.Make({.op = Op::kRead, .type = body->type, .id = entry->second}, axes);
   }
 
   // A view that gives `body`.
   Expr Named(Expr body, const std::vector<Expr>& axes) {
     if (IsView(body)) return body;
-    return Define(body, Filter(axes, [&](Expr axis) { return body->Uses(axis); }));
+    const Expr read = Define(Smallest(body), Filter(axes, [&](Expr a) { return body->Uses(a); }));
+    return Smallest(body) == body ? read : space_.Make(*body, {read});
   }
 
   Expr Widened(Expr value) {
@@ -276,7 +282,7 @@ class FlowReader {
       return axis->IsConst() ? space_.TakeAxis(b_.Int(1), taken) : axis;
     });
     args.push_back(fill);
-    return Access(*Unwidened(Define(definition.body, axes)), std::move(args), shape);
+    return Access(*Define(viewed, axes), std::move(args), shape);
   }
 
   void DropUnused() {

@@ -38,6 +38,7 @@ struct OpenGroup {
   bool in_place = false;  // It writes an input.
   bool scatters = false;
   int weight = 0;
+  int block_sums = 0;
   std::vector<int> folds;     // But for sums of blocks.
   std::vector<int> products;  // Those of them that set its tiles.
   int scores = -1;            // If it is attention.
@@ -200,7 +201,11 @@ class GroupChooser {
       first.weight += traits.weight * Count(own);
       return PassOn(id, own);
     }
-    if (!IsBlockSum(id, own)) AddFold(id, groups[0], traits.product && !IsStatistic(id, own));
+    if (IsBlockSum(id, own)) {
+      ++first.block_sums;
+    } else {
+      AddFold(id, groups[0], traits.product && !IsStatistic(id, own));
+    }
     AddStage(id, groups[0]);
   }
 
@@ -291,9 +296,8 @@ class GroupChooser {
   // Two products that can share a tile's loop, and its loads of one operand.
   bool AreSiblings(int a, int b) const {
     const auto operands = [&](int id) {
-      const auto is_access = [](Expr node) { return node->IsAccess(); };
-      return Map(Filter(Reachable({values_[id].body}), is_access),
-                 [](Expr access) { return std::pair(access->op, access->id); });
+      return Map(traits_[id].factors,
+                 [](Expr factor) { return std::pair(factor->op, factor->id); });
     };
     return traits_[a].work == traits_[b].work &&
            flow_.space.LengthsOf(values_[a].Folded()) ==
@@ -308,13 +312,15 @@ class GroupChooser {
   }
 
   bool MayTakeFold(int fold, const OpenGroup& open, const std::vector<Use>& uses) const {
-    if (Count(open.folds) >= kMostFoldsInAPart) return false;
+    if (Count(open.folds) + open.block_sums >= kMostFoldsInAPart) return false;
     if (IsOfAttention(fold, open) || IsBlockSum(fold, uses)) return true;
     if (open.products.empty() && IsStatistic(fold, uses)) return true;
     if (!IsDirect(fold, uses)) return false;
     if (!traits_[fold].product) return open.products.empty();
     // A scatter is a launch of its own in any case.
     if (values_[uses[0].stage].body->IsFold() || open.scatters) return false;
+    // Its divisions would not cancel, as they do in a reshape.
+    if (Repeats(fold, uses) < 1 && !NodesOf(Op::kMod, uses[0].indices).empty()) return false;
     const int scores = traits_[fold].SoftmaxOf();
     return std::ranges::all_of(open.folds, [&](int other) {
       if (traits_[other].product) return open.folds.size() == 1 && AreSiblings(fold, other);
@@ -335,6 +341,12 @@ class GroupChooser {
     // That product is stored in any case, so this is free as its epilogue.
     if (traits.tail_of >= 0 && !MayTakeFold(traits.tail_of, open, uses)) return false;
     const double repeats = Repeats(id, uses);
+    // A part can keep a costly value for several stages only if they read it alike.
+    const auto is_alike = [&](const Use& use) {
+      return IndexSpace::AxesIn(use.indices).size() == IndexSpace::AxesIn(uses[0].indices).size();
+    };
+    if (traits.cost > kCostOfStoring && traits.points > 1 && !std::ranges::all_of(uses, is_alike))
+      return false;
     if (repeats <= 1 || IsOfARow(id, open, uses)) return true;
     const auto in_product = [&](const Use& use) { return Contains(open.products, use.stage); };
     const auto is_broadcast = [&](const Use& use) {

@@ -26,6 +26,7 @@ Order Natural(size_t rank) { return OrderedBy(rank, std::identity()); }
 // Unless its weights are packed once, a convolution that has fewer pixels than this for each
 // channel is faster along its pixels. docs/graphs.md has the times.
 constexpr double kFewestPixelsForAChannel = 2;
+constexpr double kLongEnough = 16;  // For the widest vectors.
 
 class LayoutChooser {
  public:
@@ -34,11 +35,11 @@ class LayoutChooser {
   std::map<int, Memory> Choose(const Homes& homes, const Grouping& grouping) {
     std::map<int, Memory> memories = homes.of_value;
     for (int id = 0; id < Count(flow_.values); ++id) {
-      Order order = ForWriter(id);
+      Order order = UnlessShort(id, ForWriter(id), Natural(flow_.values[id].axes.size()));
       if (memories.contains(id)) {
         order = memories[id].order;
       } else if (grouping.stored_by[id] >= 0 && !flow_.values[id].IsOutput()) {
-        memories[id].order = order = ForReaders(grouping.loads[id], std::move(order));
+        memories[id].order = order = UnlessShort(id, ForReaders(grouping.loads[id], order), order);
       }
       orders_.push_back(std::move(order));
     }
@@ -46,6 +47,14 @@ class LayoutChooser {
   }
 
  private:
+  // `order`, unless it would put a short dimension last where `before` has a longer one.
+  Order UnlessShort(int id, const Order& order, const Order& before) const {
+    const auto last = [&](const Order& dims) {
+      return std::min(flow_.space.Points({flow_.values[id].axes[dims.back()]}), kLongEnough);
+    };
+    return order == before || last(order) >= last(before) ? order : before;
+  }
+
   // A product's axes that only one operand moves along, if they are several.
   struct Image {
     std::vector<Expr> pixels;
@@ -55,10 +64,7 @@ class LayoutChooser {
   Image ImageOf(int id) const {
     if (!traits_[id].product) return {};
     const Value& product = flow_.values[id];
-    const std::vector<int> folded = product.body->folded();
-    const std::vector<Expr> operands = Filter(Reachable({product.body}), [&](Expr node) {
-      return node->IsAccess() && Intersects(node->vars, folded);
-    });
+    const std::vector<Expr>& operands = traits_[id].factors;
     Image image;
     for (const Expr operand : operands) {
       std::vector<Expr> own = Filter(product.axes, [&](Expr axis) {

@@ -15,6 +15,7 @@ constexpr int kCostly = 8;  // A division of floats, or a function.
 constexpr int kMostUnpackingCost = 96;
 constexpr int kMostSpreadingCost = 4;
 constexpr int kMostSpreadWeight = 64;  // Of a chain of such values.
+constexpr int kMostFactors = 6;
 // Paths that have not met after so many values are taken never to meet. GELU's meet after 8.
 constexpr int kLongestSearchForAMeeting = 64;
 
@@ -66,7 +67,8 @@ class TraitFinder {
       const std::vector<Expr> nodes = OutsideIndices(flow_.values[id].body);
       Measure(id, nodes);
       FindSource(id, nodes);
-      FindFolds(id, nodes);
+      FindFactors(id, nodes);
+      FindFolds(id);
       FindSoftmax(id, nodes);
     }
     return std::move(traits_);
@@ -165,7 +167,8 @@ class TraitFinder {
         const Param& param = flow_.whole.params[node->buffer()];
         traits.constant &= param.constant && param.lengths.empty() &&
                            std::ranges::all_of(param.strides, &Formula::IsConst);
-        source.bytes = std::max(source.bytes, PointsOf(node) * SizeOf(node->type));
+        const double read = flow_.space.Points(IndexSpace::AxesIn({node}));
+        source.bytes = std::max(source.bytes, std::min(PointsOf(node), read) * SizeOf(node->type));
         source.floats |= IsFloat(node->type);
       } else if (node->op == Op::kRead) {
         const Source& operand = sources_[node->temporary()];
@@ -183,15 +186,35 @@ class TraitFinder {
     sources_.push_back(source);
   }
 
-  bool IsProduct(const Value& value, const std::vector<Expr>& nodes) const {
+  void FindFactors(int id, const std::vector<Expr>& nodes) {
+    const Expr body = flow_.values[id].body;
+    std::vector<Expr>& factors = traits_[id].factors;
+    if (!body->IsFold() && body->op != Op::kMul && body->op != Op::kCast) return;
+    for (const Expr node : nodes) {
+      if (!node->IsAccess() || node->type == DType::kBool) continue;
+      const int other = node->op == Op::kRead && !node->padded() ? node->temporary() : -1;
+      if (other < 0 || flow_.values[other].body->IsFold() || traits_[other].factors.empty() ||
+          traits_[other].points != traits_[id].work) {
+        AddUnique(factors, node);
+        continue;
+      }
+      for (const Expr factor : traits_[other].factors)
+        AddUnique(factors, flow_.space.Substitute(factor, flow_.values[other].axes, node->args));
+    }
+    if (body->IsFold()) {
+      std::erase_if(factors, [&](Expr node) { return !Intersects(node->vars, body->folded()); });
+    } else if (Count(factors) > kMostFactors || !AreShort(factors)) {
+      factors.clear();
+    }
+  }
+
+  bool IsProduct(int id) const {
+    const Value& value = flow_.values[id];
+    const std::vector<Expr>& factors = traits_[id].factors;
     if (value.body->op != Op::kReduce || value.body->reduction() != Op::kAdd) return false;
-    const std::vector<int> folded = value.body->folded();
-    const std::vector<Expr> operands = Filter(nodes, [&](Expr node) {
-      return node->IsAccess() && node->type != DType::kBool && Intersects(node->vars, folded);
-    });
-    return std::ranges::any_of(operands, [&](Expr node) {
-      // The terms may have been written out as a temporary.
-      if (operands.size() == 1) {
+    return std::ranges::any_of(factors, [&](Expr node) {
+      // Terms that are no products, such as distances, may be a temporary too.
+      if (factors.size() == 1) {
         return node->op == Op::kRead && traits_[node->temporary()].spreads &&
                traits_[node->temporary()].cost > 0;
       }
@@ -230,10 +253,10 @@ class TraitFinder {
       traits.statistic_of = traits.scores;
   }
 
-  void FindFolds(int id, const std::vector<Expr>& nodes) {
+  void FindFolds(int id) {
     const Expr body = flow_.values[id].body;
     Traits& traits = traits_[id];
-    traits.product = IsProduct(flow_.values[id], nodes);
+    traits.product = IsProduct(id);
     for (const Expr read : traits.reads) {
       const Traits& operand = traits_[read->temporary()];
       if (operand.points != traits.points) continue;

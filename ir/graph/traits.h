@@ -9,6 +9,8 @@ namespace ugtune::cut {
 // What the choice of parts needs to know of a value. Other values are named by position, or -1.
 struct Traits {
   std::vector<Expr> reads;
+  // What it multiplies, or each of its terms does, also through temporaries of the same size.
+  std::vector<Expr> factors;
   double points = 1;  // Its elements, at the usual sizes.
   double work = 1;    // The same, times the terms of each.
   int weight = 0;     // Its operators and accesses, outside indices.
@@ -19,9 +21,9 @@ struct Traits {
   bool constant = false;  // It is the same in every call.
   // Cheap arithmetic on parameters that is smaller as it is: a mask, or quantised weights.
   bool unpacks = false;
-  bool spreads = false;  // It is a view, or cheap and much larger than its operands.
+  bool spreads = false;    // It is a view, or cheap and much larger than its operands.
   bool transient = false;  // It is a `recompute(...)`, or as large as one that it follows from.
-  bool decides = false;  // It goes on to be truncated, rounded or compared.
+  bool decides = false;    // It goes on to be truncated, rounded or compared.
 
   int tail_of = -1;  // A product of its size that serves it alone.
   int row_of = -1;   // A fold of its size that it is, or follows from.

@@ -242,12 +242,26 @@ kernel k(x: f32[2, 8], const w: u8[12, 2, 4] in 0..256, const scale: f16[12, 2],
   step[b] = max[k](abs(x[b, k])) / 127
   bytes[b, k] = i8(round(x[b, k] / step[b]))
   weight[o, b, k] = (i32(w[o, b, k % 4]) >> 4 * i32(k / 4) & 15) - 8
-  dot[o, b] = sum[k](weight[o, b, k] * i32(bytes[b, k]))
-  real[o, b] = f32(dot[o, b])
-  gate[o] = sum[b](f32(scale[o, b]) * step[b] * real[o, b])
+  wide[b, k] = i32(bytes[b, k])
+  terms[o, b, k] = weight[o, b, k] * wide[b, k]
+  real[o, b] = f32(sum[k](terms[o, b, k]))
+  scales[o, b] = f32(scale[o, b]) * step[b]
+  blocks[o, b] = scales[o, b] * real[o, b]
+  gate[o] = sum[b](blocks[o, b])
   y[o] = sigmoid(gate[o]) * sum[b](step[b] * f32(sum[k](i32(u[o, b, k]) * i32(bytes[b, k]))))
 })");
   EXPECT_THAT(KindsOfSteps(graph), ElementsAre("reduction", "product"));
+  EXPECT_THAT(TextOfStep(graph, 1), HasSubstr("i8[2, 8]"));
+}
+
+TEST(CutTest, MovesNoShortDimensionLast) {
+  const Graph graph = CheckedCut(R"(
+kernel k(x: f32[3, 2, 16], const w: f32[3, 3]) -> (y: f32[3, 2, 16]) {
+  axis a: 3, i: 3, p: 2, c: 16
+  mixed[a, p, c] = sum[i](w[a, i] * x[i, p, c])
+  y[a, p, c] = sum[i](w[a, i] * mixed[i, 1 - p, c] * x[a, p, 0])
+})");
+  EXPECT_THAT(TextOfStep(graph, 0), HasSubstr("-> (p2: f32[3, 2, 16])"));
 }
 
 TEST(CutTest, NeverStoresWhatIsToBeRecomputed) {
