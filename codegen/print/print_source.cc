@@ -19,7 +19,7 @@ class BodyPrinter {
   BodyPrinter(const Routine& routine, Dialect& dialect) : routine_(routine), dialect_(dialect) {}
 
   SpelledRoutine Spell(std::string entry) {
-    for (const Assign* assign : All<Assign>(routine_.body)) FindSharedFactors(*assign);
+    for (const For* loop : All<For>(routine_.body)) FindSharedFactors(loop->body);
     Print(routine_.body);
     SpelledRoutine spelled = {.routine = &routine_,
                               .entry = std::move(entry),
@@ -45,7 +45,8 @@ class BodyPrinter {
   }
 
  private:
-  void FindSharedFactors(const Assign& assign) {
+  // The multiply-adds whose factors both serve others too, or the factors of such dots.
+  std::vector<Expr> SharedFactorsOf(const Assign& assign) const {
     std::vector<Expr> steps;
     std::unordered_map<Expr, int> uses;
     for (const auto& [buffer, index, value, mask, kind] : assign.writes) {
@@ -54,14 +55,24 @@ class BodyPrinter {
       steps.push_back(value);
       for (const int i : {0, 1}) ++uses[value->args[i]];
     }
+    std::vector<Expr> shared;
     for (const Expr step : steps) {
       if (uses[step->args[0]] == 1 || uses[step->args[1]] == 1) continue;
-      if (step->op == Op::kFma) {
-        in_tiles_.insert(step);
-      } else {
-        in_tiles_.insert(step->args.begin(), step->args.begin() + 2);
-      }
+      Append(shared,
+             step->op == Op::kFma ? std::vector{step} : std::vector{step->args[0], step->args[1]});
     }
+    return shared;
+  }
+
+  // gcc does well by itself in a loop of one step, and may spill its sums if it is told how.
+  void FindSharedFactors(const Block& body) {
+    std::vector<std::vector<Expr>> steps;
+    for (const Stmt& stmt : body) {
+      if (const Assign* assign = stmt.As<Assign>()) steps.push_back(SharedFactorsOf(*assign));
+    }
+    std::erase(steps, std::vector<Expr>{});
+    if (steps.size() < 2) return;
+    for (const std::vector<Expr>& shared : steps) in_tiles_.insert(shared.begin(), shared.end());
   }
 
   void Line(const std::string& line) {

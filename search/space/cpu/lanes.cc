@@ -128,11 +128,24 @@ Dim ChooseVectorDim(const CpuNest& nest, const DotChoice& dot, Knobs& knobs) {
   return dims[knobs.Pick("vector_axis", ranks, 0)];
 }
 
+// A wide integer that all the lanes share, as a row's mask or index is, does not narrow them.
+int LanesAlong(const NestShape& shape, const Dim& dim) {
+  std::vector<Expr> roots;
+  for (const int id : shape.stages) Append(roots, shape.program->stages[id].Roots());
+  const auto is_wide = [&](Expr node) {
+    return node->reads_memory &&
+           (node->type == DType::kF64 ||
+            (node->op == Op::kLoad && SizeOf(node->type) > 4 && DependsOn(node, dim)));
+  };
+  if (dim.empty() || std::ranges::any_of(Reachable(roots), is_wide)) return LanesFor(shape);
+  return std::max(shape.target->vector_bytes / 4, kFewestLanes);
+}
+
 }  // namespace
 
 RegisterTile ChooseLanes(const CpuNest& nest, const DotChoice& dot, Knobs& knobs) {
   const Dim dim = ChooseVectorDim(nest, dot, knobs);
-  int lanes = LanesFor(nest.shape);
+  int lanes = LanesAlong(nest.shape, dim);
   if (dim.empty()) return {.lanes = lanes};
   const int64_t extent = nest.Tiles(dim, dot.Along(dim));
   while (lanes > kFewestLanes && (nest.IsExact(dim) ? extent % lanes != 0 : extent <= lanes / 2))
