@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ir/canonical/canonical_steps.h"
+#include "ir/canonical/expansion.h"
 #include "ir/canonical/multiply_adds.h"
 #include "ir/canonical/quotients.h"
 #include "ir/kernel/prover.h"
@@ -41,33 +42,6 @@ struct Lifted {
 
 // A source node, then the mask and the axes' values that it is read with.
 using Instance = absl::InlinedVector<Expr, 8>;
-
-// The values that a node would become if no two ways to one were ever found equal. A fold is
-// written out once, however often it is read.
-double ValuesAtMost(const Kernel& kernel, Expr node, absl::flat_hash_map<Expr, double>& known) {
-  if (const auto found = known.find(node); found != known.end())
-    return node->IsFold() ? 1 : found->second;
-  double values = 1;
-  for (const Expr arg : node->args) values += ValuesAtMost(kernel, arg, known);
-  if (node->op == Op::kRead)
-    values += ValuesAtMost(kernel, kernel.statements[node->temporary()].value, known);
-  return known[node] = values;
-}
-
-// Making kMostNodes values takes many seconds. So a kernel whose reads may multiply beyond that
-// gets only what it needs if they do not.
-int MostExpandedValues(const Kernel& kernel) {
-  constexpr int64_t kValuesInHalfASecond = 20'000;
-  constexpr int64_t kCopiesOfANode = 8;
-  absl::flat_hash_map<Expr, double> known;
-  double values = 0;
-  for (const Statement& statement : kernel.statements) {
-    if (statement.WritesAny()) values += ValuesAtMost(kernel, statement.value, known);
-  }
-  const int64_t modest = kValuesInHalfASecond + kCopiesOfANode * Count(known);
-  return values <= kMostNodes ? kMostNodes
-                              : static_cast<int>(std::min<int64_t>(modest, kMostNodes));
-}
 
 class StageLifter {
  public:
