@@ -14,14 +14,16 @@ target_link_libraries(ug_grpc PUBLIC ug_proto gRPC::grpc++)
 
 # The same classes, for libug_tune. Protobuf aborts if a process registers a file or a message twice,
 # as one with its own stubs would, so these are registered in another package. The macro puts them
-# back in our namespace. As objects, they are linked in place of ug_proto's.
+# back in our namespace. As objects, they are linked in place of ug_proto's, so every
+# .proto file that the library uses must be among them.
 add_library(ug_private_proto OBJECT)
-foreach(file ${MESSAGES})
+foreach(file ${MESSAGES} ../device/worker/worker.proto)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
   string(REGEX REPLACE "(package |import \")ugtune" "\\1libugtune" text "${text}")
-  file(CONFIGURE OUTPUT lib${file} CONTENT "@text@" @ONLY)
-  set(copy ${CMAKE_CURRENT_BINARY_DIR}/lib${file})
+  cmake_path(GET file FILENAME name)
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/libugtune/v1/${name})
+  file(CONFIGURE OUTPUT ${copy} CONTENT "@text@" @ONLY)
   list(APPEND COPIES ${copy})
   string(REGEX REPLACE "proto$" "pb.cc" source ${copy})
   list(APPEND COPIES_SOURCES ${source})
