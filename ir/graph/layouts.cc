@@ -100,11 +100,15 @@ class LayoutChooser {
       const Order& given = orders_[read->temporary()];
       const auto place = [&](int dim) {
         const auto moves = [&](int other) { return read->args[other]->Uses(value.axes[dim]); };
-        return std::ranges::find_if(given, moves) - given.begin();
+        const auto other = std::ranges::find_if(given, moves);
+        const std::optional<int64_t> stride =
+            other == given.end()
+                ? 0
+                : LongestStrideOf(Linear::Of(read->args[*other]), value.axes[dim]->var());
+        return std::pair(other - given.begin(), -stride.value_or(0));
       };
       const auto is_read = [&](Expr axis) { return read->Uses(axis); };
-      if (!std::ranges::is_sorted(given) && std::ranges::all_of(value.axes, is_read))
-        return OrderedBy(rank, place);
+      if (std::ranges::all_of(value.axes, is_read)) return OrderedBy(rank, place);
     }
     return Natural(rank);
   }
@@ -112,10 +116,15 @@ class LayoutChooser {
   // The order of the reader's loops, if that is a product or takes two dimensions as one axis, and
   // the last dimension stays. So the heads of attention come together for the product after it.
   std::optional<Order> AlongLoops(const Use& use, const Order& order) const {
-    const auto has_one_axis = [](Expr index) { return index->vars.size() == 1; };
+    const bool product = traits_[use.stage].product;
+    const std::vector<Expr> folded = flow_.values[use.stage].Folded();
+    const auto is_plain = [&](Expr index) {
+      const auto is_folded = [&](Expr axis) { return Contains(folded, axis); };
+      const std::vector<Expr> axes = IndexSpace::AxesIn({index});
+      return axes.size() == 1 || (product && !axes.empty() && std::ranges::all_of(axes, is_folded));
+    };
     const bool joins = IndexSpace::AxesIn(use.indices).size() < use.indices.size();
-    if (order.empty() || !std::ranges::all_of(use.indices, has_one_axis) ||
-        !(joins || traits_[use.stage].product))
+    if (order.empty() || !std::ranges::all_of(use.indices, is_plain) || !(joins || product))
       return std::nullopt;
     const std::vector<Expr> loops = flow_.values[use.stage].Loops();
     Order along = OrderedBy(order.size(), [&](int dim) {

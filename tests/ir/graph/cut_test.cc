@@ -264,6 +264,17 @@ kernel k(x: f32[3, 2, 16], const w: f32[3, 3]) -> (y: f32[3, 2, 16]) {
   EXPECT_THAT(TextOfStep(graph, 0), HasSubstr("-> (p2: f32[3, 2, 16])"));
 }
 
+TEST(CutTest, KeepsTheOrderOfAProductThroughATransposingView) {
+  const Graph graph = CheckedCut(R"(
+kernel k(x: f32[17, 3], w: f32[16, 3]) -> (y: f32[17]) {
+  axis p: 17, c: 16, k: 3
+  rows[p, c] = sum[k](x[p, k] * w[c, k])
+  active[c, p] = tanh(rows[p, c])
+  y[p] = max[c](active[c, p] - active[c, 16 - p])
+})");
+  EXPECT_THAT(TextOfStep(graph, 0), HasSubstr("-> (p2: f32[17, 16])"));
+}
+
 TEST(CutTest, NeverStoresWhatIsToBeRecomputed) {
   const Graph graph = CheckedCut(R"(
 kernel k(q: f32[12, 4], k: f32[12, 4], v: f32[12, 5]) -> (y: f32[12, 5], z: f32[12, 5]) {
