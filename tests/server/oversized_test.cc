@@ -96,12 +96,12 @@ TEST_F(OversizedTest, ShiftsThatCancelAreNotTakenToMultiply) {
   std::string text = "kernel k(t0: f32[99, 99]) -> (y: f32[59, 59]) {\n";
   for (int n = 1; n <= 20; ++n) {
     text += fmt::format(
-        "axis i{1}: {2}, j{1}: {2}\nt{1}[i{1}, j{1}] = t{0}[i{1}, j{1} + 1] + t{0}[i{1} + 2, j{1} "
+        "axis r{1}: {2}, j{1}: {2}\nt{1}[r{1}, j{1}] = t{0}[r{1}, j{1} + 1] + t{0}[r{1} + 2, j{1} "
         "+ 1] + "
-        "t{0}[i{1} + 1, j{1}] + t{0}[i{1} + 1, j{1} + 2]\n",
+        "t{0}[r{1} + 1, j{1}] + t{0}[r{1} + 1, j{1} + 2]\n",
         n - 1, n, 99 - 2 * n);
   }
-  EXPECT_EQ(MostExpandedValues(Parse(text + "y[i20, j20] = t20[i20, j20]\n}")), kMostNodes);
+  EXPECT_EQ(MostExpandedValues(Parse(text + "y[r20, j20] = t20[r20, j20]\n}")), kMostNodes);
 }
 
 TEST_F(OversizedTest, AnSsaInJson) {
