@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "tests/ir/graph/part_by_part.h"
 #include "tests/ir/graph/random_graph.h"
 #include "tests/support/random_kernel.h"
@@ -12,7 +14,7 @@ std::vector<int64_t> SomeSizes(const Kernel& kernel, int seed) {
   });
 }
 
-// The last part of a division by T is empty if T is 0, which the notation may not see.
+// Where T may be 0, the notation cannot prove every read.
 std::optional<Kernel> Accepted(const RandomGraph& graph) {
   try {
     return graph.Read();
@@ -55,8 +57,9 @@ TEST(CutPropertyTest, CompiledPartsGiveTheWholeItsResults) {
   for (int seed = 1000; seed < 1000 + PropertyRuns(4) && !HasFailure(); ++seed) {
     const RandomGraph graph(seed);
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, graph.Text()));
-    if (const std::optional<Kernel> kernel = Accepted(graph))
-      EXPECT_NO_THROW(ExpectCutRight(*kernel, SomeSizes(*kernel, seed), compiled));
+    const std::optional<Kernel> kernel = Accepted(graph);
+    if (!kernel) continue;
+    EXPECT_NO_THROW(ExpectCutRight(*kernel, SomeSizes(*kernel, seed), compiled));
   }
 }
 
