@@ -16,11 +16,11 @@ add_executable(ug-tune cli/main.cc)
 target_link_libraries(ug-tune PRIVATE ug_cli)
 
 # For people's own programs. It needs none of our dependencies' headers.
-add_library(ug_library OBJECT library/c_function.cc library/c_request.cc library/client.cc
-            library/layouts.cc library/loaded_kernel.cc library/stride_formulas.cc)
+add_library(ug_library OBJECT library/bound_arguments.cc library/c_function.cc library/c_request.cc
+            library/client.cc library/emulator_launcher.cc library/layouts.cc library/loaded_kernel.cc library/stride_formulas.cc)
 ug_expose(ug_library library)
 target_include_directories(ug_library PUBLIC include)
-target_link_libraries(ug_library PUBLIC ug_client ug_runtime ug_message)
+target_link_libraries(ug_library PUBLIC ug_client ug_runtime ug_message ug_worker)
 add_library(ug_tune SHARED)
 target_include_directories(ug_tune PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(ug_tune INTERFACE cxx_std_17)

@@ -8,9 +8,10 @@
 
 #include "base/compiler_flags.h"
 #include "base/error.h"
+#include "codegen/export_calls.h"
 #include "codegen/export_names.h"
+#include "codegen/export_steps.h"
 #include "codegen/lower.h"
-#include "codegen/print/dialect.h"
 #include "ir/kernel/sizes.h"
 #include "ir/message/formula_message.h"
 
@@ -109,141 +110,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kSizeOper
      {"div", "b ? a / b : 0"},
      {"mod", "b ? a % b : 0"}}};
 
-std::string InC(const Formula& formula) {
-  if (formula.operands.empty())
-    return fmt::format("{}{}", formula.IsConst() ? "" : "size", formula.value);
-  const Formula& right = formula.operands[1];
-  const std::string a = InC(formula.operands[0]);
-  const std::string b = InC(right);
-  std::string_view name = TraitsOf(formula.op).name;
-  if ((formula.op == Op::kDiv || formula.op == Op::kMod) && (!right.IsConst() || right.value == 0))
-    name = formula.op == Op::kDiv ? "div" : "mod";
-  return name.size() == 1 ? fmt::format("({} {} {})", a, name, b)
-                          : fmt::format("ug_launch_{}({}, {})", name, a, b);
-}
-
-// A field of an artifact, whose formula is empty unless it replaces the plain value.
-std::string InC(const v1::Formula& formula, uint64_t plain) {
-  return formula.kind() == v1::Formula::KIND_UNSPECIFIED ? std::to_string(plain)
-                                                         : InC(FormulaOf(formula));
-}
-
-template <typename Formulas, typename Plain>
-std::string ListInC(const Formulas& formulas, const Plain& plain) {
-  if (formulas.empty()) return fmt::format("{}", fmt::join(plain, ", "));
-  const auto text = [](const v1::Formula& formula) {
-    return "(cuuint64_t)" + InC(FormulaOf(formula));
-  };
-  return fmt::format("{}", fmt::join(Map(formulas, text), ", "));
-}
-
-std::string StartOf(const v1::Argument::Slice& slice) {
-  return "workspace + " + InC(slice.offset_formula(), slice.offset());
-}
-
-std::string Encoding(const v1::Argument::TensorMap& map, const std::string& name) {
-  const v1::Argument& base = map.base();
-  const std::string start = fmt::format(
-      "{} + {}",
-      base.has_workspace() ? StartOf(base.workspace()) : fmt::format("(char*)arg{}", base.buffer()),
-      InC(map.offset_formula(), map.offset()));
-  return fmt::format(
-      "    if (error == cudaSuccess) error = ug_launch_encode(&{}, {}, "
-      "{{CU_TENSOR_MAP_DATA_TYPE_{}, CU_TENSOR_MAP_SWIZZLE_{}, {}, {{{}}}, {{{}}}, {{{}}}}});\n",
-      name, start, map.tf32() ? "TFLOAT32" : fmt::format("UINT{}", 8 * map.element_bytes()),
-      map.swizzle_bytes() == 0 ? "NONE" : fmt::format("{}B", map.swizzle_bytes()),
-      map.extents_size(), ListInC(map.extent_formulas(), map.extents()),
-      ListInC(map.stride_formulas(), map.strides()), fmt::join(map.box(), ", "));
-}
-
-std::string TypeOf(const Param& param) {
-  const std::string element = ScalarTypeName(StorageType(param.type));
-  return param.scalar ? element : fmt::format("{}{}*", param.output ? "" : "const ", element);
-}
-
-std::string Calls(const v1::Artifact& artifact, const Target& target) {
-  const bool gpu = target.gpu;
-  std::string calls;
-  for (const v1::Launch& launch : artifact.launches()) {
-    std::string slices;
-    std::string encodings;
-    std::vector<std::string> arguments;
-    for (const v1::Argument& argument : launch.arguments()) {
-      if (argument.has_tensor_map()) {
-        const std::string name = fmt::format("map{}", arguments.size());
-        slices += fmt::format("    CUtensorMap {};\n", name);
-        encodings += Encoding(argument.tensor_map(), name);
-        arguments.push_back("&" + name);
-      } else if (argument.has_workspace()) {
-        slices += fmt::format("    char* slice{} = {};\n", arguments.size(),
-                              StartOf(argument.workspace()));
-        arguments.push_back(fmt::format("{}slice{}", gpu ? "&" : "", arguments.size()));
-      } else if (argument.has_size()) {
-        // The entry's type for it need not be int64_t itself.
-        slices += fmt::format("    {} value{} = size{};\n", ScalarTypeName(DType::kI64),
-                              arguments.size(), argument.size());
-        arguments.push_back(fmt::format("&value{}", arguments.size()));
-      } else {
-        arguments.push_back(
-            fmt::format("(void*){}arg{}", gpu || argument.has_scalar() ? "&" : "",
-                        argument.has_scalar() ? argument.scalar() : argument.buffer()));
-      }
-    }
-    const std::string blocks = InC(launch.blocks(), launch.grid().x());
-    calls += fmt::format("  {}{{\n{}    void* arguments[] = {{{}}};\n",
-                         launch.has_blocks() ? fmt::format("if ({} > 0) ", blocks) : "", slices,
-                         fmt::join(arguments, ", "));
-    if (!gpu) {
-      calls += fmt::format("    {}(arguments);\n  }}\n", launch.entry());
-      continue;
-    }
-    if (!target.hip) {
-      calls += fmt::format(
-          "    if (error == cudaSuccess) error = cudaFuncSetAttribute({}, "
-          "cudaFuncAttributeMaxDynamicSharedMemorySize, {});\n",
-          launch.entry(), launch.shared_bytes());
-    }
-    // The call above has made a context current, which the driver's function needs.
-    calls += encodings;
-    calls += fmt::format(
-        "    if (error == {4}Success) error = {4}LaunchKernel((const void*){0}, dim3({2}), "
-        "dim3({3}), arguments, {1}, stream);\n  }}\n",
-        launch.entry(), launch.shared_bytes(), blocks, launch.block().x(),
-        target.hip ? "hip" : "cuda");
-  }
-  return calls;
-}
-
-// That the run-time sizes are in these ranges, where that does not follow from those `known`.
-std::string InRanges(const std::vector<Size>& sizes, const std::vector<Size>* known) {
-  std::vector<std::string> tests;
-  for (int i = 0; i < Count(sizes); ++i) {
-    if (known == nullptr || sizes[i].least > known->at(i).least)
-      tests.push_back(fmt::format("size{} >= {}", i, sizes[i].least));
-    if (known == nullptr || sizes[i].most < known->at(i).most)
-      tests.push_back(fmt::format("size{} <= {}", i, sizes[i].most));
-  }
-  return tests.empty() ? "1" : fmt::format("{}", fmt::join(tests, " && "));
-}
-
-// Runs the statements of the first piece that holds the sizes.
-std::string Dispatching(const Kernel& kernel, std::span<const Plan> pieces,
-                        const std::vector<std::string>& statements) {
-  if (pieces.size() == 1) return statements[0];
-  std::string text = "  ";
-  for (int i = 0; i < Count(pieces); ++i) {
-    if (i + 1 < Count(pieces))
-      text += fmt::format("if ({}) ", InRanges(pieces[i].program.sizes, &kernel.sizes));
-    text += "{\n";
-    for (const char character : statements[i]) {
-      if (text.back() == '\n') text += "  ";
-      text += character;
-    }
-    text += i + 1 < Count(pieces) ? "  } else " : "  }\n";
-  }
-  return text;
-}
-
 // The header's line for each argument.
 std::string ArgumentLines(const Kernel& kernel) {
   const auto list = [&](const std::vector<Formula>& formulas) {
@@ -279,50 +145,43 @@ std::string WorkspacePrototype(const Kernel& kernel, const ArgumentNames& names)
                      fmt::join(names.sizes, ", int64_t "));
 }
 
-std::string KernelPrototype(const Kernel& kernel, const Target& target,
+std::string ApiOf(const Target& target) { return target.hip ? "hip" : "cuda"; }
+
+// One that is `bound` runs after the setup function.
+std::string KernelPrototype(const Kernel& kernel, const Target& target, bool bound,
                             const ArgumentNames& names) {
-  const std::string api = target.hip ? "hip" : "cuda";
+  const std::string api = ApiOf(target);
   std::vector<std::string> parameters;
-  for (const Param& param : kernel.params)
-    parameters.push_back(TypeOf(param) + " " + names.params[parameters.size()]);
+  if (bound) parameters.emplace_back("const void* ug_packed");
+  for (int i = 0; i < Count(kernel.params); ++i)
+    parameters.push_back(TypeOf(kernel.params[i]) + " " + names.params[i]);
   for (const std::string& size : names.sizes) parameters.push_back("int64_t " + size);
   if (target.gpu) parameters.push_back(api + "Stream_t stream");
   if (parameters.empty()) parameters.emplace_back("void");
-  return fmt::format("{} {}({})",
+  return fmt::format("{} {}{}({})",
                      target.gpu ? api + "Error_t" : (kernel.sizes.empty() ? "void" : "int"),
-                     kernel.name, fmt::join(parameters, ", "));
+                     kernel.name, bound ? "_bound" : "", fmt::join(parameters, ", "));
 }
 
-ExportedFunction WorkspaceFunction(const Kernel& kernel, std::span<const Plan> pieces,
-                                   const std::vector<v1::Artifact>& artifacts) {
-  const auto answer = [](const v1::Artifact& artifact) {
-    return fmt::format("  return {};\n", InC(artifact.workspace(), artifact.workspace_bytes()));
-  };
+// `answer` returns the bytes.
+ExportedFunction WorkspaceFunction(const Kernel& kernel, const std::string& answer) {
   return {
       "/* The scratch memory that a call allocates for itself, or -1 if a size is out of range. "
       "*/\n",
       std::bind_front(WorkspacePrototype, std::cref(kernel)),
-      fmt::format("  if (!({})) return -1;\n{}", InRanges(kernel.sizes, nullptr),
-                  Dispatching(kernel, pieces, Map(artifacts, answer)))};
+      fmt::format("  if (!({})) return -1;\n{}", InRanges(kernel.sizes, nullptr), answer)};
 }
 
-ExportedFunction KernelFunction(const Kernel& kernel, std::span<const Plan> pieces,
-                                const std::vector<v1::Artifact>& artifacts) {
-  const Target& target = pieces[0].target;
-  const std::string api = target.hip ? "hip" : "cuda";
-  const bool fixed = kernel.sizes.empty();
-  std::string body = Dispatching(
-      kernel, pieces, Map(artifacts, [&](const v1::Artifact& one) { return Calls(one, target); }));
-  if (const uint64_t most = std::ranges::max(Map(artifacts, &v1::Artifact::workspace_bytes));
-      most > 0) {
-    const std::string bytes = fixed ? std::to_string(RoundUp(static_cast<int64_t>(most), 256))
-                                    : "needed / 256 * 256 + 256";
+// Gives `body` a workspace, unless `bytes` is empty. With run-time sizes, they may use `needed`.
+ExportedFunction KernelFunction(const Kernel& kernel, const Target& target, bool bound,
+                                const std::string& bytes, std::string body) {
+  const std::string api = ApiOf(target);
+  if (!bytes.empty())
     body = fmt::format(fmt::runtime(target.gpu ? kGpuWorkspace : kCpuWorkspace), bytes, body, api);
-  }
   if (target.gpu)
     body = fmt::format("  {0}Error_t error = {0}Success;\n{1}  return error;\n", api, body);
-  const auto prototype = std::bind_front(KernelPrototype, std::cref(kernel), target);
-  if (fixed) return {"", prototype, body};
+  const auto prototype = std::bind_front(KernelPrototype, std::cref(kernel), target, bound);
+  if (kernel.sizes.empty()) return {"", prototype, body};
   const std::string refusal = target.gpu ? api + "ErrorInvalidValue" : "-1";
   return {
       fmt::format("/* If a size is out of range, it does nothing and gives {}{}. */\n", refusal,
@@ -332,6 +191,69 @@ ExportedFunction KernelFunction(const Kernel& kernel, std::span<const Plan> piec
           "  const int64_t needed = {}_workspace_bytes({});\n  if (needed < 0) return {};\n{}{}",
           kernel.name, fmt::join(NumberedNames(kernel).sizes, ", "), refusal, body,
           target.gpu ? "" : "  return 0;\n")};
+}
+
+std::vector<ExportedFunction> FunctionsOf(const Kernel& kernel, std::span<const Plan> pieces,
+                                          const std::vector<v1::Artifact>& artifacts) {
+  const Target& target = pieces[0].target;
+  const auto of_each = [&](const auto& statements) {
+    return Dispatching(kernel, pieces, Map(artifacts, statements));
+  };
+  std::string bytes;
+  if (const uint64_t most = std::ranges::max(Map(artifacts, &v1::Artifact::workspace_bytes));
+      most > 0) {
+    bytes = kernel.sizes.empty() ? std::to_string(RoundUp(static_cast<int64_t>(most), 256))
+                                 : "needed / 256 * 256 + 256";
+  }
+  const auto calls = [&](const v1::Artifact& one) { return Calls(one, target); };
+  std::vector functions = {KernelFunction(kernel, target, false, bytes, of_each(calls))};
+  const auto answer = [](const v1::Artifact& one) {
+    return fmt::format("  return {};\n", InC(one.workspace(), one.workspace_bytes()));
+  };
+  if (!kernel.sizes.empty()) functions.push_back(WorkspaceFunction(kernel, of_each(answer)));
+  return functions;
+}
+
+ExportedFunction SetupFunction(const Kernel& kernel, const Target& target, const StepsInC& steps) {
+  const std::string api = ApiOf(target);
+  const auto prototype = [&kernel, api, gpu = target.gpu](const ArgumentNames& names) {
+    std::string parameters = "void* ug_packed";
+    for (int i = 0; i < Count(kernel.params); ++i) {
+      if (kernel.params[i].constant)
+        parameters += fmt::format(", {} {}", TypeOf(kernel.params[i]), names.params[i]);
+    }
+    return fmt::format("{} {}_setup({}{})", gpu ? api + "Error_t" : "void", kernel.name, parameters,
+                       gpu ? ", " + api + "Stream_t stream" : "");
+  };
+  return {fmt::format("/* Packs the constants into {}_packed_bytes() bytes{}, aligned to 256. */\n",
+                      kernel.name, target.gpu ? " on the GPU" : ""),
+          prototype,
+          target.gpu ? fmt::format("  {0}Error_t error = {0}Success;\n{1}  return error;\n", api,
+                                   fmt::format(kGpuWorkspace, steps.setup_bytes, steps.setup, api))
+                     : fmt::format("  char* const workspace = (char*)aligned_alloc(256, {});\n"
+                                   "  if (!workspace) abort();\n{}  free(workspace);\n",
+                                   steps.setup_bytes, steps.setup)};
+}
+
+std::vector<ExportedFunction> FunctionsOf(const Kernel& kernel, const Target& target,
+                                          const StepsInC& steps) {
+  const auto call = [&](bool bound) {
+    const StepsInC::Call& run = bound ? steps.bound : steps.whole;
+    return KernelFunction(kernel, target, bound, run.bytes + " / 256 * 256 + 256", run.statement);
+  };
+  std::vector functions = {call(false)};
+  if (!kernel.sizes.empty())
+    functions.push_back(WorkspaceFunction(kernel, "  return " + steps.whole.bytes + ";\n"));
+  if (std::ranges::none_of(kernel.params, &Param::constant)) return functions;
+  functions.push_back(
+      {"", [&](const ArgumentNames&) { return "int64_t " + kernel.name + "_packed_bytes(void)"; },
+       fmt::format("  return {};\n", steps.packed_bytes)});
+  functions.push_back(SetupFunction(kernel, target, steps));
+  functions.push_back(call(true));
+  functions.back().comment = fmt::format(
+      "/* As {0}, but it reads what {0}_setup packed, and takes the same constants. */\n",
+      kernel.name);
+  return functions;
 }
 
 // The entries, with all that `definitions` needs before it.
@@ -352,30 +274,22 @@ std::string SourceBefore(const std::string& definitions, const std::vector<v1::A
   return source;
 }
 
-}  // namespace
-
-ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
-                        const std::string& schedule) {
-  const Target& target = pieces[0].target;
+// `helpers` are the static functions that those call.
+ExportedCode FilesOf(const Kernel& kernel, const Target& target,
+                     const std::vector<v1::Artifact>& artifacts, const std::string& helpers,
+                     const std::vector<ExportedFunction>& functions, const std::string& schedule) {
+  for (const v1::Artifact& artifact : artifacts)
+    RequireFunctionName(kernel.name, artifact.source());
   const std::string suffix = target.hip ? ".hip" : (target.gpu ? ".cu" : ".c");
-  std::vector<v1::Artifact> artifacts = GenerateOneFile(pieces);
-  for (int i = 0; i < Count(pieces); ++i) ToCallerOrder(pieces[i].program.positions, artifacts[i]);
-
-  for (const v1::Artifact& artifact : artifacts) RequireFunctionName(kernel.name, artifact.source());
-
-  std::vector<ExportedFunction> functions = {KernelFunction(kernel, pieces, artifacts)};
   std::string includes;
   if (target.gpu)
     includes = fmt::format("#include <{}_runtime.h>\n", target.hip ? "hip/hip" : "cuda");
-  if (!kernel.sizes.empty()) {
-    functions.push_back(WorkspaceFunction(kernel, pieces, artifacts));
-    includes += "#include <stdint.h>\n";
-  }
+  if (!kernel.sizes.empty() || !helpers.empty()) includes += "#include <stdint.h>\n";
   std::string declarations;
-  std::string definitions;
+  std::string definitions = helpers;
   for (const auto& [comment, prototype, body] : functions) {
-    declarations +=
-        fmt::format("\n{}#ifdef __cplusplus\nextern \"C\"\n#endif\n{};\n", comment, prototype(HeaderNames(kernel)));
+    declarations += fmt::format("\n{}#ifdef __cplusplus\nextern \"C\"\n#endif\n{};\n", comment,
+                                prototype(HeaderNames(kernel)));
     definitions += fmt::format("\n{} {{\n{}}}\n", prototype(NumberedNames(kernel)), body);
   }
 
@@ -397,6 +311,41 @@ ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
           "/* Generated by ug-tune from this schedule:\n\n{}*/\n#include \"{}.h\"\n\n{}{}",
           schedule, kernel.name, SourceBefore(definitions, artifacts, target), definitions),
       .source_suffix = suffix};
+}
+
+std::vector<v1::Artifact> InCallerOrder(std::span<const Plan> plans) {
+  std::vector<v1::Artifact> artifacts = GenerateOneFile(plans);
+  for (int i = 0; i < Count(plans); ++i) ToCallerOrder(plans[i].program.positions, artifacts[i]);
+  return artifacts;
+}
+
+}  // namespace
+
+ExportedCode ExportCode(const Kernel& kernel, std::span<const Plan> pieces,
+                        const std::string& schedule) {
+  if (std::ranges::none_of(kernel.params, &Param::constant)) {
+    const std::vector<v1::Artifact> artifacts = InCallerOrder(pieces);
+    return FilesOf(kernel, pieces[0].target, artifacts, "", FunctionsOf(kernel, pieces, artifacts),
+                   schedule);
+  }
+  v1::Artifact outline;
+  v1::Artifact::Step& step = *outline.add_steps();
+  step.set_name(kernel.name);
+  for (int i = 0; i < Count(kernel.params); ++i) step.add_operands()->set_parameter(i);
+  for (int i = 0; i < Count(kernel.sizes); ++i) *step.add_sizes() = MessageOf(Formula::OfSize(i));
+  return ExportGraph(kernel, outline, {{kernel, pieces}}, schedule);
+}
+
+ExportedCode ExportGraph(const Kernel& kernel, const v1::Artifact& outline,
+                         const std::vector<PlannedPart>& parts, const std::string& schedule) {
+  std::vector<Plan> plans;
+  for (const PlannedPart& part : parts)
+    plans.insert(plans.end(), part.pieces.begin(), part.pieces.end());
+  const Target& target = plans[0].target;
+  const std::vector<v1::Artifact> artifacts = InCallerOrder(plans);
+  const StepsInC steps = WriteSteps(kernel, outline, parts, artifacts);
+  return FilesOf(kernel, target, artifacts, steps.helpers, FunctionsOf(kernel, target, steps),
+                 schedule);
 }
 
 }  // namespace ugtune

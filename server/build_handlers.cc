@@ -3,140 +3,24 @@
 #include <shared_mutex>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/util.h"
 #include "codegen/export.h"
 #include "codegen/lower.h"
 #include "codegen/ug_ssa/print_ssa.h"
 #include "ir/front_end.h"
-#include "ir/kernel/sizes.h"
+#include "ir/graph/graph.h"
 #include "ir/message/samples.h"
 #include "search/model/estimate.h"
-#include "search/space/space.h"
-#include "server/cache_text.h"
-#include "server/fingerprint.h"
+#include "server/build.h"
+#include "server/graph_handlers.h"
 #include "server/handlers.h"
 #include "server/outbox.h"
-#include "server/stored_text.h"
 #include "server/worker_measurer.h"
 
 namespace ugtune {
 namespace {
 
 constexpr double kPtxDeadlineS = 120;
-
-std::vector<Plan> PlansOf(const std::vector<Piece>& pieces, const Target& target) {
-  return Map(pieces,
-             [&](const Piece& piece) { return MakePlan(piece.program, piece.schedule, target); });
-}
-
-v1::Artifact CodeOf(const Program& whole, const std::vector<Piece>& pieces,
-                    const std::vector<Plan>& plans) {
-  return JoinPieces(whole, pieces, Map(plans, [](const Plan& plan) { return GenerateCode(plan); }));
-}
-
-// That of the piece which serves the typical sizes.
-const Plan& TypicalPlan(const Program& whole, const std::vector<Plan>& plans) {
-  const std::vector<int64_t> typical = Map(whole.sizes, &Size::typical);
-  return *std::ranges::find_if(
-      plans, [&](const Plan& plan) { return Holds(plan.program.sizes, typical); });
-}
-
-// A schedule file may name axes and stages of the source that the canonical form has reshaped. Then
-// `program` becomes the kernel as written.
-std::vector<Piece> ReadSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice,
-                                Program& program) {
-  const auto read = [&](const Program& form) {
-    std::vector<Piece> pieces =
-        ParsePieces(placed.kernel, form, choice.text(),
-                    choice.file_name().empty() ? "<schedule>" : choice.file_name());
-    PlansOf(pieces, placed.place.target);
-    return pieces;
-  };
-  try {
-    return read(program);
-  } catch (const Error& refusal) {
-    try {
-      Program as_written = Canonicalize(placed.kernel, Form::kAsWritten);
-      std::vector<Piece> pieces = read(as_written);
-      program = std::move(as_written);
-      return pieces;
-    } catch (const Error&) {
-      throw Error(refusal.code(), refusal.what());
-    }
-  }
-}
-
-// That of this very device if there is one, else of another with its target, else likewise for
-// the older target.
-std::vector<Piece> ExportedSchedule(const PlacedKernel& placed, const v1::ScheduleChoice& choice) {
-  const Placement& place = placed.place;
-  const std::string older = BestTarget(place.target.name);
-  std::optional<std::string> found;
-  int nearest = 4;
-  for (const auto& [entry, knobs] : ParseCacheText(choice.text(), choice.file_name())) {
-    const EntryId& id = entry.id;
-    if (id.key != placed.id.key || id.options != placed.id.options ||
-        entry.canonical_schedule.empty())
-      continue;
-    const auto is_for = [&](const std::string& target) {
-      return (id.device + ",").find(", " + target + ",") != std::string::npos;
-    };
-    const std::array likenesses = {id.device == place.identity, is_for(place.target.name),
-                                   id.device == place.older_identity, is_for(older), true};
-    if (const int distance = IndexOf(likenesses, true); distance < nearest) {
-      nearest = distance;
-      found = entry.canonical_schedule;
-    }
-  }
-  if (!found) {
-    Refuse("{} has no schedule of `{}` for {} and {}: tune it there, and export the cache again",
-           choice.file_name(), placed.kernel.name, placed.place.target.name, placed.id.options);
-  }
-  return ParsePieces(placed.kernel, placed.program, *found);
-}
-
-std::vector<Piece> Chosen(const PlacedKernel& placed, const v1::ScheduleChoice& choice,
-                          Program& program) {
-  if (WithoutBom(choice.text()).starts_with('{')) return ExportedSchedule(placed, choice);
-  if (choice.has_text()) return ReadSchedule(placed, choice, program);
-  if (choice.has_random_seed())
-    return {
-        {program, RandomCandidate(program, placed.place.target, choice.random_seed()).schedule}};
-  return {{program, DefaultCandidate(program, placed.place.target).schedule}};
-}
-
-// A kernel with its schedule chosen.
-struct Build : PlacedKernel {
-  Build(const Call& call, const v1::Build& request)
-      : PlacedKernel(request.kernel(), call.daemon.machine.Place(
-                                           request.device(), request.options(), request.target())) {
-    if (request.schedule().choice_case() == v1::ScheduleChoice::CHOICE_NOT_SET && place.native)
-      stored = CheckedBest(call, request, *this);
-    const auto plan = [&] {
-      pieces = stored ? ParsePieces(kernel, program, stored->canonical_schedule)
-                      : Chosen(*this, request.schedule(), program);
-      plans = PlansOf(pieces, place.target);
-    };
-    stored ? FromStored(*stored, plan) : plan();
-  }
-
-  // What `view` gives for each piece, after its `when` line. `start` makes that a comment.
-  std::string OfEachPiece(std::string_view start,
-                          const std::function<std::string(const Plan&)>& view) const {
-    std::string text;
-    for (const Plan& plan : plans) {
-      const std::string when = PrintWhen(program, plan.program.sizes, Naming::kCaller);
-      if (plans.size() > 1) text += fmt::format("{}{}", start, when.empty() ? "otherwise\n" : when);
-      text += view(plan);
-    }
-    return text;
-  }
-
-  std::optional<CacheEntry> stored;
-  std::vector<Piece> pieces;
-  std::vector<Plan> plans;
-};
 
 // A view in one language needs a device of that kind, even where "auto" would pick another.
 v1::Build BuildFor(const Call& call, const v1::ShowRequest& request) {
@@ -154,17 +38,6 @@ v1::Build BuildFor(const Call& call, const v1::ShowRequest& request) {
 
 v1::View SourceViewOf(const Target& target) {
   return target.hip ? v1::VIEW_HIP : (target.gpu ? v1::VIEW_CUDA : v1::VIEW_C);
-}
-
-void AddFigure(v1::ShowResponse& response, const std::string& name, std::optional<double> value) {
-  if (value) {
-    (*response.mutable_figures())[name] = *value;
-  } else {
-    response.add_unknown_figures(name);
-  }
-  const std::string text =
-      value ? fmt::format("{:.{}f}", *value, name.ends_with("_us") ? 2 : 0) : "unknown";
-  *response.mutable_text() += fmt::format("{:<16} {}\n", name, text);
 }
 
 void AddOwnFigures(const Call& call, const Build& build, v1::ShowResponse& response) {
@@ -203,10 +76,6 @@ v1::ShowResponse ShowEstimate(const Call& call, const v1::Build& request) {
   return response;
 }
 
-std::shared_ptr<void> AdmitToCompile(const Call& call) {
-  return call.daemon.machine.quiet().Admit(call.cancelled, call.daemon.limits.queued_jobs);
-}
-
 void ShowPtx(const Call& call, const Build& build, v1::ShowResponse& response) {
   worker::Request task;
   *task.mutable_compile_to_ptx() = GenerateCode(TypicalPlan(build.program, build.plans));
@@ -243,9 +112,7 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
       if (start + i > 0) choice.set_random_seed(request.seed() + start + i - 1);
       const std::vector<Piece> pieces =
           start + i == 0 ? first : Chosen(placed, choice, placed.program);
-      responses[i].set_label(choice.has_random_seed()
-                                 ? fmt::format("random:{}", choice.random_seed())
-                                 : (choice.has_text() ? "given" : "default"));
+      responses[i].set_label(LabelOf(choice));
       responses[i].set_schedule(PrintPieces(placed.program, pieces));
       const std::vector<Plan> plans = PlansOf(pieces, placed.place.target);
       const Plan& plan = TypicalPlan(placed.program, plans);
@@ -258,15 +125,7 @@ void CheckSchedules(Daemon& daemon, const v1::CheckRequest& request, PlacedKerne
       const Measurement checked =
           complaints[i].empty() ? measurer.Measure(artifacts[i], {.expected_us = bounds_us[i]})
                                 : Measurement{v1::OUTCOME_COMPILE_ERROR, complaints[i]};
-      responses[i].set_outcome(checked.outcome);
-      responses[i].set_detail(checked.detail);
-      responses[i].set_spill_bytes(artifacts[i].spill_bytes());
-      responses[i].set_serialized(artifacts[i].serialized());
-      if (placed.place.device.backend() == v1::BACKEND_EMULATOR &&
-          checked.outcome == v1::OUTCOME_OK)
-        *responses[i].mutable_counts() = checked.counts;
-      responses[i].set_device(placed.place.on_twins ? "emu:" + placed.place.target.name
-                                                    : placed.place.device.id());
+      responses[i].MergeFrom(VerdictOn(artifacts[i], checked, placed.place));
       send(responses[i]);
     }
   }
@@ -294,25 +153,20 @@ v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
 
 v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request) {
   const v1::Build& asked = request.build();
-  RequireLaunchable(call.daemon.machine.Place(asked.device(), asked.options(), asked.target()),
-                    asked.options());
-  const Build build(call, asked);
-  v1::CompileResponse response;
-  *response.mutable_signature() =
-      Fingerprinted(SignatureOf(build.kernel), build.program.key, build.program.positions);
-  RequireLaunchable(response.signature(), asked.options());
-  v1::Artifact& artifact = *response.mutable_artifact();
-  if (build.stored) {
-    artifact = build.stored->result.artifact();
-  } else {
-    artifact = CodeOf(build.program, build.pieces, build.plans);
-    const auto place = AdmitToCompile(call);
-    WorkerMeasurer(call.daemon.machine, build.place, {.cancelled = call.cancelled})
-        .CompileOrThrow(artifact);
+  const Placement place =
+      call.daemon.machine.Place(asked.device(), asked.options(), asked.target());
+  RequireLaunchable(place, asked.options());
+  if (const auto graph =
+          GraphFor(call.daemon, asked.kernel(), asked.options(), place, asked.schedule())) {
+    RequireLaunchable(*graph, asked.options());
+    return CompileGraph(call, *graph, asked, place);
   }
-  ToCallerOrder(build.program.positions, artifact);
-  response.set_schedule(PrintPieces(build.program, build.pieces));
-  response.set_device(build.place.device.id());
+  v1::Result built = std::move(CompileAll(call, place, {asked})[0].result);
+  v1::CompileResponse response;
+  *response.mutable_signature() = built.signature();
+  *response.mutable_artifact() = std::move(*built.mutable_artifact());
+  response.set_schedule(built.schedule());
+  response.set_device(place.device.id());
   return response;
 }
 
@@ -323,8 +177,22 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
     response.set_text(PrintKernel(ReadKernel(request.build().kernel())));
     return response;
   }
-  if (view == v1::VIEW_ESTIMATE) return ShowEstimate(call, request.build());
-  const Build build(call, BuildFor(call, request));
+  if (view == v1::VIEW_GRAPH) {
+    const Kernel whole = ReadKernel(request.build().kernel());
+    response.set_text(PrintGraph(whole, CutKernel(whole)));
+    return response;
+  }
+  const v1::Build asked = BuildFor(call, request);
+  // An SSA has an estimate even if it cannot be read as a kernel.
+  if (view != v1::VIEW_ESTIMATE || !ReadSsa(asked.kernel())) {
+    const Placement place =
+        call.daemon.machine.Place(asked.device(), asked.options(), asked.target());
+    if (const auto graph =
+            GraphFor(call.daemon, asked.kernel(), asked.options(), place, asked.schedule()))
+      return ShowGraph(call, *graph, request, place);
+  }
+  if (view == v1::VIEW_ESTIMATE) return ShowEstimate(call, asked);
+  const Build build(call, asked);
   const std::map<v1::View, std::string_view> languages = {
       {v1::VIEW_C, "C"}, {v1::VIEW_CUDA, "CUDA"}, {v1::VIEW_HIP, "HIP"}};
   const v1::View source = view == v1::VIEW_PTX ? v1::VIEW_CUDA : view;
@@ -350,25 +218,39 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request) {
 }
 
 v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request) {
-  Build build(call, request.build());
-  if (!request.name().empty()) build.kernel.name = request.name();
-  const ExportedCode code =
-      ExportCode(build.kernel, build.plans, PrintPieces(build.program, build.pieces));
+  const v1::Build& asked = request.build();
+  const Placement place =
+      call.daemon.machine.Place(asked.device(), asked.options(), asked.target());
+  const auto graph =
+      GraphFor(call.daemon, asked.kernel(), asked.options(), place, asked.schedule());
+  Kernel kernel = ReadKernel(asked.kernel());
+  if (!request.name().empty()) kernel.name = request.name();
+  ExportedCode code;
+  if (graph != nullptr) {
+    code = ExportedGraph(call, kernel, *graph, asked, place);
+  } else {
+    const Build build(call, asked);
+    code = ExportCode(kernel, build.plans, PrintPieces(build.program, build.pieces));
+  }
   v1::ExportResponse response;
   for (const auto& [suffix, text] :
        {std::pair{".h", &code.header}, {code.source_suffix.c_str(), &code.source}}) {
     v1::ExportResponse::File& file = *response.add_files();
-    file.set_name(build.kernel.name + suffix);
+    file.set_name(kernel.name + suffix);
     file.set_text(*text);
   }
   return response;
 }
 
 void Check(const Call& call, const v1::CheckRequest& given, const Stream<v1::CheckResponse>& send) {
+  const Placement place =
+      call.daemon.machine.Place(given.device(), given.options(), given.target());
+  RequireRunnable(place);
+  if (const auto graph =
+          GraphFor(call.daemon, given.kernel(), given.options(), place, given.schedule()))
+    return CheckGraph(call, *graph, given, place, send);
   v1::CheckRequest request = given;
-  PlacedKernel placed(request.kernel(), call.daemon.machine.Place(
-                                            request.device(), request.options(), request.target()));
-  RequireRunnable(placed.place);
+  PlacedKernel placed(request.kernel(), place);
   *request.mutable_samples() = CheckedSamples(SignatureOf(placed.kernel), given.samples());
   const std::vector<Piece> first = Chosen(placed, request.schedule(), placed.program);
   RequireRoom(placed.program, placed.place.device);

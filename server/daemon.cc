@@ -6,10 +6,17 @@
 #include "ir/front_end.h"
 
 namespace ugtune {
+namespace {
+
+// A build has 50 to 200 KB, so this holds the parts of dozens of models.
+constexpr int64_t kMostBuildBytes = 256 << 20;
+
+}  // namespace
 
 Daemon::Daemon(const std::filesystem::path& cache_file, const Limits& chosen)
     : limits(chosen),
       cache(cache_file),
+      builds(cache_file.parent_path() / "builds", kMostBuildBytes),
       jobs(limits.queued_jobs, [this](const v1::Job& job) { metrics.CountEnded(job); }) {
   RekeyOldEntries(cache);
   KeepCacheLimit();

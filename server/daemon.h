@@ -3,6 +3,8 @@
 #include "codegen/schedule/pieces.h"
 #include "db/cache.h"
 #include "ir/canonical/program.h"
+#include "server/cut_graph.h"
+#include "server/file_store.h"
 #include "server/job_queue.h"
 #include "server/machine.h"
 #include "server/metrics.h"
@@ -32,7 +34,9 @@ struct Daemon {
   Machine machine;
   Metrics metrics;
   Spellings spellings;
-  JobQueue jobs;  // Last, since its jobs use the rest.
+  CutGraphs graphs{spellings};
+  FileStore builds;  // Default schedules, compiled, and a note of each graph's last search.
+  JobQueue jobs;     // Last, since its jobs use the rest.
 };
 
 // A request's kernel, read and placed on a device.
@@ -53,6 +57,11 @@ inline v1::EntryState StateOf(const std::optional<CacheEntry>& entry, const std:
 // True if a search would add nothing, unless it is forced.
 inline bool IsHit(const std::optional<CacheEntry>& entry, const std::string& stamp) {
   return StateOf(entry, stamp) == v1::ENTRY_STATE_COMPLETE && !entry->result.noisy();
+}
+// True if its artifact may be given out as it is.
+inline bool IsUsable(const std::optional<CacheEntry>& entry, const std::string& stamp) {
+  return entry && !entry->canonical_schedule.empty() &&
+         StateOf(entry, stamp) != v1::ENTRY_STATE_STALE;
 }
 // Its flops and bytes.
 void SetWork(const Program& program, v1::Result& result);

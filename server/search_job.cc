@@ -44,11 +44,12 @@ struct Band {
 
 class SearchJob {
  public:
-  SearchJob(Daemon& daemon, const v1::TuneRequest& request, bool only_confirms, const Turn& turn)
+  SearchJob(Daemon& daemon, const v1::TuneRequest& request, SearchScope scope, const Turn& turn)
       : daemon_(daemon),
         cache_(daemon.cache),
         request_(request),
-        only_confirms_(only_confirms),
+        only_confirms_(scope.only_confirms),
+        most_bands_(scope.most_bands),
         turn_(turn),
         placed_(request.kernel(),
                 daemon.machine.Place(turn.device, request.options(), request.target())),
@@ -170,7 +171,8 @@ class SearchJob {
         earlier.insert(earlier.begin(), {piece.program, piece.schedule});
     }
     if (Confirms() && !earlier.empty()) return earlier;
-    auto sizes = BandsOf(program_.sizes, usual_);
+    auto sizes =
+        BandsOf(program_.sizes, usual_, std::clamp(Count(earlier), most_bands_, kMostBands));
     std::erase_if(sizes, [&](const std::vector<Size>& within) {
       return Contains(Map(within, &Size::most), 1) &&
              Map(within, &Size::most) != Map(program_.sizes, &Size::most) &&
@@ -340,6 +342,7 @@ class SearchJob {
   Cache& cache_;
   const v1::TuneRequest& request_;
   const bool only_confirms_;
+  const int most_bands_;
   const Turn& turn_;
   const PlacedKernel placed_;
   const Program& program_;
@@ -355,9 +358,9 @@ class SearchJob {
 
 }  // namespace
 
-JobResult RunSearch(Daemon& daemon, const v1::TuneRequest& request, bool only_confirms,
+JobResult RunSearch(Daemon& daemon, const v1::TuneRequest& request, SearchScope scope,
                     const Turn& turn) {
-  return SearchJob(daemon, request, only_confirms, turn).Run();
+  return SearchJob(daemon, request, scope, turn).Run();
 }
 
 double BudgetSeconds(const v1::TuneRequest& request) {

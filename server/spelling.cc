@@ -14,6 +14,8 @@ namespace {
 // About 1 KB each.
 constexpr size_t kRecentSpellings = 2048;
 
+}  // namespace
+
 std::string HashOfMessage(const v1::Kernel& message) {
   std::string bytes;
   {
@@ -24,8 +26,6 @@ std::string HashOfMessage(const v1::Kernel& message) {
   }
   return Sha256(bytes);
 }
-
-}  // namespace
 
 std::optional<Spelling> Spellings::Find(const std::string& hash) {
   const std::lock_guard lock(mutex_);

@@ -9,6 +9,8 @@
 
 namespace ugtune {
 
+std::string HashOfMessage(const v1::Kernel& message);
+
 // All that a hit needs to know of how one caller wrote a kernel.
 struct Spelling {
   std::string key;

@@ -3,8 +3,10 @@
 #include "base/sha256.h"
 #include "ir/message/samples.h"
 #include "server/ceilings.h"
+#include "server/graph_handlers.h"
 #include "server/handlers.h"
 #include "server/search_job.h"
+#include "server/searches.h"
 #include "server/worker_measurer.h"
 
 namespace ugtune {
@@ -21,29 +23,12 @@ std::string TermsOf(const v1::TuneRequest& request) {
 JobQueue::Ticket SubmitSearch(const Call& call, const v1::TuneRequest& request,
                               const Placement& place, const Program& program, bool only_confirms) {
   RequireRoom(program, place.device);
-  JobSpec spec = {.devices = call.daemon.machine.Alike(request.device(), place),
-                  .writes = EntryId{program.key, place.identity, place.options},
-                  .terms = only_confirms ? "confirm" : TermsOf(request),
-                  // A detached caller cannot ask again, should the job that it joined only confirm.
-                  .particular = request.force() || request.detach() || !request.samples().empty(),
-                  .work = [&daemon = call.daemon, request, only_confirms](const Turn& turn) {
-                    return RunSearch(daemon, request, only_confirms, turn);
-                  }};
-  spec.description.set_kind("tune");
-  spec.description.set_name(program.name);
-  spec.description.set_key(program.key);
-  spec.description.set_client(call.client);
-  spec.description.set_detached(request.detach());
+  JobSpec spec = SearchSpec(call, request, place, program.name, program.key);
+  if (only_confirms) spec.terms = "confirm";
+  spec.work = [&daemon = call.daemon, request, only_confirms](const Turn& turn) {
+    return RunSearch(daemon, request, {.only_confirms = only_confirms}, turn);
+  };
   return call.daemon.jobs.Submit(std::move(spec));
-}
-
-template <typename Response>
-JobQueue::Follower FollowerOf(const Call& call, const Stream<Response>& send) {
-  return {call.cancelled, [&send](const v1::Progress& progress) {
-            Response response;
-            *response.mutable_progress() = progress;
-            send(response);
-          }};
 }
 
 template <typename Request>
@@ -56,14 +41,31 @@ Placement PlaceOf(Daemon& daemon, const Request& request) {
 
 }  // namespace
 
+JobSpec SearchSpec(const Call& call, const v1::TuneRequest& request, const Placement& place,
+                   const std::string& name, const std::string& key) {
+  JobSpec spec = {.devices = call.daemon.machine.Alike(request.device(), place),
+                  .writes = EntryId{key, place.identity, place.options},
+                  .terms = TermsOf(request),
+                  // A detached caller cannot ask again, should the job that it joined only confirm.
+                  .particular = request.force() || request.detach() || !request.samples().empty()};
+  spec.description.set_kind("tune");
+  spec.description.set_name(name);
+  spec.description.set_key(key);
+  spec.description.set_client(call.client);
+  spec.description.set_detached(request.detach());
+  return spec;
+}
+
 void Tune(const Call& call, const v1::TuneRequest& given, const Stream<v1::TuneResponse>& send) {
   Daemon& daemon = call.daemon;
   v1::TuneRequest request = given;
   const Placement place = PlaceOf(daemon, request);
-  AskedKernel asked(daemon.spellings, request.kernel());
+  const auto graph = GraphFor(daemon, request.kernel(), request.options(), place);
   if (place.on_twins || place.device.backend() == v1::BACKEND_EMULATOR)
     Refuse("the emulator gives no times, so it cannot tune: use it with `check` or `run`");
   if (BudgetSeconds(request) < 0) Refuse("the budget cannot be negative");
+  if (graph != nullptr) return TuneGraph(call, graph, request, place, send);
+  AskedKernel asked(daemon.spellings, request.kernel());
   if (!request.omit_artifact()) RequireLaunchable(asked.signature(), request.options());
   if (!request.samples().empty())
     *request.mutable_samples() =
@@ -110,6 +112,10 @@ v1::LookupResponse Lookup(const Call& call, const v1::LookupRequest& request) {
   const Placement place = PlaceOf(daemon, request);
   v1::LookupResponse response;
   for (const v1::Kernel& kernel : request.kernels()) {
+    if (const auto graph = GraphFor(daemon, kernel, request.options(), place)) {
+      *response.add_answers() = LookupGraph(call, *graph, request, place);
+      continue;
+    }
     AskedKernel asked(daemon.spellings, kernel);
     if (!request.omit_artifact()) RequireLaunchable(asked.signature(), request.options());
     std::optional<CacheEntry> entry = daemon.Find(asked.key(), place, !request.omit_artifact());
@@ -167,8 +173,10 @@ void WatchJob(const Call& call, const v1::WatchJobRequest& request,
   const JobResult found = call.daemon.jobs.Watch(request.id(), FollowerOf(call, send));
   if (!found.entry) return;
   v1::WatchJobResponse response;
-  *response.mutable_result() = AskedKernel(call.daemon.spellings, found.entry->kernel)
-                                   .Answer(*found.entry, !found.searched, true);
+  *response.mutable_result() = !found.entry->result.parts().empty()
+                                   ? found.entry->result
+                                   : AskedKernel(call.daemon.spellings, found.entry->kernel)
+                                         .Answer(*found.entry, !found.searched, true);
   send(response);
 }
 

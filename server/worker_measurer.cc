@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "base/error.h"
@@ -78,6 +79,13 @@ void RequireRoom(const Program& program, const v1::Device& device) {
          "checking `{}` takes twice its {:.1f} GB of buffers, and {} has {:.1f} GB", program.name,
          bytes / 1e9, device.id(), memory / 1e9);
   }
+}
+
+Program InterfaceOf(const Kernel& kernel) {
+  Program program = {.name = kernel.name, .params = kernel.params, .sizes = kernel.sizes};
+  program.positions.resize(kernel.params.size());
+  std::iota(program.positions.begin(), program.positions.end(), 0);
+  return program;
 }
 
 void WorkerMeasurer::SetKernel(const v1::Kernel& kernel, const Program& program,

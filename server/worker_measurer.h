@@ -16,6 +16,9 @@ namespace ugtune {
 // Refuses a kernel whose buffers the device cannot hold while it is checked.
 void RequireRoom(const Program& program, const v1::Device& device);
 
+// Stands for a kernel's program, where artifacts have the kernel's own order. It has no work.
+Program InterfaceOf(const Kernel& kernel);
+
 // Compiles in a pool of worker processes, and runs code in one more. A crash, a hang or a wrong
 // result costs that trial, and a fresh worker: the old one's memory can no longer be trusted.
 class WorkerMeasurer : public Measurer {

@@ -15,7 +15,7 @@ constexpr std::string_view kCompletion = R"(_ug_tune() {{
     [[ " ${{commands[$chosen]}} " == *" $word "* ]] && chosen=$chosen.$word
   done
   case ${{COMP_WORDS[COMP_CWORD - 1]}} in
-    --as) words="kernel ssa estimate schedule loops c cuda hip ptx" ;;
+    --as) words="kernel graph ssa estimate schedule loops c cuda hip ptx" ;;
     --device) words="auto cpu cuda emu" ;;
     --target) words="sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_120 {}" ;;
     --state) words="complete partial stale" ;;

@@ -1,5 +1,6 @@
 // The commands that check, show and export kernels.
 #include <set>
+#include <utility>
 
 #include "base/enum_names.h"
 #include "base/error.h"
@@ -17,7 +18,8 @@ constexpr std::string_view kSerialized =
 // The lines of an exported header that give its arguments' types and shapes.
 std::string ArgumentsIn(const std::string& header) {
   const size_t first = header.find("\n *   ");
-  return first == std::string::npos ? "" : header.substr(first, header.find("\n *\n", first) - first);
+  return first == std::string::npos ? ""
+                                    : header.substr(first, header.find("\n *\n", first) - first);
 }
 
 void WarnOfAnotherExport(const std::filesystem::path& path, const std::string& header) {
@@ -47,15 +49,25 @@ int CheckCommand(const Flags& flags) {
     const std::string& name = chosen.signature.name();
     std::string device;
     int checked = 0;
+    std::set<std::string> parts;  // Their schedules' first lines.
+    bool has_whole = false;
     Json failures = Json::array();
     Json serialized = Json::array();
     std::optional<v1::EmulatorCounts> counts;  // Of the first schedule.
     daemon.Check(request, [&](const v1::CheckResponse& response) {
       device = response.device();
-      if (++checked == 1 && response.has_counts()) counts = response.counts();
+      ++checked;
+      // A graph's parts come first, and then the whole if it is small.
+      if (!response.part().empty())
+        parts.insert(response.schedule().substr(0, response.schedule().find('\n')));
+      if (response.part().empty() && !std::exchange(has_whole, true) && response.has_counts())
+        counts = response.counts();
+      const std::string subject =
+          response.part().empty() ? name : fmt::format("{}, part {}", name, response.part());
       if (response.serialized()) {
         serialized.push_back(response.label());
-        if (!flags.json) fmt::print("{}, schedule {}: {}\n", name, response.label(), kSerialized);
+        if (!flags.json)
+          fmt::print("{}, schedule {}: {}\n", subject, response.label(), kSerialized);
       }
       if (response.outcome() == v1::OUTCOME_OK) return;
       const std::string outcome = LowerName(response.outcome());
@@ -63,8 +75,9 @@ int CheckCommand(const Flags& flags) {
                           {"outcome", outcome},
                           {"detail", response.detail()},
                           {"schedule", response.schedule()}});
+      if (!response.part().empty()) failures.back()["part"] = response.part();
       if (!flags.json)
-        fmt::print("{}, schedule {}: {}: {}\n{}", name, response.label(), outcome,
+        fmt::print("{}, schedule {}: {}: {}\n{}", subject, response.label(), outcome,
                    response.detail(), Indented(response.schedule(), 4));
     });
     all_right &= failures.empty();
@@ -72,11 +85,16 @@ int CheckCommand(const Flags& flags) {
       Json object = {
           {"name", name}, {"device", device}, {"checked", checked}, {"failures", failures}};
       if (!serialized.empty()) object["serialized"] = serialized;
+      if (!parts.empty()) object.update({{"parts", parts.size()}, {"checked_whole", has_whole}});
       if (counts) object["counts"] = CountsJson(*counts);
       PrintJson(object);
     } else {
       fmt::print("{} on {}: {} of {} schedules match the reference\n", name, device,
                  checked - Count(failures), checked);
+      if (!parts.empty()) {
+        fmt::print("  graph    {} parts, {}\n", parts.size(),
+                   has_whole ? "and the whole" : "each alone: the whole is too large to check");
+      }
       if (counts) fmt::print("{}", CountsText(*counts));
       std::fflush(stdout);
     }
@@ -88,7 +106,7 @@ int ShowCommand(const Flags& flags) {
   constexpr std::array kSourceViews = {v1::VIEW_C, v1::VIEW_CUDA, v1::VIEW_HIP, v1::VIEW_PTX};
   const auto view = EnumNamed<v1::View>(flags.view);
   if (view == v1::VIEW_UNSPECIFIED)
-    Refuse("--as {}: expected kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx",
+    Refuse("--as {}: expected kernel, graph, ssa, estimate, schedule, loops, c, cuda, hip or ptx",
            flags.view);
   Connection daemon(flags.endpoint);
   const std::vector<ChosenKernel> kernels = ChooseKernels(daemon, flags);
@@ -131,7 +149,8 @@ int ExportCommand(const Flags& flags) {
   std::set<std::string> names;
   for (const ChosenKernel& chosen : kernels) {
     if (!names.insert(chosen.signature.name()).second)
-      Refuse("two kernels are called `{}`: export each alone, with a --name", chosen.signature.name());
+      Refuse("two kernels are called `{}`: export each alone, with a --name",
+             chosen.signature.name());
   }
   for (const ChosenKernel& chosen : kernels) {
     v1::ExportRequest request;

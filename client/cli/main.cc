@@ -113,7 +113,7 @@ class CommandLine {
     CLI::App& show =
         KernelCommand("show", "Print one step of the way from kernel to code", ShowCommand);
     show.add_option("--as", flags_.view,
-                    "kernel, ssa, estimate, schedule, loops, c, cuda, hip or ptx")
+                    "kernel, graph, ssa, estimate, schedule, loops, c, cuda, hip or ptx")
         ->required();
     show.add_option(
         "--after", flags_.after_pass,

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <map>
 #include <sstream>
@@ -62,6 +63,43 @@ Json PieceJson(const v1::Signature& signature, const v1::Result::Piece& piece) {
   return object;
 }
 
+// Where a graph's time goes, the most first.
+std::string PartsText(const v1::Result& result) {
+  const auto total_us = [](const v1::Result::Part& part) {
+    return part.count() * part.timing().median_us();
+  };
+  std::vector<v1::Result::Part> parts(result.parts().begin(), result.parts().end());
+  std::erase_if(parts, [](const v1::Result::Part& part) { return part.count() == 0; });
+  std::ranges::stable_sort(parts, std::greater(), total_us);
+  constexpr std::string_view kRow = "  {:>5}  {:>5}  {:>8}  {:>7}  {:>7}  {:<12.12}  {}\n";
+  std::string text = fmt::format(kRow, "share", "steps", "each", "ceiling", "gain", "key", "part");
+  for (const v1::Result::Part& part : parts) {
+    const double time_us = part.timing().median_us();
+    const auto percent = [](double of, double whole) {
+      return of > 0 && whole > 0 ? fmt::format("{:.0f}%", 100 * of / whole) : "";
+    };
+    const bool tuned = part.state() != v1::ENTRY_STATE_MISSING && time_us > 0;
+    text += fmt::format(
+        kRow, percent(total_us(part), result.timing().median_us()), part.count(),
+        time_us > 0 ? FormatTime(time_us) : "untimed", percent(part.floor_us(), time_us),
+        tuned ? fmt::format("{:.2f}x", part.default_timing().median_us() / time_us) : "default",
+        part.key(), part.name());
+  }
+  return text;
+}
+
+Json PartJson(const v1::Result::Part& part) {
+  return {{"name", part.name()},
+          {"key", part.key()},
+          {"count", part.count()},
+          {"state", LowerName(part.state())},
+          {"time_us", part.timing().median_us()},
+          {"default_time_us", part.default_timing().median_us()},
+          {"floor_us", part.floor_us()},
+          {"flops", part.flops()},
+          {"bytes", part.bytes()}};
+}
+
 }  // namespace
 
 std::string FormatTime(double microseconds) {
@@ -106,12 +144,21 @@ Json CountsJson(const v1::EmulatorCounts& counts) {
 std::string ResultText(const v1::Result& result) {
   const v1::Timing& timing = result.timing();
   const double time_us = std::max(timing.median_us(), 1e-6);
+  const bool is_graph = !result.parts().empty();
+  const auto untimed = std::ranges::count_if(result.parts(), [](const v1::Result::Part& part) {
+    return part.count() > 0 && !part.has_timing();
+  });
   std::string text = fmt::format("{} on {}\n{}", result.signature().name(), result.device(),
-                                 Indented(result.schedule(), 4));
-  text += fmt::format("  time    {} ± {} ({} samples, {})\n", FormatTime(time_us),
-                      FormatTime(timing.spread_us()), timing.samples(), timing.timer());
+                                 is_graph ? PartsText(result) : Indented(result.schedule(), 4));
+  if (is_graph) {
+    text += fmt::format("  time    {}: the sum of its steps, each timed alone{}\n",
+                        FormatTime(time_us), untimed > 0 ? ", but for the untimed" : "");
+  } else {
+    text += fmt::format("  time    {} ± {} ({} samples, {})\n", FormatTime(time_us),
+                        FormatTime(timing.spread_us()), timing.samples(), timing.timer());
+  }
   // The work of a kernel whose loops end where its data says is not known.
-  if (result.flops() + result.bytes() > 0) {
+  if (result.flops() + result.bytes() > 0 && untimed == 0) {
     text += fmt::format("  speed   {} GFLOP/s, {} GB/s: {:.0f}% of the device's ceiling\n",
                         Rounded(static_cast<double>(result.flops()) / time_us / 1e3),
                         Rounded(static_cast<double>(result.bytes()) / time_us / 1e3),
@@ -160,6 +207,7 @@ Json ResultJson(const v1::Result& result) {
   if (result.sampled()) object["sampled"] = true;
   for (const v1::Result::Piece& piece : result.pieces())
     object["pieces"].push_back(PieceJson(result.signature(), piece));
+  for (const v1::Result::Part& part : result.parts()) object["parts"].push_back(PartJson(part));
   return object;
 }
 
@@ -209,6 +257,9 @@ void ProgressLine::Update(const v1::Progress& progress) {
                         progress.default_us() / progress.best_us(), progress.trials().measured(),
                         progress.trials().pruned());
   }
+  if (!progress.part().empty()) line += fmt::format(", `{}`", progress.part());
+  if (progress.parts_done() < progress.parts())
+    line += fmt::format(" ({} of {})", progress.parts_done() + 1, progress.parts());
   // A line that wraps could not be taken back.
   winsize window{};
   if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0)

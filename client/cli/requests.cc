@@ -180,6 +180,7 @@ ChosenKernel OnlyKernel(Connection& daemon, const Flags& flags) {
 v1::Options OptionsFrom(const Flags& flags) {
   auto options = ListingNewerTargets<v1::Options>();
   options.set_launches_run_time_sizes(true);
+  options.set_launches_graphs(true);
   options.set_tf32(flags.tf32);
   options.set_threads(flags.threads);
   options.set_alignment(flags.alignment);

@@ -11,13 +11,15 @@
 #include "base/launchable_targets.h"
 #include "base/sha256.h"
 #include "base/util.h"
+#include "client/library/bound_arguments.h"
+#include "client/library/emulator_launcher.h"
 #include "client/library/layouts.h"
 #include "client/library/loaded_kernel.h"
 #include "client/rpc/connection.h"
 #include "client/rpc/kernel_file.h"
 #include "client/rpc/saved_kernel.h"
-#include "device/runtime/library.h"
 #include "device/runtime/runnable.h"
+#include "device/runtime/sizes.h"
 
 namespace ug_tune {
 namespace {
@@ -95,6 +97,7 @@ v1::TuneRequest RequestFor(const Kernel& kernel, const Options& options) {
   request.set_device(options.device);
   *request.mutable_options() = LaunchableHere(options.device);
   request.mutable_options()->set_launches_run_time_sizes(true);
+  request.mutable_options()->set_launches_graphs(true);
   request.mutable_options()->set_tf32(options.tf32);
   request.mutable_options()->set_threads(options.threads);
   request.mutable_options()->set_alignment(options.alignment);
@@ -106,33 +109,49 @@ v1::TuneRequest RequestFor(const Kernel& kernel, const Options& options) {
   return request;
 }
 
-std::optional<v1::Result> Winner(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
+v1::LookupResponse::Answer AnswerTo(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
   v1::LookupRequest request;
   *request.add_kernels() = tune.kernel();
   request.set_device(tune.device());
   *request.mutable_options() = tune.options();
-  const v1::LookupResponse::Answer answer = daemon.Lookup(request).answers(0);
+  return std::move(*daemon.Lookup(request).mutable_answers(0));
+}
+
+std::optional<v1::Result> Winner(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
+  const v1::LookupResponse::Answer answer = AnswerTo(daemon, tune);
   return answer.state() == v1::ENTRY_STATE_COMPLETE ? std::optional(answer.result()) : std::nullopt;
 }
 
+// The same, or else a graph with the winners of some of its parts, which does not count as tuned.
+std::optional<v1::Result> Winners(ugtune::Connection& daemon, const v1::TuneRequest& tune) {
+  v1::LookupResponse::Answer answer = AnswerTo(daemon, tune);
+  v1::Result& result = *answer.mutable_result();
+  if (answer.state() == v1::ENTRY_STATE_COMPLETE) return std::move(result);
+  if (result.parts().empty()) return std::nullopt;
+  result.clear_key();
+  result.clear_cached();
+  result.clear_device();
+  result.clear_timing();
+  result.clear_default_timing();
+  return std::move(result);
+}
+
 v1::Result Compiled(ugtune::Connection& daemon, const v1::TuneRequest& tune, Schedule schedule) {
-  if (const auto winner = schedule == Schedule::kBest ? Winner(daemon, tune) : std::nullopt)
+  if (const auto winner = schedule == Schedule::kBest ? Winners(daemon, tune) : std::nullopt)
     return *winner;
   v1::CompileRequest request;
   v1::Build& build = *request.mutable_build();
   *build.mutable_kernel() = tune.kernel();
   build.set_device(tune.device());
   *build.mutable_options() = tune.options();
-  // With no winner, the best may be an interrupted search's, or the winners of some of its parts.
+  // With no winner, the best may be an interrupted search's, or a stale one.
   if (schedule == Schedule::kDefault) build.mutable_schedule()->set_use_default(true);
   return ugtune::ResultOf(daemon.Compile(request));
 }
 
 ugtune::Endpoint EndpointOf(const Server& server) {
-  const std::filesystem::path library = ugtune::FileOf(&kWatcherPeriod);
-  return {server.address, server.token,
-          server.tls_ca,  server.tls_cert,
-          server.tls_key, weakly_canonical(library).parent_path().parent_path() / "bin"};
+  return {server.address,  server.token,   server.tls_ca,
+          server.tls_cert, server.tls_key, ugtune::ProgramsOfThisLibrary()};
 }
 
 // It connects when it is called, so that a function holds no connection open.
@@ -140,7 +159,7 @@ ugtune::Layouts::Build BuilderAt(const ugtune::Endpoint& endpoint) {
   return [endpoint](const v1::TuneRequest& request) {
     try {
       ugtune::Connection daemon(endpoint);
-      const std::optional<v1::Result> winner = Winner(daemon, request);
+      const std::optional<v1::Result> winner = Winners(daemon, request);
       return winner ? *winner : Compiled(daemon, request, Schedule::kDefault);
     } catch (const ugtune::Error& error) {
       if (error.code() == ugtune::ErrorCode::kInvalidInput) throw;
@@ -157,14 +176,13 @@ struct BackgroundSearch {
   std::shared_future<void> end;  // It waits when destroyed.
 };
 
-}  // namespace
-
-struct Function::State {
-  State(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
+// A kernel's code, for every layout. The functions that are bound from it share this.
+struct Code {
+  Code(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
       : first(result), layouts(request, BuilderAt(endpoint)) {}
 
-  static std::shared_ptr<State> From(std::string_view bytes, const std::string& name,
-                                     const Server& server) {
+  static std::shared_ptr<Code> From(std::string_view bytes, const std::string& name,
+                                    const Server& server) {
     const v1::SavedKernel saved = ugtune::ParseSavedKernel(bytes, name);
     const v1::Artifact& artifact = saved.result().artifact();
     ugtune::DeviceThatRuns(artifact, name);
@@ -176,7 +194,7 @@ struct Function::State {
     *request.mutable_options() = saved.options();
     *request.mutable_options()->mutable_launchable_targets() =
         LaunchableHere(request.device()).launchable_targets();
-    auto state = std::make_shared<State>(saved.result(), request, EndpointOf(server));
+    auto state = std::make_shared<Code>(saved.result(), request, EndpointOf(server));
     state->layouts.Restore(saved);
     return state;
   }
@@ -197,11 +215,48 @@ struct Function::State {
   ugtune::PerProcess<BackgroundSearch> search;  // Last: it uses the rest.
 };
 
-const Info& Function::info() const { return state_->current.load()->info(); }
+}  // namespace
+
+struct Function::State {
+  State(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
+      : code(std::make_shared<Code>(result, request, endpoint)) {}
+  explicit State(std::shared_ptr<Code> loaded) : code(std::move(loaded)) {}
+
+  const ugtune::Shapes& shapes() const { return bound ? bound->shapes() : code->first.shapes(); }
+  bool keeps() const { return bound && bound->keeps(); }
+  Code& Unbound(std::string_view wanted) const {
+    if (bound) Refuse("a bound function has no {}: use the one that it was bound from", wanted);
+    return *code;
+  }
+
+  // Gives `launch` the code that suits the arguments, with its launcher and its bindings.
+  template <typename Launch>
+  auto Call(ugtune::Arguments given, const LaunchOptions& options, const Launch& launch) const {
+    std::vector<Argument> all;
+    if (bound) given = all = bound->All(given);
+    const LoadedKernel& tuned = *code->current.load();
+    std::vector<int64_t> sizes = tuned.SizesOf(given);
+    const LoadedKernel& chosen = code->layouts.For(tuned, given, sizes);
+    // A layout may allow a size just one value, and then lacks it.
+    if (chosen.info().sizes.size() != sizes.size()) sizes = chosen.SizesOf(given);
+    std::vector<int64_t> scalars;
+    ugtune::Bindings bindings = chosen.Bind(given, std::move(sizes), options, scalars);
+    return launch(chosen, keeps() ? *bound->KeepingLauncherOf(chosen) : chosen.launcher(),
+                  bindings);
+  }
+
+  const std::shared_ptr<Code> code;
+  std::optional<ugtune::BoundArguments> bound;
+};
+
+const Info& Function::info() const {
+  const LoadedKernel& kernel = *state_->code->current.load();
+  return state_->bound ? state_->bound->InfoOf(kernel) : kernel.info();
+}
 
 std::vector<int64_t> Function::ShapeAt(size_t parameter, const std::vector<int64_t>& sizes) const {
   return WithStandardErrors([&] {
-    const ugtune::Shapes& shapes = state_->first.shapes();
+    const ugtune::Shapes& shapes = state_->shapes();
     if (parameter >= shapes.params().size()) Refuse("there is no parameter {}", parameter);
     shapes.RequireInRange(sizes);
     return shapes.ShapeAt(static_cast<int>(parameter), sizes);
@@ -210,27 +265,44 @@ std::vector<int64_t> Function::ShapeAt(size_t parameter, const std::vector<int64
 
 uint64_t Function::WorkspaceBytesAt(const std::vector<int64_t>& sizes) const {
   return WithStandardErrors([&] {
-    state_->first.shapes().RequireInRange(sizes);
-    return state_->current.load()->WorkspaceAt(sizes);
+    state_->shapes().RequireInRange(sizes);
+    return ugtune::WorkspaceBytes(state_->code->current.load()->result().artifact(),
+                                  state_->bound ? state_->bound->AllSizes(sizes) : sizes,
+                                  state_->keeps());
   });
 }
 
 void Function::Launch(const Argument* arguments, size_t count, const LaunchOptions& options) const {
-  WithStandardErrors([&] {
-    const ugtune::Arguments given(arguments, count);
-    const LoadedKernel& tuned = *state_->current.load();
-    std::vector<int64_t> sizes = tuned.SizesOf(given);
-    const LoadedKernel& chosen = state_->layouts.For(tuned, given, sizes);
-    // A layout may allow a size just one value, and then lacks it.
-    if (chosen.info().sizes.size() != sizes.size()) sizes = chosen.SizesOf(given);
-    chosen.Launch(given, std::move(sizes), options);
+  const auto launch = [&](const LoadedKernel&, ugtune::Launcher& launcher,
+                          ugtune::Bindings& bindings) {
+    launcher.Launch(bindings, options.stream, options.gpu);
+  };
+  WithStandardErrors([&] { state_->Call({arguments, count}, options, launch); });
+}
+
+std::vector<StepTime> Function::TimeSteps(const Argument* arguments, size_t count) const {
+  const auto time = [&](const LoadedKernel& kernel, ugtune::Launcher& launcher,
+                        ugtune::Bindings& bindings) {
+    return kernel.Named(launcher.TimeSteps(bindings), state_->keeps());
+  };
+  return WithStandardErrors([&] { return state_->Call({arguments, count}, {}, time); });
+}
+
+Function Function::Bind(const std::map<std::string, Argument>& arguments) const {
+  return WithStandardErrors([&] {
+    Function function;
+    function.state_ = std::make_shared<State>(state_->code);
+    function.state_->bound.emplace(state_->code->first, state_->bound ? &*state_->bound : nullptr,
+                                   arguments);
+    return function;
   });
 }
 
 bool Function::Wait(double seconds) const {
-  const std::shared_future<void> search = state_->search->end;
+  const Code& code = *state_->code;
+  const std::shared_future<void> search = code.search->end;
   if (!search.valid()) {
-    if (!state_->searches || state_->current != &state_->first) return true;
+    if (!code.searches || code.current != &code.first) return true;
     throw std::runtime_error(
         "the search was started before a fork, and only the parent gets its winner: tune again in "
         "this process to get it too");
@@ -242,29 +314,33 @@ bool Function::Wait(double seconds) const {
 }
 
 void Function::Save(const std::string& path) const {
-  WithStandardErrors([&] { ugtune::WriteSavedKernel(path, state_->Saved()); });
+  WithStandardErrors(
+      [&] { ugtune::WriteSavedKernel(path, state_->Unbound("saved form").Saved()); });
 }
 
 std::string Function::Serialize() const {
-  return WithStandardErrors([&] { return ugtune::PrintSavedKernel(state_->Saved()); });
+  return WithStandardErrors(
+      [&] { return ugtune::PrintSavedKernel(state_->Unbound("saved form").Saved()); });
 }
 
 Function Function::Load(const std::string& path, const Server& server) {
   Function function;
-  function.state_ =
-      WithStandardErrors([&] { return State::From(ugtune::ReadFile(path), path, server); });
+  function.state_ = WithStandardErrors(
+      [&] { return std::make_shared<State>(Code::From(ugtune::ReadFile(path), path, server)); });
   return function;
 }
 
 Function Function::Deserialize(std::string_view bytes, const Server& server) {
   Function function;
-  function.state_ = WithStandardErrors([&] { return State::From(bytes, "<bytes>", server); });
+  function.state_ = WithStandardErrors(
+      [&] { return std::make_shared<State>(Code::From(bytes, "<bytes>", server)); });
   return function;
 }
 
 std::string Function::Fingerprint() const {
-  const v1::TuneRequest& request = state_->layouts.request();
-  std::string meaning = state_->first.result().signature().fingerprint();
+  const Code& code = *WithStandardErrors([&] { return &state_->Unbound("fingerprint"); });
+  const v1::TuneRequest& request = code.layouts.request();
+  std::string meaning = code.first.result().signature().fingerprint();
   // An older daemon gives none. The source tells the meaning too, but each spelling differs.
   if (meaning.empty()) meaning = request.kernel().DebugString();
   // These two change the outputs, and which arguments are taken.
@@ -289,8 +365,14 @@ Function Client::Tune(const Kernel& kernel, const Options& options, const Watche
     Progress latest = {"starting"};
     const auto on_progress = [&](const v1::Progress& progress) {
       const std::lock_guard lock(mutex);
-      latest = {progress.phase(), progress.elapsed_s(), progress.best_us(), progress.default_us(),
-                progress.trials().measured()};
+      latest = {progress.phase(),
+                progress.elapsed_s(),
+                progress.best_us(),
+                progress.default_us(),
+                progress.trials().measured(),
+                progress.part(),
+                progress.parts_done(),
+                progress.parts()};
     };
     std::packaged_task<v1::Result(std::stop_token)> search([&](const std::stop_token& stop) {
       return state_->Tune(request, on_progress, stop).result();
@@ -347,7 +429,7 @@ Function Client::Start(const Kernel& kernel, const Options& options) const {
     std::shared_future<v1::TuneResponse> queued =
         std::async(std::launch::deferred, [&] { return state_->Tune(request, nullptr); });
     queued.wait();
-    Function::State& state = *function.state_;
+    Code& state = *function.state_->code;
     state.searches = true;
     const std::stop_token stop = state.search->stop.get_token();
     state.search->end =

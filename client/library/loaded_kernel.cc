@@ -2,16 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/util.h"
+#include "client/library/emulator_launcher.h"
 #include "device/runtime/sizes.h"
 #include "ir/kernel/layout.h"
 
 namespace ugtune {
 namespace {
-
-constexpr uintptr_t kWorkspaceAlignment = 256;
 
 template <typename... Args>
 [[noreturn]] void BadArgument(fmt::format_string<Args...> format, Args&&... args) {
@@ -35,6 +35,27 @@ bool HasStrides(const ug_tune::Argument& argument, const std::vector<Formula>& s
   return true;
 }
 
+void DescribeSignature(const v1::Signature& signature, const Shapes& shapes, ug_tune::Info& info) {
+  const auto text = [&](const Formula& formula) { return formula.Text(shapes.sizes()); };
+  info.parameters.clear();
+  for (const Param& param : shapes.params()) {
+    const v1::Parameter& message = signature.parameters(Count(info.parameters));
+    ug_tune::Parameter& parameter = info.parameters.emplace_back(ug_tune::Parameter{
+        param.name, std::string(Name(param.type)), param.shape, param.scalar, param.input,
+        param.output, message.partly_written(), message.constant()});
+    for (int dim = 0; dim < Count(param.shape); ++dim)
+      parameter.lengths.push_back(text(param.Length(dim)));
+    parameter.strides = Map(param.strides, text);
+  }
+  info.sizes = Map(signature.sizes(), [](const v1::Size& size) {
+    return ug_tune::Size{size.name(),
+                         {size.range().least(), size.range().most() + 1},
+                         size.typical(),
+                         size.parameter(),
+                         size.dimension()};
+  });
+}
+
 LoadedKernel::LoadedKernel(const v1::Result& result)
     : info_{.name = result.signature().name(),
             .open_ended = result.signature().open_ended(),
@@ -51,28 +72,16 @@ LoadedKernel::LoadedKernel(const v1::Result& result)
             .noisy = result.noisy()},
       shapes_(result.signature()),
       result_(result),
-      launcher_(LoadLauncher(result.artifact())) {
-  const auto text = [&](const Formula& formula) { return formula.Text(shapes_.sizes()); };
-  for (const Param& param : shapes_.params()) {
-    const v1::Parameter& message = result.signature().parameters(Count(info_.parameters));
-    ug_tune::Parameter& parameter = info_.parameters.emplace_back(
-        ug_tune::Parameter{param.name, std::string(Name(param.type)), param.shape, param.scalar,
-                           param.input, param.output, message.partly_written()});
-    for (int dim = 0; dim < Count(param.shape); ++dim)
-      parameter.lengths.push_back(text(param.Length(dim)));
-    parameter.strides = Map(param.strides, text);
+      launcher_(result.artifact().backend() == v1::BACKEND_EMULATOR
+                    ? LoadForEmulator(result)
+                    : LoadLauncher(result.artifact())) {
+  DescribeSignature(result.signature(), shapes_, info_);
+  for (const v1::Result::Part& part : result.parts()) {
+    const bool tuned =
+        part.state() == v1::ENTRY_STATE_COMPLETE || part.state() == v1::ENTRY_STATE_PARTIAL;
+    info_.parts.push_back({part.name(), part.key(), part.count(), tuned, part.timing().median_us(),
+                           part.default_timing().median_us()});
   }
-  for (const v1::Size& size : result.signature().sizes()) {
-    info_.sizes.push_back({size.name(),
-                           {size.range().least(), size.range().most() + 1},
-                           size.typical(),
-                           size.parameter(),
-                           size.dimension()});
-  }
-}
-
-int64_t LoadedKernel::WorkspaceAt(const std::vector<int64_t>& sizes) const {
-  return WorkspaceBytes(result_.artifact(), sizes);
 }
 
 std::vector<int64_t> LoadedKernel::SizesOf(Arguments arguments) const {
@@ -164,23 +173,39 @@ void LoadedKernel::RefuseOverlaps(const Bindings& bindings) const {
     }
     return lowest;
   };
-  const auto end = [&](int i) { return bindings.params[i].data + bindings.params[i].bytes; };
+  struct Reach {
+    char* start;
+    char* end;
+    int param;
+  };
+  std::vector<Reach> reaches;
+  reaches.reserve(params.size());
   for (int i = 0; i < Count(params); ++i) {
-    for (int other = 0; params[i].output && other < Count(params); ++other) {
-      if (other == i || params[other].scalar ||
-          std::max(start(i), start(other)) >= std::min(end(i), end(other)) ||
-          BytesOf(i, bindings).DisjointFrom(BytesOf(other, bindings)))
+    const Span span = bindings.params[i];
+    if (!params[i].scalar && span.bytes > 0)
+      reaches.push_back({start(i), span.data + span.bytes, i});
+  }
+  // A model has hundreds of parameters, and so too many pairs.
+  std::ranges::sort(reaches, {}, &Reach::start);
+  for (auto low = reaches.begin(); low != reaches.end(); ++low) {
+    for (auto high = low + 1; high != reaches.end() && high->start < low->end; ++high) {
+      int output = std::min(low->param, high->param);
+      int other = std::max(low->param, high->param);
+      if (!params[output].output) std::swap(output, other);
+      if (!params[output].output ||
+          BytesOf(output, bindings).DisjointFrom(BytesOf(other, bindings)))
         continue;
-      const bool dense = params[i].strides.empty() && params[other].strides.empty();
+      const bool dense = params[output].strides.empty() && params[other].strides.empty();
       BadArgument("`{}` {} `{}`; to update a buffer in place, name it on both sides of `->`",
-                  params[i].name, dense ? "overlaps" : "may overlap", params[other].name);
+                  params[output].name, dense ? "overlaps" : "may overlap", params[other].name);
     }
   }
 }
 
-void LoadedKernel::Launch(Arguments arguments, std::vector<int64_t> sizes,
-                          const ug_tune::LaunchOptions& options) const {
-  std::vector<int64_t> scalars(arguments.size());
+Bindings LoadedKernel::Bind(Arguments arguments, std::vector<int64_t> sizes,
+                            const ug_tune::LaunchOptions& options,
+                            std::vector<int64_t>& scalars) const {
+  scalars.resize(arguments.size());
   Bindings bindings = {.params = std::vector<Span>(arguments.size()), .sizes = std::move(sizes)};
   for (int i = 0; i < Count(arguments); ++i) {
     bindings.params[i] = info_.parameters[i].scalar ? ScalarAt(i, arguments[i], scalars[i])
@@ -189,10 +214,23 @@ void LoadedKernel::Launch(Arguments arguments, std::vector<int64_t> sizes,
   RefuseOverlaps(bindings);
   if (reinterpret_cast<uintptr_t>(options.workspace) % kWorkspaceAlignment != 0)
     BadArgument("the workspace must start at a multiple of {} bytes", kWorkspaceAlignment);
-  if (options.workspace != nullptr &&
-      std::cmp_greater_equal(options.workspace_bytes, WorkspaceAt(bindings.sizes)))
-    bindings.workspace.data = static_cast<char*>(options.workspace);
-  launcher_->Launch(bindings, options.stream, options.gpu);
+  if (options.workspace != nullptr) {
+    bindings.workspace = {
+        static_cast<char*>(options.workspace),
+        static_cast<int64_t>(std::min<uint64_t>(options.workspace_bytes, INT64_MAX))};
+  }
+  return bindings;
+}
+
+std::vector<ug_tune::StepTime> LoadedKernel::Named(const std::vector<double>& step_us,
+                                                   bool keeps) const {
+  const v1::Artifact& artifact = result_.artifact();
+  if (artifact.parts().empty()) return {{info_.name, -1, step_us[0]}};
+  std::vector<ug_tune::StepTime> times;
+  for (int i = keeps ? static_cast<int>(artifact.setup()) : 0; i < Count(step_us); ++i)
+    times.push_back(
+        {artifact.steps(i).name(), static_cast<int>(artifact.steps(i).part()), step_us[i]});
+  return times;
 }
 
 }  // namespace ugtune

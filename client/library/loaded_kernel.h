@@ -15,6 +15,9 @@ using Arguments = std::span<const ug_tune::Argument>;
 bool HasStrides(const ug_tune::Argument& argument, const std::vector<Formula>& strides,
                 const std::vector<int64_t>& sizes);
 
+// Replaces the parameters and sizes. `shapes` are the signature's.
+void DescribeSignature(const v1::Signature& signature, const Shapes& shapes, ug_tune::Info& info);
+
 // One schedule of a kernel in the caller's process. It checks all that it can of the arguments.
 class LoadedKernel {
  public:
@@ -24,16 +27,18 @@ class LoadedKernel {
   const v1::Result& result() const { return result_; }
   const ug_tune::Info& info() const { return info_; }
   const Shapes& shapes() const { return shapes_; }
-  int64_t WorkspaceAt(const std::vector<int64_t>& sizes) const;
+  Launcher& launcher() const { return *launcher_; }
 
   // Checks their number and their shapes, which all that follows relies on.
   std::vector<int64_t> SizesOf(Arguments arguments) const;
   bool HasStridesOf(Arguments arguments, const std::vector<int64_t>& sizes) const;
   // False if a buffer needs code that assumes no more than its elements' alignment.
   bool IsAligned(Arguments arguments) const;
-  // The arguments must have this kernel's strides.
-  void Launch(Arguments arguments, std::vector<int64_t> sizes,
-              const ug_tune::LaunchOptions& options) const;
+  // The arguments must have this kernel's strides. `scalars` gets the values that it points to.
+  Bindings Bind(Arguments arguments, std::vector<int64_t> sizes,
+                const ug_tune::LaunchOptions& options, std::vector<int64_t>& scalars) const;
+  // From what Launcher::TimeSteps gave.
+  std::vector<ug_tune::StepTime> Named(const std::vector<double>& step_us, bool keeps) const;
 
  private:
   Strided BytesOf(int i, const Bindings& bindings) const;

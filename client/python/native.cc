@@ -77,8 +77,9 @@ ug_tune::Watcher WatcherFor(PyObject* callback) {
     const PyGILState_STATE state = PyGILState_Ensure();
     // Being Python code, the callback is also where Ctrl-C is raised.
     PyObject* result =
-        PyObject_CallFunction(callback, "sdddI", progress.phase.c_str(), progress.elapsed_s,
-                              progress.best_us, progress.default_us, progress.measured);
+        PyObject_CallFunction(callback, "sdddIsII", progress.phase.c_str(), progress.elapsed_s,
+                              progress.best_us, progress.default_us, progress.measured,
+                              progress.part.c_str(), progress.parts_done, progress.parts);
     Py_DecRef(result);
     PyGILState_Release(state);
     if (result == nullptr) throw PythonError();
@@ -188,20 +189,25 @@ PyObject* Describe(PyObject* capsule) {
   const auto flag = [](bool value) { return value ? Py_True : Py_False; };
   const auto text = [](const std::string& value) { return PyUnicode_FromString(value.c_str()); };
   const auto parameter = [&](const ug_tune::Parameter& p) {
-    return Py_BuildValue("ssNOOOONN", p.name.c_str(), p.dtype.c_str(),
+    return Py_BuildValue("ssNOOOONNO", p.name.c_str(), p.dtype.c_str(),
                          TupleOf(p.shape, PyLong_FromLongLong), flag(p.scalar), flag(p.input),
                          flag(p.output), flag(p.partly_written), TupleOf(p.lengths, text),
-                         TupleOf(p.strides, text));
+                         TupleOf(p.strides, text), flag(p.constant));
   };
   const auto size = [](const ug_tune::Size& s) {
     return Py_BuildValue("sLLLKK", s.name.c_str(), s.range.begin, s.range.end, s.typical,
                          s.parameter, s.dimension);
   };
-  return Py_BuildValue("NN(sOOIKsOOssddO)", TupleOf(info.parameters, parameter),
-                       TupleOf(info.sizes, size), info.name.c_str(), flag(info.open_ended),
-                       flag(info.on_gpu), info.alignment, info.workspace_bytes,
-                       info.schedule.c_str(), flag(info.tuned), flag(info.cached), info.key.c_str(),
-                       info.device.c_str(), info.time_us, info.default_time_us, flag(info.noisy));
+  const auto part = [&](const ug_tune::Part& p) {
+    return Py_BuildValue("ssIOdd", p.name.c_str(), p.key.c_str(), p.count, flag(p.tuned), p.time_us,
+                         p.default_time_us);
+  };
+  return Py_BuildValue("NNN(sOOIKsOOssddO)", TupleOf(info.parameters, parameter),
+                       TupleOf(info.sizes, size), TupleOf(info.parts, part), info.name.c_str(),
+                       flag(info.open_ended), flag(info.on_gpu), info.alignment,
+                       info.workspace_bytes, info.schedule.c_str(), flag(info.tuned),
+                       flag(info.cached), info.key.c_str(), info.device.c_str(), info.time_us,
+                       info.default_time_us, flag(info.noisy));
 }
 
 PyObject* AtSizes(PyObject* arguments) {
@@ -271,15 +277,7 @@ ug_tune::Argument ArgumentFrom(const ug_tune::Parameter& parameter, bool needs_s
   return {Checked(PyLong_AsVoidPtr(item(0))), IntegersIn(item(1)), IntegersIn(item(2))};
 }
 
-PyObject* Launch(PyObject* arguments) {
-  PyObject* capsule = nullptr;
-  PyObject* values = nullptr;
-  ug_tune::LaunchOptions options;
-  static_assert(sizeof(void*) == sizeof(unsigned long long));
-  Checked(PyArg_ParseTuple(arguments, "OO!|KiKK", &capsule, &PyList_Type, &values, &options.stream,
-                           &options.gpu, &options.workspace, &options.workspace_bytes));
-  const Function& function = FunctionIn(capsule);
-  const ug_tune::Info& info = function.info();
+std::vector<ug_tune::Argument> ArgumentsFrom(const ug_tune::Info& info, PyObject* values) {
   std::vector<ug_tune::Argument> given;
   given.reserve(info.parameters.size());
   for (size_t i = 0; i < info.parameters.size(); ++i) {
@@ -289,8 +287,46 @@ PyObject* Launch(PyObject* arguments) {
     given.push_back(ArgumentFrom(info.parameters[i], needs_shape,
                                  Checked(PyList_GetItem(values, static_cast<Py_ssize_t>(i)))));
   }
+  return given;
+}
+
+PyObject* Launch(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  PyObject* values = nullptr;
+  ug_tune::LaunchOptions options;
+  static_assert(sizeof(void*) == sizeof(unsigned long long));
+  Checked(PyArg_ParseTuple(arguments, "OO!|KiKK", &capsule, &PyList_Type, &values, &options.stream,
+                           &options.gpu, &options.workspace, &options.workspace_bytes));
+  const Function& function = FunctionIn(capsule);
+  const std::vector<ug_tune::Argument> given = ArgumentsFrom(function.info(), values);
   WithoutGil([&] { function.Launch(given.data(), given.size(), options); });
   return Py_NewRef(Py_None);
+}
+
+PyObject* TimeSteps(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  PyObject* values = nullptr;
+  Checked(PyArg_ParseTuple(arguments, "OO!", &capsule, &PyList_Type, &values));
+  const Function& function = FunctionIn(capsule);
+  const std::vector<ug_tune::Argument> given = ArgumentsFrom(function.info(), values);
+  return TupleOf(WithoutGil([&] { return function.TimeSteps(given.data(), given.size()); }),
+                 [](const ug_tune::StepTime& step) {
+                   return Py_BuildValue("sid", step.name.c_str(), step.part, step.time_us);
+                 });
+}
+
+PyObject* Bind(PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  PyObject* values = nullptr;
+  Checked(PyArg_ParseTuple(arguments, "OO!", &capsule, &PyList_Type, &values));
+  const Function& function = FunctionIn(capsule);
+  std::map<std::string, ug_tune::Argument> given;
+  Py_ssize_t position = 0;
+  for (const ug_tune::Parameter& parameter : function.info().parameters) {
+    PyObject* value = Checked(PyList_GetItem(values, position++));
+    if (value != Py_None) given[parameter.name] = ArgumentFrom(parameter, true, value);
+  }
+  return CapsuleOf(function.Bind(given));
 }
 
 PyMethodDef methods[] = {{"load", WithPythonErrors<Load>, METH_VARARGS, nullptr},
@@ -303,6 +339,8 @@ PyMethodDef methods[] = {{"load", WithPythonErrors<Load>, METH_VARARGS, nullptr}
                          {"at_sizes", WithPythonErrors<AtSizes>, METH_VARARGS, nullptr},
                          {"wait", WithPythonErrors<Wait>, METH_VARARGS, nullptr},
                          {"launch", WithPythonErrors<Launch>, METH_VARARGS, nullptr},
+                         {"time_steps", WithPythonErrors<TimeSteps>, METH_VARARGS, nullptr},
+                         {"bind", WithPythonErrors<Bind>, METH_VARARGS, nullptr},
                          {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_native", nullptr, 0, methods};
 

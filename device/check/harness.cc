@@ -11,8 +11,8 @@
 #include "base/parallel.h"
 #include "base/util.h"
 #include "device/check/evict.h"
-#include "device/runtime/pieces.h"
 #include "device/runtime/sizes.h"
+#include "device/runtime/steps.h"
 #include "ir/kernel/sizes.h"
 
 namespace ugtune {

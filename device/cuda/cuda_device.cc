@@ -11,8 +11,6 @@
 #include "device/cuda/cuda_utilities.h"
 #include "device/cuda/cupti_timer.h"
 #include "device/runtime/cuda_driver.h"
-#include "device/runtime/pieces.h"
-#include "device/runtime/sizes.h"
 
 namespace ugtune {
 namespace {
@@ -44,7 +42,7 @@ class Gpu : public Device {
 
   v1::Backend backend() const override { return v1::BACKEND_CUDA; }
   std::string timer() const override { return cupti_ != nullptr ? "cupti" : "events"; }
-  std::unique_ptr<Module> Load(const v1::Artifact& artifact) override;
+  std::unique_ptr<Module> LoadCode(const v1::Artifact& artifact) override;
 
   std::shared_ptr<char> Allocate(int64_t bytes) override {
     CUdeviceptr address = 0;
@@ -190,8 +188,7 @@ class Gpu : public Device {
 
 class GpuModule : public Module {
  public:
-  GpuModule(Gpu& gpu, const v1::Artifact& artifact)
-      : gpu_(gpu), cubin_(gpu.driver(), artifact), launches_(artifact.launches()) {}
+  GpuModule(Gpu& gpu, const v1::Artifact& artifact) : gpu_(gpu), cubin_(gpu.driver(), artifact) {}
 
   void Run(const Bindings& bindings) override {
     cubin_.Enqueue(bindings, nullptr);
@@ -203,8 +200,8 @@ class GpuModule : public Module {
     // Kernels are loaded lazily, by their first launch.
     if (!warm_) Run(bindings);
     std::vector<std::string> entries;
-    for (const v1::Launch& launch : launches_) {
-      if (BlocksOf(launch, bindings.sizes) > 0) entries.push_back(launch.entry());
+    for (int i = 0; i < cubin_.launches().size(); ++i) {
+      if (cubin_.Runs(i, bindings)) entries.push_back(cubin_.launches()[i].entry());
     }
     return gpu_.Time(entries, [&] { cubin_.Enqueue(bindings, nullptr); });
   }
@@ -212,12 +209,10 @@ class GpuModule : public Module {
  private:
   Gpu& gpu_;
   Cubin cubin_;
-  google::protobuf::RepeatedPtrField<v1::Launch> launches_;
   bool warm_ = false;
 };
 
-std::unique_ptr<Module> Gpu::Load(const v1::Artifact& artifact) {
-  if (!artifact.pieces().empty()) return LoadPieces(*this, artifact);
+std::unique_ptr<Module> Gpu::LoadCode(const v1::Artifact& artifact) {
   return std::make_unique<GpuModule>(*this, artifact);
 }
 

@@ -5,7 +5,6 @@
 #include "device/emulator/grid.h"
 #include "device/runtime/host_device.h"
 #include "device/runtime/library.h"
-#include "device/runtime/pieces.h"
 #include "device/runtime/sizes.h"
 
 namespace ugtune {
@@ -50,8 +49,7 @@ class Emulator : public HostDevice {
  public:
   v1::Backend backend() const override { return v1::BACKEND_EMULATOR; }
   std::string timer() const override { return ""; }
-  std::unique_ptr<Module> Load(const v1::Artifact& artifact) override {
-    if (!artifact.pieces().empty()) return LoadPieces(*this, artifact);
+  std::unique_ptr<Module> LoadCode(const v1::Artifact& artifact) override {
     return std::make_unique<EmulatedModule>(*this, artifact);
   }
 };

@@ -1,18 +1,12 @@
 #include <unistd.h>
 
-#include <bit>
 #include <fstream>
-#include <mutex>
 
 #include "base/cgroup.h"
-#include "base/fork.h"
 #include "base/parallel.h"
 #include "base/util.h"
 #include "device/runtime/cpu_code.h"
 #include "device/runtime/host_device.h"
-#include "device/runtime/launcher.h"
-#include "device/runtime/pieces.h"
-#include "device/runtime/sizes.h"
 #include "device/runtime/team.h"
 
 namespace ugtune {
@@ -25,53 +19,6 @@ void RunCalls(const std::vector<CpuCall>& calls, Team::Limit limit) {
   Team team(limit);
   for (const auto& [entry, arguments] : calls) team.Run(entry, arguments.data());
 }
-
-class CpuLauncher : public Launcher {
- public:
-  explicit CpuLauncher(const v1::Artifact& artifact)
-      : code_(artifact), needs_(WithoutCode(artifact)) {}
-
-  void Launch(Bindings& bindings, void* /*stream*/, int /*gpu*/) override {
-    Workspace workspace;
-    if (needs_.workspace_bytes() > 0 && bindings.workspace.data == nullptr) {
-      workspace = TakeWorkspace(WorkspaceBytes(needs_, bindings.sizes));
-      bindings.workspace = {workspace.memory.get(), workspace.bytes};
-    }
-    RunCalls(code_.Bind(bindings), Team::Limit::kHost);
-    if (workspace.memory == nullptr) return;
-    const std::lock_guard lock(spare_->mutex);
-    spare_->workspaces.push_back(std::move(workspace));
-  }
-
- private:
-  struct Workspace {
-    std::shared_ptr<char> memory;
-    int64_t bytes = 0;
-  };
-  struct Spare {
-    std::mutex mutex;
-    std::vector<Workspace> workspaces;
-  };
-
-  // They are kept, since fresh pages can cost more than the kernel.
-  Workspace TakeWorkspace(int64_t bytes) {
-    const std::lock_guard lock(spare_->mutex);
-    Workspace workspace;
-    if (!spare_->workspaces.empty()) {
-      workspace = std::move(spare_->workspaces.back());
-      spare_->workspaces.pop_back();
-    }
-    if (workspace.memory != nullptr && workspace.bytes >= bytes) return workspace;
-    // A size that grows by one in each call should not need a new one each time.
-    bytes =
-        static_cast<int64_t>(std::min(std::bit_ceil<uint64_t>(bytes), needs_.workspace_bytes()));
-    return {OpenCpu()->Allocate(bytes), bytes};
-  }
-
-  const CpuCode code_;
-  const v1::Artifact needs_;
-  PerProcess<Spare> spare_;
-};
 
 class CpuModule : public Module {
  public:
@@ -103,8 +50,7 @@ class CpuDevice : public HostDevice {
  public:
   v1::Backend backend() const override { return v1::BACKEND_CPU; }
   std::string timer() const override { return "clock"; }
-  std::unique_ptr<Module> Load(const v1::Artifact& artifact) override {
-    if (!artifact.pieces().empty()) return LoadPieces(*this, artifact);
+  std::unique_ptr<Module> LoadCode(const v1::Artifact& artifact) override {
     return std::make_unique<CpuModule>(artifact);
   }
 };
@@ -132,10 +78,6 @@ int64_t UsableMemoryBytes() {
 }  // namespace
 
 std::unique_ptr<Device> OpenCpu() { return std::make_unique<CpuDevice>(); }
-
-std::unique_ptr<Launcher> LoadForCpu(const v1::Artifact& artifact) {
-  return std::make_unique<CpuLauncher>(artifact);
-}
 
 v1::Device DescribeCpu() {
   v1::Device device;

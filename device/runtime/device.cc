@@ -10,8 +10,8 @@
 #include "base/parallel.h"
 #include "device/runtime/host_device.h"
 #include "device/runtime/launcher.h"
-#include "device/runtime/pieces.h"
 #include "device/runtime/sizes.h"
+#include "device/runtime/steps.h"
 
 namespace ugtune {
 namespace {
@@ -64,8 +64,16 @@ void HostDevice::Fill(Span to, uint8_t byte) {
   });
 }
 
+std::unique_ptr<Module> Device::Load(const v1::Artifact& artifact) {
+  const bool plain = artifact.pieces().empty() && artifact.parts().empty();
+  return plain ? LoadCode(artifact) : LoadSteps(*this, artifact);
+}
+
+std::vector<double> Launcher::TimeSteps(Bindings& /*bindings*/) {
+  Refuse("steps are timed only on a CPU; on a GPU, use a profiler such as Nsight Systems");
+}
+
 std::unique_ptr<Launcher> LoadLauncher(const v1::Artifact& artifact) {
-  if (!artifact.pieces().empty()) return LoadPieces(artifact);
   if (artifact.backend() == v1::BACKEND_CPU) return LoadForCpu(artifact);
   if (artifact.backend() != v1::BACKEND_CUDA)
     Refuse("the emulator's code runs only under `ug-tune run` and `check`");

@@ -64,7 +64,7 @@ class Device {
   virtual v1::Backend backend() const = 0;
   // What Module::Time uses, as in the API's Timing.
   virtual std::string timer() const = 0;
-  virtual std::unique_ptr<Module> Load(const v1::Artifact& artifact) = 0;
+  std::unique_ptr<Module> Load(const v1::Artifact& artifact);
 
   // Aligned to 256 bytes, and not cleared. It must not outlive the device.
   virtual std::shared_ptr<char> Allocate(int64_t bytes) = 0;
@@ -81,6 +81,10 @@ class Device {
 
   // What the daemon's log should say, since the last call.
   virtual std::vector<std::string> TakeWarnings() { return {}; }
+
+ private:
+  // One with no pieces or parts.
+  virtual std::unique_ptr<Module> LoadCode(const v1::Artifact& artifact) = 0;
 };
 
 // What needs the CUDA toolkit is defined only if this holds.

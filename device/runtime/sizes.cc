@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "device/runtime/pieces.h"
+#include "device/runtime/steps.h"
 
 namespace ugtune {
 
@@ -30,15 +30,14 @@ int64_t Evaluate(const v1::Formula& formula, SizeValues sizes) {
   }
 }
 
-int64_t WorkspaceBytes(const v1::Artifact& artifact, SizeValues sizes) {
-  if (!artifact.pieces().empty())
-    return WorkspaceBytes(artifact.pieces(PieceHolding(artifact.pieces(), sizes)).artifact(),
-                          sizes);
-  return artifact.has_workspace() ? Evaluate(artifact.workspace(), sizes)
-                                  : static_cast<int64_t>(artifact.workspace_bytes());
+int64_t WorkspaceBytes(const v1::Artifact& artifact, SizeValues sizes, bool keeps) {
+  StepPlan plan(artifact, keeps);
+  plan.Resize(sizes);
+  return plan.workspace_bytes();
 }
 
 v1::Artifact WithoutCode(v1::Artifact artifact) {
+  for (v1::Artifact& part : *artifact.mutable_parts()) part = WithoutCode(std::move(part));
   for (v1::Artifact::Piece& piece : *artifact.mutable_pieces())
     *piece.mutable_artifact() = WithoutCode(std::move(*piece.mutable_artifact()));
   artifact.clear_source();

@@ -8,13 +8,15 @@
 // What an artifact's formulas come to, for one call's run-time sizes.
 namespace ugtune {
 
+constexpr int64_t kWorkspaceAlignment = 256;
+
 // In the signature's order.
 using SizeValues = std::span<const int64_t>;
 
 int64_t Evaluate(const v1::Formula& formula, SizeValues sizes);
 
-// Of the piece that runs these sizes, if it has pieces.
-int64_t WorkspaceBytes(const v1::Artifact& artifact, SizeValues sizes);
+// What a call at these sizes needs. One that `keeps` has what its setup writes elsewhere.
+int64_t WorkspaceBytes(const v1::Artifact& artifact, SizeValues sizes, bool keeps = false);
 // All that WorkspaceBytes reads of it, which is little enough to keep.
 v1::Artifact WithoutCode(v1::Artifact artifact);
 uint32_t BlocksOf(const v1::Launch& launch, SizeValues sizes);

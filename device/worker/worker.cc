@@ -56,7 +56,7 @@ void AnnounceTurn(int artifact, double deadline_s) {
   WriteTurn(kTurnFile, {artifact, ++turns, deadline_s});
 }
 
-Worker::Worker() {
+Worker::Worker(const std::filesystem::path& programs) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     Broken("cannot open a socket pair: {}", std::strerror(errno));
@@ -66,7 +66,7 @@ Worker::Worker() {
   turn_file_ = Descriptor(
       fcntl(Descriptor(memfd_create("turn", MFD_CLOEXEC)).get(), F_DUPFD_CLOEXEC, kTurnFile + 1));
   if (turn_file_.get() < 0) Broken("cannot create a file in memory: {}", std::strerror(errno));
-  const std::string program = ProgramFolder() / "ug-tune-worker";
+  const std::string program = programs / "ug-tune-worker";
   process_ =
       Spawn({program},
             {.descriptors = {{2, 2}, {kWorkerSocket, theirs.get()}, {kTurnFile, turn_file_.get()}},

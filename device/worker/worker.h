@@ -23,7 +23,8 @@ struct WorkerLost : std::runtime_error {
 // It dies with this object, with all that it started, and its temporary files go too.
 class Worker {
  public:
-  Worker();
+  // Its program lies in that folder.
+  explicit Worker(const std::filesystem::path& programs = ProgramFolder());
   ~Worker();
 
   // Throws the task's own Error, or WorkerLost; or, once `cancelled` says so, kCancelled.

@@ -12,8 +12,6 @@ namespace {
 // About one vector of rows. Fewer change which loops are worth having at all.
 constexpr int64_t kFewRows = 8;
 constexpr int64_t kGrowth = 4;
-// Each band takes a share of the budget, and a compile and a check at the least.
-constexpr int64_t kMostBands = 9;
 // Nothing is timed this far above the usual size, since a range may end far above all real use.
 constexpr int64_t kFarAbove = 16;
 
@@ -47,11 +45,11 @@ std::vector<Size> BandsOfOne(const Size& size, int64_t usual, int count) {
 }  // namespace
 
 std::vector<std::vector<Size>> BandsOf(const std::vector<Size>& sizes,
-                                       const std::vector<int64_t>& usual) {
+                                       const std::vector<int64_t>& usual, int most_bands) {
   std::vector<std::vector<Size>> cuts(sizes.size());
-  for (size_t i = 0; i < sizes.size(); ++i) cuts[i] = BandsOfOne(sizes[i], usual[i], kMostBands);
+  for (size_t i = 0; i < sizes.size(); ++i) cuts[i] = BandsOfOne(sizes[i], usual[i], most_bands);
   const auto count = [](const std::vector<Size>& bands) { return int64_t{Count(bands)}; };
-  while (Product(Map(cuts, count)) > kMostBands) {
+  while (Product(Map(cuts, count)) > most_bands) {
     const auto most = std::ranges::max_element(cuts.rbegin(), cuts.rend(), {}, count);
     const auto i = cuts.rend() - most - 1;
     *most = BandsOfOne(sizes[i], usual[i], Count(*most) - 1);

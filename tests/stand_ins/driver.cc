@@ -26,6 +26,7 @@ struct CUfunc_st {
   bool reads_through = false;  // It has been seen to read more than L2 holds, and change nothing.
   ugtune::v1::Artifact artifact;
   std::vector<Parameter> parameters;
+  std::vector<size_t> parameter_bytes;
   unsigned most_shared_bytes = 48 << 10;
 };
 struct CUmod_st {
@@ -33,6 +34,18 @@ struct CUmod_st {
   std::string source;
   std::map<std::string, CUfunc_st> functions;
   bool captured = false;
+};
+// A launch, with a copy of its arguments.
+struct CUgraphNode_st {
+  CUDA_KERNEL_NODE_PARAMS launch;
+  std::vector<CUtensorMap> values;  // That is the largest kind.
+};
+struct CUgraph_st {
+  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;
+};
+struct CUgraphExec_st {
+  std::vector<std::weak_ptr<CUgraphNode_st>> originals;
+  std::vector<CUgraphNode_st> nodes;
 };
 
 namespace stand_in {
@@ -63,6 +76,7 @@ struct Gpu {
   std::map<CUdeviceptr, std::pair<std::shared_ptr<char>, size_t>> allocations;
   Cache cache = Cache::kWarm;
   ugtune::Span flushed;
+  std::map<std::string, int> calls;
   uint64_t now = 1;
   int64_t synchronizations = 0;
   std::vector<KernelRecord> running;
@@ -160,6 +174,25 @@ uint64_t Simulate(CUfunc_st& function, void** arguments) {
   return gpu().cache == Cache::kDirty ? kDirtyKernelNs : kWarmKernelNs;
 }
 
+size_t BytesOfParameter(const std::string& declaration) {
+  const auto has = [&](const char* pattern) {
+    return std::regex_search(declaration, std::regex(pattern));
+  };
+  if (has("ug_tensor_map")) return sizeof(CUtensorMap);
+  if (has(R"(\*|\b(long|double) )")) return 8;
+  return has(R"(\b(char|bool) )") ? 1 : (has(R"(\bshort )") ? 2 : 4);
+}
+
+CUgraphNode_st NodeFor(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  Require(launch.gridDimX > 0 && launch.extra == nullptr, "a node is a launch with blocks");
+  CUgraphNode_st node = {launch};
+  for (const size_t bytes : launch.func->parameter_bytes) {
+    const void* value = launch.kernelParams[node.values.size()];
+    std::memcpy(&node.values.emplace_back(), value, bytes);
+  }
+  return node;
+}
+
 bool Capturing() { return std::getenv("UG_STAND_IN_CAPTURING") != nullptr; }
 
 }  // namespace
@@ -171,9 +204,8 @@ void Require(bool holds, const char* rule) {
 }
 
 int Injected(const char* call) {
-  static std::map<std::string, int> calls;
   const char* wanted = std::getenv("UG_STAND_IN_FAIL");
-  const int count = ++calls[call];
+  const int count = ++gpu().calls[call];
   static const std::regex kForm(R"((\w+):(\d+)(\+?):(-?\d+))");
   std::cmatch parts;
   if (wanted == nullptr || !std::regex_match(wanted, parts, kForm) || parts[1] != call) return 0;
@@ -369,6 +401,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
     found.parameters.push_back(has("ug_tensor_map") ? Parameter::kTensorMap
                                : has("*")           ? Parameter::kPointer
                                                     : Parameter::kScalar);
+    found.parameter_bytes.push_back(BytesOfParameter(each->str()));
   }
   found.artifact.set_backend(ugtune::v1::BACKEND_EMULATOR);
   found.artifact.set_target(module->target);
@@ -439,6 +472,69 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   gpu().running.push_back({launch.entry(), start, gpu().now});
   return CUDA_SUCCESS;
 }
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned flags) {
+  ENTER("cuGraphCreate");
+  Require(flags == 0, "cuGraphCreate takes 0");
+  *graph = new CUgraph_st;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return Enter("cuGraphDestroy");
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  ENTER("cuGraphAddKernelNode");
+  Require(graph->nodes.empty() ? count == 0 : count == 1 && *after == graph->nodes.back().get(),
+          "each launch waits for the one before");
+  *node = graph->nodes.emplace_back(std::make_shared<CUgraphNode_st>(NodeFor(*launch))).get();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph,
+                                     unsigned long long /*flags*/) {
+  ENTER("cuGraphInstantiateWithFlags");
+  *instance = new CUgraphExec_st{{graph->nodes.begin(), graph->nodes.end()}};
+  for (const auto& node : graph->nodes) (*instance)->nodes.push_back(*node);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec instance, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  ENTER("cuGraphExecKernelNodeSetParams");
+  const auto found = std::ranges::find(instance->originals, node,
+                                       [](const auto& original) { return original.lock().get(); });
+  Require(found != instance->originals.end() && node->launch.func == launch->func,
+          "an update names a node that its graph still has, and keeps its function");
+  instance->nodes[found - instance->originals.begin()] = NodeFor(*launch);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec instance) {
+  delete instance;
+  return Enter("cuGraphExecDestroy");
+}
+
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
+  ENTER("cuGraphLaunch");
+  Require(!Capturing(), "no graph is launched during a capture");
+  for (auto& [launch, values] : instance->nodes) {
+    std::vector<void*> arguments;
+    for (CUtensorMap& value : values) arguments.push_back(&value);
+    const CUresult result =
+        cuLaunchKernel(launch.func, launch.gridDimX, launch.gridDimY, launch.gridDimZ,
+                       launch.blockDimX, launch.blockDimY, launch.blockDimZ, launch.sharedMemBytes,
+                       stream, arguments.data(), nullptr);
+    if (result != CUDA_SUCCESS) return result;
+  }
+  return CUDA_SUCCESS;
+}
+
+// For tests, which find it with dlsym.
+extern "C" int CallsOfTheStandIn(const char* call) { return gpu().calls[call]; }
 
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
   ENTER("cuEventCreate");

@@ -79,7 +79,7 @@ class EmulatedArm : public HostDevice {
  public:
   v1::Backend backend() const override { return v1::BACKEND_CPU; }
   std::string timer() const override { return ""; }
-  std::unique_ptr<Module> Load(const v1::Artifact& artifact) override {
+  std::unique_ptr<Module> LoadCode(const v1::Artifact& artifact) override {
     return std::make_unique<ArmProgram>(artifact);
   }
 };

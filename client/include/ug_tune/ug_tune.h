@@ -66,6 +66,10 @@ struct Progress {
   double best_us = 0;  // 0 until something has been timed.
   double default_us = 0;
   uint32_t measured = 0;
+  // For a graph: the part in hand, and how many of the searches planned so far have ended.
+  std::string part = {};
+  uint32_t parts_done = 0;
+  uint32_t parts = 0;
 };
 
 // As the flags of `ug-tune tune`.
@@ -94,6 +98,7 @@ struct Parameter {
   bool input = false;
   bool output = false;
   bool partly_written = false;  // Some of this output's elements keep their values.
+  bool constant = false;        // It is declared `const`.
   // In the notation, as in "T + 1". There are no strides if it was tuned as dense and row-major.
   std::vector<std::string> lengths = {};
   std::vector<std::string> strides = {};
@@ -107,6 +112,22 @@ struct Size {
   // A call reads it from this dimension of this argument's shape.
   size_t parameter = 0;
   size_t dimension = 0;
+};
+
+// One of the distinct kernels that a graph is cut into. Each has a cache entry of its own.
+struct Part {
+  std::string name;
+  std::string key;
+  uint32_t count = 0;  // Of the steps that run it in each call.
+  bool tuned = false;  // If not, it runs its default schedule.
+  double time_us = 0;  // Of one step, alone. 0 if it was never timed.
+  double default_time_us = 0;
+};
+
+struct StepTime {
+  std::string name;
+  int part = -1;  // A position in Info::parts. -1 if the kernel is no graph.
+  double time_us = 0;
 };
 
 struct Info {
@@ -126,6 +147,7 @@ struct Info {
   double default_time_us = 0;
   std::vector<Size> sizes = {};  // Set even if it is not tuned.
   bool noisy = false;  // The machine was busy while it was timed, so the next Tune searches again.
+  std::vector<Part> parts = {};  // Empty unless it is a graph. Set even if it is not tuned.
 };
 
 // A buffer's address on the kernel's device, or a scalar's value.
@@ -186,6 +208,14 @@ class Function {
   void operator()(std::initializer_list<Argument> arguments, void* stream = nullptr) const {
     Launch(arguments.begin(), arguments.size(), {stream});
   }
+
+  // Launches it on a CPU, and gives the time of each step that ran, in order.
+  std::vector<StepTime> TimeSteps(const Argument* arguments, size_t count) const;
+
+  // The function of the parameters that are left. The buffers must outlive it. Once every `const`
+  // parameter is bound, the first call packs those, and no later one does. A run-time size that a
+  // bound shape gives is fixed. The result cannot be saved, and has no fingerprint.
+  Function Bind(const std::map<std::string, Argument>& arguments) const;
 
   // True once Client::Start's search is over, which it waits this long for. Throws if that failed,
   // and the default schedule then stays in use.

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _native
 from ._numpy import NumpyCaller
-from ._signature import Info, describe
+from ._signature import Info, Step, describe
 
 
 class Kernel:
@@ -29,9 +29,9 @@ class Kernel:
         self._in_order = self._inputs == list(range(len(self._inputs)))
         self._blank = [None] * (len(parameters) - len(self._inputs))
         buffers = [i for i in self._inputs + self._fresh if not parameters[i].scalar]
-        self._first_buffer = buffers[0]
+        self._first_buffer = buffers[0] if buffers else None
         # By the type of the first buffer.
-        self._callers: dict[type, Callable[[list[Any]], None]] = {}
+        self._callers: dict[type, Callable[..., Any]] = {}
 
     @property
     def info(self) -> Info:
@@ -55,10 +55,30 @@ class Kernel:
                 raise TypeError(f"`out` needs {len(self._fresh)} buffers, not {len(given)}")
             for n, position in enumerate(self._fresh):
                 arguments[position] = given[n]
-        kind = type(arguments[self._first_buffer])
+        kind = type(None if self._first_buffer is None else arguments[self._first_buffer])
         (self._callers.get(kind) or self._caller_for(kind))(arguments)
         results = self._results
         return arguments[results[0]] if len(results) == 1 else tuple(arguments[i] for i in results)
+
+    def bind(self, /, **arguments: Any) -> "Kernel":
+        """The kernel of the parameters that are left. It holds on to these arguments.
+
+        Once every `const` parameter is bound, the first call packs those, and they must not change.
+        Other buffers are read and written where they lie, and are not returned.
+        """
+        from ._bound import BoundKernel
+
+        return BoundKernel(self, arguments)
+
+    def time_steps(self, *inputs: Any, **named: Any) -> list[Step]:
+        """Calls it once on the CPU, and gives the time of each step in place of the outputs."""
+        info = self.info
+        if info.on_gpu:
+            raise ValueError("steps are timed only on a CPU; on a GPU, use torch.profiler")
+        arguments = self._arrange(inputs, named)
+        kind = type(None if self._first_buffer is None else arguments[self._first_buffer])
+        steps = (self._callers.get(kind) or self._caller_for(kind))(arguments, _native.time_steps)
+        return [Step(name, info.parts[i] if i >= 0 else None, us) for name, i, us in steps]
 
     def wait(self, timeout: float | None = None) -> bool:
         """True once a background search is over. If that failed, this raises its error."""
@@ -104,7 +124,7 @@ class Kernel:
         given = dict(zip(names, inputs, strict=False)) | named
         return [given.get(parameter.name) for parameter in info.parameters]
 
-    def _caller_for(self, kind: type) -> Callable[[list[Any]], None]:
+    def _caller_for(self, kind: type) -> Callable[..., Any]:
         info = self.info
         torch = sys.modules.get("torch")
         if (
@@ -119,6 +139,6 @@ class Kernel:
         elif kind is type(None) or issubclass(kind, np.ndarray):
             self._callers[kind] = NumpyCaller(self._function, info).call
         else:
-            name = info.parameters[self._first_buffer].name
+            name = info.parameters[self._first_buffer or 0].name
             raise TypeError(f"`{name}` is a {kind.__name__}, and needs a numpy array or a tensor")
         return self._callers[kind]

@@ -2,13 +2,14 @@
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ._native import launch
 from ._shapes import Buffer, Shapes
-from ._signature import Info
+from ._signature import Info, Parameter
 
 # numpy has no bfloat16, so its bits stand for it.
 DTYPES = {
@@ -27,17 +28,31 @@ DTYPES = {
 NUMPY_ALIGNMENT = 16
 
 
+def _require_cpu(info: Info) -> None:
+    if info.on_gpu:
+        raise TypeError(
+            f'`{info.name}` runs on a GPU: pass CUDA tensors, or tune it with device="cpu"'
+        )
+
+
+def require_array(parameter: Parameter, array: Any, info: Info) -> None:
+    """Of any shape."""
+    _require_cpu(info)
+    name, dtype = parameter.name, np.dtype(DTYPES[parameter.dtype])
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"`{name}` is a {type(array).__name__}, and needs a numpy array")
+    if array.dtype != dtype and (parameter.dtype, array.dtype.name) != ("bf16", "bfloat16"):
+        raise TypeError(f"`{name}` holds {array.dtype}, and needs {dtype}")
+
+
 class NumpyCaller:
     def __init__(self, function: object, info: Info) -> None:
-        if info.on_gpu:
-            raise TypeError(
-                f'`{info.name}` runs on a GPU: pass CUDA tensors, or tune it with device="cpu"'
-            )
+        _require_cpu(info)
         self._function = function
         self._info = info
         self._shapes = Shapes(function, info, lambda parameter: np.dtype(DTYPES[parameter.dtype]))
 
-    def call(self, arguments: list[Any]) -> None:
+    def call(self, arguments: list[Any], launch: Callable[..., Any] = launch) -> Any:
         """Fills in the outputs that are None."""
         for buffer in (self._shapes.fixed or self._shapes.of(arguments))[0]:
             i, parameter, dtype, shape = buffer
@@ -46,7 +61,7 @@ class NumpyCaller:
                 arguments[i] = self._allocate(buffer)
             elif type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
                 self._examine(buffer, arguments)
-        launch(self._function, arguments)
+        return launch(self._function, arguments)
 
     def _allocate(self, buffer: Buffer) -> Any:
         _, parameter, dtype, shape = buffer
@@ -59,12 +74,7 @@ class NumpyCaller:
         return room[-room.ctypes.data % alignment :][:size].view(dtype).reshape(shape)
 
     def _examine(self, buffer: Buffer, arguments: list[Any]) -> None:
-        i, parameter, dtype, _ = buffer
-        name, array = parameter.name, arguments[i]
-        if not isinstance(array, np.ndarray):
-            raise TypeError(f"`{name}` is a {type(array).__name__}, and needs a numpy array")
-        if array.dtype != dtype and (parameter.dtype, array.dtype.name) != ("bf16", "bfloat16"):
-            raise TypeError(f"`{name}` holds {array.dtype}, and needs {dtype}")
+        require_array(buffer[1], arguments[buffer[0]], self._info)
         self._shapes.require(buffer, arguments)
 
 

@@ -29,11 +29,13 @@ class ProgressLine:
             print(file=sys.stderr)
 
     def update(
-        self, phase: str, seconds: float, best_us: float, default_us: float, timed: int
+        self, phase: str, seconds: float, best_us: float, default_us: float, timed: int, part: str = "", done: int = 0, parts: int = 0
     ) -> None:
         text = f"ug-tune: {phase} {seconds:.1f} s"
         if best_us > 0:
             text += f", best {best_us:.4g} us ({default_us / best_us:.2f}x), {timed} timed"
+        if part:
+            text += f", `{part}`" + (f" ({done + 1} of {parts})" if done < parts else "")
         if not self._wanted or phase == "starting" or text == self._text:
             return
         self._text = text

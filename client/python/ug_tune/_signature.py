@@ -18,6 +18,7 @@ class Parameter:
     partly_written: bool
     lengths: tuple[str, ...] = ()
     strides: tuple[str, ...] = ()
+    constant: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,30 @@ class Size:
     typical: int
     parameter: int
     dimension: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a graph's distinct kernels. Each call runs it `count` times.
+
+    The times are of one step, alone. They are 0 if it was never timed.
+    """
+
+    name: str
+    key: str
+    count: int
+    tuned: bool
+    time_us: float
+    default_time_us: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """`part` is None if the kernel is no graph."""
+
+    name: str
+    part: Part | None
+    time_us: float
 
 
 @dataclass(frozen=True)
@@ -50,10 +75,11 @@ class Info:
     default_time_us: float
     sizes: tuple[Size, ...] = ()
     noisy: bool = False
+    parts: tuple[Part, ...] = ()
 
 
 def describe(function: object) -> Info:
-    parameters, sizes, (*rest, noisy) = _native.describe(function)
+    parameters, sizes, parts, (*rest, noisy) = _native.describe(function)
     info = Info(tuple(Parameter(*fields) for fields in parameters), *rest)
     each = tuple(Size(name, range(a, b), *more) for name, a, b, *more in sizes)
-    return replace(info, sizes=each, noisy=noisy)
+    return replace(info, sizes=each, noisy=noisy, parts=tuple(Part(*part) for part in parts))

@@ -1,5 +1,6 @@
 """Calls on PyTorch tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,8 +17,30 @@ def dtype_of(parameter: Parameter) -> Any:
     return torch.bfloat16 if parameter.dtype == "bf16" else getattr(torch, DTYPES[parameter.dtype])
 
 
+def _require_tensor(parameter: Parameter, tensor: Any, device: Any) -> None:
+    """Of any shape."""
+    name, dtype = parameter.name, dtype_of(parameter)
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"`{name}` is a {type(tensor).__name__}, and needs a tensor")
+    if tensor.dtype != dtype:
+        raise TypeError(f"`{name}` holds {tensor.dtype}, and needs {dtype}")
+    if tensor.device != device:
+        raise ValueError(f"`{name}` is on {tensor.device}, and the kernel runs on {device}")
+
+
+def bindable(parameter: Parameter, tensor: Any, device: Any, on_gpu: bool) -> Any:
+    """What _native.bind takes for a tensor. `device` is that of the first one bound."""
+    if device.type != (kind := "cuda" if on_gpu else "cpu"):
+        device = torch.device(kind)
+    _require_tensor(parameter, tensor, device)
+    if tensor.is_neg():
+        raise ValueError(f"`{parameter.name}` is a negated view, and cannot be bound: copy it")
+    return tensor.data_ptr(), tensor.shape, () if tensor.is_contiguous() else tensor.stride()
+
+
 class TorchCaller:
-    def __init__(self, function: object, info: Info) -> None:
+    def __init__(self, function: object, info: Info, gpu: Any = None) -> None:
+        self._gpu = gpu  # That of the bound tensors, if any.
         self._function = function
         self._info = info
         self._shapes = Shapes(function, info, dtype_of)
@@ -26,10 +49,10 @@ class TorchCaller:
         self._shaped |= {i for i, p in enumerate(info.parameters) if p.strides}
         self._cpu = torch.device("cpu")
 
-    def call(self, arguments: list[Any]) -> None:
+    def call(self, arguments: list[Any], launch: Callable[..., Any] = launch) -> Any:
         """Fills in the outputs that are None."""
         on_gpu = self._info.on_gpu
-        device = self._gpu_of(arguments) if on_gpu else self._cpu
+        device = self._gpu or self._gpu_of(arguments) if on_gpu else self._cpu
         values = arguments.copy()
         buffers, size = self._shapes.fixed or self._shapes.of(arguments)
         for buffer in buffers:
@@ -81,14 +104,9 @@ class TorchCaller:
         return room[-room.data_ptr() % alignment // dtype.itemsize :][:count].view(shape)
 
     def _examine(self, buffer: Buffer, device: Any, arguments: list[Any]) -> None:
-        i, parameter, dtype, _ = buffer
+        i, parameter, _, _ = buffer
         name, tensor = parameter.name, arguments[i]
-        if not isinstance(tensor, torch.Tensor):
-            raise TypeError(f"`{name}` is a {type(tensor).__name__}, and needs a tensor")
-        if tensor.dtype != dtype:
-            raise TypeError(f"`{name}` holds {tensor.dtype}, and needs {dtype}")
-        if tensor.device != device:
-            raise ValueError(f"`{name}` is on {tensor.device}, and the kernel runs on {device}")
+        _require_tensor(parameter, tensor, device)
         self._shapes.require(buffer, arguments)
         if parameter.output and tensor.is_neg():
             raise ValueError(f"`{name}` is an output, and cannot be a negated view")

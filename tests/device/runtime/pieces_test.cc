@@ -1,5 +1,3 @@
-#include "device/runtime/pieces.h"
-
 #include "codegen/lower.h"
 #include "device/compile/compiler.h"
 #include "device/devices.h"
