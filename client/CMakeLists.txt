@@ -10,7 +10,7 @@ string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" CHARTS "${CHARTS}")
 file(CONFIGURE OUTPUT report_page_text.h @ONLY CONTENT "constexpr const char* kReportPage = R\"page(@PAGE@<script>@CHARTS@</script>\n)page\";
 constexpr const char* kReportScript = R\"page(@SCRIPT@)page\";\n")
 
-ug_part(ug_cli cli ug_client ug_message ug_runtime ug_worker CLI11::CLI11 nlohmann_json::nlohmann_json)
+ug_part(ug_cli cli ug_client ug_message ug_worker CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(ug_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 add_executable(ug-tune cli/main.cc)
 target_link_libraries(ug-tune PRIVATE ug_cli)

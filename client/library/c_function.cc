@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
-#include <mutex>
 
+#include "base/fork.h"
 #include "base/util.h"
 #include "client/library/c_calls.h"
 
@@ -20,7 +20,7 @@ class CDescription {
       : fingerprint_(std::move(fingerprint)) {
     for (const ug_tune::Parameter& p : info.parameters) {
       parameters_.push_back({p.name.c_str(), p.dtype.c_str(), p.shape.size(), p.shape.data(),
-                             p.scalar, p.input, p.output, p.partly_written});
+                             p.scalar, p.input, p.output, p.partly_written, p.constant});
     }
     for (const ug_tune::Size& s : info.sizes) {
       sizes_.push_back(
@@ -82,8 +82,8 @@ thread_local std::array<char, 4096> latest_c_error;
 // NOLINTNEXTLINE(readability-identifier-naming): C's name.
 struct ug_tune_function {
   const ug_tune::Function function;
-  mutable std::mutex mutex;
-  // A search in the background brings a second one.
+  bool is_bound = false;
+  // A search in the background brings a second one. NoForks guards them.
   mutable std::map<const ug_tune::Info*, ugtune::CDescription> descriptions;
 };
 
@@ -136,7 +136,9 @@ ug_tune_status ug_tune_wait(const ug_tune_function* function, double seconds) {
 }
 
 ug_tune_status ug_tune_function_copy(const ug_tune_function* function, ug_tune_function** copy) {
-  return MakeHandle(copy, [&] { return FunctionAt(function); });
+  const ug_tune_status status = MakeHandle(copy, [&] { return FunctionAt(function); });
+  if (status == UG_TUNE_OK) (*copy)->is_bound = function->is_bound;
+  return status;
 }
 
 void ug_tune_function_free(ug_tune_function* function) { delete function; }
@@ -169,9 +171,9 @@ ug_tune_status ug_tune_deserialize(const void* data, size_t bytes, ug_tune_funct
 ug_tune_status ug_tune_describe(const ug_tune_function* function, const ug_tune_info** info) {
   return StatusOfDoing([&] {
     const ug_tune::Info& now = FunctionAt(function).info();
-    const std::lock_guard lock(function->mutex);
-    if (!function->descriptions.contains(&now))
-      function->descriptions.try_emplace(&now, now, function->function.Fingerprint());
+    std::string fingerprint = function->is_bound ? "" : function->function.Fingerprint();
+    const ugtune::NoForks lock;
+    function->descriptions.try_emplace(&now, now, std::move(fingerprint));
     *NotNull(info, "info") = &function->descriptions.at(&now).info();
   });
 }
@@ -203,4 +205,20 @@ ug_tune_status ug_tune_launch(const ug_tune_function* function, const ug_tune_ar
       chosen = {options->stream, options->gpu, options->workspace, options->workspace_bytes};
     FunctionAt(function).Launch(given.data(), given.size(), chosen);
   });
+}
+
+ug_tune_status ug_tune_bind(const ug_tune_function* function, const char* const* names,
+                            const ug_tune_argument* arguments, size_t count,
+                            ug_tune_function** bound) {
+  const ug_tune_status status = MakeHandle(bound, [&] {
+    std::map<std::string, ug_tune::Argument> named;
+    for (size_t i = 0; i < count; ++i) {
+      const char* name = NotNull(NotNull(names, "names")[i], "a name");
+      if (!named.emplace(name, ugtune::ArgumentFromC(NotNull(arguments, "arguments")[i])).second)
+        ugtune::Refuse("`{}` is bound twice", name);
+    }
+    return FunctionAt(function).Bind(named);
+  });
+  if (status == UG_TUNE_OK) (*bound)->is_bound = true;
+  return status;
 }

@@ -43,7 +43,7 @@ def test_every_c_function_refuses_null():
 
 
 def test_the_crates_tests_pass():
-    assert "6 passed" in cargo("test")
+    assert "7 passed" in cargo("test")
 
 
 def test_the_example_sends_an_ssa_and_runs_it():

@@ -93,6 +93,7 @@ typedef struct {
   bool input;
   bool output;
   bool partly_written;  // Some of this output's elements keep their values.
+  bool constant;        // It is declared `const`.
 } ug_tune_parameter;
 
 // One that is known only at run time. A call reads it from this dimension of this argument.
@@ -161,6 +162,13 @@ typedef struct {
 // The first call with a new layout waits for a daemon to build it.
 ug_tune_status ug_tune_launch(const ug_tune_function* function, const ug_tune_argument* arguments,
                               size_t count, const ug_tune_launch_options* options);
+
+// The function of the parameters that are not named. The buffers must outlive it. Once every
+// `const` parameter is bound, the first launch packs those, and no later one does. A run-time size
+// that a bound shape gives is fixed. The result cannot be saved, and its fingerprint is empty.
+ug_tune_status ug_tune_bind(const ug_tune_function* function, const char* const* names,
+                            const ug_tune_argument* arguments, size_t count,
+                            ug_tune_function** bound);
 
 // NOLINTEND(readability-identifier-naming)
 

@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use crate::argument::signed;
 use crate::error::{c_text, check, refuse};
-use crate::{sys, Argument, Info, Result};
+use crate::{sys, Argument, Bound, Info, Parameter, Result};
 
 /// Where [`Function::launch_raw`] runs.
 #[repr(C)]
@@ -129,15 +129,7 @@ impl Function {
     /// right type and length.
     pub fn launch<'a>(&self, arguments: impl IntoIterator<Item = Argument<'a>>) -> Result<()> {
         let arguments: Vec<_> = arguments.into_iter().collect();
-        let name = &self.signature.name;
-        if self.signature.on_gpu {
-            return refuse(format!(
-                "`{name}` runs on a GPU: use `launch_raw`, or the device \"cpu\""
-            ));
-        }
-        if arguments.iter().any(Argument::is_raw) {
-            return refuse(format!("`{name}` was given an address, which needs `launch_raw`"));
-        }
+        self.require_slices_will_do(&arguments)?;
         // Each buffer is a slice that is borrowed until the kernel has ended.
         unsafe { self.launch_raw(arguments, &LaunchOptions::default()) }
     }
@@ -172,6 +164,60 @@ impl Function {
         })
     }
 
+    /// The function of the parameters that are not named, which borrows these inputs. Once every
+    /// `const` parameter is bound, the first launch packs those, and no later one does.
+    pub fn bind<'a, 'n>(
+        &self,
+        named: impl IntoIterator<Item = (&'n str, Argument<'a>)>,
+    ) -> Result<Bound<'a>> {
+        let named: Vec<_> = named.into_iter().collect();
+        for (name, argument) in &named {
+            // Two threads could launch it at once.
+            if self.parameter(name)?.output {
+                return refuse(format!("`{name}` is written to, so each launch must be given it"));
+            }
+            self.require_slices_will_do(slice::from_ref(argument))?;
+        }
+        // The result borrows the slices, and does not hand out its function.
+        unsafe { self.bind_raw(named) }.map(Bound::new)
+    }
+
+    /// The same for any parameter, on any device.
+    ///
+    /// # Safety
+    /// The buffers must outlive the result and its clones, and a `const` one must not change. For
+    /// them, each launch must keep to what [`launch_raw`](Self::launch_raw) asks.
+    pub unsafe fn bind_raw<'a, 'n>(
+        &self,
+        named: impl IntoIterator<Item = (&'n str, Argument<'a>)>,
+    ) -> Result<Self> {
+        let named: Vec<_> = named.into_iter().collect();
+        let open_ended = self.signature.open_ended;
+        let (mut names, mut shapes, mut checked) = (vec![], vec![], vec![]);
+        for (name, argument) in &named {
+            let parameter = self.parameter(name)?;
+            // The library compares this shape with the parameter's, and `checked` with the memory.
+            let rank = parameter.shape.len();
+            let given = |dim| if open_ended { None } else { argument.length(rank, dim) };
+            let length = |dim| given(dim).unwrap_or_else(|| signed(parameter.shape[dim]));
+            shapes.push((0..rank).map(length).collect::<Vec<_>>());
+            checked.push(argument.checked(parameter, &shapes[names.len()], open_ended)?);
+            names.push(c_text(name)?);
+        }
+        let texts: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        unsafe {
+            Self::made_by(|made| {
+                sys::ug_tune_bind(
+                    self.handle.0,
+                    texts.as_ptr(),
+                    checked.as_ptr(),
+                    texts.len(),
+                    made,
+                )
+            })
+        }
+    }
+
     /// # Safety
     /// If `make` is OK, it leaves a new function where it is told.
     pub(crate) unsafe fn made_by(
@@ -187,6 +233,26 @@ impl Function {
     pub(crate) unsafe fn owning(function: *mut sys::Function) -> Result<Self> {
         let handle = Arc::new(Handle(function));
         Ok(Self { signature: Arc::new(handle.describe()?), handle })
+    }
+
+    fn parameter(&self, name: &str) -> Result<&Parameter> {
+        match self.signature.parameters.iter().find(|parameter| parameter.name == name) {
+            Some(parameter) => Ok(parameter),
+            None => refuse(format!("`{}` has no parameter `{name}`", self.signature.name)),
+        }
+    }
+
+    fn require_slices_will_do(&self, arguments: &[Argument]) -> Result<()> {
+        let name = &self.signature.name;
+        if self.signature.on_gpu {
+            return refuse(format!(
+                "`{name}` runs on a GPU: use `launch_raw`, or the device \"cpu\""
+            ));
+        }
+        if arguments.iter().any(Argument::is_raw) {
+            return refuse(format!("`{name}` was given an address, which needs `launch_raw`"));
+        }
+        Ok(())
     }
 
     fn sizes_of(&self, arguments: &[Argument]) -> Result<Vec<i64>> {

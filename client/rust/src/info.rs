@@ -22,6 +22,8 @@ pub struct Parameter {
     pub output: bool,
     /// Some of this output's elements keep their values.
     pub partly_written: bool,
+    /// It is declared `const`, and so gains from [`Function::bind`](crate::Function::bind).
+    pub constant: bool,
 }
 
 /// One that is known only at run time.
@@ -93,6 +95,7 @@ impl Info {
                 input: p.input,
                 output: p.output,
                 partly_written: p.partly_written,
+                constant: p.constant,
             };
             let size = |s: &sys::Size| Size {
                 name: text(s.name),

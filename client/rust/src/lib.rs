@@ -35,6 +35,7 @@
 #![warn(missing_docs, unsafe_op_in_unsafe_fn)]
 
 mod argument;
+mod bound;
 mod element;
 mod error;
 mod function;
@@ -43,6 +44,7 @@ mod request;
 mod sys;
 
 pub use argument::{input, output, scalar, Argument, Scalar};
+pub use bound::Bound;
 pub use element::{Bf16, Element, F16};
 pub use error::{Error, ErrorKind, Result};
 pub use function::{Function, LaunchOptions};

@@ -40,6 +40,7 @@ pub struct Parameter {
     pub input: bool,
     pub output: bool,
     pub partly_written: bool,
+    pub constant: bool,
 }
 
 #[repr(C)]
@@ -165,6 +166,13 @@ extern "C" {
         sizes: *const i64,
         size_count: usize,
         bytes: *mut u64,
+    ) -> Status;
+    pub fn ug_tune_bind(
+        function: *const Function,
+        names: *const *const c_char,
+        arguments: *const Argument,
+        count: usize,
+        bound: *mut *mut Function,
     ) -> Status;
     pub fn ug_tune_launch(
         function: *const Function,

@@ -82,6 +82,33 @@ fn nothing_runs_unless_it_stays_within_its_slices() {
 }
 
 #[test]
+fn bound_inputs_are_checked_and_left_out_of_launches() {
+    let function = compiled(
+        "size R = 2 in 1..9
+        kernel product(x: f32[R, 3], const w: f32[3]) -> (y: f32[R]) {
+          axis r: R, c: 3
+          y[r] = sum[c](x[r, c] * w[c])
+        }",
+    );
+    assert!(function.info().unwrap().parameters[1].constant);
+    let mut y = [0f32; 2];
+    let weights = function.bind([("w", input(&X[..3]))]).unwrap();
+    weights.launch([input(&X).shape(&[2, 3]), output(&mut y)]).unwrap();
+    assert_eq!(y, [14., 32.]);
+    let rows = function.bind([("x", input(&X).shape(&[2, 3]))]).unwrap();
+    assert!(rows.info().unwrap().sizes.is_empty());
+    rows.launch([input(&[1f32; 3]), output(&mut y)]).unwrap();
+    assert_eq!(y, [6., 15.]);
+    assert_refused(rows.launch([input(&X[..3]), output(&mut y[..1])]), "`y` has 1 elements");
+
+    assert_refused(function.bind([("w", input(&X[..2]))]), "`w` has the shape (2)");
+    assert_refused(function.bind([("w", input(&X[..2]).shape(&[3]))]), "`w` has 2 elements");
+    assert_refused(function.bind([("x", input(&X))]), "`x` has 6 elements");
+    assert_refused(function.bind([("y", output(&mut y))]), "`y` is written to");
+    assert_refused(function.bind([("z", scalar(1))]), "no parameter `z`");
+}
+
+#[test]
 fn indices_from_data_reach_nothing_outside() {
     let function = compiled(
         "kernel mark(ids: i64[3], one: bf16[]) -> (y: bf16[2]) {\naxis t: 3\ny[ids[t]] = one[]\n}",
