@@ -166,6 +166,19 @@ TEST_P(ConstantKernelTest, SchedulesSurviveTheirText) {
   }
 }
 
+TEST(ConstantsTest, WarpgroupsTakePanelsThatAreCopiedFromWhatIsPacked) {
+  const Kernel kernel = Parse(R"(kernel k(x: f16[64, 64], const w: i8[64, 64]) -> (y: f32[64, 64]) {
+    axis t: 64, o: 64, k: 64
+    y[t, o] = sum[k](f32(x[t, k]) * f32(w[o, k]))
+  })");
+  const Target hopper = Target::Named("sm_90a");
+  KnobValues knobs = kAllOnce;
+  knobs["wgmma"] = 1;
+  const std::string schedule = ScheduleText(kernel, hopper, knobs);
+  EXPECT_THAT(schedule, ::testing::AllOf(HasSubstr("panels"), HasSubstr("level once")));
+  ExpectScheduleRight(kernel, hopper, schedule);
+}
+
 // A compiler that builds for another target by name gets the twins of their instructions.
 TEST(ConstantsTest, DotsAndTileRegistersTakePackedWords) {
   for (const auto& [name, instructions] : std::vector<std::pair<std::string, std::string>>{
