@@ -73,7 +73,7 @@ ArgumentNames HeaderNames(const Kernel& kernel) {
   std::set<std::string> own;
   for (const Param& param : kernel.params) own.insert(param.name);
   for (const Size& size : kernel.sizes) own.insert(size.name);
-  std::set<std::string> given = {"stream"};
+  std::set<std::string> given = {"stream", "ug_packed"};
   const auto safe = [&](const auto& named) {
     std::string name = (IsCompilersOwn(named.name) ? "arg" : "") + named.name;
     std::ranges::replace_if(name, std::not_fn(IsWordCharacter), '_');

@@ -130,6 +130,7 @@ v1::DeleteEntriesResponse DeleteEntries(const Call& call, const v1::DeleteEntrie
     Refuse("name the entries to remove, give a filter, or say --all");
   }
   const v1::DeleteEntriesResponse removed = call.daemon.cache.Delete(ids, request.trials_only());
+  if (!ids && !request.trials_only()) call.daemon.builds.Clear();
   spdlog::info("{} removed {} entries and {} trials", call.client, removed.entries(),
                removed.trials());
   return removed;

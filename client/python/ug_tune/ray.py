@@ -63,7 +63,12 @@ class _DeviceWorker:
             if self._daemon.poll() is not None:
                 ray.actor.exit_actor()
             raise
-        text = cache.export_text(result["key"], device=result["device"], server=self._socket)
+        # A graph has no entry of its own.
+        entries = [part for part in result.get("parts", [result]) if part.get("state") != "missing"]
+        text = "".join(
+            cache.export_text(entry["key"], device=result["device"], server=self._socket)
+            for entry in entries
+        )
         return result | {"node": ray.get_runtime_context().get_node_id()}, text
 
     def close(self) -> None:
