@@ -1,5 +1,5 @@
 add_library(ug_server
-  build.cc build_handlers.cc cache_handlers.cc cache_text.cc ceilings.cc cut_graph.cc daemon.cc file_store.cc
+  build.cc build_handlers.cc cache_handlers.cc cache_text.cc ceilings.cc cut_graph.cc daemon.cc gradient_handler.cc file_store.cc
   graph_builds.cc graph_results.cc graph_schedule.cc graph_search.cc job_queue.cc machine.cc metrics.cc migration.cc
   quiet_lock.cc search_job.cc spelling.cc tune_handlers.cc worker_measurer.cc)
 ug_expose(ug_server .)

@@ -37,6 +37,9 @@ v1::ShowResponse Show(const Call& call, const v1::ShowRequest& request);
 v1::ExportResponse Export(const Call& call, const v1::ExportRequest& request);
 void Check(const Call& call, const v1::CheckRequest& given, const Stream<v1::CheckResponse>& send);
 
+// gradient_handler.cc
+v1::DifferentiateResponse Differentiate(const Call& call, const v1::DifferentiateRequest& request);
+
 // cache_handlers.cc
 v1::ListEntriesResponse ListEntries(const Call& call, const v1::ListEntriesRequest& request);
 v1::GetCacheStatsResponse GetCacheStats(const Call& call, const v1::GetCacheStatsRequest& request);

@@ -75,6 +75,7 @@ Service::Service(Daemon& daemon, const Access& access) : daemon_(daemon), access
   AddUnary("Lookup", Privilege::kRead, ugtune::Lookup);
   AddUnary("Compile", Privilege::kRead, ugtune::Compile);
   AddUnary("Parse", Privilege::kRead, ugtune::Parse);
+  AddUnary("Differentiate", Privilege::kRead, ugtune::Differentiate);
   AddUnary("Show", Privilege::kRead, ugtune::Show);
   AddUnary("Export", Privilege::kRead, ugtune::Export);
   AddUnary("ListDevices", Privilege::kRead, ugtune::ListDevices);

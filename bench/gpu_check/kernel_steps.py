@@ -19,8 +19,12 @@ def describe_faults(faults: Iterable[dict[str, Any]]) -> str:
 
 
 def search(daemon: Daemon, name: str, sizes: str, *flags: str) -> Outcome:
+    return tune(daemon, *kernel_arguments(name, sizes), *flags)
+
+
+def tune(daemon: Daemon, *arguments: str) -> Outcome:
     """A rejected candidate fails the step, and the winner's figures are kept all the same."""
-    result = daemon.json("tune", *kernel_arguments(name, sizes), "--device=cuda", *flags)
+    result = daemon.json("tune", *arguments, "--device=cuda")
     trials = result["trials"]
     summary = (
         f"{result['time_us']:.1f} us by {result['timer']}, from {result['default_time_us']:.1f} "
@@ -33,6 +37,23 @@ def search(daemon: Daemon, name: str, sizes: str, *flags: str) -> Outcome:
     if not result["time_us"] > 0:
         return Outcome(Status.FAILED, f"the timer gave no time: {summary}", figures=result)
     return Outcome(Status.PASSED, summary, figures=result)
+
+
+def time_gradient(daemon: Daemon, name: str, sizes: str, *flags: str) -> Outcome:
+    """Tunes the backward kernel that autograd runs, and the forward one if that saves anything."""
+    texts = daemon.json("grad", *kernel_arguments(name, sizes), "--save")
+    outcomes = {}
+    for side in [side for side in ("forward", "backward") if texts[side]]:
+        file = daemon.home.parent / f"{name}_{side}.ug"
+        file.write_text(texts[side])
+        outcomes[side] = tune(daemon, str(file), *flags)
+    passed = all(outcome.status is Status.PASSED for outcome in outcomes.values())
+    return Outcome(
+        Status.PASSED if passed else Status.FAILED,
+        "; ".join(f"{side} {outcome.summary}" for side, outcome in outcomes.items()),
+        "".join(outcome.details for outcome in outcomes.values()),
+        {side: outcome.figures for side, outcome in outcomes.items()},
+    )
 
 
 def check_random_schedules(daemon: Daemon, name: str, count: int) -> Outcome:

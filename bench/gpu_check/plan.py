@@ -10,11 +10,24 @@ from . import hopper
 from .results import Record, Results, Status
 from .verdicts import PEER_AIMS, Verdict, judge
 
-STAGES = ["smoke", "hopper", "random", "sanitizer", "timers", "torch", "tune", "models", "profile"]
+STAGES = [
+    "smoke",
+    "hopper",
+    "random",
+    "sanitizer",
+    "timers",
+    "torch",
+    "tune",
+    "gradients",
+    "models",
+    "profile",
+]
 LEADING = ["matmul_bf16", "attention_bf16", "gated_f16", "matmul", "attention", "softmax"]
 # Each uses something that the leading ones do not.
 FOLLOWING = ["linear_i8", "decode_attention", "matvec_q4", "add", "dot", "transpose"]
 SMOKE_WORKLOAD = "add"
+# The cases of bench/gradients.py.
+GRADIENTS = ["attention", "gated_f16", "layernorm", "cross_entropy", "conv3x3", "l1_distance"]
 # The cases of bench/models.py.
 MODELS = ["resnet18", "gpt2_prefill", "smollm2_decode", "minilm_dynamic", "vit_base", "train_step"]
 
@@ -43,6 +56,7 @@ class Kind(Enum):
     TIMERS = Traits("timers", "timers", 8, 75)
     CALLS = Traits("calls", "torch", 10, 75, in_pytorch=True)
     EXAMPLE = Traits("example", "torch", 30, 150, in_pytorch=True)
+    GRADIENT = Traits("gradient", "gradients", 15, 120)
     MODEL = Traits("model", "models", 60, 420, in_pytorch=True)
     PROFILE = Traits("profile", "profile", 5, 60, needs_winner=True)
 
@@ -89,6 +103,7 @@ class Plan:
             Step(Kind.CALLS, "pytorch"),
             Step(Kind.TIMERS, "softmax" if "softmax" in lead else self.workloads[0]),
             *each(rest, Kind.TUNE, Kind.EAGER),
+            *each([name for name in GRADIENTS if name in self.workloads], Kind.GRADIENT),
             *each(rest, Kind.RANDOM),
             *each(rest, Kind.WINNER),
             *each(self.workloads, Kind.SANITIZER),
@@ -123,7 +138,7 @@ class Plan:
         if step.kind is Kind.HOPPER:
             return f"{self.sizes}: {' '.join(hopper.forms_among(self.workloads))}"
         if not step.kind.value.needs_winner:
-            return self.sizes if step.kind in (Kind.TUNE, Kind.TIMERS) else ""
+            return self.sizes if step.kind in (Kind.TUNE, Kind.TIMERS, Kind.GRADIENT) else ""
         if (winner := self.winner(step.subject)) is None:
             return "no winner"
         if step.kind.value.in_pytorch:
@@ -140,7 +155,7 @@ class Plan:
         return min(timed, key=lambda name: self.verdict(name).standing)
 
     def budget(self, step: Step) -> float:
-        if step.kind not in (Kind.TUNE, Kind.MODEL):
+        if step.kind not in (Kind.TUNE, Kind.MODEL, Kind.GRADIENT):
             return 0
         if self.options.budget is not None:
             return self.options.budget

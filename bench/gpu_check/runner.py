@@ -149,9 +149,11 @@ class Runner:
                 return kernel_steps.search(daemon, name, "aligned", "--trials=2", "--budget=1m")
             case Kind.HOPPER:
                 return hopper.check_feature(daemon, name, self.plan.workloads, self.options.small)
-            case Kind.TUNE:
+            case Kind.TUNE | Kind.GRADIENT:
                 flags = [f"--budget={self.plan.budget(step):.3f}"]
                 flags += [f"--trials={self.options.trials}"] if self.options.trials else []
+                if step.kind is Kind.GRADIENT:
+                    return kernel_steps.time_gradient(daemon, name, sizes, *flags)
                 return kernel_steps.search(daemon, name, sizes, *flags)
             case Kind.EAGER | Kind.COMPILED:
                 if record is not None and record.gpu != self.gpu:

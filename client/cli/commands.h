@@ -39,6 +39,9 @@ struct Flags {
   std::string in;
   std::string out;
   std::string name;
+  std::vector<std::string> wanted;
+  std::vector<std::string> given;
+  bool saves = false;
   bool detach = false;
   std::vector<std::string> jobs;
   bool all = false;
@@ -59,6 +62,7 @@ int CancelCommand(const Flags& flags);
 int RunCommand(const Flags& flags);
 int CheckCommand(const Flags& flags);
 int ShowCommand(const Flags& flags);
+int GradCommand(const Flags& flags);
 int ExportCommand(const Flags& flags);
 int SaveCommand(const Flags& flags);
 int CacheListCommand(const Flags& flags);

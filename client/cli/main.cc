@@ -18,7 +18,7 @@ namespace {
 constexpr int kExitBadInput = 2;
 
 // A command's help ends with those that start with it.
-constexpr std::array<std::string_view, 25> kExamples = {
+constexpr std::array<std::string_view, 26> kExamples = {
     "ug-tune tune examples/softmax.ug --budget 5s",
     "ug-tune tune model.ug -D T=512 --total-budget 2m --json",
     "ug-tune tune examples/softmax.ug -D R=1..2049",
@@ -26,6 +26,7 @@ constexpr std::array<std::string_view, 25> kExamples = {
     "ug-tune run examples/softmax.ug --in inputs --out outputs",
     "ug-tune check examples/softmax.ug --device emu",
     "ug-tune show examples/softmax.ug --as cuda --target sm_90a",
+    "ug-tune grad examples/softmax.ug",
     "ug-tune export examples/softmax.ug --out generated",
     "ug-tune export examples/softmax.ug -D R=1 --name softmax_row --out generated",
     "ug-tune save examples/softmax.ug --out softmax.ugk",
@@ -121,6 +122,17 @@ class CommandLine {
         "rings, waits, allocate, edges, unroll, vectorize, sectors, legalize or number");
     AddSchedule(show);
     AddJson(show);
+
+    CLI::App& grad =
+        KernelCommand("grad", "Print a kernel's gradient, as another kernel", GradCommand, 1);
+    grad.add_option("--wanted", flags_.wanted, "Only these inputs' gradients, as in --wanted x,w")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    grad.add_option("--given", flags_.given, "Take only these outputs' gradients")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    grad.add_flag("--save", flags_.saves, "Take small results of the forward kernel too");
+    AddJson(grad);
 
     CLI::App& exporter =
         KernelCommand("export", "Write a header and a source file that build alone", ExportCommand);

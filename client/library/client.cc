@@ -179,7 +179,7 @@ struct BackgroundSearch {
 // A kernel's code, for every layout. The functions that are bound from it share this.
 struct Code {
   Code(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
-      : first(result), layouts(request, BuilderAt(endpoint)) {}
+      : daemon(endpoint), first(result), layouts(request, BuilderAt(endpoint)) {}
 
   static std::shared_ptr<Code> From(std::string_view bytes, const std::string& name,
                                     const Server& server) {
@@ -206,6 +206,7 @@ struct Code {
     return saved;
   }
 
+  const ugtune::Endpoint daemon;
   // Neither is unloaded before the end, since a launch may still be running it.
   const LoadedKernel first;
   std::optional<LoadedKernel> winner;
@@ -348,6 +349,19 @@ std::string Function::Fingerprint() const {
       fmt::format("{} {} {}", meaning, request.options().tf32(), request.options().alignment()));
 }
 
+Source Function::source() const {
+  const Code& code = *WithStandardErrors([&] { return &state_->Unbound("source or gradient"); });
+  const v1::TuneRequest& request = code.layouts.request();
+  const ugtune::Endpoint& at = code.daemon;
+  return {Kernel::FromProtobuf(request.kernel().SerializeAsString()),
+          {.device = request.device(),
+           .tf32 = request.options().tf32(),
+           .threads = request.options().threads(),
+           .alignment = request.options().alignment(),
+           .deterministic = request.kernel().deterministic()},
+          {at.server, at.token, at.tls_ca, at.tls_cert, at.tls_key}};
+}
+
 struct Client::State : ugtune::Connection {
   explicit State(const ugtune::Endpoint& where) : Connection(where), endpoint(where) {}
 
@@ -409,6 +423,22 @@ Function Client::Compile(const Kernel& kernel, const Options& options, Schedule 
     function.state_ = std::make_shared<Function::State>(Compiled(*state_, request, schedule),
                                                         request, state_->endpoint);
     return function;
+  });
+}
+
+Gradient Client::Differentiate(const Kernel& kernel, const GradientOptions& options) const {
+  return WithStandardErrors([&] {
+    v1::DifferentiateRequest request;
+    *request.mutable_kernel() = MessageOf(kernel);
+    request.mutable_wanted()->Add(options.wanted.begin(), options.wanted.end());
+    request.mutable_given()->Add(options.given.begin(), options.given.end());
+    request.set_save(options.save);
+    const v1::DifferentiateResponse response = state_->Differentiate(request);
+    Gradient gradient = {.backward = Kernel::FromText(response.backward()),
+                         .saved = {response.saved().begin(), response.saved().end()},
+                         .names = {response.gradients().begin(), response.gradients().end()}};
+    if (!response.forward().empty()) gradient.forward = Kernel::FromText(response.forward());
+    return gradient;
   });
 }
 

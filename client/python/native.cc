@@ -92,34 +92,18 @@ PyObject* CapsuleOf(const Function& function) {
   });
 }
 
-PyObject* Load(PyObject* arguments) {
-  const char* how = nullptr;
-  const char* server = nullptr;
+ug_tune::Kernel KernelIn(PyObject* tuple) {
+  int from_file = 0;
   const char* source = nullptr;
   const char* name = nullptr;
-  const char* device = nullptr;
-  int from_file = 0;
-  int force = 0;
-  int tf32 = 0;
-  int deterministic = 0;
   PyObject* sizes = nullptr;
   PyObject* strides = nullptr;
-  PyObject* samples = nullptr;
-  PyObject* callback = nullptr;
   ug_tune::Kernel kernel;
-  ug_tune::Options options;
-  Checked(PyArg_ParseTuple(arguments, "ss(psO!O!sII)(sdIKppIIpO!)O", &how, &server, &from_file,
-                           &source, &PyDict_Type, &sizes, &PyDict_Type, &strides, &name,
-                           &kernel.grid, &kernel.block, &device, &options.budget_s, &options.trials,
-                           &options.seed, &force, &tf32, &options.threads, &options.alignment,
-                           &deterministic, &PyDict_Type, &samples, &callback));
+  Checked(PyArg_ParseTuple(tuple, "psO!O!sII", &from_file, &source, &PyDict_Type, &sizes,
+                           &PyDict_Type, &strides, &name, &kernel.grid, &kernel.block));
   if (from_file != 0) kernel.form = ug_tune::Kernel::Form::kFile;
   kernel.source = source;
   kernel.name = name;
-  options.device = device;
-  options.force = force != 0;
-  options.tf32 = tf32 != 0;
-  options.deterministic = deterministic != 0;
   ForEachIn(sizes, [&](const std::string& size, PyObject* value) {
     if (PyTuple_Check(value)) {
       const std::vector<int64_t> ends = IntegersIn(value);
@@ -131,6 +115,29 @@ PyObject* Load(PyObject* arguments) {
   ForEachIn(strides, [&](const std::string& buffer, PyObject* text) {
     kernel.strides[buffer] = Checked(PyUnicode_AsUTF8AndSize(text, nullptr));
   });
+  return kernel;
+}
+
+PyObject* Load(PyObject* arguments) {
+  const char* how = nullptr;
+  const char* server = nullptr;
+  const char* device = nullptr;
+  int force = 0;
+  int tf32 = 0;
+  int deterministic = 0;
+  PyObject* source = nullptr;
+  PyObject* samples = nullptr;
+  PyObject* callback = nullptr;
+  ug_tune::Options options;
+  Checked(PyArg_ParseTuple(arguments, "ssO(sdIKppIIpO!)O", &how, &server, &source, &device,
+                           &options.budget_s, &options.trials, &options.seed, &force, &tf32,
+                           &options.threads, &options.alignment, &deterministic, &PyDict_Type,
+                           &samples, &callback));
+  const ug_tune::Kernel kernel = KernelIn(source);
+  options.device = device;
+  options.force = force != 0;
+  options.tf32 = tf32 != 0;
+  options.deterministic = deterministic != 0;
   ForEachIn(samples, [&](const std::string& input, PyObject* sample) {
     const char* dtype = nullptr;
     PyObject* shape = nullptr;
@@ -148,6 +155,45 @@ PyObject* Load(PyObject* arguments) {
     return client.Tune(kernel, options, WatcherFor(callback));
   });
   return function ? CapsuleOf(*function) : Py_NewRef(Py_None);
+}
+
+PyObject* Source(PyObject* capsule) {
+  const ug_tune::Source source = FunctionIn(capsule).source();
+  const ug_tune::Options& options = source.options;
+  return Py_BuildValue("{s:s,s:s,s:N,s:I,s:I,s:N}", "server", source.server.address.c_str(),
+                       "device", options.device.c_str(), "tf32",
+                       PyBool_FromLong(options.tf32 ? 1 : 0), "threads", options.threads, "align",
+                       options.alignment, "deterministic",
+                       PyBool_FromLong(options.deterministic ? 1 : 0));
+}
+
+std::vector<std::string> TextsIn(PyObject* tuple) {
+  std::vector<std::string> texts(Checked(PyTuple_Size(tuple)));
+  for (Py_ssize_t i = 0; i < std::ssize(texts); ++i)
+    texts[i] = Checked(PyUnicode_AsUTF8AndSize(PyTuple_GetItem(tuple, i), nullptr));
+  return texts;
+}
+
+PyObject* Differentiate(PyObject* arguments) {
+  const char* server = nullptr;
+  PyObject* source = nullptr;
+  PyObject* wanted = nullptr;
+  PyObject* given = nullptr;
+  int save = 0;
+  Checked(PyArg_ParseTuple(arguments, "sOOOp", &server, &source, &wanted, &given, &save));
+  const ug_tune::Kernel kernel =
+      PyTuple_Check(source) ? KernelIn(source) : FunctionIn(source).source().kernel;
+  const ug_tune::GradientOptions options = {TextsIn(wanted), TextsIn(given), save != 0};
+  const ug_tune::Gradient gradient =
+      WithoutGil([&] { return ug_tune::Client({server}).Differentiate(kernel, options); });
+  const auto text = [](const std::string& value) { return PyUnicode_FromString(value.c_str()); };
+  const auto pair = [](const auto& names) {
+    return Py_BuildValue("ss", names.first.c_str(), names.second.c_str());
+  };
+  return Py_BuildValue("ssNN", gradient.backward.source.c_str(),
+                       gradient.forward ? gradient.forward->source.c_str() : "",
+                       TupleOf(gradient.saved, text),
+                       TupleOf(std::vector(gradient.names.begin(), gradient.names.end()), pair));
 }
 
 PyObject* Save(PyObject* arguments) {
@@ -335,6 +381,8 @@ PyMethodDef methods[] = {{"load", WithPythonErrors<Load>, METH_VARARGS, nullptr}
                          {"serialize", WithPythonErrors<Serialize>, METH_O, nullptr},
                          {"deserialize", WithPythonErrors<Deserialize>, METH_O, nullptr},
                          {"fingerprint", WithPythonErrors<Fingerprint>, METH_O, nullptr},
+                         {"source", WithPythonErrors<Source>, METH_O, nullptr},
+                         {"differentiate", WithPythonErrors<Differentiate>, METH_VARARGS, nullptr},
                          {"describe", WithPythonErrors<Describe>, METH_O, nullptr},
                          {"at_sizes", WithPythonErrors<AtSizes>, METH_VARARGS, nullptr},
                          {"wait", WithPythonErrors<Wait>, METH_VARARGS, nullptr},

@@ -291,6 +291,7 @@ void Connection::Check(const v1::CheckRequest& request,
 UG_UNARY(Compile)
 UG_UNARY(Parse)
 UG_UNARY(Show)
+UG_UNARY(Differentiate)
 UG_UNARY(Export)
 UG_UNARY(Calibrate)
 UG_UNARY(DeleteEntries)

@@ -43,6 +43,7 @@ class Connection {
   v1::CompileResponse Compile(const v1::CompileRequest& request);
   v1::ParseResponse Parse(const v1::ParseRequest& request);
   v1::ShowResponse Show(const v1::ShowRequest& request);
+  v1::DifferentiateResponse Differentiate(const v1::DifferentiateRequest& request);
   v1::ExportResponse Export(const v1::ExportRequest& request);
   v1::ListDevicesResponse ListDevices();
   v1::CalibrateResponse Calibrate(const v1::CalibrateRequest& request);

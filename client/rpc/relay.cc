@@ -55,6 +55,8 @@ void MakeRelayedCall(Connection& daemon, const std::string& type, const std::str
   };
   if (v1::LookupRequest request; is(request)) return RespondToCaller(daemon.Lookup(request));
   if (v1::CompileRequest request; is(request)) return RespondToCaller(daemon.Compile(request));
+  if (v1::DifferentiateRequest request; is(request))
+    return RespondToCaller(daemon.Differentiate(request));
   if (v1::TuneRequest request; is(request))
     return RespondToCaller(daemon.Tune(request, ForwardProgress<v1::TuneResponse>));
   if (v1::WatchJobRequest request; is(request))

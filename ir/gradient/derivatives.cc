@@ -27,7 +27,7 @@ struct Term {
 
   Term operator-() const { return Like(draft.Neg(node)); }
   Term operator+(const Term& b) const { return Like(draft.Add(node, b)); }
-  Term operator-(const Term& b) const { return Call(Op::kSub, b); }
+  Term operator-(const Term& b) const { return Like(draft.Sub(node, b)); }
   Term operator*(const Term& b) const { return Like(draft.Mul(node, b)); }
   Term operator/(const Term& b) const { return Like(draft.Div(node, b)); }
 };

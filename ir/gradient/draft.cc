@@ -104,6 +104,10 @@ Expr Draft::Div(Expr a, Expr b) const {
   return a->op == Op::kNeg ? Neg(Div(a->args[0], b)) : Apply(Op::kDiv, {a, b});
 }
 
+Expr Draft::Sub(Expr a, Expr b) const {
+  return a->op == Op::kNeg && b->op == Op::kNeg ? Neg(Sub(Neg(a), Neg(b))) : Apply(Op::kSub, {a, b});
+}
+
 Expr Draft::Not(Expr test) const {
   if (test->IsConst()) return Bool(test->IsConst(0));
   return test->op == Op::kNot ? test->args[0] : Apply(Op::kNot, {test});

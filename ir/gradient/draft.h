@@ -47,6 +47,7 @@ class Draft : public KernelBuilder {
   Expr Wide(Expr value) const;  // An f32 for an f16 or bf16.
   Expr Neg(Expr a) const;
   Expr Add(Expr a, Expr b) const;
+  Expr Sub(Expr a, Expr b) const;
   Expr Mul(Expr a, Expr b) const;
   Expr Div(Expr a, Expr b) const;
   Expr Not(Expr test) const;

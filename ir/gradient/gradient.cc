@@ -66,7 +66,7 @@ class Differentiator {
     forward_temporaries_ = Count(work_.statements);
     backward_ = Reverse(d_, forward_, given_, wanted_);
     if (options_.save) Save();
-    RecomputeLargeSums(d_, backward_.outputs, forward_.recomputed, backward_.compared);
+    RecomputeLargeSums(d_, backward_.outputs, forward_.recomputed, backward_.compared, /*in_one_pass=*/true);
     result_.backward = WriteKernel(d_, source_.name + "_grad", BackwardParams(), backward_.outputs);
     return std::move(result_);
   }
@@ -133,7 +133,7 @@ class Differentiator {
   void Save() {
     const std::map<int, int> held = HeldByOutputs();
     const auto is_kept = [&](int id) {
-      return held.contains(id) ||
+      return held.contains(id) || forward_.scales.contains(id) ||
              (id < forward_temporaries_ && d_.ValueOf(id)->IsFold() &&
               !d_.IsLarge(work_.statements[id].axes) && !backward_.compared.contains(id) &&
               !forward_.recomputed.contains(id));
@@ -169,7 +169,7 @@ class Differentiator {
 
   void WriteForward(const Params& params, const std::vector<Statement>& outputs) {
     const std::vector<Expr> values = Map(work_.statements, &Statement::value);
-    RecomputeLargeSums(d_, outputs, forward_.recomputed, {});
+    RecomputeLargeSums(d_, outputs, forward_.recomputed, {}, /*in_one_pass=*/false);
     result_.forward = WriteKernel(d_, source_.name + "_forward", params, outputs);
     for (int id = 0; id < Count(values); ++id) work_.statements[id].value = values[id];
   }

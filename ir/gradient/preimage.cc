@@ -1,7 +1,6 @@
 #include "ir/gradient/preimage.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "base/util.h"
@@ -35,8 +34,9 @@ Preimage::Preimage(Draft& draft, const std::vector<Expr>& indices, const Axes& a
     element.push_back(draft.Var(taken.emplace_back(draft.Twin(axis, taken))));
     renamed[taken.back()] = draft.Var(axis);
   }
-  const IndexSolution solution = SolveIndices(draft, indices, element, axes);
+  IndexSolution solution = SolveIndices(draft, indices, element, axes);
   Append(taken, solution.free);
+  std::ranges::sort(solution.free);
   for (const int axis : solution.free) {
     searched_.push_back(Contains(target, axis) ? taken.emplace_back(draft.Twin(axis, taken))
                                                : axis);

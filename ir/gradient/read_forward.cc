@@ -40,9 +40,13 @@ class ForwardReader {
         IsNarrowFloat(value->type))
       value = value->args[0];
     statement.value = Convert(value);
-    // With a name, it can be read back from the output.
-    if (IsFloat(value->type) && statement.value->IsComputed())
-      statement.value = d_.Define(statement.name + "_value", statement.axes, statement.value, true);
+    Axes unused = Except(statement.axes, statement.value->vars);
+    for (const Expr index : statement.indices) unused = Except(unused, index->vars);
+    // With a name, it can be read back from the output, and a `+=` keeps all its axes.
+    if (!unused.empty() || (IsFloat(value->type) && statement.value->IsComputed())) {
+      statement.value =
+          d_.Define(statement.name + "_value", statement.axes, statement.value, unused.empty());
+    }
     owner_ = outer;
     return statement;
   }
@@ -51,12 +55,9 @@ class ForwardReader {
     if (moved_.contains(id)) return moved_[id];
     const Statement& statement = source_.statements[id];
     const Statement* outer = std::exchange(owner_, &statement);
-    Expr read = nullptr;
-    if (statement.value->IsFold() && statement.value->vars.size() == statement.axes.size()) {
-      read = Fold(statement.value, statement.name, false);
-    } else {
-      read = d_.Define(statement.name, statement.axes, Convert(statement.value));
-    }
+    const Expr read = statement.value->IsFold()
+                          ? Fold(statement.value, statement.name, false)
+                          : d_.Define(statement.name, statement.axes, Convert(statement.value));
     owner_ = outer;
     return moved_[id] = read->temporary();
   }
@@ -70,12 +71,11 @@ class ForwardReader {
     // In its statement's order, which is its layout if it is saved.
     Axes axes = Filter(owner_->axes, [&](int axis) { return value->Uses(axis); });
     Append(axes, Except(value->vars, axes));
-    const Expr known = d_.Known(value);
-    const bool is_new = known == value;
-    Expr read = is_new ? d_.Define(name, axes, value, minor) : known;
+    const bool is_whole = !minor && d_.Known(value) == value && axes == owner_->axes;
+    if (d_.Known(value) == value) d_.Define(name, axes, value, !is_whole);
+    const Expr read = d_.Known(value);
     if (IsRecomputed(node)) result_.recomputed.insert(read->temporary());
-    if (!is_new && !minor) read = d_.Define(name, owner_->axes, known);
-    return read;
+    return minor || is_whole ? read : d_.Define(name, owner_->axes, read);
   }
 
   // Of several stores to one element, any may win, so the greatest does here.
@@ -149,11 +149,20 @@ class ForwardReader {
     }
     Node copy = *node;
     for (Expr& arg : copy.args) arg = Convert(arg);
+    if (node->op == Op::kNeg && IsFloat(node->type)) return d_.Neg(copy.args[0]);
     if (node->op == Op::kCast)
       return d_.Wide(d_.Cast(IsUnroundedCast(node) ? DType::kF32 : node->type, copy.args[0]));
     if (IsNarrowFloat(copy.type) && node->op != Op::kScalar && node->op != Op::kBitcast)
       copy.type = DType::kF32;
-    return d_.Wide(d_.Intern(std::move(copy)));
+    const Expr value = d_.Wide(d_.Intern(std::move(copy)));
+    const auto is_fold = [&](int id) { return d_.ValueOf(id)->IsFold(); };
+    if ((node->op != Op::kRsqrt && node->op != Op::kSqrt) || d_.IsLarge(value->vars) ||
+        value->vars.size() >= owner_->axes.size() ||
+        std::ranges::none_of(TemporariesUnder(d_, {value}, std::not_fn(is_fold)), is_fold))
+      return value;
+    const Expr read = d_.Define(owner_->name + "_scale", value->vars, value, true);
+    result_.scales.insert(read->temporary());
+    return read;
   }
 
   const Kernel& source_;

@@ -13,8 +13,8 @@ namespace {
 // one must wait for all the rows of another.
 class Recomputer {
  public:
-  Recomputer(Draft& draft, const std::set<int>& chosen, const std::set<int>& compared)
-      : d_(draft), chosen_(chosen) {
+  Recomputer(Draft& draft, const std::set<int>& chosen, const std::set<int>& compared, bool in_one_pass)
+      : d_(draft), chosen_(chosen), in_one_pass_(in_one_pass) {
     const auto values = Map(compared, [&](int id) { return draft.ValueOf(id); });
     pinned_ = TemporariesUnder(draft, values, [&](int id) { return !draft.ValueOf(id)->IsFold(); });
   }
@@ -41,6 +41,9 @@ class Recomputer {
         return is_wide(read) || rounds_.contains(read->temporary());
       };
       if (std::ranges::any_of(reads, follows)) rounds_[id] = round;
+      const auto is_total = [&](Expr read) { return totals_.contains(read->temporary()); };
+      if ((value->IsFold() && value->reduction() != Op::kMax) || std::ranges::any_of(reads, is_total))
+        totals_.insert(id);
       if (value->op != Op::kReduce) continue;
       const Expr copy = WithCopies(value, rows, round);
       d_.kernel().statements[id].value = copy;
@@ -48,6 +51,8 @@ class Recomputer {
   }
 
  private:
+  static Axes AllAxesOf(Expr value) { return value->IsFold() ? value->args[0]->vars : value->vars; }
+
   // The temporary's axes at which a read has one of `rows`.
   Axes RowsOf(Expr read, const Axes& rows) const {
     const Axes& axes = d_.kernel().statements[read->temporary()].axes;
@@ -69,8 +74,9 @@ class Recomputer {
       const int id = read->temporary();
       if (wide_.contains(id)) round = std::max(round, RoundOf(d_.ValueOf(id), RowsOf(read, rows)));
       if (!rounds_.contains(id)) continue;
-      const bool has_rows = RowsOf(read, rows).size() >= rows.size();
-      round = std::max(round, rounds_[id] + (has_rows ? 0 : 1));
+      const bool waits = RowsOf(read, rows).size() < rows.size() ||
+                         (in_one_pass_ && totals_.contains(id) && d_.IsLarge(AllAxesOf(value)));
+      round = std::max(round, rounds_[id] + (waits ? 1 : 0));
     }
     return entry->second = round;
   }
@@ -100,7 +106,9 @@ class Recomputer {
 
   Draft& d_;
   const std::set<int>& chosen_;
+  const bool in_one_pass_;
   std::set<int> pinned_;
+  std::set<int> totals_;  // Unlike a maximum, these are of no use before their rows have ended.
   std::set<int> wide_;
   std::map<int, int> rounds_;  // Of the other temporaries that depend on a wide one.
   std::map<std::pair<Expr, Axes>, int> waits_;
@@ -110,8 +118,8 @@ class Recomputer {
 }  // namespace
 
 void RecomputeLargeSums(Draft& draft, const std::vector<Statement>& outputs,
-                        const std::set<int>& chosen, const std::set<int>& compared) {
-  Recomputer(draft, chosen, compared).Run(TemporariesUnder(draft, RootsOf(outputs)));
+                        const std::set<int>& chosen, const std::set<int>& compared, bool in_one_pass) {
+  Recomputer(draft, chosen, compared, in_one_pass).Run(TemporariesUnder(draft, RootsOf(outputs)));
 }
 
 }  // namespace ugtune::gradient

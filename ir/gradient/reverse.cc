@@ -12,6 +12,7 @@
 #include "ir/gradient/preimage.h"
 #include "ir/gradient/steps.h"
 #include "ir/kernel/sizes.h"
+#include "ir/kernel/writes.h"
 #include "ir/reference/sum_rules.h"
 
 namespace ugtune::gradient {
@@ -245,7 +246,7 @@ class ReversePass {
       const std::vector<Expr> tests = d_.RangeTests(indices[dim], param.Length(dim));
       if (tests.empty() || IsFromData(indices[dim])) continue;
       adjoint.Add({d_.All(tests)});
-      const Expr last = d_.Apply(Op::kSub, d_.Length(param.Length(dim)), 1);
+      const Expr last = d_.Length(Formula::Apply(Op::kSub, param.Length(dim), Formula::Constant(1)));
       indices[dim] = d_.Apply(Op::kMin, {d_.Apply(Op::kMax, indices[dim], 0), last});
       if (!d_.RangeTests(indices[dim], param.Length(dim)).empty()) return std::nullopt;
     }
@@ -256,6 +257,31 @@ class ReversePass {
                      .indices = indices,
                      .scatters = true,
                      .adds = true};
+  }
+
+  // Where the reads share out the elements, as those of x[2 * i] and x[2 * i + 1] do, each can store
+  // its own gradient. False if they do not.
+  bool WriteInParts(const std::vector<Use>& uses, int gradient) {
+    const Kernel& all = d_.kernel();
+    Kernel parts = {.params = all.params, .sizes = all.sizes, .axes = all.axes, .pool = all.pool};
+    for (const Use& use : uses) {
+      Statement store = {.axes = use.access->vars, .output = gradient, .indices = IndicesOf(use.access)};
+      for (int dim = 0; dim < Count(store.indices); ++dim) {
+        if (IsFromData(store.indices[dim]) || !IsAffine(parts, store, dim)) return false;
+      }
+      if (!d_.RangeTests(use.access).empty()) return false;
+      store.written = ElementsWritten(parts, store);
+      const auto is_apart = [&](const Statement& other) { return WriteApart(parts, other, store); };
+      if (!WritesOnce(parts, store) || !std::ranges::all_of(parts.statements, is_apart)) return false;
+      parts.statements.push_back(std::move(store));
+    }
+    if (!parts.WritesAllOf(gradient)) return false;
+    for (int i = 0; i < Count(uses); ++i) {
+      parts.statements[i].value =
+          Summed(d_, parts.params[gradient].name, uses[i].adjoint).Guarded(d_);
+    }
+    Append(result_.outputs, std::move(parts.statements));
+    return true;
   }
 
   void WriteGradient(int input, int gradient) {
@@ -273,6 +299,7 @@ class ReversePass {
       }
       return;
     }
+    if (!in_place && uses.size() > 1 && WriteInParts(uses, gradient)) return;
     auto index_lists = Map(uses, [](const Use& use) { return IndicesOf(use.access); });
     Append(index_lists, Map(stores, &Statement::indices));
     const Axes target = AxesOver(d_, LengthsOf(param), index_lists);

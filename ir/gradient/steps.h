@@ -13,6 +13,8 @@ namespace ugtune::gradient {
 struct Forward {
   std::vector<Statement> outputs;  // Their values have not been rounded to 16 bits.
   std::set<int> recomputed;  // The temporaries whose reductions the source put in `recompute`.
+  // Those that hold a root of a reduction for each row, as a normalisation's scale is.
+  std::set<int> scales;
 };
 Forward ReadForward(const Kernel& source, Draft& draft);
 
@@ -36,9 +38,10 @@ std::set<int> TemporariesUnder(const Draft& draft, const std::vector<Expr>& valu
                                const std::function<bool(int)>& enter = nullptr);
 
 // Gives the readers of each large sum, such as attention's scores, a copy in `recompute` for each
-// direction in which they go through it. Then it is never stored.
+// direction in which they go through it. Then it is never stored. With `in_one_pass`, a reader
+// that needs the total of a row gets a copy too, so that a GPU need not hold whole rows.
 void RecomputeLargeSums(Draft& draft, const std::vector<Statement>& outputs,
-                        const std::set<int>& chosen, const std::set<int>& compared);
+                        const std::set<int>& chosen, const std::set<int>& compared, bool in_one_pass);
 
 // A kernel with these of the draft's parameters, in this order, and with what its outputs need.
 Kernel WriteKernel(const Draft& draft, const std::string& name,

@@ -162,6 +162,9 @@ class KernelPrinter {
       case Op::kCast:
         if (IsUnroundedCast(value))
           return args[0]->op == Op::kSize ? Text(args[0]) : derived_.at(args[0]);
+        // Inside an index, the parser widens the operand of an i64(...) as well.
+        if (value->type == DType::kI64 && args[0]->op == Op::kCast && args[0]->type == DType::kI64)
+          return Text(args[0]);
         // Bare literals in there would be read as f64.
         if (value->type == DType::kF64 && args[0]->type == DType::kF32 && !ShowsItsType(args[0]))
           return fmt::format("f64(f32({}))", Text(args[0]));

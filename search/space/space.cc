@@ -2,9 +2,12 @@
 // Its limits are guesses, with their reasons. The search corrects those that set a default.
 #include "search/space/space.h"
 
+#include <numeric>
+
 #include "base/error.h"
 #include "codegen/plan/data_bounds.h"
 #include "codegen/plan/operand_numbers.h"
+#include "ir/canonical/recomputing.h"
 #include "search/space/shape/nest_shape.h"
 #include "search/space/shape/packing.h"
 #include "search/space/shape/scatter_shape.h"
@@ -23,6 +26,8 @@ constexpr int64_t kRowsForAChain = 16;
 constexpr int kLongestChainOfNests = 12;
 // An axis this long gives a tile all the reuse that it needs.
 constexpr int64_t kRowsForATile = 32;
+// For each core: four tiles of a fused product. With fewer, the threads' shares are uneven.
+constexpr int64_t kRowsToShareOut = 192;
 
 Dim Common(const Dim& a, const Dim& b) { return Without(a, Without(a, b)); }
 
@@ -120,10 +125,11 @@ std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
 
 // The longest run of nests from `first` that leads from one product to another in one loop,
 // so that what lies between them stays on the chip.
-std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int first) {
+std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, const std::vector<int>& ties, int first) {
   std::optional<Fusion> longest;
   std::optional<Fusion> fusion = Fusion{{nests[first]}, nests[first].parallel};
   for (int next = first + 1; next < Count(nests) && nests[first].folds > 0; ++next) {
+    if (next > ties[first] && ties[next] > next) break;
     fusion = Joined(*fusion, nests[next]);
     if (!fusion || fusion->Scans() || next - first >= kLongestChainOfNests) break;
     const int carried = FindCarried(*fusion).nests;
@@ -137,9 +143,39 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, int firs
   return longest;
 }
 
+// Alone, a product has a tile and a grid that suit it. It gives those up for nothing beside work
+// that it does not depend on, and for too little behind a pointwise pass over few rows.
+bool HindersAProduct(const Fusion& fusion, const NestShape& nest, int64_t rows) {
+  if (!fusion.Contracts() && !nest.IsContraction()) return false;
+  const auto follows = [&](int id) {
+    return !ReadsSince(fusion.nests[0].id(), nest.program->stages[id].Roots()).empty();
+  };
+  return std::ranges::none_of(nest.stages, follows) ||
+         (std::ranges::none_of(fusion.nests, &NestShape::folds) &&
+          rows < kRowsToShareOut * nest.target->cores);
+}
+
+// For each nest, the last that must share its launch so that what it recomputes is not stored.
+std::vector<int> TiedNests(const Program& program, const std::vector<NestShape>& nests) {
+  std::vector<int> ties(nests.size());
+  std::iota(ties.begin(), ties.end(), 0);
+  for (const std::vector<int>& group : RecomputingGroups(program)) {
+    for (int nest = Count(nests) - 1, last = 0; nest >= 0; --nest) {
+      if (!Intersects(nests[nest].stages, group)) continue;
+      last = std::max(last, nest);
+      ties[nest] = std::max(ties[nest], last);
+    }
+  }
+  return ties;
+}
+
 // The nests from `first` on that share a launch.
-Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target, Knobs& knobs) {
-  if (const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, first) : std::nullopt) {
+Fusion Fuse(const std::vector<NestShape>& nests, const std::vector<int>& ties, int first,
+            const Target& target, Knobs& knobs) {
+  int tied = ties[first];
+  const std::optional<Fusion> chain = target.gpu ? CarriedChain(nests, ties, first) : std::nullopt;
+  if (chain && tied > first && first + Count(chain->nests) > tied) return *chain;
+  if (chain && tied == first) {
     knobs.Enter(nests[first].id());
     const bool fills_device = nests[first].Extent(chain->shared) >= kRowsForAChain * target.cores;
     if (knobs.Flag("on_chip", IsNarrowChain(*chain) || fills_device)) return *chain;
@@ -148,10 +184,18 @@ Fusion Fuse(const std::vector<NestShape>& nests, int first, const Target& target
   for (int next = first + 1; next < Count(nests); ++next) {
     const std::optional<Fusion> joined = Joined(fusion, nests[next]);
     if (!joined) break;
+    if (next <= tied && !joined->shared.empty()) {
+      fusion = *joined;
+      tied = std::max(tied, ties[next]);
+      continue;
+    }
+    // With fewer shared axes, a tile would hold more of what is recomputed.
+    if (ties[next] > next || (tied > first && joined->shared.size() < fusion.shared.size())) break;
     const int64_t points = std::ranges::max(joined->nests, {}, &NestShape::Points).Points();
     if (joined->shared.empty() && points > 16 * kTinyPoints) break;
     const int64_t rows = joined->shared.empty() ? 0 : nests[next].Extent(joined->shared);
-    const bool pays = points <= kTinyPoints || rows >= target.cores;
+    const bool pays = points <= kTinyPoints ||
+                      (rows >= target.cores && !HindersAProduct(fusion, nests[next], rows));
     knobs.Enter(nests[next].id());
     if (!knobs.Flag("fuse", pays && !(target.gpu && joined->Contracts()))) break;
     fusion = *joined;
@@ -192,6 +236,9 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
     knobs.Enter(nest.id());
     nest.packed = ChoosePacked(nest, knobs);
   }
+  // The search never asks for this, so only the last resort of DefaultCandidate has it.
+  const bool unties = knobs.given().contains("untied");
+  const std::vector<int> ties = TiedNests(unties ? Program() : program, nests);
   Schedule schedule;
   for (int first = 0; first < Count(nests);) {
     if (const NestShape& nest = nests[first]; expanded.stages[nest.id()].Scatters()) {
@@ -201,7 +248,7 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
       ++first;
       continue;
     }
-    const Fusion fusion = Fuse(nests, first, target, knobs);
+    const Fusion fusion = Fuse(nests, ties, first, target, knobs);
     knobs.Enter(nests[first].id());
     Append(schedule.launches, (target.gpu ? ScheduleForGpu : ScheduleForCpu)(fusion, knobs));
     first += Count(fusion.nests);
@@ -223,6 +270,15 @@ Candidate DefaultCandidate(const Program& program, const Target& target) {
   for (const KnobValues& given : {KnobValues{}, {{"pipeline", 1}}, {{"keep", 0}}, apart}) {
     Candidate candidate = Generate(program, target, Knobs(given));
     if (IsLegal(program, target, candidate)) return candidate;
+  }
+  // Before it stores what it should recompute, it tries the smallest tiles.
+  if (!RecomputingGroups(program).empty()) {
+    const KnobValues small = {{"pipeline", 1}, {"step", 32}, {"row_each", 1}, {"tile", 4}};
+    apart["untied"] = 1;
+    for (const KnobValues& given : {small, apart}) {
+      Candidate candidate = Generate(program, target, Knobs(given));
+      if (IsLegal(program, target, candidate)) return candidate;
+    }
   }
   apart["tiled"] = 0;
   return Generate(program, target, Knobs(apart));

@@ -296,6 +296,12 @@ def test_aligned_sizes_bring_in_wide_copies_and_winners_shrink_to_them(programs,
             assert 10 * blocks(small) < blocks(large)
 
 
+def test_a_gradient_is_timed_with_the_forward_kernel_that_saves_for_it(check):
+    report = check("--workloads=cross_entropy --stages=gradients")
+    assert (report.status, report.statuses()) == (0, {"gradient/cross_entropy": "passed"})
+    assert re.match(r"forward [\d.]+ us .*; backward ", report.row("gradient/cross_entropy")[-1])
+
+
 def test_the_most_telling_searches_come_first():
     steps = [step.name for step in Plan(make_parser().parse_args([]), Results(), "").steps()]
     searches = [f"{kind}/{name}" for name in LEADING for kind in ("tune", "eager")]

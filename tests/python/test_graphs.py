@@ -91,5 +91,9 @@ def test_tensors_may_be_bound_with_any_strides():
     state = {name: torch.from_numpy(value) for name, value in model().items()}
     state["w1"] = state["w1"].T.contiguous().T
     x, at = tokens(0, 3)
-    step = ug_tune.compile(TEXT, "cpu").bind(**state, x=torch.from_numpy(x), at=torch.from_numpy(at))
-    torch.testing.assert_close(step(), torch.from_numpy(expected(x, at, model())), atol=1e-4, rtol=0)
+    step = ug_tune.compile(TEXT, "cpu").bind(
+        **state, x=torch.from_numpy(x), at=torch.from_numpy(at)
+    )
+    torch.testing.assert_close(
+        step(), torch.from_numpy(expected(x, at, model())), atol=1e-4, rtol=0
+    )

@@ -33,7 +33,6 @@ def test_runs_on_tensors_and_names_what_is_wrong():
         (X.float(), TypeError, "`x` holds torch.float32"),
         (X.view(4, 3), ValueError, "`x` has the shape"),
         (X.to("meta"), ValueError, "`x` is on meta"),
-        (X.clone().requires_grad_(), ValueError, "`x` requires a gradient"),
     ]:
         with pytest.raises(error, match=message):
             scale(x, 2)

@@ -192,6 +192,30 @@ struct Server {
   std::string tls_key;
 };
 
+// What a function was built from. Of the options, those that change its code are set.
+struct Source {
+  Kernel kernel;
+  Options options;
+  Server server;
+};
+
+// As the flags of `ug-tune grad`. An empty list means every buffer of floats.
+struct GradientOptions {
+  std::vector<std::string> wanted = {};
+  std::vector<std::string> given = {};
+  bool save = false;
+};
+
+// Both kernels are in the notation, with dense buffers.
+struct Gradient {
+  // It takes the kernel's inputs, then `saved`, and then the outputs' gradients.
+  Kernel backward;
+  // The kernel with more outputs, if `saved` needs those.
+  std::optional<Kernel> forward;
+  std::vector<std::string> saved;
+  std::map<std::string, std::string> names;  // Of each buffer's gradient, in `backward`.
+};
+
 // A loaded kernel. Copies share it, and any number of threads may call it at once.
 class Function {
  public:
@@ -234,6 +258,7 @@ class Function {
   // 64 hex digits. Functions that share them take the same arguments and compute the same outputs,
   // whatever their names, schedules and devices.
   std::string Fingerprint() const;
+  Source source() const;
 
  private:
   friend class Client;
@@ -258,6 +283,7 @@ class Client {
   // device.
   Function Compile(const Kernel& kernel, const Options& options = {},
                    Schedule schedule = Schedule::kDefault) const;
+  Gradient Differentiate(const Kernel& kernel, const GradientOptions& options = {}) const;
   // Never waits for a search. With no winner in the cache, the function runs the default schedule
   // until there is one. The search goes on even if this program ends.
   Function Start(const Kernel& kernel, const Options& options = {}) const;

@@ -4,12 +4,14 @@ Bad input raises ValueError or TypeError, and any other failure RuntimeError.
 """
 
 from . import cache
+from ._gradient import Gradient
 from ._kernel import Kernel
 from ._native import version as __version__
 from ._signature import Info, Parameter, Part, Size, Step
-from ._tuning import compile, load, lookup, tune
+from ._tuning import compile, grad, load, lookup, tune
 
 __all__ = [
+    "Gradient",
     "Info",
     "Kernel",
     "Parameter",
@@ -19,6 +21,7 @@ __all__ = [
     "__version__",
     "cache",
     "compile",
+    "grad",
     "load",
     "lookup",
     "tune",

@@ -3,12 +3,13 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from . import _native
+from ._gradient import Gradient, Gradients, NeedsGradient, names_in
 from ._numpy import NumpyCaller
 from ._signature import Info, Step, describe
 
@@ -22,7 +23,11 @@ class Kernel:
 
     def __init__(self, function: object) -> None:
         self._function = function
-        parameters = self.info.parameters
+        self._first_info = self.info
+        parameters = self._first_info.parameters
+        self._gradients = Gradients(function, parameters)
+        self._input_names = tuple(p.name for p in parameters if p.input)
+        self._output_names = tuple(p.name for p in parameters if p.output)
         self._inputs = [i for i, p in enumerate(parameters) if p.input]
         self._results = [i for i, p in enumerate(parameters) if p.output]
         self._fresh = [i for i in self._results if i not in self._inputs]
@@ -56,9 +61,48 @@ class Kernel:
             for n, position in enumerate(self._fresh):
                 arguments[position] = given[n]
         kind = type(None if self._first_buffer is None else arguments[self._first_buffer])
-        (self._callers.get(kind) or self._caller_for(kind))(arguments)
-        results = self._results
-        return arguments[results[0]] if len(results) == 1 else tuple(arguments[i] for i in results)
+        try:
+            (self._callers.get(kind) or self._caller_for(kind))(arguments)
+        except NeedsGradient:
+            if out is not None:
+                raise ValueError("`out` cannot be given where a gradient is required") from None
+        else:
+            results = self._results
+            return (
+                arguments[results[0]] if len(results) == 1 else tuple(arguments[i] for i in results)
+            )
+        from ._autograd import call_with_gradient
+
+        outputs = tuple(
+            call_with_gradient(self, [arguments[i] for i in self._inputs], False).values()
+        )
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    @property
+    def saves(self) -> bool:
+        """Whether autograd keeps small reductions for the backward pass, as it does by default."""
+        return self._gradients.save
+
+    @saves.setter
+    def saves(self, value: bool) -> None:
+        self._gradients.save = value
+
+    def gradient(
+        self,
+        wanted: Iterable[str] | None = None,
+        *,
+        given: Iterable[str] | None = None,
+        save: bool | None = None,
+        budget: float | None = None,
+    ) -> Gradient:
+        """The kernels that autograd runs for the gradients of the `wanted` inputs.
+
+        Those of the `given` outputs are taken. None means every buffer of floats. With a `budget`,
+        each kernel is tuned for that many seconds, unless the cache has its winner.
+        """
+        search = None if budget is None else {"budget": budget}
+        save = self.saves if save is None else save
+        return self._gradients.get(names_in(wanted), names_in(given), save, search)
 
     def bind(self, /, **arguments: Any) -> "Kernel":
         """The kernel of the parameters that are left. It holds on to these arguments.
@@ -100,7 +144,7 @@ class Kernel:
         Kernel.__init__(self, _native.deserialize(state))
 
     def __copy__(self) -> "Kernel":
-        return Kernel(self._function)
+        return self._gradients.kernel()
 
     def __deepcopy__(self, memo: object) -> "Kernel":
         """Nothing can change its code, so copies share that."""
@@ -109,16 +153,15 @@ class Kernel:
     def torch_op(self, name: str | None = None) -> Callable[..., Any]:
         """Registers it as `torch.ops.ug_tune.NAME`, which torch.compile and torch.export can trace.
 
-        The operator returns just the outputs that are not also inputs. It has no gradient. Its own
-        name ends in a hash of what it computes, and so is the same in every process.
+        The operator returns just the outputs that are not also inputs. Its own name ends in a hash
+        of what it computes, and so is the same in every process.
         """
         from ._operators import register
 
         return register(self, name)
 
     def _arrange(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-        info = self.info
-        names = [info.parameters[i].name for i in self._inputs]
+        info, names = self._first_info, self._input_names
         if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
             raise TypeError(f"`{info.name}` takes the inputs ({', '.join(names)})")
         given = dict(zip(names, inputs, strict=False)) | named

@@ -4,12 +4,14 @@ from typing import Any, Literal
 version: str
 
 _Fields = tuple[Any, ...]
+_Kernel = tuple[bool, str, dict[str, int | tuple[int, int]], dict[str, str], str, int, int]
+_Names = tuple[str, ...]
 _Sample = tuple[str, tuple[int, ...], bytes]
 
 def load(
     how: Literal["tune", "start", "lookup", "default", "best"],
     server: str,
-    kernel: tuple[bool, str, dict[str, int | tuple[int, int]], dict[str, str], str, int, int],
+    kernel: _Kernel,
     options: tuple[str, float, int, int, bool, bool, int, int, bool, dict[str, _Sample]],
     on_progress: Callable[[str, float, float, float, int, str, int, int], None],
     /,
@@ -19,7 +21,13 @@ def load_saved(path: bytes, server: str, /) -> object: ...
 def serialize(function: object, /) -> bytes: ...
 def deserialize(data: bytes, /) -> object: ...
 def fingerprint(function: object, /) -> str: ...
-def describe(function: object, /) -> tuple[tuple[_Fields, ...], tuple[_Fields, ...], tuple[_Fields, ...], _Fields]: ...
+def source(function: object, /) -> dict[str, Any]: ...
+def differentiate(
+    server: str, kernel: _Kernel | object, wanted: _Names, given: _Names, save: bool, /
+) -> tuple[str, str, _Names, tuple[tuple[str, str], ...]]: ...
+def describe(
+    function: object, /
+) -> tuple[tuple[_Fields, ...], tuple[_Fields, ...], tuple[_Fields, ...], _Fields]: ...
 def at_sizes(
     function: object, sizes: tuple[int, ...], /
 ) -> tuple[tuple[tuple[int, ...], ...], int]: ...

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ._autograd import call_with_gradient, requires_gradient
 from ._native import fingerprint
 from ._shapes import evaluate
 from ._signature import Parameter
@@ -44,6 +45,7 @@ class Operator:
         formals = ", ".join(f"{_schema_type(i, p)} arg{i}" for i, p in enumerate(self._inputs))
         LIBRARY.define(f"{name}({formals}) -> ({', '.join(['Tensor'] * len(self._fresh))})")
         LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
+        LIBRARY.impl(name, self._record, "Autograd")
         torch.library.register_fake(f"ug_tune::{name}", self._shapes, lib=LIBRARY)
         self.packet = getattr(torch.ops.ug_tune, name)
 
@@ -58,6 +60,16 @@ class Operator:
         if len(kernels) == 1:
             return next(iter(kernels.values()))
         return kernels[any(isinstance(value, torch.Tensor) and value.is_cuda for value in given)]
+
+    def _record(self, *given: Any) -> Any:
+        if torch.is_grad_enabled() and any(map(requires_gradient, given)):
+            kernel = self.kernel_for(given)
+            results = call_with_gradient(kernel, given, as_operator=True).values()
+            return _returned(
+                [t for p, t in zip(self._outputs, results, strict=True) if not p.input]
+            )
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.packet.default(*given)
 
     def _run(self, *given: Any) -> Any:
         if self._info.open_ended:

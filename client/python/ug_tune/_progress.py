@@ -29,7 +29,15 @@ class ProgressLine:
             print(file=sys.stderr)
 
     def update(
-        self, phase: str, seconds: float, best_us: float, default_us: float, timed: int, part: str = "", done: int = 0, parts: int = 0
+        self,
+        phase: str,
+        seconds: float,
+        best_us: float,
+        default_us: float,
+        timed: int,
+        part: str = "",
+        done: int = 0,
+        parts: int = 0,
     ) -> None:
         text = f"ug-tune: {phase} {seconds:.1f} s"
         if best_us > 0:

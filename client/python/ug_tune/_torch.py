@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ._gradient import NeedsGradient
 from ._native import launch
 from ._numpy import DTYPES
 from ._shapes import Buffer, Shapes
@@ -38,6 +39,14 @@ def bindable(parameter: Parameter, tensor: Any, device: Any, on_gpu: bool) -> An
     return tensor.data_ptr(), tensor.shape, () if tensor.is_contiguous() else tensor.stride()
 
 
+def refuse_gradient_of_scalar(parameter: Parameter, value: Any) -> None:
+    if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            f"`{parameter.name}` is passed by value, so it gets no gradient: "
+            f"declare it as `{parameter.name}: {parameter.dtype}[]`"
+        )
+
+
 class TorchCaller:
     def __init__(self, function: object, info: Info, gpu: Any = None) -> None:
         self._gpu = gpu  # That of the bound tensors, if any.
@@ -47,6 +56,7 @@ class TorchCaller:
         # Those whose shapes the launch needs, even if they are dense.
         self._shaped = {size.parameter for size in info.sizes}
         self._shaped |= {i for i, p in enumerate(info.parameters) if p.strides}
+        self._scalars = [(i, p) for i, p in enumerate(info.parameters) if p.scalar]
         self._cpu = torch.device("cpu")
 
     def call(self, arguments: list[Any], launch: Callable[..., Any] = launch) -> Any:
@@ -55,6 +65,8 @@ class TorchCaller:
         device = self._gpu or self._gpu_of(arguments) if on_gpu else self._cpu
         values = arguments.copy()
         buffers, size = self._shapes.fixed or self._shapes.of(arguments)
+        for i, scalar in self._scalars:
+            refuse_gradient_of_scalar(scalar, arguments[i])
         for buffer in buffers:
             i, parameter, dtype, shape = buffer
             tensor = arguments[i]
@@ -111,7 +123,6 @@ class TorchCaller:
         if parameter.output and tensor.is_neg():
             raise ValueError(f"`{name}` is an output, and cannot be a negated view")
         if tensor.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                f"`{name}` requires a gradient, which a kernel does not give: "
-                "use torch.no_grad(), or call it from a torch.autograd.Function"
+            raise NeedsGradient(
+                f"`{name}` requires a gradient, which this call does not give: use torch.no_grad()"
             )

@@ -2,10 +2,12 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
 
 from . import _native
+from ._gradient import names_in
 from ._kernel import Kernel
 from ._numpy import sample_of
 from ._progress import ProgressLine
@@ -47,6 +49,25 @@ def size_value(name: str, size: int | range) -> int | tuple[int, int]:
     return size.start, size.stop
 
 
+def _count(choices: Choices, name: str, bits: int = 32) -> int:
+    value = operator.index(choices.get(name, 0))  # type: ignore[arg-type]
+    if not 0 <= value < 1 << bits:
+        raise ValueError(f"`{name}` cannot be {value}")
+    return value
+
+
+def _kernel_of(source: Source, sizes: Sizes | None, choices: Choices) -> "_native._Kernel":
+    if unknown := choices.keys() - Choices.__annotations__.keys():
+        raise TypeError(f"unknown option `{min(unknown)}`")
+    values = {size: size_value(size, value) for size, value in (sizes or {}).items()}
+    strides = {
+        buffer: each if isinstance(each, str) else ", ".join(map(str, each))
+        for buffer, each in choices.get("strides", {}).items()
+    }
+    launch = _count(choices, "grid"), _count(choices, "block")
+    return is_path(source), os.fspath(source), values, strides, choices.get("kernel", ""), *launch
+
+
 def _load(
     how: Literal["tune", "start", "lookup", "default", "best"],
     source: Source,
@@ -56,28 +77,14 @@ def _load(
     choices: Choices,
     progress: bool | None,
 ) -> object | None:
-    if unknown := choices.keys() - Choices.__annotations__.keys():
-        raise TypeError(f"unknown option `{min(unknown)}`")
-
-    def count(name: str, bits: int = 32) -> int:
-        value = operator.index(choices.get(name, 0))  # type: ignore[arg-type]
-        if not 0 <= value < 1 << bits:
-            raise ValueError(f"`{name}` cannot be {value}")
-        return value
-
-    text, name = os.fspath(source), choices.get("kernel", "")
+    count = partial(_count, choices)
     force, tf32 = choices.get("force", False), choices.get("tf32", False)
-    values = {size: size_value(size, value) for size, value in (sizes or {}).items()}
-    strides = {
-        buffer: each if isinstance(each, str) else ", ".join(map(str, each))
-        for buffer, each in choices.get("strides", {}).items()
-    }
     samples = {key: sample_of(key, value) for key, value in choices.get("samples", {}).items()}
     with ProgressLine(progress) as line:
         return _native.load(
             how,
             choices.get("server", ""),
-            (is_path(source), text, values, strides, name, count("grid"), count("block")),
+            _kernel_of(source, sizes, choices),
             (
                 str(device),
                 budget,
@@ -110,9 +117,12 @@ def tune(
     schedule until a search in the background ends. By default, progress shows in a terminal or a
     notebook. Ctrl-C keeps the best so far.
     """
-    return Kernel(
+    kernel = Kernel(
         _load("tune" if wait else "start", source, device, budget, sizes, choices, progress)
     )
+    search = {"budget": budget, "trials": choices.get("trials", 0), "seed": choices.get("seed", 0)}
+    kernel._gradients.search = search | {"wait": wait, "progress": progress}
+    return kernel
 
 
 def lookup(
@@ -138,6 +148,20 @@ def compile(
     if schedule not in ("default", "best"):
         raise ValueError(f'`schedule` is "default" or "best", not {schedule!r}')
     return Kernel(_load(schedule, source, device, 0, sizes, choices, False))
+
+
+def grad(
+    source: Source,
+    sizes: Sizes | None = None,
+    *,
+    wanted: Iterable[str] | None = None,
+    given: Iterable[str] | None = None,
+    **choices: Unpack[Choices],
+) -> str:
+    """What `ug-tune grad` prints: the kernel NAME_grad, in the notation."""
+    kernel = _kernel_of(source, sizes, choices)
+    server = choices.get("server", "")
+    return _native.differentiate(server, kernel, names_in(wanted), names_in(given), False)[0]
 
 
 def load(path: str | os.PathLike[str], *, server: str = "") -> Kernel:
