@@ -157,9 +157,8 @@ def test_an_export_follows_omp_num_threads(rows, tmp_path):
     (tmp_path / "rows.ug").write_text(ROWS)
     run("ug-tune", "export", "rows.ug", "--device=cpu", "--out=.", cwd=tmp_path)
     flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-fPIC", "-shared", "rows.c"]
-    run("cc", *flags, "-fopenmp", "-o", "threaded.so", cwd=tmp_path)
-    run("cc", *flags, "-o", "plain.so", cwd=tmp_path)
-    for name, threads, started in [("threaded", 1, 0), ("threaded", 2, 1), ("plain", 2, 0)]:
+    for name, threads, started in [("openmp", 1, 0), ("openmp", 2, 1), ("no-openmp", 2, 0)]:
+        run("cc", *flags, f"-f{name}", "-o", f"{name}.so", cwd=tmp_path)
         load = f"""def kernel(x):
     y = x.copy()
     ctypes.CDLL({str(tmp_path / f"{name}.so")!r}).rows(x.ctypes, y.ctypes)

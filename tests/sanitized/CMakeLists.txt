@@ -4,7 +4,7 @@
 # The linters see each file once, in the ordinary build.
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
 # Optimizing would take longer than the tests do.
-add_compile_options(-O0 -g1 -w)
+add_compile_options(-O0 -g1 -w -include ${CMAKE_CURRENT_SOURCE_DIR}/same_layouts.h)
 
 # build/KIND/bin/NAME. Its copies of the parts' objects are linked in place of their libraries'.
 function(add_sanitized kind name)
@@ -31,12 +31,16 @@ function(add_sanitized kind name)
   endforeach()
 endfunction()
 
+foreach(kind address thread)
+  add_sanitized(${kind} ug-tuned PARTS ug-tuned ug_server ug_search ug_db ug_base)
+endforeach()
+
 file(GLOB runtime_tests CONFIGURE_DEPENDS ../device/runtime/*.cc)
 # The tests' own helpers come from ug-tests.
 set(support $<FILTER:$<TARGET_OBJECTS:ug-tests>,INCLUDE,ug-tests.dir/.*support>)
-foreach(kind address thread)
-  add_sanitized(${kind} ug-tuned PARTS ug-tuned ug_server ug_search ug_db ug_base)
-  add_sanitized(${kind} ug-runtime-tests SOURCES ${runtime_tests} ${support} PARTS ug_runtime ug_base
-                LINK ug_server ug_device GTest::gmock GTest::gtest_main)
-  target_compile_definitions(ug-runtime-tests-${kind} PRIVATE UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-endforeach()
+add_sanitized(address ug-runtime-tests SOURCES ${runtime_tests} ${support} PARTS ug_runtime ug_base
+              LINK ug_server ug_device GTest::gmock GTest::gtest_main)
+target_compile_definitions(ug-runtime-tests-address PRIVATE UG_TUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# Those helpers link the emulator, which defines ThreadSanitizer's hooks for itself.
+add_sanitized(thread ug-runtime-tests SOURCES ../device/runtime/team_test.cc PARTS ug_runtime ug_base
+              LINK GTest::gmock GTest::gtest_main)
