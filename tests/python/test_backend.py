@@ -79,6 +79,14 @@ def test_a_convolutional_network(device):
     agree(model, torch.randn(2, 3, 13, 11), fast=compiled(model, device=device, freeze=True))
 
 
+@pytest.mark.parametrize(("sides", "padding"), [((13, 14), 1), ((9, 8), (0, 1))])
+@torch.no_grad()
+def test_a_frozen_convolution_by_winograds_method(sides, padding):
+    layer = torch.nn.Conv2d(32, 40, 3, padding=padding)
+    agree(layer, torch.randn(2, 32, *sides), fast=compiled(layer, freeze=True), tolerance=1e-4)
+    assert "const table_" in latest().sources[0]
+
+
 @pytest.mark.parametrize("kind", [Transformer, Convolutional])
 def test_training_gives_eagers_gradients_and_statistics(kind):
     model = kind()

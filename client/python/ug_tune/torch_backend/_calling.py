@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from .. import _native, _tuning
 from .._kernel import Kernel
@@ -61,6 +62,7 @@ class Launcher:
         self._passed = [list(layouts).index(output.name) for output in source.outputs]
         self._layouts_at = Evaluator(bounds, [(e.shape, e.strides) for e in layouts.values()])
         self._work_at = Evaluator(bounds, source.work)
+        self._elements_at = Evaluator(bounds, source.elements)
         self._has_work = any(p.written for p in source.inputs + source.outputs)
         self._takes_numbers = any(p.shape is None for p in source.inputs)
 
@@ -70,6 +72,11 @@ class Launcher:
         """Sets what a pickle leaves out."""
         self._name, self._options, self._budget = name, options, budget
         self.built: Built | None = None
+        tables = [p.contents for p in self._source.inputs if p.contents]
+        with unset_fake_temporarily():
+            self._tables = [
+                torch.tensor(e, dtype=torch.float32, device=self._device) for e in tables
+            ]
         self._plans: dict[Sizes, Any] = {}
         self._bindings: dict[tuple[int, ...], tuple[Built, list[int], object]] = {}
         self._building = threading.Lock()
@@ -78,6 +85,8 @@ class Launcher:
         return sum(self._work_at(sizes))
 
     def __call__(self, sizes: Sizes, *inputs: Any) -> list[Any]:
+        if self._tables:
+            inputs = (*inputs, *self._tables)
         built, carriers, layouts, room = self._plans.get(sizes) or self._plan(sizes, inputs)
         device = self._device
         outputs = [torch.empty_strided(*e, dtype=dtype, device=device) for e, dtype in layouts]
@@ -144,14 +153,15 @@ class Launcher:
     def _build(self, sizes: dict[str, int], inputs: Sequence[Any]) -> Built:
         bounds = {name: self._bounds[name] for name in self._source.sizes}
         ranges = choose_ranges(
-            bounds, sizes, self.built.ranges if self.built else {}, self._work_at
+            bounds, sizes, self.built.ranges if self.built else {}, self._elements_at
         )
         # Nothing shows a change to an inference tensor, so of those, only parameters are trusted.
         constants = [
             i
-            for i in (self._weights if self._options.freeze else [])
+            for i in self._weights
             if isinstance(inputs[i], torch.nn.Parameter) or not inputs[i].is_inference()
         ]
+        constants += range(len(inputs) - len(self._tables), len(inputs))
         order = sorted(set(range(len(inputs))) - set(constants)) + constants
         text = self._source.text(self._name, ranges, order, len(constants))
         choices: dict[str, Any] = {"deterministic": torch.are_deterministic_algorithms_enabled()}

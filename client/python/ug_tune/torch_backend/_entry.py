@@ -12,7 +12,7 @@ from torch._guards import TracingContext
 from ._decompositions import decompositions
 from ._graph import Graph
 from ._nodes import operator_name
-from ._options import options_from
+from ._options import Options, options_from
 from ._program import Program
 from ._trace_cache import cached
 
@@ -45,21 +45,25 @@ def compile_module(
     if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs):
         compiled = trace(
             fw_compiler=lambda graph, _: adopt("forward", _translate(graph, set())),
-            inference_compiler=lambda graph, _: adopt("inference", _translate(graph, _weights())),
+            inference_compiler=lambda graph, _: adopt(
+                "inference", _translate(graph, _weights(chosen))
+            ),
         )(module, inputs)
     else:
         load = functools.partial(adopt, "inference")
-        with cached(lambda graph: _translate(graph, _weights()), load) as compiler:
+        with cached(
+            lambda graph: _translate(graph, _weights(chosen)), load, chosen.freeze
+        ) as compiler:
             compiled = trace(fw_compiler=compiler)(module, inputs)
     while made:
         made.pop().announce_fallbacks(chosen.strict)
     return compiled
 
 
-def _weights() -> set[int]:
-    """The positions of the parameters and buffers that the graph does not update."""
+def _weights(options: Options) -> set[int]:
+    """With `freeze`, the positions of the parameters and buffers that the graph does not update."""
     facts = getattr(TracingContext.try_get(), "fw_metadata", None)
-    if facts is None:
+    if facts is None or not options.freeze:
         return set()
     return {i for i in facts.static_input_indices if not facts.input_info[i].mutates_data}
 

@@ -86,7 +86,7 @@ class _Builder:
         inputs = module.graph.find_nodes(op="placeholder")
         self._module, self._weights = module, {inputs[i] for i in weights}
         self._symbols, self._device = Symbols(inputs), device_of(module.graph)
-        self._split = split(module.graph, self._symbols, self._device)
+        self._split = split(module.graph, self._symbols, self._device, self._weights)
         self.graph = torch.fx.Graph()
         self.attributes: dict[str, Any] = {}
         self.launchers: list[Launcher] = []
@@ -146,7 +146,7 @@ class _Builder:
     def _add_segment(self, segment: Segment) -> None:
         inputs: list[Node] = []
         weights = []
-        for node, parameter in zip(segment.inputs, segment.source.inputs, strict=True):
+        for node, parameter in zip(segment.inputs, segment.source.inputs, strict=False):
             if node in self._weights and parameter.shape is not None and not parameter.written:
                 weights.append(len(inputs))
             inputs.append(self._copy(node))

@@ -105,7 +105,7 @@ def _shared_inputs(graph: Any, symbols: Symbols) -> set[Node]:
     return {node for node, storage in storages.items() if storage in with_gaps}
 
 
-def split(graph: Any, symbols: Symbols, device: Any) -> Split:
+def split(graph: Any, symbols: Symbols, device: Any, weights: set[Node]) -> Split:
     nodes = [node for node in graph.nodes if node.op == "call_function"]
     shared = _shared_inputs(graph, symbols)
     fallbacks: dict[Node, str] = {}
@@ -130,6 +130,6 @@ def split(graph: Any, symbols: Symbols, device: Any) -> Split:
             if stage % 2:
                 stages += each
             else:
-                stages.append(Translation(each, symbols, device, fallbacks).write())
+                stages.append(Translation(each, symbols, device, weights, fallbacks).write())
         if len(fallbacks) == known:
             return Split(stages, fallbacks)

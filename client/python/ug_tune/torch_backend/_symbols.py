@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+from torch.utils._sympy.functions import Max
 
 from ._integers import Atom, Integer, at_most, of_atom, operand, product, total
 from ._values import DType, Unsupported
@@ -62,11 +63,18 @@ def expression(value: Any) -> Any:
     return value.node.expr if isinstance(value, torch.SymInt) else value
 
 
+def _maxima(value: Any) -> set[Any]:
+    """Its parts of the form max(1, x)."""
+    found = () if isinstance(value, int) else value.atoms(Max)
+    return {each for each in found if len(each.args) == 2 and each.args[0] == 1}
+
+
 class Symbols:
     """Those that a graph's inputs give."""
 
     def __init__(self, inputs: Iterable[Any]) -> None:
         self._found: dict[Any, Symbol] = {}
+        self._maxima_in_shapes: set[Any] = set()
         self._known: dict[Any, Integer] = {}
         for node in inputs:
             value = node.meta.get("val")
@@ -98,8 +106,17 @@ class Symbols:
     def layout(self, tensor: Any) -> Layout:
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             raise Unsupported("a tensor is not a plain strided one")
-        shape, strides = map(self.integer, tensor.shape), map(self.integer, tensor.stride())
+        for length in tensor.shape:
+            self._maxima_in_shapes |= _maxima(expression(length))
+        shape, strides = map(self.integer, tensor.shape), map(self.distance, tensor.stride())
         return Layout(tensor.dtype, tuple(shape), tuple(strides))
+
+    def distance(self, value: Any) -> Integer:
+        """A stride or an offset. PyTorch's have max(1, length), which only an empty tensor needs."""
+        value = expression(value)
+        for each in _maxima(value) - self._maxima_in_shapes:
+            value = value.xreplace({each: each.args[1]})
+        return self.integer(value)
 
     def _convert(self, value: Any) -> Integer:
         if value.is_Integer:

@@ -55,10 +55,10 @@ def _tag() -> str:
 
 
 @contextlib.contextmanager
-def cached(translate: Callable[[Any], Program], load: Load) -> Iterator[Any]:
+def cached(translate: Callable[[Any], Program], load: Load, freeze: bool) -> Iterator[Any]:
     """Gives the compiler for `aot_autograd`. On a hit, only `load` is called."""
     token = _load.set(load)
-    tag = torch.compiler.config.cache_key_tag + _tag()
+    tag = f"{torch.compiler.config.cache_key_tag} {_tag()} {freeze}"
     try:
         with (
             config.patch(bundled_autograd_cache=True),

@@ -1,6 +1,6 @@
 """Writes the nodes of one segment as a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ class Segment:
     """One kernel, and how it meets the rest of its graph."""
 
     source: Source
-    inputs: list[Node]  # For each of the source's.
+    inputs: list[Node]  # For each of the source's, but its tables.
     # Each with the name of its output, which is missing from the source if it has no elements.
     results: dict[Node, tuple[str, Layout]]
     updates: dict[Node, Node] = field(default_factory=dict)  # Results that end up in these inputs.
@@ -31,10 +31,15 @@ class Translation:
     """Adds each node that it cannot write to `fallbacks`, and its segment is then of no use."""
 
     def __init__(
-        self, nodes: Sequence[Node], symbols: Symbols, device: Any, fallbacks: dict[Node, str]
+        self,
+        nodes: Sequence[Node],
+        symbols: Symbols,
+        device: Any,
+        weights: Container[Node],
+        fallbacks: dict[Node, str],
     ) -> None:
         self._nodes, self._symbols, self._device = nodes, symbols, device
-        self._fallbacks = fallbacks
+        self._weights, self._fallbacks = weights, fallbacks
         self._writer = Writer()
         self._values: dict[Node, Any] = {}
         self._memories: dict[Node, Value] = {}
@@ -69,7 +74,9 @@ class Translation:
                 results[node] = self._export(node, value, layout), layout
         source = self._writer.finish(self._symbols.by_name)
         nodes = {parameter.name: node for node, parameter in self._parameters.items()}
-        return Segment(source, [nodes[p.name] for p in source.inputs], results, updates)
+        return Segment(
+            source, [nodes[p.name] for p in source.inputs if not p.contents], results, updates
+        )
 
     def _is_size(self, node: Node) -> bool:
         return isinstance(example(node), torch.SymInt) and node not in self._fallbacks
@@ -86,7 +93,12 @@ class Translation:
             raise Unsupported("its result is pinned")
         several = isinstance(example(node), list | tuple)
         layouts = [self._result(each) for each in (example(node) if several else [example(node)])]
-        call = Call(name, self._arguments(node), layouts, node)
+        arguments = self._arguments(node)
+        given = zip(arguments, node.args, strict=False)
+        frozen = {
+            n for n, each in given if isinstance(each, torch.fx.Node) and each in self._weights
+        }
+        call = Call(name, arguments, layouts, node, frozen)
         if node in self._homes:
             call.home = self._parameters.get(self._homes[node])
         found = LOWERINGS[name](self._writer, call)
@@ -169,10 +181,10 @@ class Translation:
         """In elements of the view."""
         start, origin = expression(own.storage_offset()), expression(base.storage_offset())
         if own.itemsize == base.itemsize:
-            return self._symbols.integer(start - origin)
+            return self._symbols.distance(start - origin)
         if not isinstance(origin, int) or origin * base.itemsize % own.itemsize:
             raise Unsupported("its base starts inside an element")
-        return self._symbols.integer(start - origin * base.itemsize // own.itemsize)
+        return self._symbols.distance(start - origin * base.itemsize // own.itemsize)
 
     def _copy(self, target: Node, source: Node) -> None:
         old, new = self._value(target), self._value(source)

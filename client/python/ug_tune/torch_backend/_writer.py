@@ -82,6 +82,7 @@ class Parameter:
     dtype: DType
     shape: "Index | None"  # None for a scalar.
     written: bool = False
+    contents: list[list[float]] | None = None  # Of a table, which the back end supplies.
 
     def __str__(self) -> str:
         shape = "" if self.shape is None else f"[{', '.join(map(length_text, self.shape))}]"
@@ -93,11 +94,12 @@ class Source:
     """A kernel, but for its name, the ranges of its sizes, and which inputs are constant."""
 
     sizes: list[str]
-    inputs: list[Parameter]
+    inputs: list[Parameter]  # Tables come last.
     outputs: list[Parameter]  # Those that are not inputs.
     body: list[str]
     errors: list[tuple[type[Exception], str]]  # What each value of the status means, from 1.
     work: list[Integer] = field(default_factory=list)  # The points of each node's loops.
+    elements: list[Integer] = field(default_factory=list)  # The distinct sizes of its temporaries.
 
     def text(
         self,
@@ -180,7 +182,9 @@ class Writer:
         # Each with the temporary that it defines, if it does.
         self._statements: list[tuple[str, str]] = []
         self._temporaries: dict[str, str] = {}
+        self._tables: dict[str, Parameter] = {}
         self._checks: dict[str, tuple[type[Exception], str]] = {}
+        self._elements: dict[Integer, None] = {}
         self._work: list[Integer] = []
 
     def start(self, node: str) -> None:
@@ -220,6 +224,7 @@ class Writer:
         """A temporary. `of` is the text's type: by default, the one that `dtype` is computed in."""
         name = self._temporary(loops, cast(text, of or computed_in(dtype), dtype))
         self.count_work(loops)
+        self._elements[loops.count] = None
         return stored(name, dtype, loops.digits, order_of(loops.digits, range(len(loops.digits))))
 
     def bounded(self, value: Value, dims: Sequence[int]) -> Value:
@@ -243,6 +248,14 @@ class Writer:
 
     def store(self, name: str, index: Index, text: str, adds: bool = False) -> None:
         self._statements.append(("", f"{element(name, index)} {'+=' if adds else '='} {text}"))
+
+    def table(self, rows: list[list[float]]) -> Value:
+        """A constant matrix."""
+        if str(rows) not in self._tables:
+            name, shape = self.fresh_name("table"), [len(rows), len(rows[0])]
+            self._tables[str(rows)] = Parameter(name, torch.float32, shape, contents=rows)
+        table = self._tables[str(rows)]
+        return stored(table.name, table.dtype, whole(table.shape or []), [(0, 0), (1, 0)])
 
     def add_output(self, dtype: DType, shape: Index) -> Parameter:
         self.outputs.append(Parameter(self.fresh_name(f"out_{self._stem}"), dtype, shape, True))
@@ -269,12 +282,12 @@ class Writer:
                 needed.update(NAME.findall(line))
                 body.append(line)
         body += [f"axis {a}: {length_text(n)}" for a, n in self._axes.items() if a in needed][::-1]
-        inputs = [p for p in self.inputs if p.name in needed]
+        inputs = [p for p in [*self.inputs, *self._tables.values()] if p.name in needed]
         for line in [*body, *map(str, inputs + self.outputs)]:
             needed.update(NAME.findall(line))
         used = [size for size in sizes if size in needed]
         errors = list(self._checks.values())
-        return Source(used, inputs, self.outputs, body[::-1], errors, self._work)
+        return Source(used, inputs, self.outputs, body[::-1], errors, self._work, [*self._elements])
 
 
 def padded(value: Value, index: Index, fill: str) -> str:

@@ -7,6 +7,7 @@ from .._integers import Atom, Integer, of_atom, operand
 from .._values import DType, Index, Value, all_of, cast, computed_in
 from .._writer import Writer, padded
 from .table import Call, lowers, share, zero
+from .winograd import by_winograd, suits_winograd
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Convolution:
 
 @lowers("convolution")
 def convolution(w: Writer, call: Call) -> Value:
+    if suits_winograd(call):
+        return by_winograd(w, call)
     return Convolution(w, call).apply(call[0], call.shape, call["transposed"], call["bias"])
 
 

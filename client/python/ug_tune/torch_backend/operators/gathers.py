@@ -5,7 +5,17 @@ from typing import Any
 
 import torch
 
-from .._integers import Atom, Integer, Polynomial, of_atom, within
+from .._integers import (
+    Atom,
+    Integer,
+    Polynomial,
+    at_most,
+    flatten,
+    of_atom,
+    product,
+    unflatten,
+    within,
+)
 from .._values import Index, Unsupported, Value, common_digits, is_integer, replaced
 from .._writer import Writer
 from .table import Call, lowers
@@ -29,7 +39,7 @@ def positions(w: Writer, call: Call, indices: Value, length: Integer, wraps: boo
         message = f"{call.name}: index out of range: out of bounds for a dimension{size}"
         fault = f"{text} < {-length if wraps else 0} | {text} >= {length}"
         w.require(loops, fault, IndexOutOfRange, message)
-    if not wraps:
+    if not wraps or isinstance(term, int | Polynomial) and at_most(0, term):
         return indices
     return w.define(loops, torch.int64, f"select({text} < 0, {text} + {length}, {text})")
 
@@ -99,3 +109,16 @@ def gather(w: Writer, call: Call) -> Value:
     indices = positions(w, call, call["index"], source.shape[dim])
     index = replaced(loops.index or [0], dim, position(indices, loops.index))
     return w.define(loops, call.dtype, source.read(index, call.dtype), call.dtype)
+
+
+@lowers("masked_scatter")
+def masked_scatter(w: Writer, call: Call) -> Value:
+    """Each chosen element reads the source at the count of those before it."""
+    flat, loops, source = w.over([product(call.shape)]), w.over(call.shape), call["source"]
+    chosen = call["mask"].read(unflatten(flat.index[0], call.shape), torch.int64)
+    counts = w.define(flat, torch.int64, flat.fold("cumsum", chosen))
+    fault = f"{counts.read(flat.index)} > {product(source.shape)}"
+    w.require(flat, fault, RuntimeError, "masked_scatter: the source has too few elements")
+    place = position(counts, [flatten(loops.index, call.shape)]) - 1
+    new, old = source.read(unflatten(place, source.shape)), call[0].read(loops.index)
+    return w.define(loops, call.dtype, f"select({call['mask'].read(loops.index)}, {new}, {old})")

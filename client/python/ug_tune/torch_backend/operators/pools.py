@@ -2,7 +2,7 @@
 
 import torch
 
-from .._integers import Integer, divide, flatten, operand, product
+from .._integers import Integer, divide, exact_quotient, flatten, operand, product
 from .._values import Index, Unsupported, Value, all_of, cast, literal
 from .._writer import Loops, Writer, padded
 from .convolutions import Window, only_if, or_zero, spatial
@@ -126,3 +126,15 @@ def adaptive_pool(w: Writer, call: Call) -> Value | list[Value]:
         return _maxima(w, loops, taps, term, place, source)
     count = cast(" * ".join(map(operand, widths)), torch.int64, call.compute)
     return w.define(loops, call.dtype, f"{taps.fold('sum', only_if(tests, term))} / {count}")
+
+
+@lowers("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
+def adaptive_pool_backward(w: Writer, call: Call) -> Value:
+    rank, gradient = _rank(call), call[0]
+    widths = list(map(exact_quotient, call.shape[-rank:], gradient.shape[-rank:]))
+    if not all(widths):
+        raise Unsupported("its windows differ, or overlap")
+    loops, batch, at = _loops(w, call)
+    place = [divide(i, width or 1)[0] for i, width in zip(at, widths, strict=True)]
+    count = read(product(width or 1 for width in widths), [], call.compute)
+    return w.define(loops, call.dtype, f"{gradient.read([*batch, *place])} / {count}")

@@ -20,6 +20,7 @@ class Call:
     arguments: dict[str, Any]  # All of them, by their names in the schema.
     results: list[Any]  # A Layout for each tensor.
     node: Any
+    frozen: set[str]  # The arguments that are frozen weights.
     # The input that the first argument is and that the result replaces, if it is updated in place.
     home: Parameter | None = None
 
