@@ -115,7 +115,8 @@ class Launcher:
         )
 
     def _time(self, function: object, values: list[Any], room: int | None) -> None:
-        start, steps = now(), ()
+        steps: Sequence[tuple[str, int, float]] = ()
+        start = now()
         if room is None:
             steps = _native.time_steps(function, values)
         else:
