@@ -29,6 +29,14 @@ Expr LogisticExponent(Expr divisor) {
   return nullptr;
 }
 
+// True for a buffer's elements, times or over a number for each row.
+bool IsScaledLoad(Expr value) {
+  if (value->op != Op::kMul && value->op != Op::kDiv) return false;
+  const Expr first = value->args[0];
+  return (first->op == Op::kCast ? first->args[0] : first)->op == Op::kLoad &&
+         first->vars == value->vars && value->args[1]->vars != value->vars;
+}
+
 // Passes each value's gradient on to its operands, the deepest value first. Gradients only add up,
 // so one that arrives late, from a read that was written out, can take the same way by itself.
 class ReversePass {
@@ -168,9 +176,22 @@ class ReversePass {
     }
     const Expr test = d_.All(tests);
     const Expr used = d_.Any(name_ + "_used", test, Except(test->vars, other->vars));
-    adjoint.value = d_.Mul(adjoint.value, d_.Where(used, other));
+    adjoint.value = TermOfProduct(adjoint.value, d_.Where(used, other), over);
     Send(operand, std::move(adjoint), product->vars);
     return true;
+  }
+
+  // A scale leaves the sum, or joins a factor that is computed anyway, so that the incoming
+  // gradient can be read where it lies.
+  Expr TermOfProduct(Expr gradient, Expr factor, const Axes& over) const {
+    if (!IsScaledLoad(gradient)) return d_.Mul(gradient, factor);
+    const Expr load = gradient->args[0];
+    const Expr scale = gradient->args[1];
+    if (!Intersects(scale->vars, over))
+      return d_.Apply(gradient->op, {d_.Mul(load, factor), scale});
+    if (factor->op == Op::kRead && Except(scale->vars, factor->vars).empty())
+      return d_.Mul(load, d_.Apply(gradient->op, {factor, scale}));
+    return d_.Mul(gradient, factor);
   }
 
   void PassFold(Expr fold, Adjoint adjoint) {
@@ -180,7 +201,9 @@ class ReversePass {
     if (chooses) result_.compared.insert(d_.Known(fold)->temporary());
     if (chooses && fold->op == Op::kScan)
       return Send(LeadingTerm(d_, name_, fold), adjoint, fold->vars);
-    const Expr gradient = d_.Named(GradientName(), adjoint.Guarded(d_));
+    Expr gradient = adjoint.Guarded(d_);
+    if (term->op != Op::kMul || !IsScaledLoad(gradient))
+      gradient = d_.Named(GradientName(), gradient);
     std::erase_if(adjoint.guards, [](const Guard& g) { return g.cause == Cause::kChoice; });
     for (Guard& guard : adjoint.guards) guard.pending = false;
     if (fold->op == Op::kScan) {
@@ -246,7 +269,8 @@ class ReversePass {
       const std::vector<Expr> tests = d_.RangeTests(indices[dim], param.Length(dim));
       if (tests.empty() || IsFromData(indices[dim])) continue;
       adjoint.Add({d_.All(tests)});
-      const Expr last = d_.Length(Formula::Apply(Op::kSub, param.Length(dim), Formula::Constant(1)));
+      const Expr last =
+          d_.Length(Formula::Apply(Op::kSub, param.Length(dim), Formula::Constant(1)));
       indices[dim] = d_.Apply(Op::kMin, {d_.Apply(Op::kMax, indices[dim], 0), last});
       if (!d_.RangeTests(indices[dim], param.Length(dim)).empty()) return std::nullopt;
     }
@@ -259,20 +283,22 @@ class ReversePass {
                      .adds = true};
   }
 
-  // Where the reads share out the elements, as those of x[2 * i] and x[2 * i + 1] do, each can store
-  // its own gradient. False if they do not.
+  // Where the reads share out the elements, as those of x[2 * i] and x[2 * i + 1] do, each can
+  // store its own gradient. False if they do not.
   bool WriteInParts(const std::vector<Use>& uses, int gradient) {
     const Kernel& all = d_.kernel();
     Kernel parts = {.params = all.params, .sizes = all.sizes, .axes = all.axes, .pool = all.pool};
     for (const Use& use : uses) {
-      Statement store = {.axes = use.access->vars, .output = gradient, .indices = IndicesOf(use.access)};
+      Statement store = {
+          .axes = use.access->vars, .output = gradient, .indices = IndicesOf(use.access)};
       for (int dim = 0; dim < Count(store.indices); ++dim) {
         if (IsFromData(store.indices[dim]) || !IsAffine(parts, store, dim)) return false;
       }
       if (!d_.RangeTests(use.access).empty()) return false;
       store.written = ElementsWritten(parts, store);
       const auto is_apart = [&](const Statement& other) { return WriteApart(parts, other, store); };
-      if (!WritesOnce(parts, store) || !std::ranges::all_of(parts.statements, is_apart)) return false;
+      if (!WritesOnce(parts, store) || !std::ranges::all_of(parts.statements, is_apart))
+        return false;
       parts.statements.push_back(std::move(store));
     }
     if (!parts.WritesAllOf(gradient)) return false;

@@ -62,11 +62,24 @@ bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) 
   return std::ranges::all_of(reads, [&](Expr read) { return program.ReadsInPlace(read); });
 }
 
-std::vector<std::vector<int>> FormNests(const Program& program, const std::vector<int>& inlined) {
+// Two products with no factor in common would each get half of a CPU's register tile, for nothing.
+bool AreUnrelatedProducts(const Program& program, const Target& target, int a, int b) {
+  if (target.gpu || program.stages[a].reduced.empty() || program.stages[b].reduced.empty())
+    return false;
+  const NestShape first(program, target, {a});
+  const NestShape second(program, target, {b});
+  return first.IsContraction() && second.IsContraction() &&
+         !Intersects(first.operands, second.operands);
+}
+
+std::vector<std::vector<int>> FormNests(const Program& program, const Target& target,
+                                        const std::vector<int>& inlined) {
   std::vector<std::vector<int>> groups;
   for (int id = 0; id < Count(program.stages); ++id) {
     if (Contains(inlined, id)) continue;
-    if (groups.empty() || !CanShareNest(program, groups.back(), id)) groups.emplace_back();
+    if (groups.empty() || !CanShareNest(program, groups.back(), id) ||
+        AreUnrelatedProducts(program, target, groups.back()[0], id))
+      groups.emplace_back();
     groups.back().push_back(id);
   }
   return groups;
@@ -125,7 +138,8 @@ std::optional<Fusion> Joined(Fusion fusion, const NestShape& nest) {
 
 // The longest run of nests from `first` that leads from one product to another in one loop,
 // so that what lies between them stays on the chip.
-std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, const std::vector<int>& ties, int first) {
+std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests,
+                                   const std::vector<int>& ties, int first) {
   std::optional<Fusion> longest;
   std::optional<Fusion> fusion = Fusion{{nests[first]}, nests[first].parallel};
   for (int next = first + 1; next < Count(nests) && nests[first].folds > 0; ++next) {
@@ -148,7 +162,8 @@ std::optional<Fusion> CarriedChain(const std::vector<NestShape>& nests, const st
 bool HindersAProduct(const Fusion& fusion, const NestShape& nest, int64_t rows) {
   if (!fusion.Contracts() && !nest.IsContraction()) return false;
   const auto follows = [&](int id) {
-    return !ReadsSince(fusion.nests[0].id(), nest.program->stages[id].Roots()).empty();
+    const auto reads = ReadsSince(fusion.nests[0].id(), nest.program->stages[id].Roots());
+    return std::ranges::any_of(reads, [&](Expr read) { return read->temporary() < nest.id(); });
   };
   return std::ranges::none_of(nest.stages, follows) ||
          (std::ranges::none_of(fusion.nests, &NestShape::folds) &&
@@ -229,7 +244,7 @@ Candidate Generate(const Program& program, const Target& target, Knobs knobs) {
   const std::vector<int> inlined = ChooseInlined(program, knobs);
   const Program expanded = WithInlined(program, inlined);
   std::vector<NestShape> nests;
-  for (const auto& stages : FormNests(expanded, inlined))
+  for (const auto& stages : FormNests(expanded, target, inlined))
     nests.emplace_back(expanded, target, stages);
   MarkRagged(RaggedOf(expanded, inlined), nests, knobs);
   for (NestShape& nest : nests) {
