@@ -62,10 +62,12 @@ bool CanShareNest(const Program& program, const std::vector<int>& nest, int id) 
   return std::ranges::all_of(reads, [&](Expr read) { return program.ReadsInPlace(read); });
 }
 
-// Two products with no factor in common would each get half of a CPU's register tile, for nothing.
+// Two products with no factor in common would each get half of a CPU's register tile. That pays
+// only if it spares storing one of them, and beside what is recomputed, they stay in the cache.
 bool AreUnrelatedProducts(const Program& program, const Target& target, int a, int b) {
   if (target.gpu || program.stages[a].reduced.empty() || program.stages[b].reduced.empty())
     return false;
+  if (std::ranges::none_of(program.stages, &Stage::recomputed)) return false;
   const NestShape first(program, target, {a});
   const NestShape second(program, target, {b});
   return first.IsContraction() && second.IsContraction() &&
