@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/kernel/sizes.h"
+#include "ir/kernel/writes.h"
 #include "ir/message/formula_message.h"
 #include "ir/notation/notation.h"
 #include "ir/notation/syntax.h"
@@ -66,6 +67,7 @@ v1::Signature SignatureOf(const Kernel& kernel) {
   v1::Signature signature;
   signature.set_name(kernel.name);
   signature.set_open_ended(kernel.open_ended);
+  const std::vector<bool> whole = WhollyWritten(kernel);
   for (const Param& param : kernel.params) {
     v1::Parameter& entry = *signature.add_parameters();
     entry.set_name(param.name);
@@ -74,7 +76,7 @@ v1::Signature SignatureOf(const Kernel& kernel) {
     entry.set_scalar(param.scalar);
     entry.set_input(param.input);
     entry.set_output(param.output);
-    entry.set_partly_written(param.output && !kernel.WritesAllOf(signature.parameters_size() - 1));
+    entry.set_partly_written(param.output && !whole[signature.parameters_size() - 1]);
     entry.set_constant(param.constant);
     entry.set_low(param.low);
     entry.set_high(param.high);

@@ -84,6 +84,26 @@ Statement ZeroEverywhere(Kernel& kernel, int output) {
   return zeros;
 }
 
+// The statements write distinct elements, so it is enough to count them.
+bool WriteAllOf(const Kernel& kernel, int param, const std::vector<const Statement*>& writers) {
+  Prover prover(kernel);
+  Polynomial count;
+  for (const Statement* statement : writers) {
+    if (statement->scatters || !statement->WritesAny()) continue;
+    Polynomial points = Polynomial::Constant(statement->written.count());
+    if (!kernel.sizes.empty()) {
+      points = Polynomial::Constant(1);
+      for (const int axis : statement->axes)
+        points = points * prover.Of(kernel.axes[axis].Length());
+    }
+    count = count + points;
+  }
+  Polynomial elements = Polynomial::Constant(1);
+  for (const Formula& length : LengthsOf(kernel.params[param]))
+    elements = elements * prover.Of(length);
+  return kernel.params[param].elements() == 0 || prover.AtMost(elements, count);
+}
+
 }  // namespace
 
 bool IsAffine(const Kernel& kernel, const Statement& statement, int dim) {
@@ -167,22 +187,23 @@ void StartAddedOutputsAtZero(Kernel& kernel) {
   }
 }
 
-// The statements write distinct elements, so it is enough to count them.
 bool Kernel::WritesAllOf(int param) const {
-  Prover prover(*this);
-  Polynomial count;
+  std::vector<const Statement*> writers;
   for (const Statement& statement : statements) {
-    if (statement.output != param || statement.scatters || !statement.WritesAny()) continue;
-    Polynomial points = Polynomial::Constant(statement.written.count());
-    if (!sizes.empty()) {
-      points = Polynomial::Constant(1);
-      for (const int axis : statement.axes) points = points * prover.Of(axes[axis].Length());
-    }
-    count = count + points;
+    if (statement.output == param) writers.push_back(&statement);
   }
-  Polynomial elements = Polynomial::Constant(1);
-  for (const Formula& length : LengthsOf(params[param])) elements = elements * prover.Of(length);
-  return params[param].elements() == 0 || prover.AtMost(elements, count);
+  return WriteAllOf(*this, param, writers);
+}
+
+std::vector<bool> WhollyWritten(const Kernel& kernel) {
+  std::vector<std::vector<const Statement*>> writers(kernel.params.size());
+  for (const Statement& statement : kernel.statements) {
+    if (statement.output >= 0) writers[statement.output].push_back(&statement);
+  }
+  std::vector<bool> whole(writers.size());
+  for (int param = 0; param < Count(whole); ++param)
+    whole[param] = kernel.params[param].output && WriteAllOf(kernel, param, writers[param]);
+  return whole;
 }
 
 }  // namespace ugtune

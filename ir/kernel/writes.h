@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "ir/kernel/kernel.h"
 
 // Which elements of its output a statement writes. All that is proven here holds at every size.
@@ -17,6 +19,9 @@ bool WritesOnce(const Kernel& kernel, const Statement& statement);
 
 // True only if two statements of one output share no element.
 bool WriteApart(const Kernel& kernel, const Statement& a, const Statement& b);
+
+// Kernel::WritesAllOf for each parameter, in one pass. False for one that is no output.
+std::vector<bool> WhollyWritten(const Kernel& kernel);
 
 // Where `+=` goes to an output that is no input, makes plain statements write all of that output
 // first, with 0 where they gave nothing. Every Kernel must have been through this.

@@ -4,6 +4,7 @@
 
 #include "search/strategy/shares.h"
 #include "server/file_store.h"
+#include "tests/ir/graph/random_graph.h"
 #include "tests/support/daemon_fixture.h"
 #include "tests/support/layers.h"
 
@@ -165,6 +166,19 @@ TEST_F(GraphJobsTest, CheckTakesEachPartAndThenTheWhole) {
         Json({"check", file, "--device", device, "--schedules", "0"}).at(0);
     EXPECT_EQ(checked["checked_whole"], true);
     EXPECT_EQ(checked["checked"], checked["parts"].get<int>() + 1);
+  }
+}
+
+TEST_F(GraphJobsTest, RandomModelsAreRightAsAWhole) {
+  for (int seed = 0, graphs = 0; graphs < PropertyRuns(2); ++seed) {
+    const std::string text = RandomGraph(seed).Text();
+    // With `after` it is a graph at any size. Where T may be 0, a read may be refused.
+    if (text.find("after(") == std::string::npos || text.find("in 0..6") != std::string::npos)
+      continue;
+    SCOPED_TRACE(text);
+    const Words check = {"check", Write("g.ug", text), "--device", "cpu", "--schedules", "0"};
+    EXPECT_EQ(Json(check).at(0)["checked_whole"], true);
+    ++graphs;
   }
 }
 
