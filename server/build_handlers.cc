@@ -161,7 +161,7 @@ v1::CompileResponse Compile(const Call& call, const v1::CompileRequest& request)
     RequireLaunchable(*graph, asked.options());
     return CompileGraph(call, *graph, asked, place);
   }
-  v1::Result built = std::move(CompileAll(call, place, {asked})[0].result);
+  v1::Result built = std::move(CompileAll(call, place, std::vector(1, asked))[0].result);
   v1::CompileResponse response;
   *response.mutable_signature() = built.signature();
   *response.mutable_artifact() = std::move(*built.mutable_artifact());

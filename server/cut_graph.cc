@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/parallel.h"
 #include "base/sha256.h"
@@ -21,6 +20,8 @@ namespace {
 // A model has a few graphs for each mode and shape, of up to a megabyte each.
 constexpr size_t kRecentGraphs = 32;
 constexpr size_t kRecentHashes = 8192;
+// Hashing copies a message, so a larger one is first read, and perhaps refused.
+constexpr size_t kMostBytesHashedUnread = 8 << 20;
 
 struct KeyedPart {
   CutGraph::Part part;
@@ -108,6 +109,8 @@ void Remember(std::unordered_set<std::string>& hashes, const std::string& hash) 
 }  // namespace
 
 std::shared_ptr<const CutGraph> CutGraphs::Find(const v1::Kernel& message, bool wanted) {
+  std::optional<Kernel> read;
+  if (message.ByteSizeLong() > kMostBytesHashedUnread) read = ReadKernel(message);
   const std::string hash = HashOfMessage(message);
   std::unique_lock lock(mutex_);
   if (small_.contains(hash) || (!wanted && able_to_stay_whole_.contains(hash))) return nullptr;
@@ -118,7 +121,7 @@ std::shared_ptr<const CutGraph> CutGraphs::Find(const v1::Kernel& message, bool 
   }
   lock.unlock();
 
-  const Kernel whole = ReadKernel(message);
+  const Kernel whole = read ? std::move(*read) : ReadKernel(message);
   const bool must_be_cut = WhyOnlyAGraph(whole).has_value();
   const bool large = must_be_cut || IsGraph(whole);
   const auto graph = large && (wanted || must_be_cut)

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <sstream>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -14,18 +14,29 @@ namespace {
 
 constexpr size_t kKeyDigits = 12;
 
-std::vector<std::string> WordsOf(const std::string& line) {
-  std::istringstream words(line.substr(0, line.find('#')));
-  return {std::istream_iterator<std::string>(words), {}};
+// Each part's text is padded to its place, so the lines are held once for each part.
+constexpr int kMostLines = 1 << 18;
+
+// These two remove what they give from `text`.
+std::string_view TakeLine(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+std::string_view TakeWord(std::string_view& line) {
+  line.remove_prefix(std::min(line.find_first_not_of(" \t\r"), line.size()));
+  const std::string_view word = line.substr(0, line.find_first_of(" \t\r#"));
+  line.remove_prefix(word.size());
+  return word;
 }
 
 }  // namespace
 
 bool IsGraphSchedule(std::string_view text) {
-  std::istringstream lines{std::string(WithoutBom(text))};
-  for (std::string line; std::getline(lines, line);) {
-    if (const std::vector<std::string> words = WordsOf(line); !words.empty())
-      return words[0] == "part";
+  for (text = WithoutBom(text); !text.empty();) {
+    std::string_view line = TakeLine(text);
+    if (const std::string_view word = TakeWord(line); !word.empty()) return word == "part";
   }
   return false;
 }
@@ -49,24 +60,25 @@ std::vector<std::string> SplitGraphSchedule(const CutGraph& graph, std::string_v
   std::vector<std::string> texts(graph.parts.size());
   std::vector<bool> named(texts.size());
   std::string* current = nullptr;
-  std::istringstream lines{std::string(WithoutBom(text))};
   int number = 0;
   int pending = 0;  // Lines that `current` still lacks.
-  for (std::string line; std::getline(lines, line); ++pending) {
-    ++number;
-    const std::vector<std::string> words = WordsOf(line);
-    if (words.empty()) continue;
-    if (words[0] != "part" && current != nullptr) {
-      *current += std::string(std::exchange(pending, -1), '\n') + line + "\n";
+  for (text = WithoutBom(text); !text.empty(); ++pending) {
+    if (++number > kMostLines) Refuse("{}: it has over {} lines", file_name, kMostLines);
+    const std::string_view line = TakeLine(text);
+    std::string_view rest = line;
+    const std::string_view first = TakeWord(rest);
+    if (first.empty()) continue;
+    if (first != "part" && current != nullptr) {
+      current->append(std::exchange(pending, -1), '\n').append(line).push_back('\n');
       continue;
     }
-    if (words[0] != "part" || words.size() != 2 || words[1].size() < kKeyDigits) {
+    const std::string_view key = TakeWord(rest);
+    if (first != "part" || key.size() < kKeyDigits || !TakeWord(rest).empty()) {
       Refuse("{}:{}: `{}` is a graph, so expected `part` and {} digits of a part's key", file_name,
              number, graph.signature.name(), kKeyDigits);
     }
-    const auto part = std::ranges::find_if(graph.parts, [&](const CutGraph::Part& one) {
-      return one.facts.key().starts_with(words[1]);
-    });
+    const auto part = std::ranges::find_if(
+        graph.parts, [&](const CutGraph::Part& one) { return one.facts.key().starts_with(key); });
     if (part == graph.parts.end()) {
       Refuse("{}:{}: `{}` has no such part; `ug-tune show --as schedule` lists them", file_name,
              number, graph.signature.name());
