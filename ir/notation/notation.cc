@@ -16,6 +16,7 @@
 #include "ir/kernel/sizes.h"
 #include "ir/kernel/uncut.h"
 #include "ir/kernel/writes.h"
+#include "ir/notation/definitions.h"
 #include "ir/notation/size_lines.h"
 #include "ir/notation/typing.h"
 
@@ -110,10 +111,7 @@ class KernelReader {
 
   Param ReadParam(const syntax::Parameter& text) const {
     const std::optional<DType> type = DTypeNamed(text.type.text);
-    if (!type) {
-      text.type.Refuse("`{}` is not a type; they are f16 bf16 f32 f64 i8 u8 i16 i32 u32 i64 bool",
-                       text.type.text);
-    }
+    if (!type) RefuseAsType(text.type);
     Param param = {.name = std::string(text.name.text), .type = *type, .scalar = !text.shape};
     if (text.shape) {
       if (Count(*text.shape) > kMostRank)
@@ -317,7 +315,8 @@ class KernelReader {
 }  // namespace
 
 std::vector<Kernel> ParseNotation(std::string_view text, const NotationOptions& options) {
-  const syntax::File file = syntax::Parse(text, options.file_name);
+  syntax::File file = syntax::Parse(text, options.file_name);
+  WriteOutDefinitions(file, options.definitions, options.file_name);
   Scope sizes;
   size_t declared = 0;
   const auto declare_sizes = [&](size_t count) {

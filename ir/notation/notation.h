@@ -19,6 +19,8 @@ struct NotationOptions {
   std::map<std::string, Interval> ranges;
   // The layouts of buffers, each a list of sizes such as "1, 64 * T". See SetStrides.
   std::map<std::string, std::string> strides;
+  // What replaces the values of `type` and `const` lines, such as "bf16" or "1e-6".
+  std::map<std::string, std::string> definitions;
 };
 
 // Reads a .ug file. The result is never empty.

@@ -37,9 +37,21 @@ bool Overflows(Op op, __int128 a, __int128 b) {
 
 }  // namespace
 
+bool IsReservedWord(std::string_view name) {
+  return kReservedWords.find(fmt::format(" {} ", name)) != std::string_view::npos;
+}
+
+void RefuseReservedWord(const Token& name) {
+  if (IsReservedWord(name.text)) name.Refuse("`{}` is a reserved word", name.text);
+}
+
+void RefuseAsType(const Token& name) {
+  name.Refuse("`{}` is not a type; they are f16 bf16 f32 f64 i8 u8 i16 i32 u32 i64 bool",
+              name.text);
+}
+
 void Scope::Declare(const Token& name, Symbol symbol) {
-  if (kReservedWords.find(fmt::format(" {} ", name.text)) != std::string_view::npos)
-    name.Refuse("`{}` is a reserved word", name.text);
+  RefuseReservedWord(name);
   if (!symbols_.emplace(name.text, symbol).second)
     name.Refuse("`{}` is already defined", name.text);
 }

@@ -11,6 +11,10 @@
 
 namespace ugtune {
 
+bool IsReservedWord(std::string_view name);
+void RefuseReservedWord(const Token& name);
+[[noreturn]] void RefuseAsType(const Token& name);
+
 // The notation's one namespace, and the expressions of sizes over it.
 class Scope {
  public:

@@ -3,6 +3,7 @@
 #include <array>
 #include <unordered_set>
 
+#include "base/util.h"
 #include "ir/expr/op.h"
 #include "ir/kernel/limits.h"
 
@@ -45,8 +46,16 @@ class Parser {
         if (const Token& name = file.kernels.back().name; !defined.insert(name.text).second)
           name.Refuse("kernel `{}` is defined twice", name.text);
         file.kernels.back().sizes_before = file.sizes.size();
+      } else if (tokens_.At("type") || tokens_.At("const")) {
+        const bool type = tokens_.Next().text == "type";
+        do {
+          file.definitions.push_back(
+              ParseDefinition(type ? Definition::Kind::kType : Definition::Kind::kConstant));
+        } while (tokens_.Accept(","));
+      } else if (tokens_.Accept("fn")) {
+        file.definitions.push_back(ParseDefinition(Definition::Kind::kFunction));
       } else {
-        tokens_.Expected("`size` or `kernel`");
+        tokens_.Expected("`size` or `kernel`, or `type`, `const` or `fn`");
       }
       tokens_.ExpectLineEnd();
     }
@@ -92,6 +101,19 @@ class Parser {
     return size;
   }
 
+  Definition ParseDefinition(Definition::Kind kind) {
+    Definition definition = {kind, Name()};
+    if (kind == Definition::Kind::kFunction) {
+      tokens_.Expect("(");
+      definition.parameters = ParseList(")", &Parser::Name);
+      if (Count(definition.parameters) > kMostRank)
+        definition.name.Refuse("`{}` has over {} parameters", definition.name.text, kMostRank);
+    }
+    tokens_.Expect("=");
+    definition.value = ParseExpression();
+    return definition;
+  }
+
   Binding ParseAxis() {
     Binding axis = {.name = Name()};
     tokens_.Expect(":");
@@ -107,13 +129,17 @@ class Parser {
 
   Assignment ParseAssignment() {
     const Token name = tokens_.Expect(Token::Kind::kName, "a statement or `}`");
-    if (name.text == "size") name.Refuse("a `size` line goes before the kernel");
+    if (tokens_.At(Token::Kind::kName) || name.text == "size") {
+      if (Contains(std::array<std::string_view, 4>{"size", "type", "const", "fn"}, name.text))
+        name.Refuse("a `{}` line goes before the kernel", name.text);
+    }
     if (tokens_.At("=") || tokens_.At("+=")) {
       name.Refuse("`{0}` needs brackets: write `{0}[]` for one value, here and where it is read",
                   name.text);
     }
     tokens_.Expect("[");
-    Assignment line = {Make(Tree::Kind::kIndex, name, ParseList("]", &Parser::ParseExpression))};
+    Assignment line = {
+        MakeTree(Tree::Kind::kIndex, name, ParseList("]", &Parser::ParseExpression))};
     RefuseForeignOperator();
     line.adds = tokens_.Accept("+=");
     if (!line.adds) tokens_.Expect("=");
@@ -184,14 +210,6 @@ class Parser {
     return kernel;
   }
 
-  static Tree Make(Tree::Kind kind, const Token& token, std::vector<Tree> children) {
-    Tree tree = {kind, token, std::move(children)};
-    for (const Tree& child : tree.children) tree.depth = std::max(tree.depth, child.depth + 1);
-    if (tree.depth > kMostDepth)
-      token.Refuse("the expression is over {} operators deep", kMostDepth);
-    return tree;
-  }
-
   int InfixPrecedence() const {
     RefuseForeignOperator();
     if (!tokens_.At(Token::Kind::kSymbol) || tokens_.At(",") || tokens_.At("]") || tokens_.At(")"))
@@ -212,7 +230,7 @@ class Parser {
       operands.reserve(2);
       operands.push_back(std::move(left));
       operands.push_back(ParseInfix(precedence + 1));
-      left = Make(Tree::Kind::kBinary, symbol, std::move(operands));
+      left = MakeTree(Tree::Kind::kBinary, symbol, std::move(operands));
     }
     return left;
   }
@@ -225,7 +243,7 @@ class Parser {
       const Token symbol = tokens_.Next();
       std::vector<Tree> operand;
       operand.push_back(ParseUnary());
-      tree = Make(Tree::Kind::kUnary, symbol, std::move(operand));
+      tree = MakeTree(Tree::Kind::kUnary, symbol, std::move(operand));
     } else {
       tree = ParsePrimary();
     }
@@ -246,16 +264,16 @@ class Parser {
       return {.token = tokens_.Next()};
     const Token name = tokens_.Expect(Token::Kind::kName, "an expression");
     if (tokens_.Accept("("))
-      return Make(Tree::Kind::kCall, name, ParseList(")", &Parser::ParseExpression));
+      return MakeTree(Tree::Kind::kCall, name, ParseList(")", &Parser::ParseExpression));
     if (!tokens_.Accept("[")) return {.token = name};
     std::vector<Tree> children = ParseList("]", &Parser::ParseExpression);
     if (tokens_.At("["))
       tokens_.Peek().Refuse("all indices go in one bracket, as in {}[i, j]", name.text);
     // No read is followed by a bracket, so the newer forms need not reserve their names.
     if (!ReductionNamed(name.text) && !tokens_.At("("))
-      return Make(Tree::Kind::kIndex, name, std::move(children));
+      return MakeTree(Tree::Kind::kIndex, name, std::move(children));
     children.insert(children.begin(), ParseBracketed());
-    return Make(Tree::Kind::kReduce, name, std::move(children));
+    return MakeTree(Tree::Kind::kReduce, name, std::move(children));
   }
 
   TokenStream tokens_;
@@ -263,6 +281,13 @@ class Parser {
 };
 
 }  // namespace
+
+Tree MakeTree(Tree::Kind kind, const Token& token, std::vector<Tree> children) {
+  Tree tree = {kind, token, std::move(children)};
+  for (const Tree& child : tree.children) tree.depth = std::max(tree.depth, child.depth + 1);
+  if (tree.depth > kMostDepth) token.Refuse("the expression is over {} operators deep", kMostDepth);
+  return tree;
+}
 
 File Parse(std::string_view text, std::string_view file_name) {
   return Parser(text, file_name).ParseFile();

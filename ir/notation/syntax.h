@@ -55,10 +55,23 @@ struct KernelText {
   std::string_view text;  // From `kernel` to its last `}`.
 };
 
+// A `type`, `const` or `fn` line.
+struct Definition {
+  enum class Kind { kType, kConstant, kFunction };
+  Kind kind = Kind::kType;
+  Token name;
+  std::vector<Token> parameters;
+  Tree value;
+};
+
 struct File {
+  std::vector<Definition> definitions;
   std::vector<Binding> sizes;
   std::vector<KernelText> kernels;
 };
+
+// Refuses one that is too deep.
+Tree MakeTree(Tree::Kind kind, const Token& token, std::vector<Tree> children);
 
 // The result points into `text` and `file_name`.
 File Parse(std::string_view text, std::string_view file_name);
