@@ -17,9 +17,11 @@ std::vector<Kernel> ReadLanguage(const v1::Kernel& message) {
   if (!message.has_notation())
     Refuse("the kernel is empty: set its `notation`, `op`, `block`, `ssa` or `ssa_json`");
   const v1::Notation& notation = message.notation();
-  NotationOptions options = {.only = notation.kernel_name(),
-                             .sizes = {notation.sizes().begin(), notation.sizes().end()},
-                             .strides = {notation.strides().begin(), notation.strides().end()}};
+  NotationOptions options = {
+      .only = notation.kernel_name(),
+      .sizes = {notation.sizes().begin(), notation.sizes().end()},
+      .strides = {notation.strides().begin(), notation.strides().end()},
+      .definitions = {notation.definitions().begin(), notation.definitions().end()}};
   for (const auto& [name, range] : notation.size_ranges())
     options.ranges[name] = {range.least(), range.most()};
   if (!notation.file_name().empty()) options.file_name = notation.file_name();
@@ -60,6 +62,10 @@ Outline ReadOutline(const v1::Kernel& message) {
     outline.texts.push_back(kernel.text);
   }
   for (const syntax::Binding& size : file.sizes) outline.sizes.emplace_back(size.name.text);
+  for (const syntax::Definition& definition : file.definitions) {
+    if (definition.kind != syntax::Definition::Kind::kFunction)
+      outline.definitions.emplace_back(definition.name.text);
+  }
   return outline;
 }
 

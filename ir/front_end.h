@@ -18,7 +18,8 @@ Kernel ReadKernel(const v1::Kernel& message);
 struct Outline {
   std::vector<std::string> kernels;
   std::vector<std::string> sizes;
-  std::vector<std::string_view> texts;  // Of a notation's kernels, within the message.
+  std::vector<std::string> definitions;  // Types and constants.
+  std::vector<std::string_view> texts;   // Of a notation's kernels, within the message.
 };
 Outline ReadOutline(const v1::Kernel& message);
 

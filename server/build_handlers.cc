@@ -139,6 +139,7 @@ v1::ParseResponse Parse(const Call& /*call*/, const v1::ParseRequest& request) {
     const Outline outline = ReadOutline(request.kernel());
     for (const std::string& name : outline.kernels) response.add_kernels()->set_name(name);
     for (const std::string& name : outline.sizes) response.add_sizes(name);
+    for (const std::string& name : outline.definitions) response.add_definitions(name);
     for (const std::string_view text : outline.texts) {
       v1::ParseResponse::TextRange& range = *response.add_text_ranges();
       range.set_begin(text.data() - request.kernel().notation().text().data());

@@ -240,7 +240,8 @@ class CommandLine {
         ->allow_extra_args(false);
     command
         .add_option("-D", flags_.sizes,
-                    "Set a size, as in -D N=1024, or make it a run-time one, as in -D T=1..2049")
+                    "Set a size, as in -D N=1024, or make it a run-time one, as in -D T=1..2049; "
+                    "or a type or a constant, as in -D W=bf16")
         ->allow_extra_args(false);
     if (name != "run") {
       command

@@ -113,7 +113,7 @@ void ReadSamples(const std::string& folder, std::vector<ChosenKernel>& chosen) {
 
 std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) {
   const auto sizes = ByName(flags.sizes, "-D", "N=1024");
-  std::set<std::string> size_names;
+  std::set<std::string> settable;
   std::vector<std::string> kernel_names;
   std::vector<std::pair<std::string, v1::Kernel>> wanted;
   bool has_launch = false;
@@ -124,8 +124,13 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
     has_launch |= SetLaunch(flags.grid, flags.block, path, kernel);
     const v1::ParseResponse outline = ParseFile(daemon, path, kernel, true);
     for (const std::string& name : outline.sizes()) {
-      size_names.insert(name);
+      settable.insert(name);
       if (sizes.contains(name)) SetSize(name, sizes.at(name), *kernel.mutable_notation());
+    }
+    for (const std::string& name : outline.definitions()) {
+      settable.insert(name);
+      if (sizes.contains(name))
+        (*kernel.mutable_notation()->mutable_definitions())[name] = sizes.at(name);
     }
     const std::string preset = kernel.notation().kernel_name();
     const Excerpts excerpts(kernel.notation().text(), outline);
@@ -146,9 +151,9 @@ std::vector<ChosenKernel> ChooseKernels(Connection& daemon, const Flags& flags) 
   if (!has_launch && std::max(flags.grid, flags.block) > 1)
     Refuse("--grid and --block are for SSA and block kernels, and {} has none", files);
   for (const auto& [name, value] : sizes) {
-    if (!size_names.contains(name))
+    if (!settable.contains(name))
       Refuse("-D {0}: there is no such size in {1}; add a line such as `size {0} = 64`{2}{3}", name,
-             files, size_names.empty() ? "" : ", or set one of: ", fmt::join(size_names, " "));
+             files, settable.empty() ? "" : ", or set one of: ", fmt::join(settable, " "));
   }
   for (const std::string& name : flags.kernels) {
     if (!Contains(kernel_names, name))

@@ -18,6 +18,7 @@ struct ug_tune_request {
   ug_tune::Options options;
   ug_tune::Server server;
   std::map<std::string, std::string> sample_bytes;  // The options' samples point into these.
+  std::map<std::string, std::string> definitions;
 };
 
 namespace ugtune {
@@ -26,23 +27,15 @@ namespace {
 using OptionField = std::variant<std::string*, uint32_t*, uint64_t*, double*, bool*>;
 
 std::map<std::string_view, OptionField> FieldsOf(ug_tune_request& request) {
-  auto& [kernel, is_ssa_json, options, server, sample_bytes] = request;
-  return {{"kernel", &kernel.name},
-          {"grid", &kernel.grid},
-          {"block", &kernel.block},
-          {"device", &options.device},
-          {"budget", &options.budget_s},
-          {"trials", &options.trials},
-          {"seed", &options.seed},
-          {"force", &options.force},
-          {"tf32", &options.tf32},
-          {"threads", &options.threads},
-          {"align", &options.alignment},
-          {"deterministic", &options.deterministic},
-          {"server", &server.address},
-          {"token", &server.token},
-          {"tls-ca", &server.tls_ca},
-          {"tls-cert", &server.tls_cert},
+  auto& [kernel, is_ssa_json, options, server, sample_bytes, definitions] = request;
+  return {{"kernel", &kernel.name},      {"grid", &kernel.grid},
+          {"block", &kernel.block},      {"device", &options.device},
+          {"budget", &options.budget_s}, {"trials", &options.trials},
+          {"seed", &options.seed},       {"force", &options.force},
+          {"tf32", &options.tf32},       {"threads", &options.threads},
+          {"align", &options.alignment}, {"deterministic", &options.deterministic},
+          {"server", &server.address},   {"token", &server.token},
+          {"tls-ca", &server.tls_ca},    {"tls-cert", &server.tls_cert},
           {"tls-key", &server.tls_key}};
 }
 
@@ -83,7 +76,8 @@ template <typename Ask>
 ug_tune_status AskDaemon(const ug_tune_request* request, ug_tune_function** function,
                          const Ask& ask) {
   return MakeHandle(function, [&] {
-    const ug_tune::Kernel kernel = KernelOf(*NotNull(request, "request"));
+    const ug_tune::Kernel kernel =
+        KernelOf(*NotNull(request, "request")).Defining(request->definitions);
     return ask(ug_tune::Client(request->server), kernel, request->options);
   });
 }
@@ -102,9 +96,9 @@ ug_tune_status ug_tune_request_new(ug_tune_form form, const void* source, size_t
     *NotNull(request, "request") = nullptr;
     const auto number = static_cast<size_t>(form);
     if (number >= kForms.size()) ugtune::Refuse("there is no form {}", number);
-    *request = new ug_tune_request{
-        {kForms[number], std::string(ugtune::BytesAt(source, bytes, "source"))},
-        form == UG_TUNE_SSA_JSON};
+    *request =
+        new ug_tune_request{{kForms[number], std::string(ugtune::BytesAt(source, bytes, "source"))},
+                            form == UG_TUNE_SSA_JSON};
   });
 }
 
@@ -137,6 +131,13 @@ ug_tune_status ug_tune_request_set_strides(ug_tune_request* request, const char*
   });
 }
 
+ug_tune_status ug_tune_request_define(ug_tune_request* request, const char* name,
+                                      const char* value) {
+  return StatusOfDoing([&] {
+    NotNull(request, "request")->definitions[NotNull(name, "name")] = NotNull(value, "value");
+  });
+}
+
 ug_tune_status ug_tune_request_set_sample(ug_tune_request* request, const char* input,
                                           const char* dtype, const int64_t* shape, size_t rank,
                                           const void* data, size_t bytes) {
@@ -146,7 +147,8 @@ ug_tune_status ug_tune_request_set_sample(ug_tune_request* request, const char* 
     const std::optional<ugtune::DType> type = ugtune::DTypeNamed(sample.dtype);
     if (!type) ugtune::Refuse("the sample of `{}` has the unknown type `{}`", name, sample.dtype);
     const size_t element = ugtune::SizeOf(*type);
-    if (bytes % element != 0 || std::cmp_not_equal(bytes / element, ugtune::Product(sample.shape))) {
+    if (bytes % element != 0 ||
+        std::cmp_not_equal(bytes / element, ugtune::Product(sample.shape))) {
       ugtune::Refuse("the sample of `{}` has {} bytes, which is not {}[{}]", name, bytes,
                      sample.dtype, fmt::join(sample.shape, ", "));
     }

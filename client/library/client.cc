@@ -218,6 +218,17 @@ struct Code {
 
 }  // namespace
 
+Kernel Kernel::Defining(const std::map<std::string, std::string>& values) const {
+  if (values.empty()) return *this;
+  return WithStandardErrors([&] {
+    v1::Kernel message = MessageOf(*this);
+    if (!message.has_notation()) Refuse("only the notation has types and constants to set");
+    for (const auto& [defined, value] : values)
+      (*message.mutable_notation()->mutable_definitions())[defined] = value;
+    return FromProtobuf(message.SerializeAsString());
+  });
+}
+
 struct Function::State {
   State(const v1::Result& result, const v1::TuneRequest& request, const ugtune::Endpoint& endpoint)
       : code(std::make_shared<Code>(result, request, endpoint)) {}

@@ -72,6 +72,14 @@ void ForEachIn(PyObject* dictionary, const Take& take) {
     take(std::string(Checked(PyUnicode_AsUTF8AndSize(key, nullptr))), value);
 }
 
+std::map<std::string, std::string> TextsByName(PyObject* dictionary) {
+  std::map<std::string, std::string> texts;
+  ForEachIn(dictionary, [&](const std::string& name, PyObject* text) {
+    texts[name] = Checked(PyUnicode_AsUTF8AndSize(text, nullptr));
+  });
+  return texts;
+}
+
 ug_tune::Watcher WatcherFor(PyObject* callback) {
   return [callback](const ug_tune::Progress& progress) {
     const PyGILState_STATE state = PyGILState_Ensure();
@@ -98,9 +106,11 @@ ug_tune::Kernel KernelIn(PyObject* tuple) {
   const char* name = nullptr;
   PyObject* sizes = nullptr;
   PyObject* strides = nullptr;
+  PyObject* definitions = nullptr;
   ug_tune::Kernel kernel;
-  Checked(PyArg_ParseTuple(tuple, "psO!O!sII", &from_file, &source, &PyDict_Type, &sizes,
-                           &PyDict_Type, &strides, &name, &kernel.grid, &kernel.block));
+  Checked(PyArg_ParseTuple(tuple, "psO!O!O!sII", &from_file, &source, &PyDict_Type, &sizes,
+                           &PyDict_Type, &strides, &PyDict_Type, &definitions, &name, &kernel.grid,
+                           &kernel.block));
   if (from_file != 0) kernel.form = ug_tune::Kernel::Form::kFile;
   kernel.source = source;
   kernel.name = name;
@@ -112,10 +122,8 @@ ug_tune::Kernel KernelIn(PyObject* tuple) {
       kernel.sizes[size] = Checked(PyLong_AsLongLong(value));
     }
   });
-  ForEachIn(strides, [&](const std::string& buffer, PyObject* text) {
-    kernel.strides[buffer] = Checked(PyUnicode_AsUTF8AndSize(text, nullptr));
-  });
-  return kernel;
+  kernel.strides = TextsByName(strides);
+  return kernel.Defining(TextsByName(definitions));
 }
 
 PyObject* Load(PyObject* arguments) {

@@ -1,11 +1,9 @@
 #include "device/runtime/device.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstring>
 
-#include "base/contention.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "device/runtime/host_device.h"

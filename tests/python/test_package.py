@@ -39,6 +39,19 @@ def test_takes_inputs_by_position_or_name_and_fills_out():
     assert ug_tune.cache.stats(device="no such")["entries"] == 0
 
 
+def test_one_source_serves_several_types(tmp_path):
+    source = tmp_path / "scaled.ug"
+    source.write_text(
+        "type W = f32\nconst K = 2\nfn scaled(v) = K * f32(v)\n"
+        "kernel k(w: W[4]) -> (y: f32[4]) {\naxis i: 4\ny[i] = scaled(w[i])\n}"
+    )
+    kernel = ug_tune.compile(source, "cpu", define={"W": "i8", "K": 0.5})
+    assert kernel(np.arange(8, dtype=np.int8)[::2]).tolist() == [0, 1, 2, 3]
+    assert "w: bf16[4]" in run("ug-tune", "show", source, "--as", "kernel", "-D", "W=bf16")
+    with pytest.raises(ValueError, match="no type or constant `V`"):
+        ug_tune.compile(source, "cpu", define={"V": "i8"})
+
+
 def test_wrong_arguments_are_named():
     axpy = tune(AXPY)
     frozen = np.zeros_like(X)

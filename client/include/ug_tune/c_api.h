@@ -54,6 +54,9 @@ ug_tune_status ug_tune_request_set_range(ug_tune_request* request, const char* s
 // A layout to tune for, in elements, as in "1, T".
 ug_tune_status ug_tune_request_set_strides(ug_tune_request* request, const char* buffer,
                                            const char* strides);
+// Sets a `type` or `const` line, as in ("W", "bf16").
+ug_tune_status ug_tune_request_define(ug_tune_request* request, const char* name,
+                                      const char* value);
 // A real value of an input, to time on. It is dense, and in the host's memory.
 ug_tune_status ug_tune_request_set_sample(ug_tune_request* request, const char* input,
                                           const char* dtype, const int64_t* shape, size_t rank,

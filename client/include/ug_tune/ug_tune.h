@@ -40,6 +40,9 @@ struct Kernel {
     return {Form::kProtobuf, std::move(bytes), {}, {}};
   }
 
+  // This kernel with other values for `type` and `const` lines, as in {{"W", "bf16"}}.
+  Kernel Defining(const std::map<std::string, std::string>& values) const;
+
   Form form = Form::kNotation;
   std::string source;
   Sizes sizes;

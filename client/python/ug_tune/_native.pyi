@@ -4,7 +4,9 @@ from typing import Any, Literal
 version: str
 
 _Fields = tuple[Any, ...]
-_Kernel = tuple[bool, str, dict[str, int | tuple[int, int]], dict[str, str], str, int, int]
+_Kernel = tuple[
+    bool, str, dict[str, int | tuple[int, int]], dict[str, str], dict[str, str], str, int, int
+]
 _Names = tuple[str, ...]
 _Sample = tuple[str, tuple[int, ...], bytes]
 

@@ -31,6 +31,7 @@ class Choices(TypedDict, total=False):
     align: int
     server: str
     deterministic: bool
+    define: Mapping[str, str | float]
     strides: Mapping[str, Sequence[int | str] | str]
     samples: Mapping[str, Any]
 
@@ -64,8 +65,17 @@ def _kernel_of(source: Source, sizes: Sizes | None, choices: Choices) -> "_nativ
         buffer: each if isinstance(each, str) else ", ".join(map(str, each))
         for buffer, each in choices.get("strides", {}).items()
     }
+    defined = {key: str(value) for key, value in choices.get("define", {}).items()}
     launch = _count(choices, "grid"), _count(choices, "block")
-    return is_path(source), os.fspath(source), values, strides, choices.get("kernel", ""), *launch
+    return (
+        is_path(source),
+        os.fspath(source),
+        values,
+        strides,
+        defined,
+        choices.get("kernel", ""),
+        *launch,
+    )
 
 
 def _load(

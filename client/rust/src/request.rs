@@ -113,6 +113,14 @@ impl Request {
         })
     }
 
+    /// Sets a `type` or `const` line, as in `("W", "bf16")`.
+    pub fn define(self, name: &str, value: &str) -> Self {
+        self.changed(|request| {
+            let (name, value) = (c_text(name)?, c_text(value)?);
+            check(unsafe { sys::ug_tune_request_define(request, name.as_ptr(), value.as_ptr()) })
+        })
+    }
+
     /// A real value of an input, to time on.
     pub fn sample<T: Element>(self, input: &str, data: &[T], shape: &[usize]) -> Self {
         self.changed(|request| {

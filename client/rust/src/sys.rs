@@ -119,6 +119,11 @@ extern "C" {
         buffer: *const c_char,
         strides: *const c_char,
     ) -> Status;
+    pub fn ug_tune_request_define(
+        request: *mut Request,
+        name: *const c_char,
+        value: *const c_char,
+    ) -> Status;
     pub fn ug_tune_request_set_sample(
         request: *mut Request,
         input: *const c_char,
