@@ -46,8 +46,11 @@ class VoidTracer {
 
   Masks OfSelect(Expr select, double blank) {
     for (const int side : {2, 1}) {
-      const Expr fill = select->args[side];
-      if (fill->IsConst() && (floats_ ? fill->real == blank : fill->integer == 0))
+      // `-inf` is read as a negation.
+      const bool negated = select->args[side]->op == Op::kNeg;
+      const Expr fill = negated ? select->args[side]->args[0] : select->args[side];
+      if (fill->IsConst() &&
+          (floats_ ? fill->real == (negated ? -blank : blank) : fill->integer == 0))
         return Either(Where(select->args[3 - side], blank), {{select, side == 1}});
     }
     return {};
