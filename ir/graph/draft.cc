@@ -100,9 +100,11 @@ class Drafter {
                std::ranges::any_of(args, IsFromData) || !AreShort(args)) {
       access.id = Temporary(id, value.axes);
     } else {
-      std::vector<Expr> axes = IndexSpace::AxesIn(args);
-      access.id = Temporary(id, space_.Substitute(args, axes, space_.FirstAxesLike(axes)));
-      args = std::move(axes);
+      const std::vector<Expr> axes = IndexSpace::AxesIn(args);
+      const std::vector<Expr> renamed = space_.FirstAxesLike(axes);
+      access.id = Temporary(id, space_.Substitute(args, axes, renamed));
+      // Renaming may reorder the terms of a sum, and so the temporary's axes.
+      args = space_.Substitute(draft_.statements[access.id].axes, renamed, axes);
     }
     return space_.Make(std::move(access), std::move(args));
   }

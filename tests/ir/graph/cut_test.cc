@@ -311,6 +311,15 @@ kernel k(x: f32[12, T], w: f32[T, 12], y: f32[2]) -> (y: f32[2], z: f32[12, 12])
   EXPECT_EQ(graph.steps.size(), 3);
 }
 
+TEST(CutTest, ReadsAReshapeAlongTheSecondAxisOfItsLength) {
+  CheckedCut(R"(
+kernel k(x: f32[2, 4], v: f32[8]) -> (y: f32[2, 4, 2]) {
+  axis i: 2, j: 4, l: 2, m: 8
+  t[m] = v[m] * 2
+  y[i, j, l] = x[i, j] + t[l * 4 + j]
+})");
+}
+
 std::string WithAfter(const std::string& body) {
   return "kernel k(x: f32[4], after: f32[4]) -> (y: f32[4], z: f32[4]) {\naxis i: 4\n" + body +
          "\n}";
