@@ -185,14 +185,18 @@ class DefinitionWriter {
 
 void WriteOutDefinitions(syntax::File& file, const std::map<std::string, std::string>& given,
                          std::string_view file_name) {
+  absl::flat_hash_map<std::string_view, Definition*> settable;
+  for (Definition& definition : file.definitions) {
+    if (definition.kind != Definition::Kind::kFunction && !given.empty())
+      settable.try_emplace(definition.name.text, &definition);
+  }
   for (const auto& [name, text] : given) {
-    const auto definition = std::ranges::find(
-        file.definitions, name, [](const Definition& each) { return each.name.text; });
-    if (definition == file.definitions.end() || definition->kind == Definition::Kind::kFunction)
+    const auto found = settable.find(name);
+    if (found == settable.end())
       Refuse("{}: there is no type or constant `{}` to set", file_name, name);
     std::vector<Tree> values = syntax::ParseExpressions(text, name);
     if (values.size() != 1) Refuse("`{}` takes one value, not {}", name, values.size());
-    definition->value = std::move(values[0]);
+    found->second->value = std::move(values[0]);
   }
   if (file.definitions.empty()) return;
   DefinitionWriter writer(file);
