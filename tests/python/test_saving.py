@@ -188,3 +188,18 @@ def test_no_error_advises_copying_an_output(minus):
         with pytest.raises(ValueError, match="`z`") as refusal:
             minus(X, X, out=out)
         assert "copy" not in str(refusal.value)
+
+
+def test_a_bound_tensor_is_followed_when_its_memory_moves():
+    x, y = torch.ones(5, 3), torch.zeros(5, 3)
+    bound = ug_tune.compile(MINUS, "cpu").bind(x=x)
+    both = bound.bind(y=y)
+    # As starting a DataLoader's spawned worker does.
+    x.share_memory_().fill_(3)
+    assert both().eq(3).all()
+    assert bound(y).eq(3).all()
+    y.data = torch.ones(5, 3)
+    assert both().eq(2).all()
+    x.data = x.half()
+    with pytest.raises(TypeError, match="`x` holds torch.float16"):
+        both()
