@@ -117,18 +117,22 @@ class PartPrinter {
                          (!value.from_data[dim] && IsInside(index, param.Length(dim)));
       statement.indices.push_back(stays ? index : b_.Named(index));
     }
-    if (value.adds) NameAllAxes(statement);
+    if (value.scatters) NameAllAxes(statement);
     part_.statements.push_back(std::move(statement));
   }
 
-  // `+=` runs over the axes that it names, and one may have dropped out of its term.
+  // A scatter runs over the axes that it names, which for `=` are on the left. One may have dropped
+  // out, as from a view that broadcasts.
   void NameAllAxes(Statement& statement) {
     const auto is_named = [&](int axis) {
       const auto uses = [&](Expr index) { return index->Uses(axis); };
-      return uses(statement.value) || std::ranges::any_of(statement.indices, uses);
+      return (statement.adds && uses(statement.value)) ||
+             std::ranges::any_of(statement.indices, uses);
     };
-    if (!std::ranges::all_of(statement.axes, is_named))
-      statement.value = b_.ReadInPlace(b_.AddTemporary(statement.axes, statement.value));
+    if (std::ranges::all_of(statement.axes, is_named)) return;
+    Expr& namer =
+        statement.adds ? statement.value : *std::ranges::find_if(statement.indices, IsFromData);
+    namer = b_.ReadInPlace(b_.AddTemporary(statement.axes, namer));
   }
 
   // As the notation proves it.

@@ -320,6 +320,17 @@ kernel k(x: f32[2, 4], v: f32[8]) -> (y: f32[2, 4, 2]) {
 })");
 }
 
+TEST(CutTest, ScattersAlongAnAxisThatABroadcastIndexDrops) {
+  const std::string text = R"(size T = 2 in 0..5
+kernel k(ids: i32[1] in 0..4, x: f32[T], y: f32[4], z: f32[4]) -> (y: f32[4], z: f32[4]) {
+  axis t: T
+  place[t] = ids[0]
+  y[place[t]] = x[t]
+  z[place[t]] = 7
+})";
+  for (const int64_t size : {0, 2}) CheckedCut(text, {size});
+}
+
 std::string WithAfter(const std::string& body) {
   return "kernel k(x: f32[4], after: f32[4]) -> (y: f32[4], z: f32[4]) {\naxis i: 4\n" + body +
          "\n}";
