@@ -1,6 +1,7 @@
 // A GPU, for checking and timing. Everything runs on one stream.
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
