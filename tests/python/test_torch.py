@@ -88,12 +88,11 @@ def test_a_gpu_kernel_gets_the_current_stream_of_its_tensors_device(monkeypatch)
         is_cuda = True
 
     OnGpu.device = device
-    monkeypatch.setattr(_torch, "launch", lambda _, *rest: launches.append(rest))
     monkeypatch.setattr(torch.cuda, "current_stream", {device: SimpleNamespace(cuda_stream=77)}.get)
     info = tune(SCALE).info
     caller = _torch.TorchCaller(None, ug_tune.Info(**vars(info) | {"on_gpu": True}))
     x, y = X.as_subclass(OnGpu), X.clone().as_subclass(OnGpu)
-    caller.call([x, 2, y])
+    caller.call([x, 2, y], lambda _, *rest: launches.append(rest))
     assert launches == [([x.data_ptr(), 2, y.data_ptr()], 77, 1, 0, 0)]
     with pytest.raises(ValueError, match="`y` is on cpu, and the kernel runs on cuda:1"):
         caller.call([x, 2, X])
