@@ -103,6 +103,19 @@ def test_training_gives_eagers_gradients_and_statistics(kind):
     assert_close(twin.state_dict(), model.state_dict(), rtol=1e-3, atol=1e-4)
 
 
+def test_the_gradient_of_long_attention_stores_no_scores():
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    inputs = [torch.randn(1, heads, 640, 16, requires_grad=True) for heads in (2, 1, 1)]
+    found, wanted = (
+        torch.autograd.grad(each(*inputs).square().sum(), inputs)
+        for each in (compiled(attend), attend)
+    )
+    assert_close(found, wanted, rtol=1e-3, atol=1e-3)
+    assert latest().kernels[0].info.workspace_bytes < 640 * 640 * 4
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @torch.no_grad()
 def test_sixteen_bit_floats(dtype):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ._calling import Launcher
-from ._nodes import Node, computes, example, is_view, readers
+from ._nodes import Node, computes, example, is_item, is_view, readers
 from ._report import Fallback, active_profiles, now
 from ._segments import device_of, split
 from ._symbols import Evaluator, Layout, Symbols
@@ -120,10 +120,19 @@ class _Builder:
         elif isinstance(example(node), torch.SymInt):
             size = self._symbols.integer(example(node))
             copy = self._call(Evaluator(self._symbols.by_name, size), self._sizes)
+        elif is_item(node) and not is_view(node):
+            copy = self._unwritten(example(node))
         else:
             copy = self.graph.node_copy(node, self._copy)
         self._copies[node] = copy
         return copy
+
+    def _unwritten(self, value: Any) -> Any:
+        """A result that its kernel leaves out: None, a number, or a tensor that nothing reads."""
+        if not torch.is_tensor(value):
+            return value
+        device = "cpu" if value.is_meta else value.device
+        return self._call(torch.empty, tuple(value.shape), dtype=value.dtype, device=device)
 
     def _add_fallback(self, node: Node) -> None:
         if computes(node):

@@ -15,6 +15,9 @@ from .operators import LOWERINGS, Call
 
 NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 
+# What CUDA's attention hands to its gradient for the sake of dropout and ragged batches.
+UNREAD = {"philox_seed", "philox_offset", "rng_state", "unused", "cum_seq_q", "cum_seq_k"}
+
 
 @dataclass
 class Segment:
@@ -92,7 +95,10 @@ class Translation:
         if node.kwargs.get("pin_memory"):
             raise Unsupported("its result is pinned")
         several = isinstance(example(node), list | tuple)
-        layouts = [self._result(each) for each in (example(node) if several else [example(node)])]
+        results = example(node) if several else [example(node)]
+        names = [each.name for each in node.target._schema.returns] or [""]
+        pairs = zip(names, results, strict=True)
+        layouts = [None if name in UNREAD else self._result(each) for name, each in pairs]
         arguments = self._arguments(node)
         given = zip(arguments, node.args, strict=False)
         frozen = {
@@ -108,7 +114,7 @@ class Translation:
         return values if several else values[0]
 
     def _result(self, tensor: Any) -> Layout | None:
-        if tensor is None:
+        if not torch.is_tensor(tensor):
             return None
         if tensor.device != self._device:
             raise Unsupported(f"its result is on {tensor.device}")
@@ -135,7 +141,7 @@ class Translation:
         arguments = {}
         for i, formal in enumerate(node.target._schema.arguments):
             given = node.args[i] if i < len(node.args) else formal.default_value
-            given = node.kwargs.get(formal.name, given)
+            given = None if formal.name in UNREAD else node.kwargs.get(formal.name, given)
             arguments[formal.name] = convert(given, "int" in str(formal.type))
         return arguments
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from .._integers import Integer, divide, exact_quotient
+from .._integers import Integer, at_most, divide, exact_quotient
 from .._values import Index, Mask, Unsupported, Value, cast, computed_in, constant, finest, text_of
 from .._writer import Loops, Writer
 from .table import Call, lowers, read
@@ -16,6 +16,9 @@ FORMS = [
         "cudnn_attention",
     )
 ]
+
+# Of one head, in a gradient: 1 MiB. More are computed again, so that memory is linear in the length.
+MOST_STORED_SCORES = 512 * 512
 
 
 class Attention:
@@ -60,10 +63,15 @@ class Attention:
         """Rounded as FlashAttention does, which lets a product use tensor cores."""
         return cast(cast(text, self.dtype, self.query.dtype), self.query.dtype, self.dtype)
 
-    def scores(self) -> tuple[str, list[str]]:
+    def dot(self, letter: str, left: str, right: str, recomputes: bool = False) -> str:
+        loops = self.over(letter)
+        text = loops.fold("sum", f"{left} * {right}")
+        return f"recompute({text})" if recomputes and loops.names else text
+
+    def scores(self, recomputes: bool = False) -> tuple[str, list[str]]:
         """Their text, and the tests that they count."""
-        term = f"{self.read(self.query, 'bhid')} * {self.read(self.key, 'bgjd')}"
-        text = f"{self.over('d').fold('sum', term)} * {self.scale}"
+        factors = self.read(self.query, "bhid"), self.read(self.key, "bgjd")
+        text = f"{self.dot('d', *factors, recomputes)} * {self.scale}"
         tests = [f"{self.at['j']} <= {self.at['i']}"] if self.call["is_causal"] else []
         if self.bias is not None:
             bias = self.bias.term(self.index("bhij"))
@@ -106,35 +114,42 @@ def attention(w: Writer, call: Call) -> list[Value | None]:
     return results
 
 
+def _gradients_of_scores(a: Attention) -> tuple[str, str]:
+    """The weights, and the gradient of the scores."""
+    recomputes = not at_most(a.over("ij").count, MOST_STORED_SCORES)
+    text, tests = a.scores(recomputes)
+    logs: Value = a.call["logsumexp"]
+    log = logs.read([*a.index("bhi"), *[0] * (logs.rank - 3)], a.dtype)
+    upstream = a.read(a.call[0], "bhie")
+    weight = a.define("bhij", _masked(tests, f"exp({text} - {log})", "0"))
+    mean = a.define("bhi", a.dot("e", upstream, a.read(a.call["out"], "bhie")))
+    of_weight = a.dot("e", upstream, a.read(a.value, "bgje"), recomputes)
+    text = f"{weight} * ({of_weight} - {mean}) * {a.scale}"
+    return weight, a.define("bhij", _masked(tests, text, "0"))
+
+
 @lowers(" ".join(f"{form}_backward" for form in FORMS))
 def attention_backward(w: Writer, call: Call) -> list[Value | None]:
     if len(call.results) > 3 and call.results[3] is not None:
         raise Unsupported("its bias needs a gradient")
     a = Attention(w, call)
-    text, tests = a.scores()
-    logs: Value = call["logsumexp"]
-    log = logs.read([*a.index("bhi"), *[0] * (logs.rank - 3)], a.dtype)
-    upstream, features = a.read(call[0], "bhie"), a.over("e")
-    weight = a.define("bhij", _masked(tests, f"exp({text} - {log})", "0"))
-    mean = a.define("bhi", features.fold("sum", f"{upstream} * {a.read(call['out'], 'bhie')}"))
-    of_weight = features.fold("sum", f"{upstream} * {a.read(a.value, 'bgje')}")
-    of_score = a.define(
-        "bhij", _masked(tests, f"{weight} * ({of_weight} - {mean}) * {a.scale}", "0")
-    )
 
+    def gradient(outer: Loops, inner: Loops, left: str, right: str) -> Value:
+        return w.define(outer, call.dtype, inner.fold("sum", f"{a.narrowed(left)} * {right}"))
+
+    weight, of_score = _gradients_of_scores(a)
+    of_query = gradient(a.over("bhid"), a.over("j"), of_score, a.read(a.key, "bgjd"))
+    if not at_most(a.over("ij").count, MOST_STORED_SCORES):
+        # The readers that go by columns get scores of their own.
+        a = Attention(w, call)
+        weight, of_score = _gradients_of_scores(a)
     # The queries of a group of heads all add to the gradient of its keys and values.
     heads, queries = a.over("h"), a.over("i")
     if a.group != 1:
         (groups, members), (group, member) = heads.digits[0], heads.axes[0]
         heads = Loops(((groups,),), ((group,),))
         queries = Loops(((members,),), ((member,),)) + queries
-
-    def gradient(outer: Loops, inner: Loops, left: str, right: str) -> Value:
-        return w.define(outer, call.dtype, inner.fold("sum", f"{a.narrowed(left)} * {right}"))
-
-    results: list[Value | None] = [
-        gradient(a.over("bhid"), a.over("j"), of_score, a.read(a.key, "bgjd")),
-        gradient(a.over("b") + heads + a.over("jd"), queries, of_score, a.read(a.query, "bhid")),
-        gradient(a.over("b") + heads + a.over("je"), queries, weight, upstream),
-    ]
-    return results + [None] * (len(call.results) - 3)
+    outer = a.over("b") + heads
+    of_key = gradient(outer + a.over("jd"), queries, of_score, a.read(a.query, "bhid"))
+    of_value = gradient(outer + a.over("je"), queries, weight, a.read(call[0], "bhie"))
+    return [of_query, of_key, of_value, *[None] * (len(call.results) - 3)]
