@@ -62,7 +62,7 @@ endif()
 gtest_discover_tests(ug-cute-tests DISCOVERY_MODE PRE_TEST)
 
 # scripts/test makes this environment.
-foreach(part backend docs gguf gpu_check gradients graphs guest install package peers ray report rust saving sizes_and_strides torch)
+foreach(part backend backend_forms docs gguf gpu_check gradients graphs guest install package peers ray report rust saving sizes_and_strides torch)
   add_test(NAME Python.${part} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python -m pytest -q -rs -p no:cacheprovider
            ${CMAKE_CURRENT_SOURCE_DIR}/python/test_${part}.py)
   set_tests_properties(Python.${part} PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -21,7 +21,8 @@ sys.path.insert(0, str(ROOT / "bench"))
 from gpu_check.daemon import Daemon
 from gpu_check.main import make_parser
 from gpu_check.nvidia_tools import NvidiaTools
-from gpu_check.plan import LEADING, Plan
+from gpu_check.plan import LEADING, MODELS, Plan
+from gpu_check.pytorch_steps import PyTorch
 from gpu_check.results import Record, Results, Status
 from gpu_check.verdicts import judge
 from workloads import NAMES, kernel_arguments
@@ -258,6 +259,17 @@ def test_pytorch_cannot_take_the_time_of_our_own_steps(check):
     assert report.status == 3
     assert list(report.statuses().values()) == ["passed", "unfinished", "passed", "unfinished"]
     assert report.taken()[1] == "eager/matmul_bf16"
+
+
+def test_a_model_whose_packages_are_missing_is_not_run(programs, tmp_path):
+    (tmp_path / "timm.py").write_text("raise ImportError('no timm here')")
+    daemon = Daemon(programs, tmp_path / "home")
+    daemon.environment["PYTHONPATH"] = f"{tmp_path}:{daemon.environment.get('PYTHONPATH', '')}"
+    daemon.deadline = time.monotonic() + 300
+    pytorch = PyTorch(daemon, "python-with-a-gpu")
+    with contextlib.closing(daemon), contextlib.closing(pytorch):
+        outcome = pytorch.run_script(ROOT / "bench/models.py", MODELS[0], "--device=cuda")
+    assert outcome.status is Status.NOT_RUN and "no timm here" in outcome.summary
 
 
 def test_a_graph_that_misses_our_launches_is_noticed(programs, tmp_path):

@@ -112,7 +112,7 @@ class Symbols:
         return Layout(tensor.dtype, tuple(shape), tuple(strides))
 
     def distance(self, value: Any) -> Integer:
-        """A stride or an offset. PyTorch's have max(1, length), which only an empty tensor needs."""
+        """A stride or an offset. PyTorch's have max(1, length), for the sake of empty tensors."""
         value = expression(value)
         for each in _maxima(value) - self._maxima_in_shapes:
             value = value.xreplace({each: each.args[1]})

@@ -17,7 +17,7 @@ FORMS = [
     )
 ]
 
-# Of one head, in a gradient: 1 MiB. More are computed again, so that memory is linear in the length.
+# Of one head, in a gradient: 1 MiB. More are recomputed, so that memory is linear in the length.
 MOST_STORED_SCORES = 512 * 512
 
 
