@@ -32,7 +32,7 @@ def in_half_bytes(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return codes[..., : BLOCK // 2] | codes[..., BLOCK // 2 :] << 4, scales[..., 0]
 
 
-class QuantisedLinear(torch.nn.Module):
+class QuantisedLinear(torch.nn.Module):  # type: ignore[misc]
     """Plain operators, which the back end fuses into one pass over the packed weights."""
 
     def __init__(self, linear: torch.nn.Linear, bits: int) -> None:
@@ -74,7 +74,7 @@ class Speaker:
         self.model = torch.compile(model.eval(), backend="ug_tune", options=options)
         self.cache = transformers.StaticCache(model.config, max_cache_len=longest)
 
-    @torch.no_grad()
+    @torch.no_grad()  # type: ignore[misc]
     def tokens_after(self, prompt: torch.Tensor, count: int) -> Iterator[int]:
         self.cache.reset()
         tokens = prompt

@@ -149,11 +149,11 @@ class Drafter {
     return store;
   }
 
-  // Through this part's pointwise statements.
+  // Through this part's pointwise statements and extremes.
   bool HasQuotient(Expr root) const {
     std::set<int> seen;
     for (std::vector<Expr> roots = {root}; !roots.empty();) {
-      for (const Expr node : Reachable(std::exchange(roots, {}), std::not_fn(&Node::IsFold))) {
+      for (const Expr node : Reachable(std::exchange(roots, {}), KeepsBits)) {
         if (node->op == Op::kDiv && IsFloat(node->type)) return true;
         if (node->op == Op::kRead && seen.insert(node->temporary()).second)
           roots.push_back(draft_.statements[node->temporary()].body);

@@ -95,7 +95,8 @@ class TraitFinder {
 
   void MarkDeciders(int id) {
     const auto is_exact = [](Expr node) {
-      return !node->IsFold() && (TraitsOf(node->op).cost <= kCostly || IsRounding(node->op));
+      if (node->IsFold()) return KeepsBits(node);
+      return TraitsOf(node->op).cost <= kCostly || IsRounding(node->op);
     };
     const std::vector<Expr> roots = flow_.values[id].Roots();
     std::vector<Expr> deciding = Filter(Reachable(roots), [](Expr node) {

@@ -36,6 +36,11 @@ struct Traits {
   int SoftmaxOf() const { return exponential && scores == statistic_of ? scores : -1; }
 };
 
+// False for a sum or a product, whose order is free. An extreme is one of its terms.
+inline bool KeepsBits(Expr node) {
+  return !node->IsFold() || node->reduction() == Op::kMax || node->reduction() == Op::kMin;
+}
+
 std::vector<Traits> FindTraits(Flow& flow);
 
 }  // namespace ugtune::cut
