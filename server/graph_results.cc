@@ -87,9 +87,8 @@ v1::EntryState StoredGraph::state() const {
 }
 
 bool StoredGraph::IsHitFor(const v1::TuneRequest& request) const {
-  const auto is_noisy = [](const auto& entry) { return entry && entry->result.noisy(); };
   return state() == v1::ENTRY_STATE_COMPLETE && !request.force() &&
-         (request.samples().empty() || note_.sampled()) && std::ranges::none_of(entries_, is_noisy);
+         (request.samples().empty() || note_.sampled()) && !Result().noisy();
 }
 
 v1::Result StoredGraph::Result() const {
@@ -112,6 +111,7 @@ v1::Result StoredGraph::Result() const {
     if (const v1::Result::Part& noted = note_.parts(i); !usable && noted.has_default_timing()) {
       *times.mutable_timing() = *times.mutable_default_timing() = noted.default_timing();
       times.set_floor_us(noted.floor_us());
+      times.set_noisy(noted.default_timing().noisy());
     }
     const v1::Result::Part& part = *result.add_parts() =
         PartWith(graph_.parts[i], StateOf(entries_[i], place_.stamp), times);

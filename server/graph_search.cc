@@ -22,6 +22,7 @@ namespace {
 // For timing default schedules, to find where the graph's time is. Most of that is compiling, which
 // the first call would need anyway.
 constexpr double kShareOfTheSurvey = 0.35;
+constexpr int kMostSurveyRetakes = 2;
 // A search first computes its reference, and builds, checks and times the default.
 constexpr double kLeastSearchS = 1.2;
 constexpr double kLeastRunsInASearch = 40;
@@ -175,13 +176,16 @@ class GraphSearch {
     return parts;
   }
 
-  // Times the defaults of those that have no time yet.
+  // Times the defaults of those that have no clean time yet.
   void Survey(std::vector<int> parts) {
-    std::erase_if(parts, [&](int part) { return totals_.parts(part).has_timing(); });
+    std::erase_if(parts, [&](int part) {
+      return totals_.parts(part).has_timing() && !totals_.parts(part).timing().noisy();
+    });
     WorkerMeasurer measurer(daemon_.machine, place_,
                             {.seed = request_.seed(),
                              .checks = false,
                              .least_deadline_s = daemon_.limits.trial_s,
+                             .most_contention = daemon_.limits.contention,
                              .cancelled = turn_.cancelled});
     v1::Build whole;
     whole.set_device(turn_.device);
@@ -209,8 +213,12 @@ class GraphSearch {
     measurer.SetKernel(graph_.parts[part].kernel, placed.program,
                        PartSamples(graph_.parts[part], request_.samples()));
     measurer.SetOrder(InterfaceOf(placed.kernel));
+    Measurement timed = measurer.Time(artifact, {});
+    // One noisy part makes the graph no hit, so a short burst of other work should not count.
+    for (int retakes = 0; retakes < kMostSurveyRetakes && timed.timing.noisy(); ++retakes)
+      timed = measurer.Time(artifact, {});
     // If it fails, so will its search, which says why.
-    if (const Measurement timed = measurer.Time(artifact, {}); timed.outcome == v1::OUTCOME_OK)
+    if (timed.outcome == v1::OUTCOME_OK)
       stored_.SetDefaultTime(part, timed.timing, floors_us_[part]);
     totals_ = stored_.Result();
   }

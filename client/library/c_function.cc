@@ -11,7 +11,6 @@
 #include "client/library/c_calls.h"
 
 namespace ugtune {
-namespace {
 
 // An Info as C sees it. It points into that, and into itself.
 class CDescription {
@@ -61,6 +60,8 @@ class CDescription {
   std::vector<const ug_tune_size*> each_size_;
   ug_tune_info info_;
 };
+
+namespace {
 
 ug_tune::Argument ArgumentFromC(const ug_tune_argument& given) {
   switch (given.kind) {

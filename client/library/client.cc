@@ -169,6 +169,8 @@ ugtune::Layouts::Build BuilderAt(const ugtune::Endpoint& endpoint) {
   };
 }
 
+}  // namespace
+
 struct BackgroundSearch {
   ~BackgroundSearch() { stop.request_stop(); }
 
@@ -215,8 +217,6 @@ struct Code {
   bool searches = false;
   ugtune::PerProcess<BackgroundSearch> search;  // Last: it uses the rest.
 };
-
-}  // namespace
 
 Kernel Kernel::Defining(const std::map<std::string, std::string>& values) const {
   if (values.empty()) return *this;

@@ -17,6 +17,7 @@ using syntax::Tree;
 
 // Functions that call each other twice would otherwise double a text's size with each line.
 constexpr int kMostWrittenOutNodes = 250'000;
+constexpr size_t kMostGivenBytes = 64 << 10;
 
 class DefinitionWriter {
  public:
@@ -41,7 +42,7 @@ class DefinitionWriter {
         RefuseReservedWord(parameter);
         if (sizes_.contains(parameter.text) || Contains(parameters, parameter.text))
           parameter.Refuse("`{}` is already defined", parameter.text);
-        RefuseConstantsName(parameter);
+        RefuseTakenName(parameter);
         parameters.push_back(parameter.text);
       }
       RequireClosed(value, definition, parameters);
@@ -66,11 +67,11 @@ class DefinitionWriter {
     }
     for (auto& line : kernel.body) {
       if (auto* statement = std::get_if<syntax::Assignment>(&line)) {
-        RefuseConstantsName(statement->target.token);
+        RefuseTakenName(statement->target.token);
         WriteOut(statement->target);
         WriteOut(statement->value);
       } else if (auto* axis = std::get_if<syntax::Binding>(&line)) {
-        RefuseConstantsName(axis->name);
+        RefuseTakenName(axis->name);
         WriteOut(*axis);
       }
     }
@@ -102,14 +103,17 @@ class DefinitionWriter {
       name.text = type->value.token.text;
   }
 
-  void RefuseConstantsName(const Token& name) const {
+  void RefuseTakenName(const Token& name) const {
     if (Find(name, Definition::Kind::kConstant) != nullptr)
       name.Refuse("`{}` is already defined, as a constant", name.text);
+    // Even a size that comes after the kernel: a definition would get this in its place.
+    if (used_sizes_.contains(name.text))
+      name.Refuse("`{}` is already defined, as a size", name.text);
   }
 
   // A definition sees nothing of a kernel, so it means the same in each.
   void RequireClosed(const Tree& tree, const Definition& definition,
-                     const std::vector<std::string_view>& parameters) const {
+                     const std::vector<std::string_view>& parameters) {
     for (const Tree& child : tree.children) RequireClosed(child, definition, parameters);
     const std::string_view name = tree.token.text;
     if (tree.token.kind != Token::Kind::kName || tree.kind == Tree::Kind::kReduce) return;
@@ -118,6 +122,7 @@ class DefinitionWriter {
         tree.token.Refuse("a definition may use only earlier ones, and `{}` is none", name);
       return;
     }
+    if (sizes_.contains(name)) used_sizes_.insert(name);
     const bool known = IsReservedWord(name) || sizes_.contains(name) ||
                        Find(tree.token, Definition::Kind::kConstant) != nullptr;
     if (Contains(parameters, name) || (known && tree.kind == Tree::Kind::kLeaf)) return;
@@ -128,7 +133,7 @@ class DefinitionWriter {
   }
 
   void WriteOut(syntax::Parameter& parameter) {
-    RefuseConstantsName(parameter.name);
+    RefuseTakenName(parameter.name);
     ResolveType(parameter.type);
     for (Tree& end : parameter.range) WriteOut(end);
     if (!parameter.shape) return;
@@ -176,6 +181,7 @@ class DefinitionWriter {
   }
 
   absl::flat_hash_set<std::string_view> sizes_;
+  absl::flat_hash_set<std::string_view> used_sizes_;
   absl::flat_hash_set<std::string_view> names_;                       // Of all definitions.
   absl::flat_hash_map<std::string_view, const Definition*> defined_;  // Those written out so far.
   int nodes_ = 0;
@@ -190,7 +196,11 @@ void WriteOutDefinitions(syntax::File& file, const std::map<std::string, std::st
     if (definition.kind != Definition::Kind::kFunction && !given.empty())
       settable.try_emplace(definition.name.text, &definition);
   }
+  size_t given_bytes = 0;
   for (const auto& [name, text] : given) {
+    given_bytes += text.size();
+    if (given_bytes > kMostGivenBytes)
+      Refuse("the values of types and constants have over {} bytes", kMostGivenBytes);
     const auto found = settable.find(name);
     if (found == settable.end())
       Refuse("{}: there is no type or constant `{}` to set", file_name, name);

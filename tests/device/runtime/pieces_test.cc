@@ -1,6 +1,7 @@
 #include "codegen/lower.h"
 #include "device/compile/compiler.h"
 #include "device/devices.h"
+#include "device/runtime/sizes.h"
 #include "ir/message/formula_message.h"
 #include "ir/notation/notation.h"
 #include "search/space/space.h"

@@ -140,11 +140,13 @@ class PlainInterpreter {
     if (node->op == Op::kSelect) return At(node->args[a != 0 ? 1 : 2], point);
     const double b = At(node->args.back(), point);
     if (IsFloat(node->args[0]->type)) return EvaluateReal(node->op, a, b);
-    return static_cast<double>(EvaluateInt(node->op, node->args[0]->type, std::llround(a), std::llround(b)));
+    return static_cast<double>(
+        EvaluateInt(node->op, node->args[0]->type, std::llround(a), std::llround(b)));
   }
 
   double At(Expr node, const Point& point) {
-    if (node->IsConst()) return IsFloat(node->type) ? node->real : static_cast<double>(node->integer);
+    if (node->IsConst())
+      return IsFloat(node->type) ? node->real : static_cast<double>(node->integer);
     if (node->op == Op::kVar) return static_cast<double>(point.at(node->var()));
     int64_t flat = 0;
     for (const int axis : node->vars) flat = flat * kernel_.axes[axis].extent + point.at(axis);
@@ -194,7 +196,7 @@ double InnerProduct(const std::vector<double>& a, const std::vector<double>& b) 
 
 // Along one random direction for each input, and the same whether it saves or not.
 void ExpectGradientRight(const Kernel& whole, int seed,
- decltype(&PlainOutputs) outputs_of = SureOutputs) {
+                         decltype(&PlainOutputs) outputs_of = SureOutputs) {
   std::mt19937 random(seed);
   const auto sizes = Map(whole.sizes, [&](const Size& size) {
     return size.least + static_cast<int64_t>(random() % (size.most - size.least + 1));
@@ -243,8 +245,8 @@ void ExpectGradientRight(const Kernel& whole, int seed,
   }
   const Arrays again = PlainOutputs(AtSizes(saving.backward, sizes), taken);
   for (const auto& [name, own] : saving.gradients) {
-    if (again.contains(own))
-      EXPECT_THAT(again.at(own), Pointwise(is_near, found.at(gradient.gradients.at(name)))) << own;
+    if (!again.contains(own)) continue;
+    EXPECT_THAT(again.at(own), Pointwise(is_near, found.at(gradient.gradients.at(name)))) << own;
   }
 }
 
@@ -330,13 +332,14 @@ TEST(GradientTest, WhatWasNotSelectedLeaksNoNan) {
 }
 
 TEST(GradientTest, RowsAndSlotsThatAreMaskedOutMayHoldNan) {
-  const Kernel rows = Parse(R"(kernel k(keep: bool[2], x: f32[2, 1], w: f32[2, 1]) -> (y: f32[2, 2]) {
+  const Kernel rows =
+      Parse(R"(kernel k(keep: bool[2], x: f32[2, 1], w: f32[2, 1]) -> (y: f32[2, 2]) {
     axis t: 2, o: 2, c: 1
     y[t, o] = select(keep[t], sum[c](x[t, c] * w[o, c]), 0)
   })");
-  Arrays found = ReferenceOutputs(
-      Differentiate(rows).backward,
-      {{"keep", {0, 1}}, {"x", {NAN, 3}}, {"w", {1, 2}}, {"d_y", {1, 1, 1, 1}}});
+  Arrays found =
+      ReferenceOutputs(Differentiate(rows).backward,
+                       {{"keep", {0, 1}}, {"x", {NAN, 3}}, {"w", {1, 2}}, {"d_y", {1, 1, 1, 1}}});
   EXPECT_THAT(found["d_w"], ElementsAre(3, 3));
   EXPECT_THAT(found["d_x"], ElementsAre(0, 3));
 
@@ -363,10 +366,11 @@ kernel k(x: f16[4], n: i32[4], s: f32, unused: f32[2], d_y: f32[4]) -> (y: f32[4
   y[i] = s * f32(x[i]) * d_y[i]
   at[] = argmax[i](x[i])
 })");
-  EXPECT_THAT(PrintKernel(Differentiate(kernel).backward),
-              ::testing::StartsWith("kernel k_grad(x: f16[4], n: i32[4], s: f32, unused: f32[2], "
-                                    "d_y: f32[4], d_y_2: f32[4]) -> (d_x: f16[4], d_unused: f32[2], "
-                                    "d_d_y: f32[4])"));
+  EXPECT_THAT(
+      PrintKernel(Differentiate(kernel).backward),
+      ::testing::StartsWith("kernel k_grad(x: f16[4], n: i32[4], s: f32, unused: f32[2], "
+                            "d_y: f32[4], d_y_2: f32[4]) -> (d_x: f16[4], d_unused: f32[2], "
+                            "d_d_y: f32[4])"));
   EXPECT_THAT(PrintKernel(Differentiate(kernel, {.wanted = {"x"}}).backward),
               HasSubstr("-> (d_x: f16[4]) {"));
   const auto error = [&](const GradientOptions& options) {
@@ -376,8 +380,9 @@ kernel k(x: f16[4], n: i32[4], s: f32, unused: f32[2], d_y: f32[4]) -> (y: f32[4
   EXPECT_THAT(error({.wanted = {"s"}}), HasSubstr("declare it as `s: f32[]`"));
   EXPECT_THAT(error({.wanted = {"y"}}), HasSubstr("`k` has no input `y`"));
   EXPECT_THAT(error({.given = {"at"}}), HasSubstr("`at` holds i64"));
-  EXPECT_THAT(ErrorOf([] { Differentiate(Parse("kernel k(x: i8[]) -> (y: f32[]) {\ny[] = 1\n}")); }),
-              HasSubstr("no input is a buffer of floats"));
+  EXPECT_THAT(
+      ErrorOf([] { Differentiate(Parse("kernel k(x: i8[]) -> (y: f32[]) {\ny[] = 1\n}")); }),
+      HasSubstr("no input is a buffer of floats"));
 }
 
 TEST(GradientTest, AConvolutionGivesConvolutionsAndAGatherGivesAScatter) {

@@ -11,7 +11,7 @@ std::string KeyGiven(const std::string& text, const Given& given = {}) {
   return Canonicalize(ParseNotation(text, {.file_name = "k.ug", .definitions = given})[0]).key;
 }
 
-std::string Pointwise(const std::string& head, const std::string& value) {
+std::string OneLine(const std::string& head, const std::string& value) {
   return head + "\nkernel k(x: f32[8, 4]) -> (y: f32[8]) {\naxis i: 8, j: 4\ny[i] = " + value +
          "\n}";
 }
@@ -31,7 +31,7 @@ TEST(DefinitionsTest, AKernelIsTheSameAsWithThemWrittenOut) {
            // A later release's function must not take a file's own away.
            {"fn sigmoid(v) = v", "sigmoid(x[i, 0])", "x[i, 0]"},
            {"type A = f16, B = A", "f32(B(x[i, 0]))", "f32(f16(x[i, 0]))"}}) {
-    EXPECT_EQ(KeyGiven(Pointwise(head, value)), KeyGiven(Pointwise("", plain))) << head;
+    EXPECT_EQ(KeyGiven(OneLine(head, value)), KeyGiven(OneLine("", plain))) << head;
   }
 }
 
@@ -71,8 +71,13 @@ TEST(DefinitionsTest, NamesThePlaceAndCauseOfEachError) {
            {"fn f(w) = w[0, 0]", "f(x[i, 0])", "k.ug:4:10: `f` reads `w` at indices"},
            {"const A = 1", "x[i, A]", "an index must be an integer"},
            {doubling, "1", "have over 250000 parts"}}) {
-    EXPECT_THAT(ErrorOf([&] { KeyGiven(Pointwise(head, value)); }), HasSubstr(message));
+    EXPECT_THAT(ErrorOf([&] { KeyGiven(OneLine(head, value)); }), HasSubstr(message));
   }
+}
+
+TEST(DefinitionsTest, AKernelsAxisCannotStandInForALaterSize) {
+  EXPECT_THAT(ErrorOf([] { KeyGiven(OneLine("fn f(v) = v + i", "f32(f(1))") + "\nsize i = 3"); }),
+              HasSubstr("k.ug:3:6: `i` is already defined, as a size"));
 }
 
 TEST(DefinitionsTest, TheirKeywordsAreNotReserved) {
