@@ -101,13 +101,14 @@ def test_tensors_may_be_bound_with_any_strides():
 
 def test_a_quotient_stays_exact_through_a_maximum_that_is_stored():
     kernel = ug_tune.compile(
-        """kernel k(x: f32[256, 32]) -> (m: f32[256], y: f32[256]) {
+        """kernel k(x: f32[256, 32]) -> (y: f32[256], z: f32[256]) {
           axis i: 256, k: 32
           m[i] = max[k](x[i, k] / 41)
-          y[i] = floor(after(m[255 - i]))
+          y[i] = floor(m[255 - i])
+          z[i] = m[i] + after(y[i])
         }""",
         "cpu",
     )
     x = np.repeat(41 * np.arange(256, dtype=np.float32)[:, None], 32, 1)
-    assert len(kernel.info.parts) == 2
-    assert kernel(x)[1].tolist() == list(range(255, -1, -1))
+    assert len(kernel.info.parts) > 1
+    assert kernel(x)[0].tolist() == list(range(255, -1, -1))

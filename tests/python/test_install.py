@@ -107,7 +107,7 @@ def test_completion_knows_commands_and_flags(prefix):
             COMP_WORDS=(ug-tune "$@"); COMP_CWORD=$#; _ug_tune; echo "${{COMPREPLY[@]}}" """
         return run("bash", "-c", script, "-", *words).split()
 
-    assert complete("ca") == ["cache", "cancel"]
+    assert complete("ca") == ["cache", "cancel", "calibrate"]
     assert complete("cache", "e") == ["export"]
     assert complete("tune", "k.ug", "--to") == ["--total-budget"]
     assert complete("tune", "k.ug", "--target", "avx512") == ["avx512", "avx512vnni", "avx512bf16"]

@@ -102,12 +102,13 @@ class Graph(list):
 
 @contextlib.contextmanager
 def capture(graph):
-    launch = _torch.launch
-    _torch.launch = lambda *arguments: graph.append(functools.partial(launch, *arguments))
+    call = _torch.TorchCaller.call
+    (launch,) = call.__defaults__
+    call.__defaults__ = (lambda *arguments: graph.append(functools.partial(launch, *arguments)),)
     try:
         yield
     finally:
-        _torch.launch = launch
+        call.__defaults__ = (launch,)
 
 
 def install():

@@ -48,7 +48,7 @@ TEST(DefinitionsTest, TheCallerSetsTypesAndConstants) {
   for (const auto& [given, message] : std::vector<std::pair<Given, std::string>>{
            {{{"W", "float"}}, "W:1:1: `float` is not a type"},
            {{{"K", "w[0]"}}, "K:1:1: `w` is no size or earlier constant"},
-           {{{"K", "1) * (2"}}, "K:1:2: "},
+           {{{"K", "1) * (2"}}, "K:1:6: this `(` is never closed"},
            {{{"K", ""}}, "`K` takes one value, not 0"},
            {{{"V", "1"}}, "k.ug: there is no type or constant `V` to set"}}) {
     EXPECT_THAT(ErrorOf([&] { KeyGiven(general, given); }), HasSubstr(message));
@@ -56,9 +56,9 @@ TEST(DefinitionsTest, TheCallerSetsTypesAndConstants) {
 }
 
 TEST(DefinitionsTest, NamesThePlaceAndCauseOfEachError) {
-  std::string doubling = "fn f0(v) = v + v";
+  std::string doubling = "fn g0(v) = v + v";
   for (int i = 1; i < 40; ++i)
-    doubling += fmt::format("\nfn f{}(v) = f{}(v) * f{}(v)", i, i - 1, i - 1);
+    doubling += fmt::format("\nfn g{}(v) = g{}(v) * g{}(v)", i, i - 1, i - 1);
   for (const auto& [head, value, message] : std::vector<std::array<std::string, 3>>{
            {"fn f(v) = f(v)", "1", "k.ug:1:11: a definition may use only earlier ones"},
            {"fn f(v) = v + x[0, 0]", "1", "k.ug:1:15: `x` is no size or earlier constant; make"},
