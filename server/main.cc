@@ -3,6 +3,7 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <malloc.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -161,6 +162,8 @@ int AwaitEnd(const Signals& signals, const Home& home, const Settings& settings,
 
 int Serve(const Settings& settings) {
   umask(077);
+  // By default this threshold rises, and each thread then keeps the largest request that it had.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
   RepairInheritedState();
   if (settings.fresh) DropInheritedState();
   const Signals signals;

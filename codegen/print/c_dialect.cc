@@ -34,6 +34,12 @@ typedef unsigned ug_word __attribute__((aligned(1), may_alias));
 typedef unsigned short ug_half_word __attribute__((aligned(1), may_alias));
 )";
 
+// Allocating registers loop by loop, gcc 12 keeps one of a tile's 24 sums on the stack.
+constexpr std::string_view kVnniPreamble = R"(#if !defined(__clang__) && defined(__AVX512VNNI__)
+#pragma GCC optimize("ira-region=one")
+#endif
+)";
+
 void ReplaceAll(std::string& text, std::string_view from, const std::string& to) {
   for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
     text.replace(at, from.size(), to);
@@ -198,7 +204,9 @@ class CDialect : public Dialect {
   }
 
   std::string Prelude() override {
-    return fmt::format("{}{}\n", kPreamble, fmt::join(definitions(), "\n"));
+    const std::string helpers = fmt::format("{}\n", fmt::join(definitions(), "\n"));
+    const bool has_vnni = helpers.find("vpdpbusd") != std::string::npos;
+    return fmt::format("{}{}{}", kPreamble, has_vnni ? kVnniPreamble : "", helpers);
   }
 
  private:

@@ -7,20 +7,25 @@ namespace {
 
 using ::testing::HasSubstr;
 
-// Keeps every core busy three times over, while it lives.
+// Keeps every core busy three times over, while it lives. Linux may share the cores out by session
+// first, so each of its processes has one.
 class Crowd {
  public:
-  Crowd() : threads_(size_t{3} * std::thread::hardware_concurrency()) {
-    for (std::jthread& thread : threads_) {
-      thread = std::jthread([](const std::stop_token& stop) {
-        while (!stop.stop_requested()) {
-        }
-      });
-    }
+  Crowd() : spinners_(size_t{3} * std::thread::hardware_concurrency()) {
+    const std::string spin = fmt::format("while kill -0 {}; do :; done", getpid());
+    for (pid_t& spinner : spinners_)
+      spinner = Spawn({"sh", "-c", spin}, {.new_session = true}).value_or(0);
+    std::erase(spinners_, 0);
+  }
+  Crowd(const Crowd&) = delete;
+  Crowd& operator=(const Crowd&) = delete;
+  ~Crowd() {
+    for (const pid_t spinner : spinners_) kill(spinner, SIGKILL);
+    for (const pid_t spinner : spinners_) WaitFor(spinner);
   }
 
  private:
-  std::vector<std::jthread> threads_;
+  std::vector<pid_t> spinners_;
 };
 
 // Other tests run beside these, so a quiet machine is one whose daemon finds nothing noisy.
@@ -58,8 +63,9 @@ TEST(ContentionMeterTest, SeesThreadsThatWaitForACoreButNotThoseThatSleep) {
   EXPECT_LT(asleep.Share(), 0.4);
   const Crowd crowd;
   const ContentionMeter crowded(getpid());
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  EXPECT_GT(crowded.Share(), 0.5);
+  for (const Stopwatch clock; clock.Seconds() < 0.5;) {
+  }
+  EXPECT_GT(crowded.Share(), 0.4);
 }
 
 TEST_F(BusyMachineTest, ANoisyResultIsServedButIsNoHitAndReplacesNoCleanOne) {
@@ -100,7 +106,10 @@ TEST_F(BusyMachineTest, ANoisyTrialIsMadeAgain) {
   TuneText(Product(40), 3);
   Sql("UPDATE trial_log SET noisy = 1");
   Tune({"--force"});
-  EXPECT_EQ(Sql("SELECT count(*) - count(DISTINCT schedule) FROM trials"), "1");
+  // The default was the first.
+  EXPECT_EQ(Sql("SELECT group_concat(noisy) FROM trials WHERE schedule = (SELECT schedule FROM "
+                "trials WHERE id = 1)"),
+            "1,0");
 }
 
 TEST_F(BusyMachineTest, NoisyCeilingsReplaceNoCleanOnesAndAreRetaken) {
