@@ -13,6 +13,7 @@ namespace {
 std::atomic<int> fork_depth = 0;
 std::mutex fork_mutex;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only registers the handlers.
 [[maybe_unused]] const int kWatchesForks =
     pthread_atfork([] { fork_mutex.lock(); }, [] { fork_mutex.unlock(); },
                    [] {

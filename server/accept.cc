@@ -48,6 +48,8 @@ class TurningAway {
   Stopwatch since_warning_;
 };
 
+// Its descriptor must be taken before they run out.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 TurningAway turning_away;
 
 }  // namespace

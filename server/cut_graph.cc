@@ -124,9 +124,9 @@ std::shared_ptr<const CutGraph> CutGraphs::Find(const v1::Kernel& message, bool 
   const Kernel whole = read ? std::move(*read) : ReadKernel(message);
   const bool must_be_cut = WhyOnlyAGraph(whole).has_value();
   const bool large = must_be_cut || IsGraph(whole);
-  const auto graph = large && (wanted || must_be_cut)
-                         ? std::make_shared<const CutGraph>(Cut(spellings_, whole))
-                         : nullptr;
+  auto graph = large && (wanted || must_be_cut)
+                   ? std::make_shared<const CutGraph>(Cut(spellings_, whole))
+                   : nullptr;
   lock.lock();
   if (graph == nullptr || graph->parts.empty()) {
     Remember(large && graph == nullptr ? able_to_stay_whole_ : small_, hash);

@@ -84,7 +84,7 @@ class ShiftTracer {
     return a;
   }
 
-  Response OfSelect(Expr node, const Response& a, const Response& b) {
+  static Response OfSelect(Expr node, const Response& a, const Response& b) {
     const auto absorbs = [](Expr fill, const Response& other) {
       return fill->IsConst() && (other.kind == kAdds ? std::isinf(fill->real) : fill->real == 0);
     };

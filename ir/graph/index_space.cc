@@ -15,7 +15,8 @@ constexpr int64_t kLeastUsualSize = 8;
 constexpr int kMostIndexNodes = 160;
 
 bool FitsIn(Expr node, int& nodes) {
-  return --nodes >= 0 &&
+  --nodes;
+  return nodes >= 0 &&
          std::ranges::all_of(node->args, [&](Expr arg) { return FitsIn(arg, nodes); });
 }
 
@@ -118,7 +119,8 @@ Expr IndexSpace::Divide(Op op, Expr value, Expr divisor) {
       value->reads_memory || std::max(value->range.max, divisor->range.max) > kMostElements)
     return b_.Apply(op, {value, divisor});
   if (quotient && value->op == Op::kDiv && IsFormula(value->args[1]) &&
-      value->args[0]->range.min >= 0 && value->args[1]->range.Within({0, INT64_MAX / kMostElements}) &&
+      value->args[0]->range.min >= 0 &&
+      value->args[1]->range.Within({0, INT64_MAX / kMostElements}) &&
       !(value->args[1]->IsConst() && divisor->IsConst()))
     return b_.Apply(op, {value->args[0], b_.Mul(value->args[1], divisor)});
   if (divisor->IsConst()) return b_.Apply(op, {value, divisor});

@@ -39,7 +39,8 @@ class MessageScan {
         return false;
       if (field != nullptr && field->is_repeated()) {
         items.resize(type.field_count());
-        if ((items[field->index()] += count) > kMostNodes)
+        items[field->index()] += count;
+        if (items[field->index()] > kMostNodes)
           return Found(fmt::format("`{}` has over {} items", field->full_name(), kMostNodes));
       }
       if (words_ > kMostParsedWords) return Found("it has too many parts");

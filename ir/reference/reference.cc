@@ -33,12 +33,12 @@ Bounded FromBits(DType type, const Bounded& bits) {
   return value;
 }
 
-const Kernel& WithinStack(const Kernel& kernel) {
+std::shared_ptr<SumRules> RulesWithinStack(const Kernel& kernel) {
   if (DepthOf(kernel) > kMostDepth) {
     Refuse("`{}` is over {} operators deep, so only its parts can be checked", kernel.name,
            kMostDepth);
   }
-  return kernel;
+  return std::make_shared<SumRules>(kernel);
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ Reference::Reference(const Kernel& kernel, std::vector<const void*> inputs, bool
       inputs_(std::move(inputs)),
       tf32_(tf32),
       periods_(std::move(periods)),
-      rules_(std::make_shared<SumRules>(WithinStack(kernel))) {
+      rules_(RulesWithinStack(kernel)) {
   for (size_t i = periods_.size(); i < kernel.params.size(); ++i)
     periods_.push_back(kernel.params[i].elements());
 }

@@ -11,7 +11,7 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-const KnobValues kAllOnce = {{"once0", 1}, {"once1", 1}, {"once2", 1}};
+KnobValues AllOnce() { return {{"once0", 1}, {"once1", 1}, {"once2", 1}}; }
 
 std::vector<Kernel> ConstantKernels(const std::string& only = "") {
   return ParseNotation(ReadFile(SourcePath("tests/constants.ug")), {.only = only});
@@ -151,17 +151,18 @@ INSTANTIATE_TEST_SUITE_P(All, ConstantKernelTest,
                          [](const auto& info) { return info.param; });
 
 TEST_P(ConstantKernelTest, MatchesTheReferenceOnTheCpu) {
-  ExpectSchedulesRight(kernel_, RunnableCpuTargets()[0], PropertyRuns(3), kAllOnce);
+  ExpectSchedulesRight(kernel_, RunnableCpuTargets()[0], PropertyRuns(3), AllOnce());
 }
 
 TEST_P(ConstantKernelTest, MatchesTheReferenceInTheEmulator) {
-  ExpectSchedulesRight(kernel_, Target::Named("sm_90"), PropertyRuns(1), kAllOnce);
+  ExpectSchedulesRight(kernel_, Target::Named("sm_90"), PropertyRuns(1), AllOnce());
 }
 
 TEST_P(ConstantKernelTest, SchedulesSurviveTheirText) {
   const Program program = Canonicalize(kernel_);
   for (const char* target : {"avx512vnni", "amx", "neondot", "sm_90a"}) {
-    const Schedule schedule = RandomCandidate(program, Target::Named(target), 0, kAllOnce).schedule;
+    const Schedule schedule =
+        RandomCandidate(program, Target::Named(target), 0, AllOnce()).schedule;
     EXPECT_EQ(ParseSchedule(program, PrintSchedule(program, schedule)), schedule);
   }
 }
@@ -172,7 +173,7 @@ TEST(ConstantsTest, WarpgroupsTakePanelsThatAreCopiedFromWhatIsPacked) {
     y[t, o] = sum[k](f32(x[t, k]) * f32(w[o, k]))
   })");
   const Target hopper = Target::Named("sm_90a");
-  KnobValues knobs = kAllOnce;
+  KnobValues knobs = AllOnce();
   knobs["wgmma"] = 1;
   const std::string schedule = ScheduleText(kernel, hopper, knobs);
   EXPECT_THAT(schedule, ::testing::AllOf(HasSubstr("panels"), HasSubstr("level once")));
@@ -186,7 +187,7 @@ TEST(ConstantsTest, DotsAndTileRegistersTakePackedWords) {
     Target target = Target::Named(instructions);
     target.name = HostTargets()[0];
     const Kernel kernel = ConstantKernels(name)[0];
-    KnobValues knobs = kAllOnce;
+    KnobValues knobs = AllOnce();
     knobs.insert({{"atom", 1}, {"tile_registers", 1}, {"vector_axis", 0}});
     const std::string schedule = ScheduleText(kernel, target, knobs);
     EXPECT_THAT(schedule, HasSubstr(instructions == "amx" ? ":atom:16" : ":atom:4"));

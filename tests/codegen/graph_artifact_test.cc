@@ -8,7 +8,7 @@
 namespace ugtune::test {
 namespace {
 
-const std::vector<Size> kGraphRows = {{"T", 0, 300, 16}};
+std::vector<Size> GraphRows() { return {{"T", 0, 300, 16}}; }
 
 // Each step has every buffer that is live at it. All run one part, with this much workspace.
 v1::Artifact GraphOfLifetimes(const std::vector<Graph::Buffer>& buffers,
@@ -20,7 +20,7 @@ v1::Artifact GraphOfLifetimes(const std::vector<Graph::Buffer>& buffers,
   }
   v1::Artifact part;
   part.set_workspace_bytes(512);
-  return JoinParts(OutlineOf(graph, kGraphRows), {part});
+  return JoinParts(OutlineOf(graph, GraphRows()), {part});
 }
 
 Formula BytesForRows(int64_t each) {

@@ -16,7 +16,7 @@ using ::testing::Not;
 
 class SurroundingsTest : public DaemonFixture {
  protected:
-  Words OnTheCpu(const std::string& command, const std::string& file) const {
+  static Words OnTheCpu(const std::string& command, const std::string& file) {
     Words words = {command, file, "--device", "cpu"};
     if (command == "tune") Append(words, {"--trials", "1"});
     if (command == "check") Append(words, {"--schedules", "0"});

@@ -14,47 +14,61 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-const Words kSmoothForms = {"({0} + {1})",
-                            "({0} - {1})",
-                            "({0} * {1})",
-                            "({0} * {1})",
-                            "({0} * {0})",
-                            "-({0})",
-                            "({0} / (2 + sin({1})))",
-                            "({0} / (1 + exp(-tanh({1}))))",
-                            "exp(cos({0}))",
-                            "exp2(erf({0}))",
-                            "expm1(sigmoid({0}))",
-                            "log(1 + abs({0}))",
-                            "log2(2 + tanh({0}))",
-                            "log1p(sigmoid({0}))",
-                            "sqrt(1 + pow({0}, 2))",
-                            "rsqrt(2 + cos({0}))",
-                            "pow(2 + sin({0}), tanh({1}))",
-                            "pow(tanh({0}), 3)",
-                            "atan2({0}, 2 + sin({1}))",
-                            "max({0}, {1})",
-                            "min({0}, 0.3)",
-                            "max({0}, 0)",
-                            "maximum({0}, {1})",
-                            "minimum({0}, {1})",
-                            "({0} * floor(tanh({1}) + 0.37))",
-                            "(({0} + 9.1) % (2 + sin({1})))",
-                            "mod({0} + 0.1, 2 + sin({1}))",
-                            "select({0} > 0.1, log({0}), {1})"};
+Words SmoothForms() {
+  return {"({0} + {1})",
+          "({0} - {1})",
+          "({0} * {1})",
+          "({0} * {1})",
+          "({0} * {0})",
+          "-({0})",
+          "({0} / (2 + sin({1})))",
+          "({0} / (1 + exp(-tanh({1}))))",
+          "exp(cos({0}))",
+          "exp2(erf({0}))",
+          "expm1(sigmoid({0}))",
+          "log(1 + abs({0}))",
+          "log2(2 + tanh({0}))",
+          "log1p(sigmoid({0}))",
+          "sqrt(1 + pow({0}, 2))",
+          "rsqrt(2 + cos({0}))",
+          "pow(2 + sin({0}), tanh({1}))",
+          "pow(tanh({0}), 3)",
+          "atan2({0}, 2 + sin({1}))",
+          "max({0}, {1})",
+          "min({0}, 0.3)",
+          "max({0}, 0)",
+          "maximum({0}, {1})",
+          "minimum({0}, {1})",
+          "({0} * floor(tanh({1}) + 0.37))",
+          "(({0} + 9.1) % (2 + sin({1})))",
+          "mod({0} + 0.1, 2 + sin({1}))",
+          "select({0} > 0.1, log({0}), {1})"};
+}
 
 // Of two axes.
-const Words kIndexForms = {"{0}",          "{0}",
-                           "{1}",          "{0} + 1",
-                           "{0} + {1} - 1", "2 * {0} + {1} - 1",
-                           "4 * {0} + {1}", "{0} - {1}",
-                           "N - 1 - {0}",  "{0} / 2",
-                           "{0} % 3",      "({0} + {1}) / 2 % 2",
-                           "mod({0} - 2, N)", "floordiv({0} - 3, 2)",
-                           "{0} * N + {1}", "{0} * {1}",
-                           "min({0}, 2)",  "1",
-                           "pad(ids[{0}], 0)", "at + {0}",
-                           "pad(ids[{0}], 0) + {1}"};
+Words IndexForms() {
+  return {"{0}",
+          "{0}",
+          "{1}",
+          "{0} + 1",
+          "{0} + {1} - 1",
+          "2 * {0} + {1} - 1",
+          "4 * {0} + {1}",
+          "{0} - {1}",
+          "N - 1 - {0}",
+          "{0} / 2",
+          "{0} % 3",
+          "({0} + {1}) / 2 % 2",
+          "mod({0} - 2, N)",
+          "floordiv({0} - 3, 2)",
+          "{0} * N + {1}",
+          "{0} * {1}",
+          "min({0}, 2)",
+          "1",
+          "pad(ids[{0}], 0)",
+          "at + {0}",
+          "pad(ids[{0}], 0) + {1}"};
+}
 
 class DifferentiableMaker {
  public:
@@ -87,7 +101,8 @@ class DifferentiableMaker {
   int Below(int count) { return static_cast<int>(random_() % count); }
   bool OneIn(int count) { return Below(count) == 0; }
   std::string Any(const Words& words) { return words[Below(Count(words))]; }
-  static std::string Fill(const std::string& form, const std::string& a, const std::string& b = "") {
+  static std::string Fill(const std::string& form, const std::string& a,
+                          const std::string& b = "") {
     return fmt::format(fmt::runtime(form), a, b);
   }
 
@@ -98,7 +113,7 @@ class DifferentiableMaker {
   }
 
   std::string Index(const Words& axes) {
-    const std::string form = Any(kIndexForms);
+    const std::string form = Any(IndexForms());
     const std::string first = Any(axes);
     return Fill(form, first, Any(axes));
   }
@@ -120,15 +135,15 @@ class DifferentiableMaker {
     const int kind = depth > 2 ? 0 : Below(10);
     if (kind < 2) return Read(axes, depth);
     if (kind < 5 && axes.size() < 3) {
-      const std::string form = Any({"sum", "sum", "sum", "max", "min", "prod", "cumsum", "cumprod",
-                                    "cummax", "cummin"});
+      const std::string form =
+          Any({"sum", "sum", "sum", "max", "min", "prod", "cumsum", "cumprod", "cummax", "cummin"});
       const std::string axis = Any(form.starts_with("cum") ? axes : axes_);
       AddUnique(axes, axis);
       return fmt::format("{}[{}](tanh({}))", form, axis, Value(axes, depth + 1));
     }
     const std::string a = Value(axes, depth + 1);
     const std::string b = Value(axes, depth + 1);
-    if (kind > 5) return Fill(Any(kSmoothForms), a, b);
+    if (kind > 5) return Fill(Any(SmoothForms()), a, b);
     const std::string test = Any(axes) + " <= " + Any({"0", "2", axes[0]});
     return fmt::format("select({}, {}, {})", test, a, OneIn(2) ? "0" : b);
   }

@@ -85,7 +85,7 @@ TEST(CpuCodeTest, BothEntriesGiveTheSameBitsHoweverTheBlocksAreShared) {
     Schedule schedule = RandomCandidate(program, target, 1).schedule;
     for (Launch& launch : schedule.launches) launch.threads = target.cores;
     const v1::Artifact artifact = Build(program, schedule, target);
-    std::mt19937 random(1);
+    std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): tests repeat.
     std::vector<std::vector<float>> inputs;
     for (const Param& param : kernel.params) {
       for (float& value : inputs.emplace_back(param.elements()))

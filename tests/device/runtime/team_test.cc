@@ -141,7 +141,7 @@ TEST(CrewTest, RunsEachBlockOnceWhenHelpersComeAndGo) {
   constexpr int kSeats = 7;
   cpu_set_t cores = HostSettings::Current().cores;
   for (int core = CPU_SETSIZE - 1; CPU_COUNT(&cores) < kSeats; --core) CPU_SET(core, &cores);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   for (int call = 0; call < 100; ++call) {
     Crew& crew = Crew::Take(cores);
     for (int i = 0; i < 10; ++i) {

@@ -114,7 +114,7 @@ inline void ExpectCutRight(const Kernel& kernel, const std::vector<int64_t>& siz
   const Graph graph = CutKernel(kernel);
   SCOPED_TRACE(PrintGraph(kernel, graph));
   const Kernel fixed = AtSizes(kernel, sizes);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   const Memories before =
       Map(fixed.params, [&](const Param& p) { return RandomMemory(p, random); });
   const Memories after = RunPartByPart(graph, before, sizes, run);
