@@ -105,7 +105,8 @@ Expr Draft::Div(Expr a, Expr b) const {
 }
 
 Expr Draft::Sub(Expr a, Expr b) const {
-  return a->op == Op::kNeg && b->op == Op::kNeg ? Neg(Sub(Neg(a), Neg(b))) : Apply(Op::kSub, {a, b});
+  return a->op == Op::kNeg && b->op == Op::kNeg ? Neg(Sub(Neg(a), Neg(b)))
+                                                : Apply(Op::kSub, {a, b});
 }
 
 Expr Draft::Not(Expr test) const {

@@ -66,7 +66,8 @@ class Differentiator {
     forward_temporaries_ = Count(work_.statements);
     backward_ = Reverse(d_, forward_, given_, wanted_);
     if (options_.save) Save();
-    RecomputeLargeSums(d_, backward_.outputs, forward_.recomputed, backward_.compared, /*in_one_pass=*/true);
+    RecomputeLargeSums(d_, backward_.outputs, forward_.recomputed, backward_.compared,
+                       /*in_one_pass=*/true);
     result_.backward = WriteKernel(d_, source_.name + "_grad", BackwardParams(), backward_.outputs);
     return std::move(result_);
   }

@@ -13,7 +13,8 @@ namespace {
 // one must wait for all the rows of another.
 class Recomputer {
  public:
-  Recomputer(Draft& draft, const std::set<int>& chosen, const std::set<int>& compared, bool in_one_pass)
+  Recomputer(Draft& draft, const std::set<int>& chosen, const std::set<int>& compared,
+             bool in_one_pass)
       : d_(draft), chosen_(chosen), in_one_pass_(in_one_pass) {
     const auto values = Map(compared, [&](int id) { return draft.ValueOf(id); });
     pinned_ = TemporariesUnder(draft, values, [&](int id) { return !draft.ValueOf(id)->IsFold(); });
@@ -42,7 +43,8 @@ class Recomputer {
       };
       if (std::ranges::any_of(reads, follows)) rounds_[id] = round;
       const auto is_total = [&](Expr read) { return totals_.contains(read->temporary()); };
-      if ((value->IsFold() && value->reduction() != Op::kMax) || std::ranges::any_of(reads, is_total))
+      if ((value->IsFold() && value->reduction() != Op::kMax) ||
+          std::ranges::any_of(reads, is_total))
         totals_.insert(id);
       if (value->op != Op::kReduce) continue;
       const Expr copy = WithCopies(value, rows, round);
@@ -118,7 +120,8 @@ class Recomputer {
 }  // namespace
 
 void RecomputeLargeSums(Draft& draft, const std::vector<Statement>& outputs,
-                        const std::set<int>& chosen, const std::set<int>& compared, bool in_one_pass) {
+                        const std::set<int>& chosen, const std::set<int>& compared,
+                        bool in_one_pass) {
   Recomputer(draft, chosen, compared, in_one_pass).Run(TemporariesUnder(draft, RootsOf(outputs)));
 }
 

@@ -41,7 +41,8 @@ std::set<int> TemporariesUnder(const Draft& draft, const std::vector<Expr>& valu
 // direction in which they go through it. Then it is never stored. With `in_one_pass`, a reader
 // that needs the total of a row gets a copy too, so that a GPU need not hold whole rows.
 void RecomputeLargeSums(Draft& draft, const std::vector<Statement>& outputs,
-                        const std::set<int>& chosen, const std::set<int>& compared, bool in_one_pass);
+                        const std::set<int>& chosen, const std::set<int>& compared,
+                        bool in_one_pass);
 
 // A kernel with these of the draft's parameters, in this order, and with what its outputs need.
 Kernel WriteKernel(const Draft& draft, const std::string& name,

@@ -68,7 +68,8 @@ class IndexSpace {
   absl::flat_hash_map<Expr, std::vector<Expr>> axes_;  // By length.
 };
 
-// True if these are short enough, written out, to be put in place of axes. Each view can double them.
+// True if these are short enough, written out, to be put in place of axes. Each view can double
+// them.
 bool AreShort(const std::vector<Expr>& indices);
 
 }  // namespace ugtune::cut

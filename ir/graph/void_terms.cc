@@ -57,7 +57,8 @@ class MaskTracer {
       if (!inlines) return Expr{nullptr};
       const Summary& summary = summaries_[node->temporary()];
       hidden |= summary.hidden;
-      return flow_.space.Substitute(summary.written_out, flow_.values[node->temporary()].axes, args);
+      return flow_.space.Substitute(summary.written_out, flow_.values[node->temporary()].axes,
+                                    args);
     });
     return AreShort({result}) ? result : nullptr;
   }
@@ -141,9 +142,9 @@ class MaskTracer {
     const Expr zero = flow_.space.builder().Number(0, type);
     for (const Mask& mask : Where(args[0], false)) {
       if (!mask.hidden || !MakesVoid(mask.test, sum.body->folded())) continue;
-      args[0] = flow_.space.Make(Op::kSelect, type,
-                                 {mask.test, mask.blank_if ? zero : args[0],
-                                  mask.blank_if ? args[0] : zero});
+      args[0] = flow_.space.Make(
+          Op::kSelect, type,
+          {mask.test, mask.blank_if ? zero : args[0], mask.blank_if ? args[0] : zero});
     }
     sum.body = flow_.space.Make(*sum.body, std::move(args));
   }
